@@ -1,0 +1,80 @@
+//! Who sent a packet to whom.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+/// An IP address or a RoCEv1 GID. IPv4 is held in its mapped form, as GIDs hold it, so a host is the
+/// same host in both RoCE versions.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Addr(pub [u8; 16]);
+
+impl Addr {
+    #[inline]
+    pub const fn v4([a, b, c, d]: [u8; 4]) -> Self {
+        Self([0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, a, b, c, d])
+    }
+
+    pub fn ip(self) -> IpAddr {
+        Ipv6Addr::from(self.0).to_canonical()
+    }
+}
+
+impl From<IpAddr> for Addr {
+    fn from(ip: IpAddr) -> Self {
+        match ip {
+            IpAddr::V4(ip) => Self::v4(ip.octets()),
+            IpAddr::V6(ip) => Self(ip.octets()),
+        }
+    }
+}
+
+impl fmt::Display for Addr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.ip().fmt(f)
+    }
+}
+
+impl fmt::Debug for Addr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.ip().fmt(f)
+    }
+}
+
+/// The VXLAN or Geneve network that a packet belongs to, if any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Vni(u32);
+
+impl Vni {
+    pub const NONE: Self = Self(0);
+    const PRESENT: u32 = 1 << 24;
+
+    /// Keeps the low 24 bits.
+    pub const fn new(id: u32) -> Self {
+        Self(id % Self::PRESENT + Self::PRESENT)
+    }
+
+    pub const fn get(self) -> Option<u32> {
+        self.0.checked_sub(Self::PRESENT)
+    }
+
+    /// A number that differs for every value, `NONE` included.
+    #[inline]
+    pub const fn bits(self) -> u32 {
+        self.0
+    }
+}
+
+/// Two hosts of one network, with a direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostPair {
+    pub src: Addr,
+    pub dst: Addr,
+    pub vni: Vni,
+}
+
+impl HostPair {
+    #[inline]
+    pub const fn reversed(self) -> Self {
+        Self { src: self.dst, dst: self.src, vni: self.vni }
+    }
+}

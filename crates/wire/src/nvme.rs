@@ -1,0 +1,105 @@
+//! NVMe-oF command and response capsules. Their fields are little-endian.
+
+use crate::bytes_at;
+
+pub const COMMAND_LEN: usize = 64;
+pub const COMPLETION_LEN: usize = 16;
+/// How much of a command must be captured to follow it: up to the end of its SGL descriptor.
+pub const COMMAND_PREFIX_LEN: usize = 40;
+pub const DEFAULT_PORT: u16 = 4420;
+
+pub const FLUSH: u8 = 0x00;
+pub const WRITE: u8 = 0x01;
+pub const READ: u8 = 0x02;
+pub const FABRICS: u8 = 0x7f;
+
+/// Where a command's data is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Data {
+    /// In the host's memory, for the target to read or write. All zero when there is no data.
+    Keyed {
+        address: u64,
+        key: u32,
+        len: u32,
+    },
+    InCapsule {
+        len: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Command {
+    pub opcode: u8,
+    pub id: u16,
+    /// For a fabrics command, the low byte is its type.
+    pub namespace: u32,
+    pub data: Data,
+    /// Bytes 40 to 49, if captured: a read's or write's first block and count, a Connect's queue ID.
+    specific: Option<[u8; 10]>,
+}
+
+impl Command {
+    /// `None` unless the payload has the shape that the fabrics specification requires of a command.
+    #[inline]
+    pub fn parse(payload: &[u8]) -> Option<Self> {
+        const SGL_IN_USE: u8 = 0x40;
+        const FUSED_BITS: u8 = 0x03;
+        let sqe = payload.first_chunk::<COMMAND_PREFIX_LEN>()?;
+        if sqe[1] & !FUSED_BITS != SGL_IN_USE {
+            return None;
+        }
+        let long = |at: usize| bytes_at(sqe, at).map(u32::from_le_bytes);
+        let data = match sqe[39] {
+            0x40 | 0x4f => Data::Keyed {
+                address: u64::from_le_bytes(bytes_at(sqe, 24)?),
+                len: long(32)? & 0x00ff_ffff,
+                key: long(35)?,
+            },
+            0x01 => Data::InCapsule { len: long(32)? },
+            _ => return None,
+        };
+        let id = u16::from_le_bytes([sqe[2], sqe[3]]);
+        Some(Self { opcode: sqe[0], id, namespace: long(4)?, data, specific: bytes_at(payload, 40) })
+    }
+
+    pub fn data_len(&self) -> u32 {
+        match self.data {
+            Data::Keyed { len, .. } | Data::InCapsule { len } => len,
+        }
+    }
+
+    /// The block count of a read or a write, if it was captured.
+    pub fn blocks(&self) -> Option<u32> {
+        self.specific.map(|bytes| u32::from(u16::from_le_bytes([bytes[8], bytes[9]])) + 1)
+    }
+
+    /// The queue that a fabrics Connect opens; 0 is the admin queue.
+    pub fn connects_queue(&self) -> Option<u16> {
+        const CONNECT: u8 = 0x01;
+        let bytes = self.specific.filter(|_| self.opcode == FABRICS && self.namespace as u8 == CONNECT)?;
+        Some(u16::from_le_bytes([bytes[2], bytes[3]]))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Completion {
+    pub command_id: u16,
+    /// Only a hint: fabrics may leave it 0 on any queue.
+    pub queue_id: u16,
+    /// Code type in the high byte and code in the low; 0 is success.
+    pub status: u16,
+}
+
+impl Completion {
+    pub fn parse(payload: &[u8]) -> Option<Self> {
+        let word = |at: usize| bytes_at(payload, at).map(u16::from_le_bytes);
+        Some(Self { queue_id: word(10)?, command_id: word(12)?, status: word(14)? >> 1 & 0x07ff })
+    }
+}
+
+/// The queue ID in the private data of a CM request, if that has the shape NVMe gives it.
+pub fn requested_queue(private: [u8; 8]) -> Option<u16> {
+    let word = |at: usize| u16::from_le_bytes([private[at], private[at + 1]]);
+    let (format, receive_queue_size, send_queue_size) = (word(0), word(4), word(6));
+    (format == 0 && receive_queue_size != 0 && send_queue_size != 0).then_some(word(2))
+}
