@@ -1,0 +1,1 @@
+//! Safe owners of DPDK's EAL, pools, ports, queues and bursts.

@@ -1,0 +1,1 @@
+//! Prometheus, the HTTP API, the page, and text and record output.

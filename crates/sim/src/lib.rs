@@ -1,0 +1,1 @@
+//! A seeded RoCE fabric that knows the right answers.

@@ -1,0 +1,1 @@
+//! Worker snapshots, their merging, findings and the report.

@@ -1,0 +1,233 @@
+//! What the tracker reports. Every event has a fixed size and stands alone.
+
+use rocetap_wire::{HostPair, LinkType, Nak, Pause, Psn, Qpn};
+
+use crate::PacketCounts;
+
+/// Takes the tracker's events. It is called on the packet path, so it must not allocate, lock or wait.
+pub trait Sink {
+    /// Once per message, when its outcome is settled.
+    fn message(&mut self, message: &Message);
+    fn incident(&mut self, incident: &Incident);
+    /// Returns `false` if there is no room; the tracker then keeps the counts and offers them again later.
+    fn traffic(&mut self, traffic: &Traffic) -> bool;
+    fn pause(&mut self, frame: &PauseFrame);
+    /// A storage command was sent. Exactly one [`Sink::io`] with the same key follows.
+    fn io_started(&mut self, key: &IoKey);
+    fn io(&mut self, io: &Io);
+    /// A packet of a watched flow, or one of the few hundred that follow an incident on any flow.
+    /// `headers` is the frame without its payload.
+    fn sighting(&mut self, sighting: &Sighting, headers: &[u8]);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Op {
+    Send,
+    Write,
+    Read,
+    Atomic,
+    Flush,
+}
+
+impl Op {
+    pub const ALL: [Self; 5] = [Self::Send, Self::Write, Self::Read, Self::Atomic, Self::Flush];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Send => "send",
+            Self::Write => "write",
+            Self::Read => "read",
+            Self::Atomic => "atomic",
+            Self::Flush => "flush",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Complete,
+    Failed,
+    Incomplete,
+}
+
+impl Outcome {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Complete => "complete",
+            Self::Failed => "failed",
+            Self::Incomplete => "incomplete",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message {
+    /// `src` is the requester.
+    pub hosts: HostPair,
+    /// The destination QP of the requests.
+    pub qpn: Qpn,
+    pub first_psn: Psn,
+    pub udp_port: u16,
+    pub dscp: u8,
+    pub op: Op,
+    pub outcome: Outcome,
+    pub watched: bool,
+    pub bytes: u32,
+    pub retransmitted_packets: u32,
+    /// The earliest sighting of a data packet; of the request, where there is no data packet.
+    pub start_ns: u64,
+    /// Only a complete message has one.
+    pub fct_ns: Option<u64>,
+    pub ack_latency_ns: Option<u64>,
+}
+
+impl Message {
+    /// Flow effective throughput, in bits per second.
+    #[inline]
+    pub fn fet_bps(&self) -> Option<u64> {
+        let fct_ns = self.fct_ns.filter(|&ns| ns > 0)?;
+        Some((f64::from(self.bytes) * 8e9 / fct_ns as f64).round() as u64)
+    }
+}
+
+/// Something went wrong on a flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Incident {
+    /// `src` is the requester.
+    pub hosts: HostPair,
+    /// The destination QP of the requests; `None` for a NAK that is not paired with its flow.
+    pub qpn: Option<Qpn>,
+    /// The UDP source port of the flow's requests, where the flow is known.
+    pub udp_port: Option<u16>,
+    pub psn: Psn,
+    pub time_ns: u64,
+    pub watched: bool,
+    pub kind: IncidentKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IncidentKind {
+    Nak {
+        nak: Nak,
+        /// For a sequence NAK, what it says about the packet that it asks for.
+        cause: NakCause,
+    },
+    Timeout,
+    ImpliedNak,
+    UnexplainedRetry,
+    /// The requester has gone back three times or more with no reply, on a flow whose replies are seen.
+    /// Follows each such retry, which is also reported by its own kind.
+    Unanswered {
+        retries: u8,
+        interval_ns: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NakCause {
+    /// The packet never reached the tap: it was lost, or overtaken, between requester and tap.
+    LostAheadOfTap,
+    /// The packet crossed the tap: it was lost between tap and responder.
+    LostBehindTap,
+    /// Nothing was lost: the responder discarded what followed a packet that it refused with an RNR NAK.
+    AfterRnr,
+    /// Not a sequence NAK, or not paired with its flow.
+    Unknown,
+}
+
+/// The packets that one host sent to another since the last such event, some hundreds of milliseconds ago.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Traffic {
+    pub hosts: HostPair,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub counts: PacketCounts,
+    /// The most goodput in one of the 1 ms windows that packet time is cut into.
+    pub peak_bytes_per_ms: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PauseFrame {
+    pub time_ns: u64,
+    /// The MAC address of the port that asks for the pause.
+    pub source: [u8; 6],
+    pub pause: Pause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum IoOp {
+    Read,
+    Write,
+    Flush,
+}
+
+impl IoOp {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Flush => "flush",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct IoKey {
+    /// `src` is the host and `dst` the target.
+    pub hosts: HostPair,
+    pub namespace: u32,
+    pub op: IoOp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Io {
+    pub key: IoKey,
+    /// The command's destination QP and first PSN. With the hosts and `command_id`, they name the same
+    /// I/O at every point.
+    pub qpn: Qpn,
+    pub psn: Psn,
+    pub command_id: u16,
+    pub watched: bool,
+    pub bytes: u32,
+    pub start_ns: u64,
+    pub outcome: IoOutcome,
+    pub iol_ns: Option<u64>,
+    pub dal_ns: Option<u64>,
+    pub dpl_ns: Option<u64>,
+    /// The command's ACK latency, which estimates the round trip at a compute-side point.
+    pub command_ack_ns: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoOutcome {
+    /// `status` is the code type in the high byte and the code in the low; 0 is success.
+    Completed { status: u16 },
+    /// No completion was seen within the wait, or before the connection ended or the ID was reused.
+    Abandoned,
+    /// Still open when the capture, or its time slice, ended.
+    Unfinished,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    /// The flow: `src` is the requester, for replies too.
+    pub hosts: HostPair,
+    pub qpn: Qpn,
+    pub psn: Psn,
+    pub time_ns: u64,
+    pub kind: SightingKind,
+    pub watched: bool,
+    pub link: LinkType,
+    /// The frame's length on the wire, from its headers.
+    pub frame_len: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SightingKind {
+    /// A request or a read response, seen for the first time and in order.
+    Data,
+    Late,
+    Retransmission,
+    Ack,
+    Nak(Nak),
+}

@@ -1,0 +1,51 @@
+//! What a tracker is told before it starts.
+
+const SECOND_NS: u64 = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    /// Everything is sized and touched at the start, so the packet path never takes a page fault.
+    Fixed,
+    /// Tables start small and grow to fit, up to the same limits.
+    Growing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// At most [`Settings::MAX_QP_PAIRS`].
+    pub qp_pairs: u32,
+    pub memory: Memory,
+    /// Keys every hash. Take it from the operating system, so that traffic cannot predict it.
+    pub seed: u64,
+    /// How long a message waits for its reply, and a storage command for its completion.
+    pub reply_wait_ns: u64,
+    /// The same, on a flow that has never had a reply.
+    pub one_way_wait_ns: u64,
+    /// How long a silent flow keeps its place.
+    pub idle_ns: u64,
+    /// How close together two copies of a packet are the mirror's doing. 0 turns the check off.
+    pub duplicate_window_ns: u64,
+    /// The unit of ERSPAN III timestamps, in picoseconds. With `None` they are not used.
+    pub erspan_tick_ps: Option<u64>,
+}
+
+impl Settings {
+    pub const MAX_QP_PAIRS: u32 = 1 << 24;
+
+    pub fn live(seed: u64) -> Self {
+        Self {
+            qp_pairs: 1 << 18,
+            memory: Memory::Fixed,
+            seed,
+            reply_wait_ns: 30 * SECOND_NS,
+            one_way_wait_ns: 2 * SECOND_NS,
+            idle_ns: 120 * SECOND_NS,
+            duplicate_window_ns: 10_000,
+            erspan_tick_ps: None,
+        }
+    }
+
+    pub fn offline(seed: u64) -> Self {
+        Self { qp_pairs: 1 << 22, memory: Memory::Growing, ..Self::live(seed) }
+    }
+}
