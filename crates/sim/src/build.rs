@@ -1,0 +1,173 @@
+//! Writes frames. Hosts are numbers here; their addresses follow from the number.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+/// No frame of the simulator is longer.
+pub const MAX_FRAME_LEN: usize = 4224;
+
+const ETHERNET_LEN: usize = 14;
+const UDP_LEN: usize = 8;
+const BTH_LEN: usize = 12;
+const ICRC_LEN: usize = 4;
+const ROCE_PORT: u16 = 4791;
+const UDP: u8 = 17;
+const TTL: u8 = 64;
+/// Room for every header up to the end of the longest extension.
+const HEADERS_ROOM: usize = ETHERNET_LEN + 40 + UDP_LEN + BTH_LEN + Extension::ROOM;
+
+/// DSCP 26 and ECN-capable, as most fabrics mark RoCE.
+pub(crate) const ROCE_CLASS: u8 = 26 << 2 | 2;
+/// The syndrome of an ACK without credit information.
+pub(crate) const ACK: u8 = 0x1f;
+pub(crate) const SEQUENCE_NAK: u8 = 0x60;
+
+pub(crate) mod opcode {
+    pub const SEND_FIRST: u8 = 0x00;
+    pub const SEND_ONLY: u8 = 0x04;
+    pub const WRITE_FIRST: u8 = 0x06;
+    pub const READ_REQUEST: u8 = 0x0c;
+    pub const ACKNOWLEDGE: u8 = 0x11;
+
+    /// A packet of the send or write whose First opcode is `base`.
+    pub fn segment(base: u8, first: bool, last: bool) -> u8 {
+        base + [[1, 2], [0, 4]][usize::from(first)][usize::from(last)]
+    }
+
+    pub fn read_response(first: bool, last: bool) -> u8 {
+        [[0x0e, 0x0f], [0x0d, 0x10]][usize::from(first)][usize::from(last)]
+    }
+}
+
+/// Host 0 is 10.0.0.1 or fd00::1, and so on up.
+pub fn host_address(host: u32, ipv6: bool) -> IpAddr {
+    if ipv6 {
+        Ipv6Addr::from_bits((0xfd00 << 112) + u128::from(host) + 1).into()
+    } else {
+        Ipv4Addr::from_bits(0x0a00_0001 + host).into()
+    }
+}
+
+pub(crate) fn mac(host: u32) -> [u8; 6] {
+    let [a, b, c, d] = (host + 1).to_be_bytes();
+    [2, 0, a, b, c, d]
+}
+
+/// The headers between the BTH and the payload.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Extension {
+    bytes: [u8; Self::ROOM],
+    len: u8,
+}
+
+impl Extension {
+    const ROOM: usize = 28;
+
+    #[inline]
+    pub fn and<const N: usize>(mut self, field: [u8; N]) -> Self {
+        self.bytes[usize::from(self.len)..][..N].copy_from_slice(&field);
+        self.len += N as u8;
+        self
+    }
+
+    #[inline]
+    pub fn reth(self, address: u64, key: u32, len: u32) -> Self {
+        self.and(address.to_be_bytes()).and(key.to_be_bytes()).and(len.to_be_bytes())
+    }
+
+    #[inline]
+    pub fn aeth(syndrome: u8, msn: u32) -> Self {
+        Self::default().and((u32::from(syndrome) << 24 | msn & 0x00ff_ffff).to_be_bytes())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Headers {
+    pub src: u32,
+    pub dst: u32,
+    pub ipv6: bool,
+    pub traffic_class: u8,
+    pub ip_id: u16,
+    pub udp_port: u16,
+    pub opcode: u8,
+    pub ack_request: bool,
+    pub qpn: u32,
+    /// Only the low 24 bits are written.
+    pub psn: u32,
+    pub extension: Extension,
+    pub payload_len: u16,
+}
+
+impl Headers {
+    fn udp_at(&self) -> usize {
+        ETHERNET_LEN + if self.ipv6 { 40 } else { 20 }
+    }
+
+    fn payload_at(&self) -> usize {
+        self.udp_at() + UDP_LEN + BTH_LEN + usize::from(self.extension.len)
+    }
+
+    pub fn wire_len(&self) -> usize {
+        self.payload_at() + usize::from(self.payload_len).next_multiple_of(4) + ICRC_LEN
+    }
+
+    /// Writes as much of the frame as fits in `out` and returns that length. The payload is `content`
+    /// and then zeros; the ICRC is left zero.
+    #[inline]
+    pub fn write(&self, content: &[u8], out: &mut [u8]) -> usize {
+        let mut head = [0; HEADERS_ROOM];
+        head[..6].copy_from_slice(&mac(self.dst));
+        head[6..12].copy_from_slice(&mac(self.src));
+        let udp_len = (self.wire_len() - self.udp_at()) as u16;
+        self.write_ip(udp_len, &mut head);
+        let udp = &mut head[self.udp_at()..];
+        udp[..2].copy_from_slice(&self.udp_port.to_be_bytes());
+        udp[2..4].copy_from_slice(&ROCE_PORT.to_be_bytes());
+        udp[4..6].copy_from_slice(&udp_len.to_be_bytes());
+        let bth = &mut udp[UDP_LEN..];
+        let pad = self.payload_len.wrapping_neg() as u8 & 3;
+        let becn = if self.opcode == 0x81 { 0x40 << 24 } else { 0 };
+        bth[..4].copy_from_slice(&[self.opcode, 0x40 | pad << 4, 0xff, 0xff]);
+        bth[4..8].copy_from_slice(&(becn | self.qpn).to_be_bytes());
+        bth[8..12]
+            .copy_from_slice(&(u32::from(self.ack_request) << 31 | self.psn & 0x00ff_ffff).to_be_bytes());
+        bth[BTH_LEN..][..Extension::ROOM].copy_from_slice(&self.extension.bytes);
+
+        let len = self.wire_len().min(out.len());
+        let (headers, payload) = out[..len].split_at_mut(self.payload_at().min(len));
+        headers.copy_from_slice(&head[..headers.len()]);
+        payload.fill(0);
+        let content_len = content.len().min(payload.len());
+        payload[..content_len].copy_from_slice(&content[..content_len]);
+        len
+    }
+
+    #[inline]
+    fn write_ip(&self, udp_len: u16, head: &mut [u8; HEADERS_ROOM]) {
+        match (host_address(self.src, self.ipv6), host_address(self.dst, self.ipv6)) {
+            (IpAddr::V4(src), IpAddr::V4(dst)) => {
+                let words = [
+                    0x4500_0000 | u32::from(self.traffic_class) << 16 | u32::from(udp_len + 20),
+                    u32::from(self.ip_id) << 16 | 0x4000,
+                    u32::from_be_bytes([TTL, UDP, 0, 0]),
+                    src.to_bits(),
+                    dst.to_bits(),
+                ];
+                let sum: u64 = words.iter().map(|&word| u64::from(word)).sum();
+                head[12..14].copy_from_slice(&[0x08, 0x00]);
+                for (at, word) in words.iter().enumerate() {
+                    head[ETHERNET_LEN + 4 * at..][..4].copy_from_slice(&word.to_be_bytes());
+                }
+                let checksum = !(((sum - 1) % 0xffff + 1) as u16);
+                head[24..26].copy_from_slice(&checksum.to_be_bytes());
+            }
+            (src, dst) => {
+                head[12..14].copy_from_slice(&[0x86, 0xdd]);
+                head[14..18].copy_from_slice(&(6 << 28 | u32::from(self.traffic_class) << 20).to_be_bytes());
+                head[18..20].copy_from_slice(&udp_len.to_be_bytes());
+                head[20..22].copy_from_slice(&[UDP, TTL]);
+                head[22..38].copy_from_slice(&rocetap_wire::Addr::from(src).0);
+                head[38..54].copy_from_slice(&rocetap_wire::Addr::from(dst).0);
+            }
+        }
+    }
+}

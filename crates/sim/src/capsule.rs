@@ -1,0 +1,34 @@
+//! Writes NVMe-oF capsules. Their fields are little-endian.
+
+use rocetap_wire::nvme::{self, COMMAND_LEN, COMPLETION_LEN, Data};
+
+const BLOCK_LEN: u32 = 512;
+
+pub(crate) fn command(opcode: u8, id: u16, namespace: u32, data: Data) -> [u8; COMMAND_LEN] {
+    let mut sqe = [0; COMMAND_LEN];
+    sqe[..2].copy_from_slice(&[opcode, 0x40]);
+    sqe[2..4].copy_from_slice(&id.to_le_bytes());
+    sqe[4..8].copy_from_slice(&namespace.to_le_bytes());
+    let (Data::Keyed { len, .. } | Data::InCapsule { len }) = data;
+    sqe[32..36].copy_from_slice(&len.to_le_bytes());
+    sqe[39] = 0x01;
+    if let Data::Keyed { address, key, .. } = data {
+        sqe[24..32].copy_from_slice(&address.to_le_bytes());
+        sqe[35..39].copy_from_slice(&key.to_le_bytes());
+        sqe[39] = 0x40;
+    }
+    if matches!(opcode, nvme::READ | nvme::WRITE) && len >= BLOCK_LEN {
+        sqe[40..48].copy_from_slice(&(u64::from(id) * 2048).to_le_bytes());
+        sqe[48..50].copy_from_slice(&((len / BLOCK_LEN - 1) as u16).to_le_bytes());
+    }
+    sqe
+}
+
+/// `status` has the code type in its high byte and the code in its low.
+pub(crate) fn completion(queue: u16, id: u16, status: u16) -> [u8; COMPLETION_LEN] {
+    let mut cqe = [0; COMPLETION_LEN];
+    cqe[10..12].copy_from_slice(&queue.to_le_bytes());
+    cqe[12..14].copy_from_slice(&id.to_le_bytes());
+    cqe[14..].copy_from_slice(&(status << 1).to_le_bytes());
+    cqe
+}

@@ -1,0 +1,119 @@
+//! Benchmark streams: every frame comes from a QP drawn at random, with no fabric behind it, so making
+//! one costs a few tens of nanoseconds and no allocation.
+//!
+//! ```
+//! use rocetap_sim::{MAX_FRAME_LEN, load::Load};
+//!
+//! let mut stream = Load::named("10k-qps").unwrap().stream(1_000, 7);
+//! let mut buffer = [0; MAX_FRAME_LEN];
+//! while let Some(frame) = stream.fill(&mut buffer) {
+//!     assert!(frame.captured_len <= 80);
+//! }
+//! assert_eq!(stream.expected().message_bytes.write, stream.expected().goodput_bytes);
+//! ```
+
+mod stream;
+
+use serde::Serialize;
+
+pub use stream::{Filled, Stream};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hosts {
+    /// This many pairs of one sender and one receiver, dealt to the QPs in turn.
+    Pairs(u32),
+    /// Two hosts; every second QP runs the other way.
+    OnePairBothWays,
+    /// This many hosts, two or more, with the QPs dealt over all their ordered pairs.
+    AllToAll(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Traffic {
+    /// RC writes, each with its ACK.
+    Writes,
+    /// One in a hundred of the packets that can draw a NAK is lost behind the tap, and the QP goes back.
+    Lossy,
+    /// A QP gives way to a new one after four messages, with no disconnect.
+    Churn,
+    /// Every QP starts at PSN 0 and uses the same UDP source port.
+    ZeroPsn,
+    /// No reply is ever seen.
+    Unacknowledged,
+    /// The stream begins somewhere inside each QP's message.
+    MidMessage,
+    /// Each QP is an NVMe I/O queue that reads and writes in turn.
+    Nvme,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Load {
+    pub qps: u32,
+    pub hosts: Hosts,
+    pub traffic: Traffic,
+    /// For NVMe, the data packets of an I/O.
+    pub packets_per_message: u16,
+    /// The payload of every data packet.
+    pub mtu: u16,
+    pub snap_len: usize,
+}
+
+const BASE: Load = Load {
+    qps: 10_000,
+    hosts: Hosts::Pairs(4096),
+    traffic: Traffic::Writes,
+    packets_per_message: 16,
+    mtu: 4096,
+    snap_len: 80,
+};
+
+impl Load {
+    pub const NAMED: [(&str, Self); 11] = [
+        ("10k-qps", BASE),
+        ("1m-qps", Self { qps: 1_000_000, packets_per_message: 4, ..BASE }),
+        ("single-packet", Self { packets_per_message: 1, ..BASE }),
+        ("loss", Self { traffic: Traffic::Lossy, ..BASE }),
+        ("nvme", Self { traffic: Traffic::Nvme, packets_per_message: 4, snap_len: 128, ..BASE }),
+        ("churn", Self { traffic: Traffic::Churn, packets_per_message: 4, ..BASE }),
+        ("one-pair", Self { qps: 16, hosts: Hosts::OnePairBothWays, snap_len: crate::MAX_FRAME_LEN, ..BASE }),
+        (
+            "all-to-all",
+            Self { qps: 1024 * 1023, hosts: Hosts::AllToAll(1024), packets_per_message: 4, ..BASE },
+        ),
+        ("zero-psn", Self { hosts: Hosts::Pairs(16), traffic: Traffic::ZeroPsn, ..BASE }),
+        ("unpaired", Self { qps: 100_000, hosts: Hosts::Pairs(1), traffic: Traffic::Unacknowledged, ..BASE }),
+        ("mid-message", Self { qps: 100_000, traffic: Traffic::MidMessage, ..BASE }),
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::NAMED.iter().find(|(known, _)| *known == name).map(|&(_, load)| load)
+    }
+
+    /// About `frames` frames: the stream ends only between messages. `u64::MAX` makes it endless.
+    pub fn stream(self, frames: u64, seed: u64) -> Stream {
+        Stream::new(self, frames, seed)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct ByOp {
+    pub send: u64,
+    pub write: u64,
+    pub read: u64,
+}
+
+/// What a stream holds, once it has ended. It has no timeouts, late packets or capture loss.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Expected {
+    pub frames: u64,
+    /// QP pairs that sent anything.
+    pub qps: u64,
+    pub goodput_bytes: u64,
+    pub messages: ByOp,
+    pub message_bytes: ByOp,
+    pub incomplete_messages: u64,
+    pub sequence_naks: u64,
+    pub retransmitted_packets: u64,
+    pub read_ios: u64,
+    pub write_ios: u64,
+}
