@@ -1,10 +1,34 @@
 //! Reads and writes capture files.
+//!
+//! [`Reader`] merges pcap and pcapng files by time, compressed or not, and lends their records out in
+//! bursts. Its memory does not depend on the size of the files.
 
+mod error;
+mod format;
+mod input;
+mod mapping;
+mod pcap;
+mod pcapng;
+mod reader;
+mod source;
 mod write;
 
+pub use error::{Error, Problem, Warning};
+pub use reader::Reader;
 pub use write::{PcapWriter, PcapngWriter};
 
 /// The most bytes that one record may hold, as in libpcap.
 pub const MAX_FRAME_LEN: usize = 262_144;
 
 const SECOND_NS: u64 = 1_000_000_000;
+
+/// One captured frame. `L` is the caller's name for its link type.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a, L> {
+    /// Nanoseconds since 1970.
+    pub time_ns: u64,
+    pub link: L,
+    pub data: &'a [u8],
+    /// The frame's length before the capture cut it.
+    pub wire_len: u32,
+}

@@ -1,0 +1,167 @@
+//! Several captures as one stream of records, merged by time.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+
+use crate::format::Links;
+use crate::input::{Input, Progress};
+use crate::source::{Source, Stop};
+use crate::{Error, Problem, Record, Warning};
+
+/// Each file keeps its own order, even where its time steps back. A regular file is open only while the
+/// merge is inside it, so a ring of thousands of files costs no more than one.
+pub struct Reader<L> {
+    links: Links<L>,
+    captures: Vec<Capture<L>>,
+    /// The time of each unfinished capture's next record, and its index. Only the first can be stale.
+    queue: BinaryHeap<Reverse<(u64, usize)>>,
+    progress: Progress,
+    total_len: Option<u64>,
+    warnings: Vec<(String, Warning)>,
+}
+
+struct Capture<L> {
+    path: PathBuf,
+    source: Option<Source<L>>,
+}
+
+impl<L: Copy> Capture<L> {
+    fn is_standard_input(&self) -> bool {
+        self.path == Path::new("-")
+    }
+
+    fn name(&self) -> String {
+        if self.is_standard_input() { "standard input".to_owned() } else { self.path.display().to_string() }
+    }
+
+    fn error(&self, problem: Problem) -> Error {
+        Error { name: self.name(), problem }
+    }
+
+    /// The length of a file that can be opened twice.
+    fn regular_len(&self) -> Option<u64> {
+        let metadata = self.path.metadata().ok()?;
+        (metadata.is_file() && !self.is_standard_input()).then_some(metadata.len())
+    }
+
+    fn open(&self, links: Links<L>, progress: &Progress) -> Result<Source<L>, Problem> {
+        let file = if self.is_standard_input() {
+            io::stdin().as_fd().try_clone_to_owned().map(File::from)
+        } else {
+            File::open(&self.path)
+        };
+        Source::new(Input::new(file.map_err(Problem::Open)?, progress.clone())?, links)
+    }
+}
+
+impl<L: Copy> Reader<L> {
+    /// Checks every file up to its first record. `-` is standard input. `links` names the `LINKTYPE_`
+    /// numbers that the caller can read.
+    pub fn open(paths: &[impl AsRef<Path>], links: fn(u32) -> Option<L>) -> Result<Self, Error> {
+        let captures: Vec<_> =
+            paths.iter().map(|path| Capture { path: path.as_ref().to_owned(), source: None }).collect();
+        let mut reader = Self {
+            links,
+            total_len: captures.iter().map(Capture::regular_len).sum(),
+            captures,
+            queue: BinaryHeap::new(),
+            progress: Progress::default(),
+            warnings: Vec::new(),
+        };
+        for index in 0..paths.len() {
+            let before = reader.bytes_read();
+            let Some(time_ns) = reader.next_time(index)? else { continue };
+            reader.queue.push(Reverse((time_ns, index)));
+            if reader.captures[index].regular_len().is_some() {
+                reader.captures[index].source = None;
+                reader.progress.store(before, Ordering::Relaxed);
+            }
+        }
+        Ok(reader)
+    }
+
+    /// Fills the start of `out` with the next records and says how many; 0 at the end.
+    pub fn read_burst<'a, T>(
+        &'a mut self,
+        out: &mut [T],
+        convert: impl Fn(Record<'a, L>) -> T,
+    ) -> Result<usize, Error> {
+        self.settle_first()?;
+        let mut count = 0;
+        while let Some(&Reverse((_, index))) = self.queue.peek() {
+            let capture = &self.captures[index];
+            let Some(source) = capture.source.as_ref().filter(|_| count < out.len()) else { break };
+            let first = self.queue.pop();
+            // Of two records with one time, the earlier file's goes first.
+            let until_ns = self.queue.peek().map_or(u64::MAX, |&Reverse((time_ns, other))| {
+                time_ns.saturating_sub(u64::from(other < index))
+            });
+            let (added, stop) = source
+                .drain(until_ns, &mut out[count..], &convert)
+                .map_err(|problem| capture.error(problem))?;
+            count += added;
+            match stop {
+                Stop::Before(time_ns) => self.queue.push(Reverse((time_ns, index))),
+                Stop::Need(_) => {
+                    self.queue.extend(first);
+                    break;
+                }
+            }
+        }
+        Ok(count)
+    }
+
+    /// The time of the record that comes next, or an earlier one. `None` at the end.
+    pub fn position_ns(&self) -> Option<u64> {
+        self.queue.peek().map(|&Reverse((time_ns, _))| time_ns)
+    }
+
+    /// Before decompression.
+    pub fn bytes_read(&self) -> u64 {
+        self.progress.load(Ordering::Relaxed)
+    }
+
+    /// What [`Reader::bytes_read`] will reach. `None` if one of the inputs is a pipe.
+    pub fn total_len(&self) -> Option<u64> {
+        self.total_len
+    }
+
+    /// About the files that have ended, each with the file's name.
+    pub fn warnings(&self) -> &[(String, Warning)] {
+        &self.warnings
+    }
+
+    /// Leaves at the head of the queue a capture that has the earliest record at hand.
+    fn settle_first(&mut self) -> Result<(), Error> {
+        while let Some(&Reverse((queued_ns, index))) = self.queue.peek() {
+            let time_ns = self.next_time(index)?;
+            if time_ns == Some(queued_ns) {
+                break;
+            }
+            self.queue.pop();
+            self.queue.extend(time_ns.map(|time_ns| Reverse((time_ns, index))));
+        }
+        Ok(())
+    }
+
+    /// Opens the capture if need be, and closes it at its end.
+    fn next_time(&mut self, index: usize) -> Result<Option<u64>, Error> {
+        let capture = &mut self.captures[index];
+        let mut advance = || {
+            if capture.source.is_none() {
+                capture.source = Some(capture.open(self.links, &self.progress)?);
+            }
+            let time_ns = capture.source.as_mut().map_or(Ok(None), Source::next_time)?;
+            if let Some(ended) = capture.source.take_if(|_| time_ns.is_none()) {
+                self.warnings.extend(ended.close()?.into_iter().map(|warning| (capture.name(), warning)));
+            }
+            Ok(time_ns)
+        };
+        advance().map_err(|problem| self.captures[index].error(problem))
+    }
+}

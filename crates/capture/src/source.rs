@@ -1,0 +1,124 @@
+//! One open capture: its bytes, its format and the place reached.
+
+use std::cell::{Cell, RefCell};
+
+use crate::format::{Decode, Links, Step, word};
+use crate::input::Input;
+use crate::mapping::prefetch;
+use crate::pcap::{FILE_HEADER_LEN, Pcap};
+use crate::pcapng::Pcapng;
+use crate::{Problem, Record, Warning};
+
+/// The cells let reading go on while earlier records still borrow the input.
+pub(crate) struct Source<L> {
+    input: Input,
+    format: RefCell<Format<L>>,
+    used: Cell<usize>,
+    had_records: bool,
+}
+
+enum Format<L> {
+    Pcap(Pcap<L>),
+    Pcapng(Pcapng<L>),
+}
+
+/// Why [`Source::drain`] stopped.
+pub(crate) enum Stop {
+    /// The next record has this time, and is too late or has no room.
+    Before(u64),
+    Need(usize),
+}
+
+impl<L: Copy> Source<L> {
+    pub fn new(mut input: Input, links: Links<L>) -> Result<Self, Problem> {
+        input.refill(0, FILE_HEADER_LEN)?;
+        let (format, used) = match input.bytes() {
+            [] => return Err(Problem::Empty),
+            bytes if word(bytes, 0, false) == Some(pcap_parser::SHB_MAGIC) => {
+                (Format::Pcapng(Pcapng::new(links)), 0)
+            }
+            bytes => (Format::Pcap(Pcap::new(bytes, links)?), FILE_HEADER_LEN),
+        };
+        Ok(Self { input, format: RefCell::new(format), used: Cell::new(used), had_records: false })
+    }
+
+    /// Reads on until a whole record is at hand, and gives its time. `None` at the end.
+    pub fn next_time(&mut self) -> Result<Option<u64>, Problem> {
+        loop {
+            match self.drain(0, &mut [], |_| ())?.1 {
+                Stop::Before(time_ns) => {
+                    self.had_records = true;
+                    return Ok(Some(time_ns));
+                }
+                Stop::Need(need) => {
+                    self.input.refill(self.used.take(), need)?;
+                    if self.input.bytes().len() < need {
+                        return Ok(None);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Puts the records at hand in `out`, up to and including the time `until_ns`, and says how many.
+    #[inline]
+    pub fn drain<'a, T>(
+        &'a self,
+        until_ns: u64,
+        out: &mut [T],
+        convert: impl Fn(Record<'a, L>) -> T,
+    ) -> Result<(usize, Stop), Problem> {
+        match &mut *self.format.borrow_mut() {
+            Format::Pcap(decoder) => self.drain_with(decoder, until_ns, out, convert),
+            Format::Pcapng(decoder) => self.drain_with(decoder, until_ns, out, convert),
+        }
+    }
+
+    #[inline(always)]
+    fn drain_with<'a, T>(
+        &'a self,
+        decoder: &mut impl Decode<L>,
+        until_ns: u64,
+        out: &mut [T],
+        convert: impl Fn(Record<'a, L>) -> T,
+    ) -> Result<(usize, Stop), Problem> {
+        /// Records tend to have one length, so this is where a later one will start.
+        const RECORDS_AHEAD: usize = 32;
+        let bytes = self.input.bytes();
+        let (mut rest, mut count) = (&bytes[self.used.get()..], 0);
+        let stop = loop {
+            match decoder.step(rest)? {
+                Step::Record(record, _) if count >= out.len() || record.time_ns > until_ns => {
+                    break Stop::Before(record.time_ns);
+                }
+                Step::Record(record, len) => {
+                    prefetch(rest, RECORDS_AHEAD * len);
+                    prefetch(rest, RECORDS_AHEAD * len + 64);
+                    out[count] = convert(record);
+                    count += 1;
+                    rest = &rest[len..];
+                }
+                Step::Skip(len) => rest = &rest[len..],
+                Step::Need(need) => break Stop::Need(need),
+            }
+        };
+        self.used.set(bytes.len() - rest.len());
+        Ok((count, stop))
+    }
+
+    /// At the end. Skipped packets are a warning, unless the capture held no others.
+    pub fn close(self) -> Result<Vec<Warning>, Problem> {
+        let mut warnings: Vec<_> = match self.format.into_inner() {
+            Format::Pcap(_) => Vec::new(),
+            Format::Pcapng(decoder) => decoder.warnings().collect(),
+        };
+        if !self.input.bytes().is_empty() || self.input.cut_short() {
+            warnings.push(Warning::CutShort);
+        }
+        match warnings.first().filter(|_| !self.had_records) {
+            Some(&Warning::SkippedLinkType { link_type, .. }) => Err(Problem::LinkType(link_type)),
+            Some(Warning::SkippedUntimed { .. }) => Err(Problem::Untimed),
+            _ => Ok(warnings),
+        }
+    }
+}
