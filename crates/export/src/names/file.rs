@@ -1,0 +1,225 @@
+//! Reads the names file: a table with a column of addresses, as a spreadsheet or a person saves it.
+
+use std::fs::File;
+use std::io::Read;
+use std::net::IpAddr;
+use std::path::Path;
+
+use csv::StringRecord;
+use ipnet::IpNet;
+
+use super::{Fields, Names, printable};
+
+const MAX_FILE_LEN: u64 = 16 << 20;
+const MAX_ADDRESSES: usize = 1 << 18;
+const MAX_NAME_CHARS: usize = 253;
+const MAX_ROWS_ABOVE_HEADER: usize = 100;
+const SEPARATORS: [u8; 5] = *b",;\t| ";
+
+/// Headings, without case, spaces or punctuation. Where a file has several of a kind, the first here counts.
+const ADDRESS_HEADINGS: &[&str] = &["address", "ip", "ipaddress", "prefix", "subnet", "cidr"];
+const FIELD_HEADINGS: [&[&str]; 3] =
+    [&["host", "hostname", "node", "name"], &["rack", "rackname", "rackid"], &["job", "jobname", "jobid"]];
+
+#[derive(Debug, thiserror::Error)]
+#[error("names file {path}: {cause}")]
+pub struct NamesError {
+    path: String,
+    cause: String,
+}
+
+impl Names {
+    pub fn load(path: &Path) -> Result<Self, NamesError> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_LEN + 1).read_to_end(&mut bytes))
+            .map_err(|error| format!("{error}; check the path and its permissions"))
+            .and_then(|_| parse(&bytes))
+            .map_err(|cause| NamesError { path: path.display().to_string(), cause })
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Names, String> {
+    if bytes.len() as u64 > MAX_FILE_LEN {
+        return Err(format!("larger than {} MiB; name prefixes instead of addresses", MAX_FILE_LEN >> 20));
+    }
+    let (text, _, undecodable) = encoding_rs::UTF_8.decode(bytes);
+    if undecodable || text.contains('\0') {
+        return Err("not UTF-8 text; save it as \"CSV UTF-8\"".to_owned());
+    }
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    for separator in SEPARATORS {
+        let mut rows = rows(&text, separator);
+        if let Some(header) = rows.by_ref().take(MAX_ROWS_ABOVE_HEADER).find_map(|row| Header::find(&row)) {
+            let header = header?;
+            let mut names = Names::default();
+            for row in rows {
+                header
+                    .add(&row, &mut names)
+                    .map_err(|cause| format!("line {}: {cause}", line(&text, &row)))?;
+            }
+            return Ok(names);
+        }
+    }
+    Err("no header found; start the file with the line address,host,rack,job".to_owned())
+}
+
+fn rows(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).trim(csv::Trim::All).delimiter(separator);
+    // Reading valid text from memory, with rows of any width, cannot fail.
+    builder.from_reader(text.as_bytes()).into_records().map_while(Result::ok).map(move |row| {
+        let aligned_with_spaces = separator == b' ';
+        let mut cells: StringRecord =
+            row.iter().filter(|cell| !aligned_with_spaces || !cell.is_empty()).collect();
+        cells.set_position(row.position().cloned());
+        cells
+    })
+}
+
+/// A row's position is that of the empty lines above it.
+fn line(text: &str, row: &StringRecord) -> u64 {
+    row.position().map_or(1, |at| {
+        at.line() + text.bytes().skip(at.byte() as usize).take_while(|&byte| byte == b'\n').count() as u64
+    })
+}
+
+fn heading(cell: &str) -> String {
+    cell.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+struct Header {
+    address: usize,
+    fields: [Option<usize>; 3],
+    width: usize,
+}
+
+impl Header {
+    fn find(row: &StringRecord) -> Option<Result<Self, String>> {
+        let headings: Vec<_> = row.iter().map(heading).collect();
+        let column = |known: &[&str]| known.iter().find_map(|known| headings.iter().position(|h| h == known));
+        let (address, fields) = (column(ADDRESS_HEADINGS)?, FIELD_HEADINGS.map(column));
+        fields.iter().flatten().next()?;
+        let repeated = |&at: &usize| headings[at + 1..].contains(&headings[at]);
+        Some(match fields.into_iter().flatten().chain([address]).find(repeated) {
+            Some(at) => Err(format!("two columns are headed {:?}; remove one", headings[at])),
+            None => Ok(Self { address, fields, width: row.len() }),
+        })
+    }
+
+    fn add(&self, row: &StringRecord, names: &mut Names) -> Result<(), String> {
+        let cell = |at: usize| row.get(at).unwrap_or_default();
+        let address = cell(self.address);
+        let is_comment = row.iter().find(|cell| !cell.is_empty()).is_none_or(|first| first.starts_with('#'));
+        let prefix = match prefix(address) {
+            Some(prefix) if !cell(0).starts_with('#') => prefix,
+            _ if is_comment || ADDRESS_HEADINGS.contains(&&*heading(address)) => return Ok(()),
+            _ => {
+                let shown: String = address.chars().take(60).collect();
+                return Err(format!(
+                    "{shown:?} is not an address or a prefix; correct it, or start the line with #"
+                ));
+            }
+        };
+        if row.iter().skip(self.width).any(|cell| !cell.is_empty()) {
+            return Err(
+                "more cells than headings; put quotes around a name that holds the separator".to_owned()
+            );
+        }
+        names.prefix_lens.insert(prefix.prefix_len());
+        let known = names.by_prefix.entry(prefix).or_default();
+        merge(known, self.fields.map(|at| at.map_or("", cell)))
+            .map_err(|cause| format!("{prefix} {cause}"))?;
+        if names.by_prefix.len() > MAX_ADDRESSES {
+            return Err(format!("more than {MAX_ADDRESSES} addresses; name prefixes instead"));
+        }
+        Ok(())
+    }
+}
+
+fn merge(known: &mut Fields, cells: [&str; 3]) -> Result<(), String> {
+    for (field, cell) in known.iter_mut().zip(cells).filter(|(_, cell)| !cell.is_empty()) {
+        if cell.chars().count() > MAX_NAME_CHARS || cell.lines().skip(1).any(holds_address) {
+            return Err(format!("has a name past {MAX_NAME_CHARS} characters or an open quote; correct it"));
+        }
+        let name = printable(cell);
+        let first = field.get_or_insert_with(|| name.as_str().into());
+        if **first != name {
+            return Err(format!("is called both {first:?} and {name:?}; remove one"));
+        }
+    }
+    Ok(())
+}
+
+/// Inside a cell, this is a row that an open quote has swallowed.
+fn holds_address(line: &str) -> bool {
+    line.split(SEPARATORS.map(char::from)).any(|cell| prefix(cell).is_some())
+}
+
+/// Mapped IPv4 addresses, as `show_gids` prints them, are the IPv4 addresses.
+fn prefix(cell: &str) -> Option<IpNet> {
+    let cell = cell.trim_matches(['"', '\'']);
+    let prefix = cell.parse::<IpNet>().or_else(|_| cell.parse::<IpAddr>().map(IpNet::from)).ok()?;
+    match (prefix.addr().to_canonical(), prefix) {
+        (v4 @ IpAddr::V4(_), IpNet::V6(_)) => IpNet::new(v4, prefix.prefix_len().checked_sub(96)?).ok(),
+        _ => Some(prefix),
+    }
+    .map(|prefix| prefix.trunc())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::names::Name;
+
+    const CLEAN: &str =
+        "address,host,rack,job\n192.0.2.0/24,,r1,train\n192.0.2.1,gpu-é,,eval\n2001:db8::/32,,r2,\n";
+
+    fn names(text: &str) -> Names {
+        parse(text.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn each_part_comes_from_the_longest_prefix_that_has_it() {
+        let names = names(CLEAN);
+        let get = |address: &str| names.get(address.parse().unwrap());
+        assert_eq!(get("192.0.2.1"), Some(Name { host: Some("gpu-é"), rack: Some("r1"), job: Some("eval") }));
+        assert_eq!(get("192.0.2.9"), Some(Name { host: None, rack: Some("r1"), job: Some("train") }));
+        assert_eq!(get("2001:db8::1").unwrap().rack, Some("r2"));
+        assert_eq!(get("192.0.3.1"), None);
+    }
+
+    #[test]
+    fn files_as_people_save_them_read_like_the_clean_one() {
+        let typed = "Host list, March\n\n Job ; IP Address ;Rack;Notes;HOSTNAME\ntrain;192.0.2.7/24;r1\n;;;;\n\
+            # spare\neval;::ffff:c000:201;;\"a;b\";gpu-é\n;2001:DB8::/32;r2;;;";
+        for text in [typed, &CLEAN.replace(',', "\t"), &CLEAN.replace('\n', "\r"), &CLEAN.repeat(2)] {
+            assert_eq!(names(text), names(CLEAN), "{text}");
+        }
+        let utf16: Vec<_> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(parse(&utf16).unwrap(), names(CLEAN));
+    }
+
+    #[test]
+    fn what_is_ambiguous_is_refused_with_its_line() {
+        for (text, cause) in [
+            ("192.0.2.1,gpu", "no header"),
+            ("ip,host,host\n", "two columns"),
+            ("ip,host\r\n\r\n192.0.2.300,gpu", "line 3: \"192.0.2.300\""),
+            ("ip,host\n192.0.2.1,a\n192.0.2.1,b", "line 3: 192.0.2.1/32 is called both"),
+            ("ip,host\n192.0.2.1,a,b", "more cells"),
+            ("ip,host\n192.0.2.1,\"a\n192.0.2.2,b", "open quote"),
+            (&format!("ip,host\n192.0.2.1,{}", "x".repeat(254)), "past 253"),
+            (&" ".repeat(17 << 20), "larger than 16 MiB"),
+        ] {
+            let error = parse(text.as_bytes()).unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    #[test]
+    fn names_hold_no_escape_sequences() {
+        let names = names("ip,host\n192.0.2.1,\"a\x1b[2J\nb\u{202e}\"");
+        assert_eq!(names.get([192, 0, 2, 1].into()).unwrap().host, Some("a\u{fffd}[2J b\u{fffd}"));
+    }
+}
