@@ -1,1 +1,29 @@
-//! Safe owners of DPDK's EAL, pools, ports, queues and bursts.
+//! Safe owners of DPDK's EAL, ports, queues and bursts.
+//!
+//! Lifetimes enforce DPDK's shutdown order: queues and packets go before their [`Port`] is stopped and
+//! closed, and ports before the [`Eal`] is cleaned up. The EAL and the ports stay on the thread that made
+//! them, since DPDK's control calls are not thread-safe; queues and packets move to the workers.
+
+#![allow(unsafe_code)]
+
+mod burst;
+mod clock;
+mod cpu;
+mod eal;
+mod error;
+mod kernel;
+mod pool;
+mod port;
+mod queue;
+mod ring;
+mod setup;
+
+pub use burst::{Burst, Packet};
+pub use clock::{HostClock, TimestampSource};
+pub use cpu::{allowed_cpus, pin_thread};
+pub use eal::{Eal, EalOptions, Lcore, Lcores, Memory};
+pub use error::Error;
+pub use port::{Counters, Port};
+pub use queue::RxQueue;
+pub use ring::Feeder;
+pub use setup::PortOptions;

@@ -1,0 +1,122 @@
+//! A receive queue: one thread's end of a port.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crossbeam::atomic::AtomicCell;
+use dpdk_sys as sys;
+
+use crate::clock::Scale;
+use crate::kernel::Stamps;
+use crate::{Burst, HostClock};
+
+/// A hardware timestamp further than this from the host's clock is not in the unit that was calibrated.
+const PLAUSIBLE_NS: u64 = 60_000_000_000;
+
+/// How a queue's packets get their time.
+pub(crate) enum Stamping {
+    File { ns_per_tick: u64 },
+    Ring { closed: Arc<AtomicBool> },
+    Kernel(Stamps),
+    Hardware { scale: Arc<AtomicCell<Scale>>, distrusted: Arc<AtomicBool> },
+    Software,
+}
+
+pub struct RxQueue<'port> {
+    pub(crate) port: u16,
+    pub(crate) index: u16,
+    pub(crate) depth: usize,
+    pub(crate) stamp_field: sys::shim_stamp_field,
+    pub(crate) stamping: Stamping,
+    pub(crate) clock: HostClock,
+    pub(crate) ended: bool,
+    pub(crate) _port: PhantomData<&'port ()>,
+}
+
+// SAFETY: DPDK lets any one thread poll a queue, and there is one `RxQueue` for each.
+unsafe impl Send for RxQueue<'_> {}
+
+impl<'port> RxQueue<'port> {
+    /// Frees the packets that are waiting, and says how many there were. It stops after one ring's worth,
+    /// since traffic may come as fast as it goes.
+    pub fn discard_waiting(&mut self, scratch: &mut Burst<'port>) -> usize {
+        let mut discarded = 0;
+        while discarded < self.depth {
+            self.receive(scratch);
+            if scratch.is_empty() {
+                break;
+            }
+            discarded += scratch.len();
+        }
+        scratch.clear();
+        discarded
+    }
+
+    /// Whether a file was read to its end, or a ring is empty and has lost its feeder.
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Replaces the burst's packets with the next ones, if any are waiting.
+    #[inline]
+    pub fn receive(&mut self, burst: &mut Burst<'port>) {
+        if !burst.is_empty() {
+            burst.clear();
+        }
+        if self.ended {
+            return;
+        }
+        let (port, index, stamp_field) = (self.port, self.index, self.stamp_field);
+        // SAFETY: the port is started for `'port`, and only `self` polls this queue. The burst is empty and
+        // has room for what the shim writes, which is in `Packet`'s layout.
+        let poll = |burst: &mut Burst<'port>, room: usize| unsafe {
+            let count = sys::shim_receive(port, index, stamp_field, burst.0.as_mut_ptr().cast(), room as u16);
+            burst.0.set_len(count.into());
+        };
+        match &mut self.stamping {
+            Stamping::File { ns_per_tick } => {
+                poll(burst, Burst::CAPACITY);
+                // The pool is sized never to run dry, so nothing else cuts a burst short.
+                self.ended = !burst.is_full();
+                restamp(burst, |ticks| ticks.saturating_mul(*ns_per_tick));
+            }
+            Stamping::Ring { closed } => {
+                let closed = closed.load(Ordering::Acquire);
+                poll(burst, Burst::CAPACITY);
+                self.ended = closed && !burst.is_full();
+            }
+            Stamping::Kernel(stamps) => {
+                let mut times_ns = [0; Burst::CAPACITY];
+                poll(burst, stamps.peek(&mut times_ns));
+                stamps.advance(burst.len());
+                burst.0.iter_mut().zip(times_ns).for_each(|(packet, time_ns)| packet.raw.time = time_ns);
+            }
+            Stamping::Hardware { scale, distrusted } => {
+                poll(burst, Burst::CAPACITY);
+                let Some(last) = burst.last() else { return };
+                let (scale, now_ns) = (scale.load(), self.clock.now_ns());
+                let plausible = |ticks| ticks != 0 && scale.ns(ticks).abs_diff(now_ns) < PLAUSIBLE_NS;
+                if !plausible(last.raw.time) {
+                    distrusted.store(true, Ordering::Relaxed);
+                }
+                restamp(burst, |ticks| if plausible(ticks) { scale.ns(ticks) } else { now_ns });
+            }
+            Stamping::Software => {
+                poll(burst, Burst::CAPACITY);
+                if !burst.is_empty() {
+                    let now_ns = self.clock.now_ns();
+                    restamp(burst, |_| now_ns);
+                }
+            }
+        }
+    }
+}
+
+#[inline]
+fn restamp(burst: &mut Burst<'_>, to_ns: impl Fn(u64) -> u64) {
+    for packet in &mut burst.0 {
+        packet.raw.time = to_ns(packet.raw.time);
+    }
+}
