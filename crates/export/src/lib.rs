@@ -1,3 +1,19 @@
 //! Prometheus, the HTTP API, the page, and text and record output.
 
 pub mod names;
+
+mod appliance;
+mod http;
+mod mode;
+mod parse;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use appliance::{Appliance, Build, PointState, PortState, RecordState, WorkerState};
+pub use http::{Server, Sources};
+pub use mode::{Mode, ModeError, ModeFiles, ModeSetting, ModeStore, OtherTraffic, WatchEntry};
+
+/// One failed request must not take the later ones with it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

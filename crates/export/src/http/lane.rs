@@ -1,0 +1,48 @@
+//! Runs slow work off the server's thread, one job at a time.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::http::StatusCode;
+use tokio::sync::{Mutex, Semaphore};
+
+use super::error::ApiError;
+
+const MAX_WAITING: usize = 32;
+
+/// Scrapes, queries and mode changes each have a lane, so that none waits behind another kind.
+pub(crate) struct Lane {
+    places: Semaphore,
+    /// When the next job may start.
+    turn: Arc<Mutex<Instant>>,
+}
+
+impl Default for Lane {
+    fn default() -> Self {
+        Self { places: Semaphore::new(MAX_WAITING), turn: Arc::new(Mutex::new(Instant::now())) }
+    }
+}
+
+impl Lane {
+    /// After a job the lane rests for as long as the job took, which leaves the statistics to their
+    /// own thread however hard clients ask.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let _place = self.places.try_acquire().map_err(|_| {
+            ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "too many requests are waiting: retry in a second")
+        })?;
+        let mut turn = self.turn.clone().lock_owned().await;
+        tokio::time::sleep_until((*turn).into()).await;
+        // The turn moves into the job, which runs on even if its client has gone.
+        let task = tokio::task::spawn_blocking(move || {
+            let start = Instant::now();
+            let result = job();
+            *turn = Instant::now() + start.elapsed();
+            result
+        });
+        task.await
+            .map_err(|_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the request failed: see the log"))
+    }
+}
