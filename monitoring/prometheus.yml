@@ -1,0 +1,23 @@
+# A complete Prometheus config for a fleet of appliances. To add them to a Prometheus that you
+# already run, copy `rule_files` and the job.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - recording-rules.yml
+  - alerts.yml
+
+scrape_configs:
+  - job_name: rocetap
+    # The most that an appliance exports.
+    sample_limit: 50000
+    static_configs:
+      # An appliance listens on loopback unless its config or --listen says otherwise.
+      - targets: ["127.0.0.1:9791"]
+        labels:
+          # The rules match hosts and targets across the appliances of one fabric.
+          fabric: default
+          # Marks every point of these appliances as next to the hosts or next to the storage.
+          # Leave it out where the appliances' own configs give each point its side.
+          # side: compute

@@ -1,0 +1,232 @@
+# promtool test rules rules.test.yml
+# Each case has a point or target that must fire beside others that must not.
+rule_files: [recording-rules.yml, alerts.yml]
+evaluation_interval: 1m
+group_eval_order: [rocetap-points, rocetap-quantiles, rocetap-storage, rocetap-fabric, rocetap-io, rocetap-appliance]
+
+tests:
+  - name: loss alerts fire, except where coverage is poor
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_messages_total{point="lossy", op="write"}', values: 0+540x20 }
+      - { series: 'rocetap_incomplete_messages_total{point="lossy"}', values: 0+30x20 }
+      - { series: 'rocetap_failed_messages_total{point="lossy"}', values: 0+30x20 }
+      - { series: 'rocetap_naks_total{point="lossy", kind="sequence"}', values: 0+45x20 }
+      - { series: 'rocetap_naks_total{point="lossy", kind="rnr"}', values: 0+30x20 }
+      - { series: 'rocetap_timeouts_total{point="lossy"}', values: 0+2x20 }
+      - { series: 'rocetap_roce_packets_total{point="lossy"}', values: 0+9000x20 }
+      - { series: 'rocetap_capture_lost_packets_total{point="lossy"}', values: 0+0x20 }
+
+      - { series: 'rocetap_messages_total{point="holes", op="write"}', values: 0+600x20 }
+      - { series: 'rocetap_incomplete_messages_total{point="holes"}', values: 0+0x20 }
+      - { series: 'rocetap_failed_messages_total{point="holes"}', values: 0+0x20 }
+      - { series: 'rocetap_naks_total{point="holes", kind="sequence"}', values: 0+150x20 }
+      - { series: 'rocetap_timeouts_total{point="holes"}', values: 0+2x20 }
+      - { series: 'rocetap_roce_packets_total{point="holes"}', values: 0+9000x20 }
+      - { series: 'rocetap_capture_lost_packets_total{point="holes"}', values: 0+1000x20 }
+
+      - { series: 'rocetap_messages_total{point="sound", op="write"}', values: 0+61440x20 }
+      - { series: 'rocetap_incomplete_messages_total{point="sound"}', values: 0+0x20 }
+      - { series: 'rocetap_failed_messages_total{point="sound"}', values: 0+0x20 }
+      - { series: 'rocetap_naks_total{point="sound", kind="sequence"}', values: 0+60x20 }
+      - { series: 'rocetap_timeouts_total{point="sound"}', values: 0+0x10 1+0x10 }
+      - { series: 'rocetap_roce_packets_total{point="sound"}', values: 0+90000x20 }
+      - { series: 'rocetap_capture_lost_packets_total{point="sound"}', values: 0+9x20 }
+    promql_expr_test:
+      - expr: point:rocetap_fnr:ratio_rate5m
+        eval_time: 15m
+        exp_samples:
+          - { labels: 'point:rocetap_fnr:ratio_rate5m{point="lossy"}', value: 0.125 }
+          - { labels: 'point:rocetap_fnr:ratio_rate5m{point="holes"}', value: 0.25 }
+          - { labels: 'point:rocetap_fnr:ratio_rate5m{point="sound"}', value: 0.0009765625 }
+    alert_rule_test:
+      - { alertname: RocetapHighNakRate, eval_time: 3m }
+      - alertname: RocetapHighNakRate
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, point: lossy }
+            exp_annotations:
+              summary: 0.125 NAKs per message at lossy
+              runbook: docs/alerts.md#rocetaphighnakrate
+      - alertname: RocetapSilentLoss
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: critical, point: lossy }
+            exp_annotations:
+              summary: 10 retransmission timeouts in 5 minutes at lossy
+              runbook: docs/alerts.md#rocetapsilentloss
+      - alertname: RocetapPoorCoverage
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, point: holes }
+            exp_annotations:
+              summary: holes sees 90% of packets, so its loss alerts are held back
+              runbook: docs/alerts.md#rocetappoorcoverage
+
+  - name: one fatal NAK fires at once and then clears
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_naks_total{point="a", kind="remote_access"}', values: 0+0x4 1+0x15 }
+      - { series: 'rocetap_naks_total{point="a", kind="sequence"}', values: 0+5x20 }
+    alert_rule_test:
+      - alertname: RocetapFatalNak
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, point: a, kind: remote_access }
+            exp_annotations:
+              summary: A QP failed with a NAK of kind remote_access at a
+              runbook: docs/alerts.md#rocetapfatalnak
+      - { alertname: RocetapFatalNak, eval_time: 15m }
+
+  - name: congestion and pauses
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_roce_packets_total{point="hot"}', values: 0+6000x20 }
+      - { series: 'rocetap_ecn_marked_packets_total{point="hot"}', values: 0+1200x20 }
+      - { series: 'rocetap_pause_frames_total{point="hot"}', values: 0+120000x20 }
+      - { series: 'rocetap_roce_packets_total{point="warm"}', values: 0+6000x20 }
+      - { series: 'rocetap_ecn_marked_packets_total{point="warm"}', values: 0+60x20 }
+      - { series: 'rocetap_pause_frames_total{point="warm"}', values: 0+600x20 }
+    alert_rule_test:
+      - alertname: RocetapCongestion
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, point: hot }
+            exp_annotations:
+              summary: 20% of packets carry an ECN mark at hot
+              runbook: docs/alerts.md#rocetapcongestion
+      - alertname: RocetapPauseStorm
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: critical, point: hot }
+            exp_annotations:
+              summary: 2000 pause frames a second at hot
+              runbook: docs/alerts.md#rocetappausestorm
+
+  - name: a target that slows down fires, and one that was always slow does not
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_io_latency_seconds_count{segment="iol", host="h", target="flash", op="read"}', values: 0+1000x90 }
+      - { series: 'rocetap_io_latency_seconds_sum{segment="iol", host="h", target="flash", op="read"}', values: 0+1x60 65+5x29 }
+      - { series: 'rocetap_io_latency_seconds_count{segment="iol", host="h", target="disk", op="read"}', values: 0+1000x90 }
+      - { series: 'rocetap_io_latency_seconds_sum{segment="iol", host="h", target="disk", op="read"}', values: 0+20x90 }
+    alert_rule_test:
+      - { alertname: RocetapSlowIo, eval_time: 55m }
+      - alertname: RocetapSlowIo
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: { severity: warning, target: flash, op: read }
+            exp_annotations:
+              summary: A read on flash takes 5.0 times as long as usual
+              runbook: docs/alerts.md#rocetapslowio
+
+  - name: abandoned I/Os fire only where the mirror loses nothing
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_io_errors_total{point="holes", host="h", target="erring"}', values: 0+1x10 }
+      - { series: 'rocetap_io_abandoned_total{point="holes", host="h", target="unsure"}', values: 0+1x10 }
+      - { series: 'rocetap_io_abandoned_total{point="sound", host="h", target="stuck"}', values: 0+1x10 }
+      - { series: 'rocetap_io_abandoned_total{point="sound", host="h", target="well"}', values: 0+0x10 }
+      - { series: 'rocetap_roce_packets_total{point="holes"}', values: 0+9000x10 }
+      - { series: 'rocetap_capture_lost_packets_total{point="holes"}', values: 0+1x10 }
+    alert_rule_test:
+      - alertname: RocetapFailingIo
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: critical, point: holes, target: erring }
+            exp_annotations:
+              summary: I/Os to erring fail or never complete
+              runbook: docs/alerts.md#rocetapfailingio
+          - exp_labels: { severity: critical, point: sound, target: stuck }
+            exp_annotations:
+              summary: I/Os to stuck fail or never complete
+              runbook: docs/alerts.md#rocetapfailingio
+
+  - name: a mirror goes quiet, but ignored traffic is not silence
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_roce_packets_total{point="quiet"}', values: 0+100x5 500+0x25 }
+      - { series: 'rocetap_ignored_packets_total{point="quiet"}', values: 0+0x30 }
+      - { series: 'rocetap_roce_packets_total{point="filtered"}', values: 0+0x30 }
+      - { series: 'rocetap_ignored_packets_total{point="filtered"}', values: 0+100x30 }
+      - { series: 'rocetap_port_link_up{point="quiet", port="p0"}', values: 1+0x5 0+0x25 }
+      - { series: 'rocetap_port_link_up{point="filtered", port="p1"}', values: 1+0x30 }
+    alert_rule_test:
+      - { alertname: RocetapMirrorQuiet, eval_time: 12m }
+      - alertname: RocetapMirrorQuiet
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: warning, point: quiet }
+            exp_annotations:
+              summary: No RoCE packets reach quiet
+              runbook: docs/alerts.md#rocetapmirrorquiet
+      - alertname: RocetapLinkDown
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: warning, point: quiet, port: p0 }
+            exp_annotations:
+              summary: Port p0 of quiet has no link
+              runbook: docs/alerts.md#rocetaplinkdown
+
+  - name: the appliance's own faults
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_port_dropped_packets_total{point="nic", port="p0", reason="missed"}', values: 0+50x10 }
+      - { series: 'rocetap_port_pool_empty_total{point="pool", port="p1"}', values: 0+50x10 }
+      - { series: 'rocetap_untracked_packets_total{point="table"}', values: 0+50x10 }
+      - { series: 'rocetap_port_dropped_packets_total{point="past", port="p2", reason="missed"}', values: 50+0x10 }
+      - { series: 'rocetap_dropped_samples_total{instance="a", point="x", kind="message"}', values: 0+50x10 }
+      - { series: 'rocetap_dropped_records_total{instance="b", kind="messages"}', values: 0+50x10 }
+      - { series: 'rocetap_dropped_records_total{instance="c", kind="messages"}', values: 0+0x10 }
+      - { series: 'up{job="rocetap", instance="a"}', values: 1+0x10 }
+      - { series: 'up{job="rocetap", instance="d"}', values: 1+0x4 0+0x5 }
+    alert_rule_test:
+      - alertname: RocetapDroppingPackets
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, point: nic }
+            exp_annotations:
+              summary: The appliance cannot keep up with nic
+              runbook: docs/alerts.md#rocetapdroppingpackets
+          - exp_labels: { severity: warning, point: pool }
+            exp_annotations:
+              summary: The appliance cannot keep up with pool
+              runbook: docs/alerts.md#rocetapdroppingpackets
+          - exp_labels: { severity: warning, point: table }
+            exp_annotations:
+              summary: The appliance cannot keep up with table
+              runbook: docs/alerts.md#rocetapdroppingpackets
+      - alertname: RocetapDroppingDetail
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: Per-pair figures or record files of a have holes
+              runbook: docs/alerts.md#rocetapdroppingdetail
+          - exp_labels: { severity: warning, instance: b }
+            exp_annotations:
+              summary: Per-pair figures or record files of b have holes
+              runbook: docs/alerts.md#rocetapdroppingdetail
+      - alertname: RocetapDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rocetap, instance: d }
+            exp_annotations:
+              summary: d does not answer scrapes
+              runbook: docs/alerts.md#rocetapdown
+
+  - name: RTT across two appliances, of which one has counted for longer
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_point_info{instance="a", point="p", side="compute"}', values: 1+0x10 }
+      - { series: 'rocetap_point_info{instance="b", point="p", side="storage"}', values: 1+0x10 }
+      - { series: 'rocetap_io_latency_seconds_count{instance="a", point="p", segment="iol", host="h", target="t", op="read"}', values: 90000+960x10 }
+      - { series: 'rocetap_io_latency_seconds_sum{instance="a", point="p", segment="iol", host="h", target="t", op="read"}', values: 50+180x10 }
+      - { series: 'rocetap_io_latency_seconds_count{instance="b", point="p", segment="iol", host="h", target="t", op="read"}', values: 0+960x10 }
+      - { series: 'rocetap_io_latency_seconds_sum{instance="b", point="p", segment="iol", host="h", target="t", op="read"}', values: 0+120x10 }
+    promql_expr_test:
+      - expr: path:rocetap_io_rtt_seconds:mean5m
+        eval_time: 10m
+        exp_samples:
+          - { labels: 'path:rocetap_io_rtt_seconds:mean5m{host="h", target="t", op="read"}', value: 0.0625 }
+      - { expr: "path:rocetap_io_rtt_seconds:mean", eval_time: 10m }
