@@ -1,0 +1,103 @@
+//! What the stats side is told before it starts.
+
+use serde::{Deserialize, Serialize};
+
+use crate::SECOND_NS;
+
+/// Which end of the storage path a point is near.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Compute,
+    Storage,
+}
+
+impl Side {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Compute => "compute",
+            Self::Storage => "storage",
+        }
+    }
+}
+
+/// A place where traffic is tapped. Everywhere else, a point is its index in [`Config::points`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Point {
+    pub name: String,
+    pub side: Option<Side>,
+    /// The rate of the tapped link in bits per second, which turns pause quanta into time.
+    pub link_bps: Option<u64>,
+}
+
+impl Point {
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), side: None, link_bps: None }
+    }
+
+    /// A point named after its side.
+    pub fn at(side: Side) -> Self {
+        Self { side: Some(side), ..Self::named(side.name()) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// Recorders never wait, what goes idle expires, and the history covers 15 minutes.
+    Live,
+    /// Recorders never drop, nothing expires, and the history covers the whole capture.
+    File,
+}
+
+/// Each holds per point, except `waiting_ios`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Memory for host pairs and their distributions.
+    pub pair_bytes: usize,
+    /// Pairs listed in the report.
+    pub report_pairs: usize,
+    pub hosts: usize,
+    /// Each for watched, faulty and other QPs.
+    pub qps: usize,
+    /// Combinations of host, target, namespace and op.
+    pub io_series: usize,
+    /// I/Os that wait to be seen at the other side, per side.
+    pub waiting_ios: usize,
+    /// How long a silent pair, QP or I/O series is kept, live.
+    pub idle_ns: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            pair_bytes: 512 << 20,
+            report_pairs: 4096,
+            hosts: 1 << 16,
+            qps: 1 << 15,
+            io_series: 1 << 14,
+            waiting_ios: 1 << 18,
+            idle_ns: 900 * SECOND_NS,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub points: Vec<Point>,
+    pub source: Source,
+    /// Keys every hash; no result depends on it. Take it from the operating system.
+    pub seed: u64,
+    pub limits: Limits,
+    /// The storage side's clock less the compute side's, from [`crate::Stats::restart_offset_ns`].
+    pub clock_offset_ns: Option<i64>,
+}
+
+impl Config {
+    pub fn live(points: Vec<Point>, seed: u64) -> Self {
+        Self { points, source: Source::Live, seed, limits: Limits::default(), clock_offset_ns: None }
+    }
+
+    pub fn file(points: Vec<Point>, seed: u64) -> Self {
+        Self { source: Source::File, ..Self::live(points, seed) }
+    }
+}

@@ -1,0 +1,222 @@
+//! What the charts are drawn from: a point over time, and FCT by message size.
+//!
+//! Steps of time are a power of two long and aligned to it, so two always merge into one. A file's steps
+//! double whenever it outgrows them; live they are 4.3 s long and slide.
+
+use std::collections::VecDeque;
+
+use serde::Serialize;
+
+use crate::counts::ratio;
+use crate::distribution::Summary;
+use crate::sketch::{Counter, Measured, middle_of};
+use crate::{Distribution, Source, Times};
+
+const FILE_STEPS: u64 = 256;
+const FILE_MIN_SHIFT: u32 = 10;
+/// 15 minutes.
+const LIVE_STEPS: u64 = 210;
+const LIVE_SHIFT: u32 = 32;
+/// Steps merge four buckets into one, which leaves their quantiles within 4%.
+const COARSE: usize = 4;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct History {
+    pub step_ns: u64,
+    /// Oldest first, with no gap.
+    pub steps: Vec<HistoryStep>,
+}
+
+/// A message belongs to the step in which it began.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HistoryStep {
+    pub start_ns: u64,
+    pub goodput_bps: u64,
+    /// Of any outcome.
+    pub messages: u64,
+    /// Sequence and RNR NAKs.
+    pub naks: u64,
+    pub fnr: Option<f64>,
+    pub fct_p50_ns: Option<u64>,
+    pub fct_p99_ns: Option<u64>,
+    pub fet_p1_bps: Option<u64>,
+    pub fet_p50_bps: Option<u64>,
+}
+
+#[derive(Default)]
+struct Step {
+    bytes: u64,
+    messages: u64,
+    naks: u64,
+    fct: Counter,
+    fet: Counter,
+}
+
+pub(crate) struct Timeline {
+    source: Source,
+    shift: u32,
+    /// The first step's start, shifted.
+    first: u64,
+    steps: VecDeque<Step>,
+}
+
+impl Timeline {
+    pub fn new(source: Source) -> Self {
+        let shift = if source == Source::Live { LIVE_SHIFT } else { FILE_MIN_SHIFT };
+        Self { source, shift, first: 0, steps: VecDeque::new() }
+    }
+
+    #[inline]
+    fn step(&mut self, time_ns: u64) -> Option<&mut Step> {
+        if (time_ns >> self.shift).wrapping_sub(self.first) >= self.steps.len() as u64 {
+            self.reach(time_ns);
+        }
+        self.steps.get_mut((time_ns >> self.shift).wrapping_sub(self.first) as usize)
+    }
+
+    /// Adds steps up to `time_ns`, unless it is too far from a live history.
+    #[cold]
+    fn reach(&mut self, time_ns: u64) {
+        if self.steps.is_empty() {
+            self.first = time_ns >> self.shift;
+            self.steps.push_back(Step::default());
+        }
+        loop {
+            let wanted = time_ns >> self.shift;
+            let (low, high) = (self.first.min(wanted), wanted.max(self.first + self.steps.len() as u64 - 1));
+            if high - low < FILE_STEPS {
+                (low..self.first).for_each(|_| self.steps.push_front(Step::default()));
+                self.first = low;
+                return self.steps.resize_with((high - low + 1) as usize, Step::default);
+            }
+            match self.source {
+                Source::File => self.double(),
+                Source::Live => return,
+            }
+        }
+    }
+
+    fn double(&mut self) {
+        for (number, step) in (self.first..).zip(std::mem::take(&mut self.steps)) {
+            match self.steps.back_mut().filter(|_| number % 2 == 1) {
+                Some(left) => {
+                    left.bytes += step.bytes;
+                    left.messages += step.messages;
+                    left.naks += step.naks;
+                    left.fct.merge(&step.fct);
+                    left.fet.merge(&step.fet);
+                }
+                None => self.steps.push_back(step),
+            }
+        }
+        self.shift += 1;
+        self.first /= 2;
+    }
+
+    /// Moves a live history on to `now_ns`, or back if the clock was set back.
+    pub fn slide(&mut self, now_ns: u64) {
+        let now = now_ns >> self.shift;
+        self.steps.truncate((now + 2).saturating_sub(self.first) as usize);
+        while self.first + LIVE_STEPS <= now && self.steps.pop_front().is_some() {
+            self.first += 1;
+        }
+        self.reach(now_ns);
+    }
+
+    #[inline]
+    pub fn message(&mut self, start_ns: u64, fct: Option<Measured>, fet: Option<Measured>) {
+        let Some(step) = self.step(start_ns) else { return };
+        step.messages += 1;
+        if let Some(fct) = fct {
+            step.fct.add(usize::from(fct.bucket) / COARSE, 1);
+        }
+        if let Some(fet) = fet {
+            step.fet.add(usize::from(fet.bucket) / COARSE, 1);
+        }
+    }
+
+    pub fn nak(&mut self, time_ns: u64) {
+        if let Some(step) = self.step(time_ns) {
+            step.naks += 1;
+        }
+    }
+
+    /// Spreads `bytes` evenly from `start_ns` to `end_ns`.
+    pub fn goodput(&mut self, start_ns: u64, end_ns: u64, bytes: u64) {
+        if self.step(start_ns).is_none() || self.step(end_ns).is_none() {
+            return;
+        }
+        let (length_ns, mut given) = (u128::from(end_ns - start_ns) + 1, 0);
+        for number in start_ns >> self.shift..=end_ns >> self.shift {
+            let last_ns = end_ns.min(number << self.shift | ((1 << self.shift) - 1));
+            let due = (u128::from(bytes) * (u128::from(last_ns - start_ns) + 1) / length_ns) as u64;
+            self.steps[(number - self.first) as usize].bytes += due - given;
+            given = due;
+        }
+    }
+
+    /// `span_ns` is when frames were seen: the steps at its ends are only partly filled.
+    pub fn view(&self, span_ns: Option<(u64, u64)>) -> History {
+        let step_ns = 1 << self.shift;
+        let (first_ns, last_ns) = span_ns.unwrap_or((0, u64::MAX));
+        let spread = |counter: &Counter| {
+            Distribution::of_buckets(counter.buckets(|coarse| {
+                let [low, high] = [1, 2].map(|inner| middle_of((coarse * COARSE + inner) as u16));
+                low.midpoint(high)
+            }))
+        };
+        let view = |(number, step): (u64, &Step)| {
+            let start_ns = number << self.shift;
+            let filled_ns =
+                start_ns.saturating_add(step_ns).min(last_ns).saturating_sub(start_ns.max(first_ns));
+            // A sliver of a step holds too few packets to give a rate.
+            let filled_ns = filled_ns.max(step_ns / 8);
+            let (fct, fet) = (spread(&step.fct), spread(&step.fet));
+            HistoryStep {
+                start_ns,
+                goodput_bps: (step.bytes as f64 * 8e9 / filled_ns as f64).round() as u64,
+                messages: step.messages,
+                naks: step.naks,
+                fnr: ratio(step.naks, step.messages),
+                fct_p50_ns: fct.quantile(0.5),
+                fct_p99_ns: fct.quantile(0.99),
+                fet_p1_bps: fet.quantile(0.01),
+                fet_p50_bps: fet.quantile(0.5),
+            }
+        };
+        History { step_ns, steps: (self.first..).zip(&self.steps).map(view).collect() }
+    }
+}
+
+/// The messages of more than half of `max_bytes`, up to and including it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SizeRow {
+    pub max_bytes: u64,
+    pub fct: Times,
+}
+
+/// By the power of two that holds the size.
+pub(crate) struct Sizes([(Counter, Summary); 33]);
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Default::default()))
+    }
+}
+
+impl Sizes {
+    #[inline]
+    pub fn record(&mut self, bytes: u32, fct: Measured) {
+        let (counter, summary) = &mut self.0[(u32::BITS - bytes.saturating_sub(1).leading_zeros()) as usize];
+        counter.add(fct.bucket.into(), 1);
+        summary.record(fct.value);
+    }
+
+    pub fn rows(&self) -> Vec<SizeRow> {
+        let row = |(power, (counter, summary)): (usize, &(Counter, Summary))| SizeRow {
+            max_bytes: 1 << power,
+            fct: Distribution::new(counter.buckets(|bucket| middle_of(bucket as u16)), *summary).times(),
+        };
+        self.0.iter().enumerate().map(row).filter(|row| row.fct.count > 0).collect()
+    }
+}

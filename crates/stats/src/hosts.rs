@@ -1,0 +1,108 @@
+//! Counts per host and direction. A host stays for as long as one of its pairs does.
+
+use std::net::IpAddr;
+
+use rocetap_track::Addr;
+use serde::Serialize;
+
+use crate::table::{Table, table};
+use crate::{ByNak, Config};
+
+/// The place of a host that did not fit.
+const NOWHERE: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct HostCounts {
+    /// Complete messages.
+    pub messages: u64,
+    pub goodput_bytes: u64,
+    pub naks: ByNak,
+    pub retransmitted_packets: u64,
+    pub timeouts: u64,
+    pub ecn_marked_packets: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct HostRow {
+    pub host: IpAddr,
+    /// Differs once the host has been removed and has come back, counting from zero.
+    #[serde(skip)]
+    pub generation: u64,
+    /// The sum of the pairs whose `src` it is.
+    pub sent: HostCounts,
+    /// The sum of the pairs whose `dst` it is.
+    pub received: HostCounts,
+}
+
+struct Host {
+    addr: Addr,
+    generation: u64,
+    pairs: u32,
+    counts: [HostCounts; 2],
+}
+
+pub(crate) struct Hosts {
+    places: Table<Addr, u32>,
+    slots: Vec<Host>,
+    free: Vec<u32>,
+    limit: usize,
+    created: u64,
+    pub unlisted: u64,
+}
+
+impl Hosts {
+    pub fn new(config: &Config) -> Self {
+        let (places, limit) = (table(config.seed), config.limits.hosts);
+        Self { places, slots: Vec::new(), free: Vec::new(), limit, created: 0, unlisted: 0 }
+    }
+
+    /// The host's place, which stays its own until it is released as often as it was held.
+    pub fn hold(&mut self, addr: Addr) -> u32 {
+        if let Some(&place) = self.places.get(&addr) {
+            self.slots[place as usize].pairs += 1;
+            return place;
+        }
+        if self.places.len() >= self.limit {
+            self.unlisted += 1;
+            return NOWHERE;
+        }
+        self.created += 1;
+        let host = Host { addr, generation: self.created, pairs: 1, counts: Default::default() };
+        let place = self.free.pop().unwrap_or(self.slots.len() as u32);
+        match self.slots.get_mut(place as usize) {
+            Some(slot) => *slot = host,
+            None => self.slots.push(host),
+        }
+        self.places.insert(addr, place);
+        place
+    }
+
+    pub fn release(&mut self, place: u32) {
+        let Some(host) = self.slots.get_mut(place as usize) else { return };
+        host.pairs -= 1;
+        if host.pairs == 0 {
+            self.places.swap_remove(&host.addr);
+            self.free.push(place);
+        }
+    }
+
+    /// Counts for a pair's source and its destination.
+    #[inline]
+    pub fn count(&mut self, places: [u32; 2], add: impl Fn(&mut HostCounts)) {
+        for (direction, place) in places.into_iter().enumerate() {
+            if let Some(host) = self.slots.get_mut(place as usize) {
+                add(&mut host.counts[direction]);
+            }
+        }
+    }
+
+    pub fn rows(&self) -> Vec<HostRow> {
+        let row = |&place: &u32| {
+            let Host { addr, generation, counts: [sent, received], .. } = self.slots[place as usize];
+            HostRow { host: addr.ip(), generation, sent, received }
+        };
+        let mut rows: Vec<_> = self.places.values().map(row).collect();
+        rows.sort_unstable_by_key(|row| row.host);
+        rows
+    }
+}

@@ -1,0 +1,134 @@
+//! The stats thread's end of the queues, and the readers' way in.
+
+use std::sync::Arc;
+
+use parking_lot::{FairMutex, Mutex};
+use rocetap_track::Occupancy;
+
+use crate::worker::Link;
+use crate::{Config, Observer, Recorder, Source, Stats};
+
+/// Taken from one recorder before the next has its turn.
+const BATCHES_PER_TURN: usize = 16;
+
+struct Shared {
+    stats: FairMutex<Stats>,
+    /// Readers queue here, so that merging never waits for more than one of them.
+    readers: Mutex<()>,
+}
+
+struct Feed {
+    point: usize,
+    link: Arc<Link>,
+    occupancy: Occupancy,
+    now_ns: u64,
+}
+
+/// Merges what recorders hand over. Workers share no lock with it.
+pub struct Merger {
+    shared: Arc<Shared>,
+    source: Source,
+    feeds: Vec<Feed>,
+    done: bool,
+}
+
+impl Merger {
+    pub fn new(config: Config) -> Self {
+        let source = config.source;
+        let shared = Shared { stats: FairMutex::new(Stats::new(config)), readers: Mutex::new(()) };
+        Self { shared: Arc::new(shared), source, feeds: Vec::new(), done: false }
+    }
+
+    /// A recorder for one tracker of `point`, with all of its memory (about 28 MiB) in place. Make them all
+    /// before the first poll.
+    pub fn recorder(&mut self, point: usize) -> Recorder {
+        let link = Arc::new(Link::new());
+        self.feeds.push(Feed { point, link: link.clone(), occupancy: Occupancy::default(), now_ns: 0 });
+        Recorder::linked(point, link, self.source)
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader(self.shared.clone())
+    }
+
+    /// Merges a bounded share of what waits. Returns `false` if nothing did: sleep a millisecond then.
+    pub fn poll(&mut self, observer: &mut impl Observer) -> bool {
+        let mut busy = false;
+        for index in 0..self.feeds.len() {
+            if self.drain(index, observer) {
+                self.advance(self.feeds[index].point);
+                busy = true;
+            }
+        }
+        if !self.done && self.feeds.iter().all(|feed| feed.link.is_spent()) {
+            self.shared.stats.lock().finish();
+            self.done = true;
+        }
+        busy
+    }
+
+    /// Whether every recorder is closed or dropped, and the numbers are final.
+    pub fn is_done(&self) -> bool {
+        self.done
+    }
+
+    fn drain(&mut self, index: usize, observer: &mut impl Observer) -> bool {
+        let Feed { point, link, occupancy, now_ns } = &mut self.feeds[index];
+        // One turn holds the lock once, so that a stream of readers cannot starve it batch by batch.
+        let batches = link.batches.drain(BATCHES_PER_TURN, |batches| {
+            batches.iter().for_each(|batch| batch.show(*point, observer));
+            let mut stats = self.shared.stats.lock();
+            for batch in batches {
+                stats.apply(*point, batch);
+                *now_ns = batch.now_ns;
+                batch.clear();
+            }
+        });
+        let totals = link.totals.drain(1, |totals| {
+            *occupancy = totals[0].occupancy;
+            self.shared.stats.lock().points[*point].totals.take_from(&mut totals[0]);
+        });
+        batches || totals
+    }
+
+    fn advance(&self, point: usize) {
+        let (mut all, mut now_ns) = (Occupancy::default(), 0);
+        for feed in self.feeds.iter().filter(|feed| feed.point == point) {
+            all.flow_entries += feed.occupancy.flow_entries;
+            all.flow_capacity += feed.occupancy.flow_capacity;
+            all.host_pairs += feed.occupancy.host_pairs;
+            all.host_pair_capacity += feed.occupancy.host_pair_capacity;
+            all.unpaired_flows += feed.occupancy.unpaired_flows;
+            all.pool_entries += feed.occupancy.pool_entries;
+            all.pool_capacity += feed.occupancy.pool_capacity;
+            now_ns = now_ns.max(feed.now_ns);
+        }
+        let mut stats = self.shared.stats.lock();
+        stats.points[point].totals.occupancy = all;
+        stats.advance(point, now_ns);
+    }
+}
+
+impl Drop for Merger {
+    /// Frees the recorders that wait for room.
+    fn drop(&mut self) {
+        self.feeds.iter().for_each(|feed| feed.link.close());
+    }
+}
+
+/// Reads the stats from any thread.
+#[derive(Clone)]
+pub struct Reader(Arc<Shared>);
+
+impl Reader {
+    /// Merging waits while `copy` runs, so copy out what is needed and return: format and send afterwards.
+    pub fn read<T>(&self, copy: impl FnOnce(&Stats) -> T) -> T {
+        let _turn = self.0.readers.lock();
+        copy(&self.0.stats.lock())
+    }
+
+    /// Call it when the watch list changes. Pairs and QPs are marked again as watched traffic is seen.
+    pub fn forget_watched(&self) {
+        self.0.stats.lock().points.iter_mut().for_each(|point| point.forget_watched());
+    }
+}

@@ -1,0 +1,168 @@
+//! A point's host pairs, under a memory cap.
+
+use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, Sighting, Traffic};
+
+use crate::hosts::Hosts;
+use crate::pair::Pair;
+use crate::qps::Listed;
+use crate::sketch::{Measured, Scratch};
+use crate::table::{PairKey, Sweep, Table, table};
+use crate::{Config, Measure, Page, Query};
+
+/// An entry with its stored hash, and its share of the index.
+const ENTRY_BYTES: usize = size_of::<(u64, PairKey, Pair)>() + 16;
+
+pub(crate) struct Pairs {
+    table: Table<PairKey, Pair>,
+    pub hosts: Hosts,
+    scratch: Scratch,
+    bytes: usize,
+    max_bytes: usize,
+    created: u64,
+    sweep: Sweep,
+    pub evicted: u64,
+    pub expired: u64,
+}
+
+impl Pairs {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            table: table(config.seed),
+            hosts: Hosts::new(config),
+            scratch: Scratch::default(),
+            bytes: 0,
+            max_bytes: config.limits.pair_bytes,
+            created: 0,
+            sweep: Sweep::default(),
+            evicted: 0,
+            expired: 0,
+        }
+    }
+
+    /// The pair's place, made if need be.
+    #[inline]
+    fn place(&mut self, hosts: &HostPair) -> usize {
+        self.table.get_index_of(&PairKey(*hosts)).unwrap_or_else(|| self.insert(hosts))
+    }
+
+    #[cold]
+    fn insert(&mut self, hosts: &HostPair) -> usize {
+        self.created += 1;
+        self.bytes += ENTRY_BYTES;
+        let pair = Pair::new(self.created, [hosts.src, hosts.dst].map(|host| self.hosts.hold(host)));
+        self.table.insert_full(PairKey(*hosts), pair).0
+    }
+
+    #[inline]
+    pub fn message(
+        &mut self,
+        message: &Message,
+        fct: Option<Measured>,
+        fet: Option<Measured>,
+    ) -> &mut Listed {
+        let place = self.place(&message.hosts);
+        let pair = &mut self.table[place];
+        pair.last_ns = pair.last_ns.max(message.start_ns);
+        pair.watched |= message.watched;
+        self.bytes += pair.message(message, fct, fet, &mut self.scratch);
+        if message.outcome == Outcome::Complete {
+            self.hosts.count(pair.hosts, |host| host.messages += 1);
+        }
+        &mut pair.listed
+    }
+
+    pub fn incident(&mut self, incident: &Incident) -> &mut Listed {
+        let place = self.place(&incident.hosts);
+        let pair = &mut self.table[place];
+        pair.last_ns = pair.last_ns.max(incident.time_ns);
+        pair.watched |= incident.watched;
+        self.bytes += pair.incident(incident);
+        match incident.kind {
+            IncidentKind::Nak { nak, .. } => {
+                self.hosts.count(pair.hosts, |host| host.naks.0[nak as usize] += 1)
+            }
+            IncidentKind::Timeout => self.hosts.count(pair.hosts, |host| host.timeouts += 1),
+            _ => {}
+        }
+        &mut pair.listed
+    }
+
+    pub fn traffic(&mut self, traffic: &Traffic) {
+        let place = self.place(&traffic.hosts);
+        let pair = &mut self.table[place];
+        // Not the larger of the two, so that one wild timestamp does not outlive the next traffic.
+        pair.last_ns = traffic.end_ns;
+        pair.traffic(traffic);
+        self.hosts.count(pair.hosts, |host| {
+            host.goodput_bytes += traffic.counts.goodput_bytes;
+            host.retransmitted_packets += traffic.counts.retransmitted_packets;
+            host.ecn_marked_packets += traffic.counts.ecn_marked_packets;
+        });
+    }
+
+    pub fn sighting(&mut self, sighting: &Sighting) -> &mut Listed {
+        let place = self.place(&sighting.hosts);
+        let pair = &mut self.table[place];
+        pair.last_ns = pair.last_ns.max(sighting.time_ns);
+        pair.watched |= sighting.watched;
+        &mut pair.listed
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub fn get(&self, hosts: &HostPair) -> Option<&Pair> {
+        self.table.get(&PairKey(*hosts))
+    }
+
+    pub fn listed(&mut self, key: &PairKey) -> Option<&mut Listed> {
+        self.table.get_mut(key).map(|pair| &mut pair.listed)
+    }
+
+    fn release(&mut self, pair: &Pair) {
+        self.bytes -= ENTRY_BYTES + pair.heap_bytes();
+        pair.hosts.into_iter().for_each(|host| self.hosts.release(host));
+    }
+
+    /// Past the cap, evicts the pairs that matter least until an eighth of it is free.
+    pub fn enforce_cap(&mut self, recent_ns: u64) {
+        if self.bytes <= self.max_bytes {
+            return;
+        }
+        while self.bytes > self.max_bytes - self.max_bytes / 8 {
+            let scores = self.table.values().map(|pair| pair.score(Measure::Watched, recent_ns));
+            let mut ranked: Vec<_> = scores.zip(0_usize..).collect();
+            let (_, last, _) = ranked.select_nth_unstable(self.table.len() / 8);
+            let last = *last;
+            ranked.retain(|entry| *entry <= last);
+            // From the back, since a removal moves the last pair into the gap.
+            ranked.sort_unstable_by_key(|&(_, place)| std::cmp::Reverse(place));
+            for (_, place) in ranked {
+                if let Some((_, pair)) = self.table.swap_remove_index(place) {
+                    self.release(&pair);
+                    self.evicted += 1;
+                }
+            }
+        }
+    }
+
+    pub fn expire(&mut self, is_idle: impl Fn(u64) -> bool) {
+        for (_, pair) in self.sweep.remove(&mut self.table, |pair| is_idle(pair.last_ns)) {
+            self.release(&pair);
+            self.expired += 1;
+        }
+    }
+
+    pub fn forget_watched(&mut self) {
+        self.table.values_mut().for_each(|pair| pair.watched = false);
+    }
+
+    pub fn rank(&self, query: &Query, recent_ns: u64) -> Page<HostPair> {
+        let selected = self
+            .table
+            .iter()
+            .filter(|(key, pair)| query.selects(&key.0, pair.watched, || pair.is_faulty(recent_ns)));
+        query.page(selected.map(|(key, pair)| (pair.score(query.by, recent_ns), key.0)))
+    }
+}

@@ -1,0 +1,107 @@
+//! Choosing, ordering and paging pairs and QPs.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use ipnet::IpNet;
+use rocetap_track::{Addr, HostPair, Qpn};
+use serde::{Deserialize, Serialize};
+
+use crate::EventCounts;
+
+/// What to order by, worst or largest first. Ties go to the busier, then to the lower address.
+/// A QP has no packet counts: where a measure needs them, QPs are ordered by their message bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Measure {
+    /// Failed messages and fatal NAKs, then all NAKs and retries, then goodput.
+    #[default]
+    Worst,
+    /// The watched first, and otherwise as `Worst`.
+    Watched,
+    Goodput,
+    PeakGoodput,
+    Messages,
+    Naks,
+    Fnr,
+    Timeouts,
+    Retransmissions,
+    EcnMarks,
+    Cnps,
+    /// Lowest first.
+    Coverage,
+    /// A pair's 99th percentile, and a QP's maximum.
+    Fct,
+    /// Lowest first: a pair's median, and a QP's mean.
+    Fet,
+    /// A pair's 99th percentile, and a QP's maximum.
+    AckLatency,
+}
+
+/// Selects what matches every part that is given.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Query {
+    pub by: Measure,
+    /// Either end.
+    pub host: Option<IpNet>,
+    pub src: Option<IpNet>,
+    pub dst: Option<IpNet>,
+    pub vni: Option<u32>,
+    /// Applies to QPs alone.
+    pub qpn: Option<Qpn>,
+    pub watched_only: bool,
+    pub faulty_only: bool,
+    pub offset: usize,
+    pub limit: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Page<T> {
+    /// How many match, on all pages.
+    pub total: usize,
+    pub rows: Vec<T>,
+}
+
+/// The larger comes first. A float that is not negative orders as its bits do.
+pub(crate) type Score = [u64; 3];
+
+/// The score of [`Measure::Worst`] and [`Measure::Watched`].
+pub(crate) fn score_of(watched: bool, faults: Option<&EventCounts>, bytes: u64) -> Score {
+    let (failures, incidents) = faults.map_or((0, 0), |events| (events.failures(), events.incidents()));
+    [u64::from(watched) << 63 | failures, incidents, bytes]
+}
+
+impl Query {
+    /// The first `limit` of all.
+    pub fn top(by: Measure, limit: usize) -> Self {
+        Self { by, limit, ..Self::default() }
+    }
+
+    pub(crate) fn selects(&self, hosts: &HostPair, watched: bool, faulty: impl FnOnce() -> bool) -> bool {
+        let within = |net: Option<IpNet>, addr: Addr| net.is_none_or(|net| net.contains(&addr.ip()));
+        (within(self.host, hosts.src) || within(self.host, hosts.dst))
+            && within(self.src, hosts.src)
+            && within(self.dst, hosts.dst)
+            && self.vni.is_none_or(|vni| hosts.vni.get() == Some(vni))
+            && (watched || !self.watched_only)
+            && (!self.faulty_only || faulty())
+    }
+
+    /// One pass, holding no more than the rows up to the end of the page.
+    pub(crate) fn page<K: Ord>(&self, scored: impl Iterator<Item = (Score, K)>) -> Page<K> {
+        let wanted = self.offset.saturating_add(self.limit);
+        let (mut best, mut total) = (BinaryHeap::new(), 0);
+        for (score, key) in scored {
+            total += 1;
+            let entry = (Reverse(score), key);
+            if best.len() < wanted {
+                best.push(entry);
+            } else if let Some(mut last) = best.peek_mut().filter(|last| entry < **last) {
+                *last = entry;
+            }
+        }
+        let mut best = best.into_vec();
+        best.sort_unstable();
+        Page { total, rows: best.into_iter().skip(self.offset).map(|(_, key)| key).collect() }
+    }
+}

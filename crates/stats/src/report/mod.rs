@@ -1,0 +1,124 @@
+//! The JSON report, which docs/report.md describes.
+
+mod warnings;
+
+use std::net::IpAddr;
+
+use rocetap_track::{FrameCounts, HostPair};
+use serde::{Serialize, Serializer};
+
+use crate::{Counts, Finding, IoPath, IoRow, Losses, Measure, PauseRow, Query, Side, Stats};
+pub use warnings::{Warning, WarningKind};
+
+const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Report {
+    pub schema: u32,
+    /// The first and last frame of any point.
+    pub start_ns: Option<u64>,
+    pub end_ns: Option<u64>,
+    pub points: Vec<PointReport>,
+    pub io_paths: Vec<IoPath>,
+    pub findings: Vec<Finding>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct PointReport {
+    pub name: String,
+    pub side: Option<Side>,
+    /// On the point's own clock.
+    pub start_ns: Option<u64>,
+    pub end_ns: Option<u64>,
+    pub totals: TotalsRow,
+    /// Worst first, then busiest.
+    pub pairs: Vec<PairRow>,
+    pub pairs_omitted: u64,
+    pub io: Vec<IoRow>,
+    pub unmatched_ios: u64,
+    /// The DSCPs that had marks or CNPs.
+    pub congestion: Vec<DscpRow>,
+    /// Empty means none seen.
+    pub pauses: Vec<PauseRow>,
+    pub losses: Losses,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TotalsRow {
+    #[serde(flatten, serialize_with = "by_name")]
+    pub frames: FrameCounts,
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+fn by_name<S: Serializer>(frames: &FrameCounts, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(frames.named())
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct PairRow {
+    #[serde(skip)]
+    pub hosts: HostPair,
+    pub src: IpAddr,
+    pub dst: IpAddr,
+    pub vni: Option<u32>,
+    pub watched: bool,
+    /// It had a NAK, a retry or a failed message; live, within the idle time.
+    pub faulty: bool,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// In its busiest millisecond.
+    pub peak_goodput_bps: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct DscpRow {
+    pub dscp: u8,
+    pub ecn_marked_packets: u64,
+    pub cnps: u64,
+}
+
+impl Stats {
+    pub fn report(&self) -> Report {
+        let points: Vec<_> = (0..self.points.len()).map(|index| self.point_report(index)).collect();
+        Report {
+            schema: SCHEMA,
+            start_ns: points.iter().filter_map(|point| point.start_ns).min(),
+            end_ns: points.iter().filter_map(|point| point.end_ns).max(),
+            points,
+            io_paths: self.io_paths(),
+            findings: self.findings(),
+            warnings: self.warnings(),
+        }
+    }
+
+    fn point_report(&self, index: usize) -> PointReport {
+        let point = &self.points[index];
+        let tally = &point.totals.tally;
+        let pairs = point.pairs(&Query::top(Measure::Worst, self.config.limits.report_pairs));
+        let span_ns = tally.span_ns.map_or(0, |(start_ns, end_ns)| end_ns - start_ns);
+        let congestion = (0..)
+            .zip(tally.by_dscp)
+            .map(|(dscp, counts)| DscpRow {
+                dscp,
+                ecn_marked_packets: counts.ecn_marked_packets,
+                cnps: counts.cnps,
+            })
+            .filter(|row| row.ecn_marked_packets + row.cnps > 0);
+        PointReport {
+            name: point.point.name.clone(),
+            side: point.point.side,
+            start_ns: tally.span_ns.map(|(start_ns, _)| start_ns),
+            end_ns: tally.span_ns.map(|(_, end_ns)| end_ns),
+            totals: TotalsRow { frames: tally.frames, counts: point.totals.counts() },
+            pairs_omitted: (pairs.total - pairs.rows.len()) as u64,
+            pairs: pairs.rows,
+            io: point.ios().iter().map(|detail| detail.row(point.point.side, span_ns)).collect(),
+            unmatched_ios: self.unmatched_ios(index),
+            congestion: congestion.collect(),
+            pauses: point.pauses(),
+            losses: point.losses(),
+        }
+    }
+}

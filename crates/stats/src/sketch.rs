@@ -1,0 +1,184 @@
+//! Several distributions in little memory, for what is kept per pair.
+//!
+//! ```text
+//! value -> bucket: 64 per power of two, so its middle is within 0.8% of the value
+//! log:     [series|bucket] ...              2 bytes a value, appended in one cache line
+//! folded:  [series|bucket, count] ...       8 bytes a bucket in use, sorted
+//! ```
+//! The log is folded once it is as large as what it folds into, so a value costs constant time.
+
+use rocetap_track::Message;
+
+const SUB_BITS: u32 = 6;
+const BUCKET_BITS: u32 = 12;
+pub(crate) const BUCKETS: usize = 1 << BUCKET_BITS;
+const KEYS: usize = 8 * BUCKETS;
+const COUNT_BITS: u32 = 48;
+const MIN_FOLD: usize = 512;
+
+#[inline]
+pub(crate) fn bucket_of(value: u64) -> u16 {
+    let shift = (value | 1 << SUB_BITS).ilog2() - SUB_BITS;
+    ((u64::from(shift) << SUB_BITS) + (value >> shift)) as u16
+}
+
+pub(crate) fn middle_of(bucket: u16) -> u64 {
+    let shift = u32::from(bucket >> SUB_BITS).saturating_sub(1);
+    let low = (u64::from(bucket) - (u64::from(shift) << SUB_BITS)) << shift;
+    low + (1 << shift) / 2
+}
+
+/// A value with its bucket, worked out once for all that keep it.
+#[derive(Clone, Copy)]
+pub(crate) struct Measured {
+    pub value: u64,
+    pub bucket: u16,
+}
+
+impl Measured {
+    #[inline]
+    pub fn new(value: u64) -> Self {
+        Self { value, bucket: bucket_of(value) }
+    }
+}
+
+/// `Message::fet_bps` to within a bit per second, without the library call that rounding is on x86-64.
+#[inline]
+pub(crate) fn fet_bps(message: &Message) -> Option<u64> {
+    let fct_ns = message.fct_ns.filter(|&ns| ns > 0)?;
+    Some((f64::from(message.bytes) * 8e9 / fct_ns as i64 as f64 + 0.5) as i64 as u64)
+}
+
+/// Room to count in while folding, shared by many sketches. It is all zero between folds.
+pub(crate) struct Scratch {
+    counts: Vec<u64>,
+    used: Vec<u64>,
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self { counts: vec![0; KEYS], used: vec![0; KEYS / 64] }
+    }
+}
+
+impl Scratch {
+    #[inline]
+    fn add(&mut self, key: u16, count: u64) {
+        let key = usize::from(key);
+        self.counts[key] += count;
+        self.used[key / 64] |= 1 << (key % 64);
+    }
+
+    fn drain(&mut self) -> Box<[u64]> {
+        let mut folded = Vec::with_capacity(self.used.iter().map(|word| word.count_ones() as usize).sum());
+        for (index, word) in self.used.iter_mut().enumerate() {
+            while *word != 0 {
+                let key = index * 64 + word.trailing_zeros() as usize;
+                let count = std::mem::take(&mut self.counts[key]).min((1 << COUNT_BITS) - 1);
+                folded.push((key as u64) << COUNT_BITS | count);
+                *word &= *word - 1;
+            }
+        }
+        folded.into()
+    }
+}
+
+fn unpack(entry: u64) -> (u16, u64) {
+    ((entry >> COUNT_BITS) as u16, entry % (1 << COUNT_BITS))
+}
+
+/// Holds series 0 to 7.
+#[derive(Clone, Default)]
+pub(crate) struct Sketch {
+    log: Vec<u16>,
+    folded: Box<[u64]>,
+}
+
+impl Sketch {
+    /// Makes room for `values` more, and returns by how many bytes the sketch grew.
+    #[inline]
+    pub fn reserve(&mut self, values: usize, scratch: &mut Scratch) -> usize {
+        if self.log.capacity() - self.log.len() >= values { 0 } else { self.grow_or_fold(scratch) }
+    }
+
+    #[cold]
+    fn grow_or_fold(&mut self, scratch: &mut Scratch) -> usize {
+        let before = self.heap_bytes();
+        if self.log.capacity() < MIN_FOLD.max(2 * self.folded.len()) {
+            let len = self.log.len();
+            let step = if len < MIN_FOLD / 2 { 3 * len } else { len };
+            self.log.reserve_exact(step.max(12));
+        } else {
+            self.folded.iter().map(|&entry| unpack(entry)).for_each(|(key, count)| scratch.add(key, count));
+            self.log.drain(..).for_each(|key| scratch.add(key, 1));
+            self.folded = scratch.drain();
+        }
+        self.heap_bytes() - before
+    }
+
+    #[inline]
+    pub fn push(&mut self, series: usize, bucket: u16) {
+        self.log.push((series as u16) << BUCKET_BITS | bucket);
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        2 * self.log.capacity() + 8 * self.folded.len()
+    }
+
+    /// The middle and count of each bucket of the series in `wanted`, ascending.
+    pub fn buckets(&self, wanted: std::ops::Range<usize>) -> Vec<(u64, u64)> {
+        let mut counts = Counter::default();
+        let logged = self.log.iter().map(|&key| (key, 1));
+        for (key, count) in self.folded.iter().map(|&entry| unpack(entry)).chain(logged) {
+            if wanted.contains(&usize::from(key >> BUCKET_BITS)) {
+                counts.add(usize::from(key) % BUCKETS, count);
+            }
+        }
+        counts.buckets(|bucket| middle_of(bucket as u16))
+    }
+}
+
+/// Counts for a range of buckets, which widens to take what comes.
+#[derive(Clone, Default)]
+pub(crate) struct Counter {
+    first: usize,
+    counts: Vec<u64>,
+}
+
+impl Counter {
+    #[inline]
+    pub fn add(&mut self, bucket: usize, count: u64) {
+        match self.counts.get_mut(bucket.wrapping_sub(self.first)) {
+            Some(slot) => *slot += count,
+            None => self.widen_and_add(bucket, count),
+        }
+    }
+
+    #[cold]
+    fn widen_and_add(&mut self, bucket: usize, count: u64) {
+        const MARGIN: usize = 64;
+        let low = bucket.saturating_sub(MARGIN);
+        if self.counts.is_empty() {
+            self.first = low;
+        }
+        if bucket < self.first {
+            self.counts.splice(..0, std::iter::repeat_n(0, self.first - low));
+            self.first = low;
+        } else {
+            self.counts.resize(bucket + MARGIN - self.first, 0);
+        }
+        self.counts[bucket - self.first] += count;
+    }
+
+    fn used(&self) -> impl Iterator<Item = (usize, u64)> {
+        (self.first..).zip(self.counts.iter().copied()).filter(|&(_, count)| count > 0)
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.used().for_each(|(bucket, count)| self.add(bucket, count));
+    }
+
+    pub fn buckets(&self, middle: impl Fn(usize) -> u64) -> Vec<(u64, u64)> {
+        self.used().map(|(bucket, count)| (middle(bucket), count)).collect()
+    }
+}

@@ -1,0 +1,9 @@
+//! The part that runs on the packet path.
+
+mod link;
+mod recorder;
+mod totals;
+
+pub(crate) use link::Link;
+pub use recorder::Recorder;
+pub use totals::{Class, SizeClass, Totals};
