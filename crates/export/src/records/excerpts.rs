@@ -1,0 +1,101 @@
+//! Picks, from the packets of watched flows, those around a NAK or a retry.
+
+use std::collections::{HashMap, VecDeque};
+
+use rocetap_track::{HostPair, Incident, Psn, Qpn, Sighting, SightingKind};
+
+/// A NAK comes a round trip after the loss, so more is kept ahead of it than behind.
+const PACKETS_BEFORE: usize = 128;
+const PACKETS_AFTER: u32 = 64;
+/// Between this many flows and twice as many are remembered.
+const FLOWS: usize = 512;
+
+pub(super) struct Packet {
+    pub point: usize,
+    pub sighting: Sighting,
+    pub headers: Box<[u8]>,
+}
+
+/// A packet to record, with a comment if it is the reason.
+pub(super) type Pick = (Packet, Option<&'static str>);
+
+type Key = (usize, HostPair, Qpn);
+
+#[derive(Default)]
+pub(super) struct Excerpts {
+    recent: HashMap<Key, Flow>,
+    /// Forgotten when `recent` next fills.
+    older: HashMap<Key, Flow>,
+    pub evicted_flows: u64,
+}
+
+#[derive(Default)]
+struct Flow {
+    held: VecDeque<Packet>,
+    still_wanted: u32,
+    /// While the requester is sending again, the PSN that it has reached.
+    resending: Option<Psn>,
+    latest_ns: u64,
+    /// An incident that came ahead of its packet.
+    due_ns: Option<u64>,
+}
+
+impl Excerpts {
+    /// Incidents and packets may arrive in either order, so most reasons are read from the packets alone.
+    pub fn packet(&mut self, packet: Packet, picks: &mut Vec<Pick>) {
+        let Sighting { hosts, qpn, psn, time_ns, kind, .. } = packet.sighting;
+        let flow = self.flow((packet.point, hosts, qpn));
+        let due = flow.due_ns.take_if(|due_ns| *due_ns <= time_ns).is_some();
+        let goes_back = flow.resending.is_none_or(|reached| psn.since(reached) <= 0);
+        let reason = match kind {
+            SightingKind::Nak(_) => Some("NAK"),
+            SightingKind::Retransmission if goes_back => Some("retry"),
+            _ => due.then_some("retry"),
+        };
+        match kind {
+            SightingKind::Retransmission => flow.resending = Some(psn),
+            SightingKind::Data => flow.resending = None,
+            _ => {}
+        }
+        flow.latest_ns = time_ns;
+        if reason.is_some() {
+            flow.release(picks);
+        }
+        if flow.still_wanted > 0 {
+            flow.still_wanted -= u32::from(reason.is_none());
+            picks.push((packet, reason));
+        } else {
+            if flow.held.len() == PACKETS_BEFORE {
+                flow.held.pop_front();
+            }
+            flow.held.push_back(packet);
+        }
+    }
+
+    /// Covers a retry that the tap sees for the first time, because the original was lost ahead of it.
+    pub fn incident(&mut self, point: usize, incident: &Incident, picks: &mut Vec<Pick>) {
+        let Some(qpn) = incident.qpn else { return };
+        let flow = self.flow((point, incident.hosts, qpn));
+        if incident.time_ns > flow.latest_ns {
+            flow.due_ns.get_or_insert(incident.time_ns);
+        } else if flow.held.front().is_some_and(|first| first.sighting.time_ns <= incident.time_ns) {
+            flow.release(picks);
+        }
+    }
+
+    fn flow(&mut self, key: Key) -> &mut Flow {
+        let known = self.older.remove(&key);
+        if self.recent.len() == FLOWS && !self.recent.contains_key(&key) {
+            self.evicted_flows += self.older.len() as u64;
+            self.older = std::mem::take(&mut self.recent);
+        }
+        self.recent.entry(key).or_insert_with(|| known.unwrap_or_default())
+    }
+}
+
+impl Flow {
+    fn release(&mut self, picks: &mut Vec<Pick>) {
+        picks.extend(self.held.drain(..).map(|packet| (packet, None)));
+        self.still_wanted = PACKETS_AFTER;
+    }
+}

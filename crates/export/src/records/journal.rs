@@ -1,0 +1,279 @@
+//! The records of maintenance mode. A thread of their own writes them, so no disk can hold up measuring.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant};
+use std::{fs, io, mem, thread};
+
+use rocetap_capture::PcapngWriter;
+use rocetap_track::{Incident, Io, Message, Sighting};
+
+use super::excerpts::{Excerpts, Packet, Pick};
+use super::file::write_line;
+use super::ring::Ring;
+use super::{IoRow, MessageRow, Row};
+use crate::names::Names;
+
+const QUEUE_LEN: usize = 1 << 16;
+const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+/// How long closing waits for a disk that hangs.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_HEADERS_LEN: usize = 256;
+/// A piece is written once it reaches either size, which keeps it under `MIN_FILE_BYTES`.
+const PIECE_BYTES: usize = 64 << 10;
+const PIECE_PACKETS: usize = 256;
+
+/// Each kind's index, and its name and extension.
+const MESSAGES: usize = 0;
+const IOS: usize = 1;
+const PACKETS: usize = 2;
+const KINDS: [(&str, &str); 3] = [("messages", "jsonl"), ("ios", "jsonl"), ("packets", "pcapng")];
+
+/// Each of the three kinds of record takes at most `files` times `file_bytes` on disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JournalSettings {
+    pub directory: PathBuf,
+    /// At least [`JournalSettings::MIN_FILE_BYTES`].
+    pub file_bytes: u64,
+    pub files: u32,
+}
+
+impl JournalSettings {
+    pub const MIN_FILE_BYTES: u64 = 256 << 10;
+
+    /// Eight files of 64 MiB.
+    pub fn new(directory: PathBuf) -> Self {
+        Self { directory, file_bytes: 64 << 20, files: 8 }
+    }
+}
+
+/// Totals since the start, for one kind of record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct JournalCounts {
+    /// `messages`, `ios` or `packets`.
+    pub kind: &'static str,
+    pub written: u64,
+    /// Lost to a full queue or a failed write.
+    pub dropped: u64,
+    /// For `packets`: flows whose latest packets were forgotten, because too many are watched.
+    pub evicted_flows: u64,
+}
+
+#[derive(Default)]
+struct Counters {
+    written: AtomicU64,
+    dropped: AtomicU64,
+    evicted_flows: AtomicU64,
+}
+
+enum Entry {
+    Message(usize, Message),
+    Io(usize, Io),
+    Incident(usize, Incident),
+    Packet(Packet),
+}
+
+/// Takes any event, keeps those of watched flows, and never waits. `point` indexes the names given at the start.
+pub struct Journal {
+    queue: SyncSender<Entry>,
+    counters: Arc<[Counters; 3]>,
+    /// Disconnects when the writer has ended.
+    ended: Receiver<()>,
+}
+
+impl Journal {
+    /// Fails if the directory cannot be made or listed.
+    pub fn start(settings: &JournalSettings, points: Vec<String>, names: Arc<Names>) -> io::Result<Self> {
+        if settings.file_bytes < JournalSettings::MIN_FILE_BYTES || settings.files == 0 {
+            return Err(io::Error::other("records need at least one file of at least 256 KiB"));
+        }
+        fs::create_dir_all(&settings.directory)?;
+        let counters = Arc::<[Counters; 3]>::default();
+        let output = |kind: usize| {
+            let ring = Ring::new(settings, KINDS[kind].0, KINDS[kind].1)?;
+            io::Result::Ok(Output { ring, kind, counters: counters.clone(), failing: false })
+        };
+        let writer = Writer {
+            messages: Lines { output: output(MESSAGES)?, text: Vec::new(), rows: 0 },
+            ios: Lines { output: output(IOS)?, text: Vec::new(), rows: 0 },
+            packets: output(PACKETS)?,
+            picks: Vec::new(),
+            excerpts: Excerpts::default(),
+            points,
+            names,
+        };
+        let (queue, entries) = mpsc::sync_channel(QUEUE_LEN);
+        let (running, ended) = mpsc::channel();
+        thread::Builder::new().name("records".to_owned()).spawn(move || {
+            writer.run(&entries);
+            drop(running);
+        })?;
+        Ok(Self { queue, counters, ended })
+    }
+
+    pub fn message(&self, point: usize, message: &Message) {
+        if message.watched {
+            self.offer(MESSAGES, Entry::Message(point, *message));
+        }
+    }
+
+    pub fn io(&self, point: usize, io: &Io) {
+        if io.watched {
+            self.offer(IOS, Entry::Io(point, *io));
+        }
+    }
+
+    pub fn incident(&self, point: usize, incident: &Incident) {
+        if incident.watched {
+            self.offer(PACKETS, Entry::Incident(point, *incident));
+        }
+    }
+
+    pub fn sighting(&self, point: usize, sighting: &Sighting, headers: &[u8]) {
+        if sighting.watched {
+            let headers = headers[..headers.len().min(MAX_HEADERS_LEN)].into();
+            self.offer(PACKETS, Entry::Packet(Packet { point, sighting: *sighting, headers }));
+        }
+    }
+
+    pub fn counts(&self) -> [JournalCounts; 3] {
+        read_counts(&self.counters)
+    }
+
+    /// Writes what is queued, unless the disk hangs, and gives the final counts.
+    pub fn close(self) -> [JournalCounts; 3] {
+        drop(self.queue);
+        if self.ended.recv_timeout(CLOSE_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
+            tracing::warn!("the disk is slow, so the last records may be missing");
+        }
+        read_counts(&self.counters)
+    }
+
+    fn offer(&self, kind: usize, entry: Entry) {
+        if self.queue.try_send(entry).is_err() {
+            self.counters[kind].dropped.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+fn read_counts(counters: &[Counters; 3]) -> [JournalCounts; 3] {
+    std::array::from_fn(|kind| JournalCounts {
+        kind: KINDS[kind].0,
+        written: counters[kind].written.load(Relaxed),
+        dropped: counters[kind].dropped.load(Relaxed),
+        evicted_flows: counters[kind].evicted_flows.load(Relaxed),
+    })
+}
+
+struct Writer {
+    messages: Lines,
+    ios: Lines,
+    packets: Output,
+    picks: Vec<Pick>,
+    excerpts: Excerpts,
+    points: Vec<String>,
+    names: Arc<Names>,
+}
+
+impl Writer {
+    fn run(mut self, entries: &Receiver<Entry>) {
+        let mut flush_at = Instant::now() + FLUSH_INTERVAL;
+        loop {
+            match entries.recv_timeout(flush_at.saturating_duration_since(Instant::now())) {
+                Ok(entry) => self.take(entry),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return self.flush(),
+            }
+            if Instant::now() >= flush_at {
+                self.flush();
+                flush_at = Instant::now() + FLUSH_INTERVAL;
+            }
+        }
+    }
+
+    fn take(&mut self, entry: Entry) {
+        let name = |point: usize| self.points.get(point).map_or("", String::as_str);
+        match entry {
+            Entry::Message(point, message) => {
+                self.messages.push(&MessageRow::new(name(point), &message, &self.names))
+            }
+            Entry::Io(point, io) => self.ios.push(&IoRow::new(name(point), &io, &self.names)),
+            Entry::Incident(point, incident) => self.excerpts.incident(point, &incident, &mut self.picks),
+            Entry::Packet(packet) => self.excerpts.packet(packet, &mut self.picks),
+        }
+        if self.picks.len() >= PIECE_PACKETS {
+            self.flush_packets();
+        }
+    }
+
+    fn flush(&mut self) {
+        self.messages.flush();
+        self.ios.flush();
+        self.flush_packets();
+        self.packets.counters[PACKETS].evicted_flows.store(self.excerpts.evicted_flows, Relaxed);
+    }
+
+    fn flush_packets(&mut self) {
+        let picks = mem::take(&mut self.picks);
+        self.packets.append(picks.len() as u64, self.section(&picks));
+    }
+
+    /// Each piece is a section with its own interfaces, so it can be read whichever others are lost.
+    fn section(&self, picks: &[Pick]) -> io::Result<Vec<u8>> {
+        let mut section = PcapngWriter::new(Vec::new())?;
+        for (Packet { point, sighting, headers }, comment) in picks {
+            let name = self.points.get(*point).map_or("", String::as_str);
+            let interface = section.interface(name, sighting.link.to_pcap())?;
+            section.write(interface, sighting.time_ns, headers, sighting.frame_len, *comment)?;
+        }
+        section.finish()
+    }
+}
+
+struct Lines {
+    output: Output,
+    text: Vec<u8>,
+    rows: u64,
+}
+
+impl Lines {
+    fn push(&mut self, row: &impl Row) {
+        write_line(&mut self.text, row).expect("a row is plain data, written to memory");
+        self.rows += 1;
+        if self.text.len() >= PIECE_BYTES {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        self.output.append(mem::take(&mut self.rows), Ok(mem::take(&mut self.text)));
+    }
+}
+
+struct Output {
+    ring: Ring,
+    kind: usize,
+    counters: Arc<[Counters; 3]>,
+    failing: bool,
+}
+
+impl Output {
+    /// Logs only when writing stops or resumes.
+    fn append(&mut self, records: u64, piece: io::Result<Vec<u8>>) {
+        if records == 0 {
+            return;
+        }
+        let result = piece.and_then(|piece| self.ring.append(&piece));
+        let (name, counters) = (KINDS[self.kind].0, &self.counters[self.kind]);
+        match (&result, mem::replace(&mut self.failing, result.is_err())) {
+            (Err(error), false) => {
+                tracing::warn!("records of {name} stop: {error}; they resume when there is room")
+            }
+            (Ok(()), true) => tracing::info!("records of {name} resume"),
+            _ => {}
+        }
+        if self.failing { &counters.dropped } else { &counters.written }.fetch_add(records, Relaxed);
+    }
+}

@@ -1,0 +1,216 @@
+//! Record files, and the journal of maintenance mode on a disk that works, fails and hangs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rocetap_export::names::Names;
+use rocetap_export::records::{IoRow, Journal, JournalSettings, MessageRow, RecordFile, Row};
+use rocetap_track::{
+    Addr, HostPair, Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, LinkType, Message, Nak, Op, Outcome,
+    Psn, Qpn, Sighting, SightingKind, Vni,
+};
+use serde_json::Value;
+use tempfile::TempDir;
+
+const HOSTS: HostPair =
+    HostPair { src: Addr::v4([192, 0, 2, 1]), dst: Addr::v4([192, 0, 2, 2]), vni: Vni::NONE };
+const QPN: Qpn = Qpn::new(7);
+
+fn message(start_ns: u64) -> Message {
+    Message {
+        hosts: HOSTS,
+        qpn: QPN,
+        first_psn: Psn::new(0),
+        udp_port: 50000,
+        dscp: 26,
+        op: Op::Write,
+        outcome: Outcome::Complete,
+        watched: true,
+        bytes: 4096,
+        retransmitted_packets: 0,
+        start_ns,
+        fct_ns: Some(1000),
+        ack_latency_ns: None,
+    }
+}
+
+fn io() -> Io {
+    Io {
+        key: IoKey { hosts: HOSTS, namespace: 1, op: IoOp::Read },
+        qpn: QPN,
+        psn: Psn::new(0),
+        command_id: 3,
+        watched: true,
+        bytes: 512,
+        start_ns: 1,
+        outcome: IoOutcome::Completed { status: 0x0281 },
+        iol_ns: Some(9),
+        dal_ns: None,
+        dpl_ns: None,
+        command_ack_ns: None,
+    }
+}
+
+/// A middle packet of a write, one microsecond after the PSN before it.
+fn sight(journal: &Journal, psn: u32, kind: SightingKind) {
+    let ethernet = [2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 8, 0];
+    let ip = [0x45, 0, 4, 44, 0, 0, 0x40, 0, 64, 17, 0, 0, 192, 0, 2, 1, 192, 0, 2, 2];
+    let udp_and_bth = [0xc0, 0, 0x12, 0xb7, 4, 24, 0, 0, 7, 0, 0xff, 0xff, 0, 0, 0, 7];
+    let headers = [&ethernet[..], &ip, &udp_and_bth, &psn.to_be_bytes()].concat();
+    let (time_ns, psn, link) = (u64::from(psn) * 1000, Psn::new(psn), LinkType::Ethernet);
+    let sighting =
+        Sighting { hosts: HOSTS, qpn: QPN, psn, time_ns, kind, watched: true, link, frame_len: 1082 };
+    journal.sighting(0, &sighting, &headers);
+}
+
+fn start(directory: &Path) -> Journal {
+    let settings = JournalSettings {
+        directory: directory.to_owned(),
+        file_bytes: JournalSettings::MIN_FILE_BYTES,
+        files: 3,
+    };
+    Journal::start(&settings, vec!["leaf".to_owned()], Arc::default()).unwrap()
+}
+
+fn files(directory: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+}
+
+fn starts(directory: &Path) -> Vec<u64> {
+    let text: String = files(directory).iter().map(|path| fs::read_to_string(path).unwrap()).collect();
+    text.lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap()["start_ns"].as_u64().unwrap())
+        .collect()
+}
+
+fn wait_until(condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline);
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+fn written<R: Row>(name: &str, names: &Names, row: R) -> String {
+    let dir = TempDir::new().unwrap();
+    let mut file = RecordFile::create::<R>(&dir.path().join(name), names).unwrap();
+    file.write(row).and_then(|()| file.flush()).unwrap();
+    fs::read_to_string(dir.path().join(name)).unwrap()
+}
+
+#[test]
+fn csv_has_the_keys_of_json_and_no_formulas() {
+    let dir = TempDir::new().unwrap();
+    fs::write(dir.path().join("names"), "address,host\n192.0.2.1,\"=SUM(1,2)\"").unwrap();
+    let names = Names::load(&dir.path().join("names")).unwrap();
+    let message = |name| written(name, &names, MessageRow::new("@leaf", &message(1), &names));
+    let io = |name| written(name, &names, IoRow::new("@leaf", &io(), &names));
+    for (csv, json) in [(message("a.CSV"), message("a.jsonl")), (io("a.csv"), io("a"))] {
+        let json: serde_json::Map<_, _> = serde_json::from_str(&json).unwrap();
+        let mut csv = csv::Reader::from_reader(csv.as_bytes());
+        let row = csv.records().next().unwrap().unwrap();
+        assert_eq!(row.len(), json.len());
+        for (heading, cell) in csv.headers().unwrap().iter().zip(&row) {
+            match &json[heading] {
+                Value::Null => assert_eq!(cell, ""),
+                Value::String(text) if ["@leaf", "=SUM(1,2)"].contains(&&**text) => {
+                    assert_eq!(cell, format!("'{text}"))
+                }
+                Value::String(text) => assert_eq!(cell, text),
+                number => assert_eq!(cell, number.to_string()),
+            }
+        }
+        assert!(row.iter().any(|cell| cell == "'=SUM(1,2)"));
+    }
+}
+
+#[test]
+fn files_rotate_within_their_bounds_and_a_restart_carries_on() {
+    let dir = TempDir::new().unwrap();
+    for range in [0..9000, 9000..9010] {
+        let journal = start(dir.path());
+        journal.message(0, &Message { watched: false, ..message(0) });
+        range.clone().for_each(|n| journal.message(0, &message(n)));
+        wait_until(|| journal.counts()[0].written == range.end - range.start);
+    }
+    let sizes: Vec<_> = files(dir.path()).iter().map(|path| path.metadata().unwrap().len()).collect();
+    assert!(sizes.len() == 3 && sizes.iter().all(|&len| len <= JournalSettings::MIN_FILE_BYTES), "{sizes:?}");
+    let starts = starts(dir.path());
+    assert!(starts.len() > 500 && starts.iter().copied().eq(starts[0]..9010));
+}
+
+#[test]
+fn a_full_disk_is_counted_and_records_resume_when_there_is_room() {
+    let dir = TempDir::new().unwrap();
+    let journal = start(dir.path());
+    let first = dir.path().join("messages-v1-00000001.jsonl");
+    std::os::unix::fs::symlink("/dev/full", &first).unwrap();
+    journal.message(0, &message(1));
+    journal.io(0, &io());
+    wait_until(|| journal.counts()[0].dropped == 1 && journal.counts()[1].written == 1);
+    files(dir.path()).iter().for_each(|path| fs::remove_file(path).unwrap());
+    journal.message(0, &message(2));
+    let [messages, ..] = journal.close();
+    assert_eq!((messages.written, messages.dropped, starts(dir.path())), (1, 1, vec![2]));
+}
+
+#[test]
+fn a_disk_that_hangs_never_holds_up_the_caller() {
+    let dir = TempDir::new().unwrap();
+    let journal = start(dir.path());
+    // Opening a pipe that nobody reads blocks for ever.
+    assert!(
+        Command::new("mkfifo").arg(dir.path().join("messages-v1-00000001.jsonl")).status().unwrap().success()
+    );
+    (0..100_000).for_each(|n| journal.message(0, &message(n)));
+    let [messages, ..] = journal.counts();
+    assert!(messages.written == 0 && messages.dropped > 30_000, "{messages:?}");
+}
+
+#[test]
+fn tshark_reads_the_packets_around_each_nak_and_timeout() {
+    let dir = TempDir::new().unwrap();
+    let journal = start(dir.path());
+    let timeout = |psn: u32| {
+        let (time_ns, psn, kind) = (u64::from(psn) * 1000, Psn::new(psn), IncidentKind::Timeout);
+        let incident =
+            Incident { hosts: HOSTS, qpn: Some(QPN), udp_port: None, psn, time_ns, watched: true, kind };
+        journal.incident(0, &incident);
+    };
+    for psn in 0..5000 {
+        match psn {
+            1000 => sight(&journal, psn, SightingKind::Nak(Nak::Sequence)),
+            2000..2010 => sight(&journal, psn, SightingKind::Retransmission),
+            _ => sight(&journal, psn, SightingKind::Data),
+        }
+        match psn {
+            2500 => timeout(3000),
+            4000 => timeout(4000),
+            _ => {}
+        }
+    }
+    wait_until(|| journal.counts()[2].written == 3 * 193 + 192);
+    let fields =
+        ["infiniband.bth.psn", "frame.cap_len", "frame.len", "frame.interface_name", "frame.comment"];
+    let mut tshark = Command::new("tshark");
+    tshark
+        .arg("-r")
+        .arg(&files(dir.path())[0])
+        .arg("-Tfields")
+        .args(fields.map(|field| format!("-e{field}")));
+    let output = tshark.output().expect("this test needs tshark");
+    let expected = [872..=1064, 1872..=2064, 2872..=3064, 3873..=4064].into_iter().flatten().map(|psn| {
+        let comment = match psn {
+            1000 => "NAK",
+            2000 | 3000 => "retry",
+            _ => "",
+        };
+        format!("{psn}\t54\t1082\tleaf\t{comment}\n")
+    });
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), expected.collect::<String>());
+}
