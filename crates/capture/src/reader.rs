@@ -116,11 +116,6 @@ impl<L: Copy> Reader<L> {
         Ok(count)
     }
 
-    /// The time of the record that comes next, or an earlier one. `None` at the end.
-    pub fn position_ns(&self) -> Option<u64> {
-        self.queue.peek().map(|&Reverse((time_ns, _))| time_ns)
-    }
-
     /// Before decompression.
     pub fn bytes_read(&self) -> u64 {
         self.progress.load(Ordering::Relaxed)

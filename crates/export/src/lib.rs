@@ -2,6 +2,7 @@
 
 pub mod names;
 pub mod records;
+pub mod text;
 
 mod appliance;
 mod http;

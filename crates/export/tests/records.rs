@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rocetap_export::names::Names;
 use rocetap_export::records::{IoRow, Journal, JournalSettings, MessageRow, RecordFile, Row};
+use rocetap_stats::Observer;
 use rocetap_track::{
     Addr, HostPair, Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, LinkType, Message, Nak, Op, Outcome,
     Psn, Qpn, Sighting, SightingKind, Vni,
@@ -55,7 +56,7 @@ fn io() -> Io {
 }
 
 /// A middle packet of a write, one microsecond after the PSN before it.
-fn sight(journal: &Journal, psn: u32, kind: SightingKind) {
+fn sight(journal: &mut Journal, psn: u32, kind: SightingKind) {
     let ethernet = [2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 8, 0];
     let ip = [0x45, 0, 4, 44, 0, 0, 0x40, 0, 64, 17, 0, 0, 192, 0, 2, 1, 192, 0, 2, 2];
     let udp_and_bth = [0xc0, 0, 0x12, 0xb7, 4, 24, 0, 0, 7, 0, 0xff, 0xff, 0, 0, 0, 7];
@@ -133,7 +134,7 @@ fn csv_has_the_keys_of_json_and_no_formulas() {
 fn files_rotate_within_their_bounds_and_a_restart_carries_on() {
     let dir = TempDir::new().unwrap();
     for range in [0..9000, 9000..9010] {
-        let journal = start(dir.path());
+        let mut journal = start(dir.path());
         journal.message(0, &Message { watched: false, ..message(0) });
         range.clone().for_each(|n| journal.message(0, &message(n)));
         wait_until(|| journal.counts()[0].written == range.end - range.start);
@@ -147,7 +148,7 @@ fn files_rotate_within_their_bounds_and_a_restart_carries_on() {
 #[test]
 fn a_full_disk_is_counted_and_records_resume_when_there_is_room() {
     let dir = TempDir::new().unwrap();
-    let journal = start(dir.path());
+    let mut journal = start(dir.path());
     let first = dir.path().join("messages-v1-00000001.jsonl");
     std::os::unix::fs::symlink("/dev/full", &first).unwrap();
     journal.message(0, &message(1));
@@ -162,7 +163,7 @@ fn a_full_disk_is_counted_and_records_resume_when_there_is_room() {
 #[test]
 fn a_disk_that_hangs_never_holds_up_the_caller() {
     let dir = TempDir::new().unwrap();
-    let journal = start(dir.path());
+    let mut journal = start(dir.path());
     // Opening a pipe that nobody reads blocks for ever.
     assert!(
         Command::new("mkfifo").arg(dir.path().join("messages-v1-00000001.jsonl")).status().unwrap().success()
@@ -175,8 +176,8 @@ fn a_disk_that_hangs_never_holds_up_the_caller() {
 #[test]
 fn tshark_reads_the_packets_around_each_nak_and_timeout() {
     let dir = TempDir::new().unwrap();
-    let journal = start(dir.path());
-    let timeout = |psn: u32| {
+    let mut journal = start(dir.path());
+    let timeout = |journal: &mut Journal, psn: u32| {
         let (time_ns, psn, kind) = (u64::from(psn) * 1000, Psn::new(psn), IncidentKind::Timeout);
         let incident =
             Incident { hosts: HOSTS, qpn: Some(QPN), udp_port: None, psn, time_ns, watched: true, kind };
@@ -184,13 +185,13 @@ fn tshark_reads_the_packets_around_each_nak_and_timeout() {
     };
     for psn in 0..5000 {
         match psn {
-            1000 => sight(&journal, psn, SightingKind::Nak(Nak::Sequence)),
-            2000..2010 => sight(&journal, psn, SightingKind::Retransmission),
-            _ => sight(&journal, psn, SightingKind::Data),
+            1000 => sight(&mut journal, psn, SightingKind::Nak(Nak::Sequence)),
+            2000..2010 => sight(&mut journal, psn, SightingKind::Retransmission),
+            _ => sight(&mut journal, psn, SightingKind::Data),
         }
         match psn {
-            2500 => timeout(3000),
-            4000 => timeout(4000),
+            2500 => timeout(&mut journal, 3000),
+            4000 => timeout(&mut journal, 4000),
             _ => {}
         }
     }

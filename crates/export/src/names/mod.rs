@@ -2,10 +2,11 @@
 
 mod file;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use rocetap_stats::Report;
 use serde::Serialize;
 
 pub use file::NamesError;
@@ -40,6 +41,24 @@ impl Names {
         }
         let [host, rack, job] = found;
         found.iter().any(Option::is_some).then_some(Name { host, rack, job })
+    }
+
+    /// The report for JSON. With a names file, its key `names` gives the name of each address in it.
+    pub fn annotate<'a>(&'a self, report: &'a Report) -> impl Serialize + 'a {
+        #[derive(Serialize)]
+        struct Annotated<'a> {
+            #[serde(flatten)]
+            report: &'a Report,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            names: Option<BTreeMap<IpAddr, Name<'a>>>,
+        }
+
+        let pairs = report.points.iter().flat_map(|point| &point.pairs).flat_map(|pair| [pair.src, pair.dst]);
+        let ios = report.points.iter().flat_map(|point| &point.io).flat_map(|io| [io.host, io.target]);
+        let findings = report.findings.iter().flat_map(|finding| [finding.src, finding.dst]).flatten();
+        let named =
+            pairs.chain(ios).chain(findings).filter_map(|address| Some((address, self.get(address)?)));
+        Annotated { report, names: (!self.is_empty()).then(|| named.collect()) }
     }
 
     pub fn is_empty(&self) -> bool {

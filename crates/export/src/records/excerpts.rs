@@ -41,7 +41,7 @@ struct Flow {
 }
 
 impl Excerpts {
-    /// Incidents and packets may arrive in either order, so most reasons are read from the packets alone.
+    /// Most reasons show in the packets alone; [`Excerpts::incident`] gives the rest.
     pub fn packet(&mut self, packet: Packet, picks: &mut Vec<Pick>) {
         let Sighting { hosts, qpn, psn, time_ns, kind, .. } = packet.sighting;
         let flow = self.flow((packet.point, hosts, qpn));

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use super::Row;
@@ -22,12 +23,21 @@ impl RecordFile {
     pub fn create<R: Row>(path: &Path, names: &Names) -> io::Result<Self> {
         let file = File::create(path)?;
         if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv")) {
-            return Ok(Self(Format::JsonLines(BufWriter::with_capacity(BUFFER_LEN, file))));
+            return Ok(Self::json_lines(file));
         }
         let mut csv =
             csv::WriterBuilder::new().has_headers(false).buffer_capacity(BUFFER_LEN).from_writer(file);
         csv.write_record(R::COLUMNS.iter().chain(R::NAME_COLUMNS.iter().filter(|_| !names.is_empty())))?;
         Ok(Self(Format::Csv(Box::new(csv))))
+    }
+
+    /// JSON Lines.
+    pub fn standard_output() -> io::Result<Self> {
+        Ok(Self::json_lines(io::stdout().as_fd().try_clone_to_owned()?.into()))
+    }
+
+    fn json_lines(file: File) -> Self {
+        Self(Format::JsonLines(BufWriter::with_capacity(BUFFER_LEN, file)))
     }
 
     pub fn write(&mut self, mut row: impl Row) -> io::Result<()> {

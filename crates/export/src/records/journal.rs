@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, mem, thread};
 
 use rocetap_capture::PcapngWriter;
+use rocetap_stats::Observer;
 use rocetap_track::{Incident, Io, Message, Sighting};
 
 use super::excerpts::{Excerpts, Packet, Pick};
@@ -75,7 +76,7 @@ enum Entry {
     Packet(Packet),
 }
 
-/// Takes any event, keeps those of watched flows, and never waits. `point` indexes the names given at the start.
+/// An [`Observer`] that keeps the events of watched flows, and never waits.
 pub struct Journal {
     queue: SyncSender<Entry>,
     counters: Arc<[Counters; 3]>,
@@ -84,7 +85,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Fails if the directory cannot be made or listed.
+    /// `points` holds the points' names, in order. Fails if the directory cannot be made or listed.
     pub fn start(settings: &JournalSettings, points: Vec<String>, names: Arc<Names>) -> io::Result<Self> {
         if settings.file_bytes < JournalSettings::MIN_FILE_BYTES || settings.files == 0 {
             return Err(io::Error::other("records need at least one file of at least 256 KiB"));
@@ -113,31 +114,6 @@ impl Journal {
         Ok(Self { queue, counters, ended })
     }
 
-    pub fn message(&self, point: usize, message: &Message) {
-        if message.watched {
-            self.offer(MESSAGES, Entry::Message(point, *message));
-        }
-    }
-
-    pub fn io(&self, point: usize, io: &Io) {
-        if io.watched {
-            self.offer(IOS, Entry::Io(point, *io));
-        }
-    }
-
-    pub fn incident(&self, point: usize, incident: &Incident) {
-        if incident.watched {
-            self.offer(PACKETS, Entry::Incident(point, *incident));
-        }
-    }
-
-    pub fn sighting(&self, point: usize, sighting: &Sighting, headers: &[u8]) {
-        if sighting.watched {
-            let headers = headers[..headers.len().min(MAX_HEADERS_LEN)].into();
-            self.offer(PACKETS, Entry::Packet(Packet { point, sighting: *sighting, headers }));
-        }
-    }
-
     pub fn counts(&self) -> [JournalCounts; 3] {
         read_counts(&self.counters)
     }
@@ -154,6 +130,33 @@ impl Journal {
     fn offer(&self, kind: usize, entry: Entry) {
         if self.queue.try_send(entry).is_err() {
             self.counters[kind].dropped.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+impl Observer for Journal {
+    fn message(&mut self, point: usize, message: &Message) {
+        if message.watched {
+            self.offer(MESSAGES, Entry::Message(point, *message));
+        }
+    }
+
+    fn io(&mut self, point: usize, io: &Io) {
+        if io.watched {
+            self.offer(IOS, Entry::Io(point, *io));
+        }
+    }
+
+    fn incident(&mut self, point: usize, incident: &Incident) {
+        if incident.watched {
+            self.offer(PACKETS, Entry::Incident(point, *incident));
+        }
+    }
+
+    fn sighting(&mut self, point: usize, sighting: &Sighting, headers: &[u8]) {
+        if sighting.watched {
+            let headers = headers[..headers.len().min(MAX_HEADERS_LEN)].into();
+            self.offer(PACKETS, Entry::Packet(Packet { point, sighting: *sighting, headers }));
         }
     }
 }

@@ -1,0 +1,122 @@
+//! Lays out paragraphs and tables within the page's width.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use textwrap::{Options, WordSplitter};
+
+use super::units::{ABSENT, count};
+use crate::names::{Name, Names, printable};
+
+const WIDTH: usize = 100;
+const LABEL_WIDTH: usize = 12;
+
+/// A heading, and how to get a row's cell.
+pub(super) type Column<T> = (&'static str, fn(&T) -> String);
+
+pub(super) struct Page<'a> {
+    lines: Vec<String>,
+    names: &'a Names,
+    /// The named addresses that have been shown.
+    legend: BTreeMap<IpAddr, Name<'a>>,
+}
+
+impl<'a> Page<'a> {
+    pub fn new(names: &'a Names) -> Self {
+        Self { lines: Vec::new(), names, legend: BTreeMap::new() }
+    }
+
+    pub fn heading(&mut self, text: &str) {
+        self.lines.push(String::new());
+        self.wrap("", "", text);
+    }
+
+    pub fn field(&mut self, label: &str, text: &str) {
+        self.wrap(&format!("  {label:LABEL_WIDTH$} "), &" ".repeat(LABEL_WIDTH + 3), text);
+    }
+
+    pub fn note(&mut self, text: &str) {
+        self.wrap("  ", "  ", text);
+    }
+
+    pub fn omitted(&mut self, rows: u64) {
+        if rows > 0 {
+            self.note(&format!("and {} more; --json lists further rows", count(rows)));
+        }
+    }
+
+    fn wrap(&mut self, first: &str, rest: &str, text: &str) {
+        let options = Options::new(WIDTH).initial_indent(first).subsequent_indent(rest);
+        let text = printable(text);
+        let lines = textwrap::wrap(&text, options.word_splitter(WordSplitter::NoHyphenation));
+        self.lines.extend(lines.into_iter().map(String::from));
+    }
+
+    pub fn host(&mut self, address: IpAddr) -> String {
+        let name = self.names.get(address).inspect(|&name| _ = self.legend.insert(address, name));
+        name.and_then(|name| name.host).map_or_else(|| address.to_string(), str::to_owned)
+    }
+
+    pub fn hosts(&mut self, src: IpAddr, dst: IpAddr, vni: Option<u32>) -> String {
+        let vni = vni.map(|vni| format!(" VNI {vni}")).unwrap_or_default();
+        format!("{} -> {}{vni}", self.host(src), self.host(dst))
+    }
+
+    /// Columns that hold nothing are left out. Labels that do not fit get lines of their own.
+    pub fn table<T>(&mut self, rows: &[(String, &T)], columns: &[Column<T>]) {
+        let holds_something =
+            |(_, cell): &&Column<T>| rows.iter().any(|(_, row)| ![ABSENT, "0"].contains(&&*cell(row)));
+        let columns: Vec<_> = columns.iter().filter(holds_something).collect();
+        let lines = |labelled: bool| {
+            let mut table = plain_table();
+            table.set_header([""].into_iter().chain(columns.iter().map(|(heading, _)| *heading)));
+            for (label, row) in rows {
+                let label = if labelled { label.clone() } else { String::new() };
+                table.add_row([label].into_iter().chain(columns.iter().map(|(_, cell)| cell(row))));
+            }
+            table
+                .column_iter_mut()
+                .skip(1)
+                .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+            render(table)
+        };
+        let labelled = lines(true);
+        if labelled.iter().all(|line| textwrap::core::display_width(line) <= WIDTH) {
+            return self.lines.extend(labelled);
+        }
+        let mut numbers = lines(false).into_iter();
+        self.lines.extend(numbers.next());
+        for ((label, _), line) in rows.iter().zip(numbers) {
+            self.note(label);
+            self.lines.push(line);
+        }
+    }
+
+    pub fn finish(mut self) -> String {
+        if !self.legend.is_empty() {
+            let mut table = plain_table();
+            table.set_content_arrangement(ContentArrangement::Dynamic).set_width(WIDTH as u16);
+            table.set_header(["address", "host", "rack", "job"]);
+            for (address, Name { host, rack, job }) in &self.legend {
+                table.add_row(
+                    [Some(&*address.to_string()), *host, *rack, *job].map(|part| part.unwrap_or(ABSENT)),
+                );
+            }
+            self.heading("Names");
+            self.lines.extend(render(table));
+        }
+        self.lines.iter().skip(1).flat_map(|line| [line.trim_end(), "\n"]).collect()
+    }
+}
+
+fn plain_table() -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING);
+    table
+}
+
+fn render(mut table: Table) -> Vec<String> {
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((2, 0)));
+    table.lines().collect()
+}

@@ -1,0 +1,154 @@
+//! One point's totals, and its worst pairs.
+
+use std::cmp::Reverse;
+
+use rocetap_stats::{Counts, PairRow, PauseRow, PointReport, Times};
+
+use super::ROWS;
+use super::page::{Column, Page};
+use super::units::{bytes, count, percent, rate, ratio, time};
+
+const TRAFFIC: [Column<PairRow>; 10] = [
+    ("goodput", |pair| bytes(pair.counts.goodput_bytes)),
+    ("messages", |pair| count(pair.counts.events.messages.total())),
+    ("failed", |pair| count(pair.counts.events.failed_messages)),
+    ("NAKs", |pair| count(pair.counts.events.naks.total())),
+    ("FNR", |pair| ratio(pair.counts.fnr)),
+    ("timeouts", |pair| count(pair.counts.events.timeouts)),
+    ("resent", |pair| count(pair.counts.retransmitted_packets)),
+    ("FCT p50", |pair| time(pair.counts.fct.p50_ns)),
+    ("FCT p99", |pair| time(pair.counts.fct.p99_ns)),
+    ("FET p50", |pair| rate(pair.counts.fet.p50_bps)),
+];
+
+const CONGESTION: [Column<PairRow>; 4] = [
+    ("packets", |pair| count(pair.counts.roce_packets)),
+    ("ECN marks", |pair| count(pair.counts.ecn_marked_packets)),
+    ("CNPs", |pair| count(pair.counts.cnps)),
+    ("1 ms peak", |pair| rate(Some(pair.peak_goodput_bps))),
+];
+
+pub(super) fn describe(page: &mut Page, point: &PointReport) {
+    let counts = &point.totals.counts;
+    let span_ns = point.end_ns.zip(point.start_ns).map_or(0, |(end_ns, start_ns)| end_ns - start_ns);
+    let (packets, frames) = (count(counts.roce_packets), count(point.totals.frames.frames));
+    page.heading(&format!(
+        "{}: {packets} RoCE packets of {frames} frames, in {}",
+        point.name,
+        time(Some(span_ns))
+    ));
+    if counts.roce_packets > 0 {
+        throughput(page, counts, span_ns);
+        loss(page, counts);
+        page.field("Congestion", &congestion(point));
+    }
+    page.field("PFC", &list(point.pauses.iter().map(pause), "; ", "none seen"));
+    page.field("Capture", &capture(point));
+    pairs(page, point);
+}
+
+fn list(parts: impl Iterator<Item = String>, separator: &str, empty: &str) -> String {
+    parts.reduce(|all, part| all + separator + &part).unwrap_or_else(|| empty.to_owned())
+}
+
+fn counted<'a>(parts: impl IntoIterator<Item = (&'a str, u64)>) -> impl Iterator<Item = String> {
+    parts.into_iter().filter(|&(_, n)| n > 0).map(|(what, n)| format!("{} {what}", count(n)))
+}
+
+fn spread(times: &Times) -> String {
+    format!("p50 {}, p99 {}, max {}", time(times.p50_ns), time(times.p99_ns), time(times.max_ns))
+}
+
+fn throughput(page: &mut Page, counts: &Counts, span_ns: u64) {
+    let Counts { events, fet, .. } = counts;
+    let mean_bps = (span_ns > 0).then(|| (counts.goodput_bytes as f64 * 8e9 / span_ns as f64) as u64);
+    page.field("Goodput", &format!("{}, mean {}", bytes(counts.goodput_bytes), rate(mean_bps)));
+    let complete = events.messages.iter().filter(|&(_, n)| n > 0);
+    let complete =
+        complete.map(|(op, n)| format!("{} {} ({})", count(n), op.name(), bytes(events.message_bytes[op])));
+    let others = counted([("failed", events.failed_messages), ("incomplete", events.incomplete_messages)]);
+    page.field("Messages", &list(complete.chain(others), ", ", "none"));
+    if counts.fct.count > 0 {
+        page.field("FCT", &spread(&counts.fct));
+    }
+    if fet.count > 0 {
+        page.field(
+            "FET",
+            &format!("p1 {}, p50 {}, p99 {}", rate(fet.p1_bps), rate(fet.p50_bps), rate(fet.p99_bps)),
+        );
+    }
+    if counts.ack_latency.count > 0 {
+        page.field("ACK latency", &spread(&counts.ack_latency));
+    }
+}
+
+fn loss(page: &mut Page, counts: &Counts) {
+    let events = &counts.events;
+    let naks = list(counted(events.naks.iter().map(|(nak, n)| (nak.name(), n))), ", ", "none");
+    page.field(
+        "NAKs",
+        &format!("{}; FNR {}", naks.replace('_', " ").replace("rnr", "RNR"), ratio(counts.fnr)),
+    );
+    let retries = [
+        ("packets resent", counts.retransmitted_packets),
+        ("on timeout (silent loss)", events.timeouts),
+        ("on implied NAK", events.implied_naks),
+        ("unexplained", events.unexplained_retries),
+    ];
+    let [resent, causes @ ..] = retries;
+    let causes =
+        counted(causes).reduce(|all, cause| all + ", " + &cause).map(|all| format!("retries: {all}"));
+    let parts = counted([resent, ("packets late", counts.late_packets)]).chain(causes);
+    page.field("Recovery", &list(parts, "; ", "nothing resent"));
+}
+
+fn congestion(point: &PointReport) -> String {
+    let by_dscp = point.congestion.iter().map(|row| {
+        format!("DSCP {}: {} ECN marks, {} CNPs", row.dscp, count(row.ecn_marked_packets), count(row.cnps))
+    });
+    list(by_dscp, "; ", "no ECN marks or CNPs")
+}
+
+fn pause(row: &PauseRow) -> String {
+    let scope = row.priority.map_or("link".to_owned(), |priority| format!("priority {priority}"));
+    let paused = row
+        .paused_ns
+        .map_or("time needs the link rate".to_owned(), |ns| format!("{} paused", time(Some(ns))));
+    format!("{scope}: {} frames, {paused}", count(row.frames))
+}
+
+fn capture(point: &PointReport) -> String {
+    let (frames, counts) = (&point.totals.frames, &point.totals.counts);
+    let coverage = counts.coverage.map(|share| format!("coverage {}", percent(share)));
+    let flaws = counted([
+        ("packets missed", counts.capture_lost_packets),
+        ("duplicate", counts.duplicate_packets),
+        ("malformed", frames.malformed_packets),
+        ("untracked", frames.untracked_packets),
+        ("with vendor opcodes", frames.vendor_packets),
+    ]);
+    list(coverage.into_iter().chain(flaws), ", ", "no RoCE")
+}
+
+fn pairs(page: &mut Page, point: &PointReport) {
+    let only_replies =
+        |pair: &PairRow| !pair.faulty && pair.counts.goodput_bytes + pair.counts.events.all_messages() == 0;
+    let active: Vec<_> = point.pairs.iter().filter(|pair| !only_replies(pair)).collect();
+    table(page, "Pairs, worst first", &active, &TRAFFIC);
+    page.omitted(active.len().saturating_sub(ROWS) as u64 + point.pairs_omitted);
+
+    let signals = |pair: &PairRow| pair.counts.ecn_marked_packets + pair.counts.cnps;
+    let mut congested: Vec<_> = point.pairs.iter().filter(|pair| signals(pair) > 0).collect();
+    congested.sort_by_key(|pair| Reverse(signals(pair)));
+    table(page, "Congested pairs", &congested, &CONGESTION);
+    page.omitted(congested.len().saturating_sub(ROWS) as u64);
+}
+
+fn table(page: &mut Page, title: &str, pairs: &[&PairRow], columns: &[Column<PairRow>]) {
+    if !pairs.is_empty() {
+        page.heading(title);
+        let rows: Vec<_> =
+            pairs.iter().take(ROWS).map(|&pair| (page.hosts(pair.src, pair.dst, pair.vni), pair)).collect();
+        page.table(&rows, columns);
+    }
+}

@@ -1,0 +1,140 @@
+//! The arguments of `rocetap analyze`, and the mistakes in them that would cost the user a file.
+
+use std::collections::HashSet;
+use std::fs::Metadata;
+use std::io::IsTerminal;
+use std::ops::RangeInclusive;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rocetap_capture::Reader;
+use rocetap_stats::{Point, Side};
+use rocetap_track::Settings;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rocetap analyze roce.pcap
+  tcpdump -i mlx5_0 -s 256 -c 1000000 -w - | rocetap analyze - --json
+  rocetap analyze --compute host.pcap --storage target.pcap --ios ios.csv")]
+pub struct Args {
+    /// pcap or pcapng files of one point, plain, gzip or zstd, merged by time; - is standard input
+    #[arg(value_name = "CAPTURE", required_unless_present_any = ["compute", "storage"])]
+    captures: Vec<PathBuf>,
+    /// Captures taken beside the NVMe hosts, to split I/O latency
+    #[arg(long, value_name = "CAPTURE", num_args = 1.., requires = "storage", conflicts_with = "captures")]
+    compute: Vec<PathBuf>,
+    /// Captures taken beside the NVMe targets; the two clocks need not agree
+    #[arg(long, value_name = "CAPTURE", num_args = 1.., requires = "compute", conflicts_with = "captures")]
+    storage: Vec<PathBuf>,
+    /// Print the report as JSON
+    #[arg(long)]
+    pub(super) json: bool,
+    /// Write a record per message: JSON Lines, or CSV if FILE ends in .csv; - replaces the report
+    #[arg(long, value_name = "FILE")]
+    pub(super) messages: Option<PathBuf>,
+    /// Write a record per storage I/O, in the same way
+    #[arg(long, value_name = "FILE")]
+    pub(super) ios: Option<PathBuf>,
+    /// Name addresses from a CSV file with the columns address, host, rack and job
+    #[arg(long, value_name = "FILE")]
+    pub(super) names: Option<PathBuf>,
+    /// The rate of the tapped link, which turns PFC quanta into paused time
+    #[arg(long, value_name = "GBPS", value_parser = within(0.001..=1e5))]
+    link_gbps: Option<f64>,
+    /// How close two copies of a packet are when the mirror made them; 0 turns the check off
+    #[arg(long, value_name = "NS", default_value_t = Settings::offline(0).duplicate_window_ns,
+        value_parser = clap::value_parser!(u64).range(..=1_000_000_000))]
+    duplicate_window_ns: u64,
+    /// Take time from ERSPAN III headers, whose timestamps count in this unit
+    #[arg(long, value_name = "NS", value_parser = within(0.001..=1e6))]
+    erspan_tick_ns: Option<f64>,
+}
+
+fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let number = text.parse().ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| format!("give a number from {} to {}", range.start(), range.end()))
+    }
+}
+
+pub(super) fn is_dash(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+impl Args {
+    /// Each point, with its captures.
+    pub(super) fn points(&self) -> Vec<(Point, &[PathBuf])> {
+        let link_bps = self.link_gbps.map(|gbps| (gbps * 1e9).round() as u64);
+        [
+            (Point::named("capture"), &self.captures),
+            (Point::at(Side::Compute), &self.compute),
+            (Point::at(Side::Storage), &self.storage),
+        ]
+        .into_iter()
+        .filter(|(_, captures)| !captures.is_empty())
+        .map(|(point, captures)| (Point { link_bps, ..point }, &captures[..]))
+        .collect()
+    }
+
+    pub(super) fn settings(&self, seed: u64) -> Settings {
+        Settings {
+            duplicate_window_ns: self.duplicate_window_ns,
+            erspan_tick_ps: self.erspan_tick_ns.map(|ns| (ns * 1e3).round() as u64),
+            ..Settings::offline(seed)
+        }
+    }
+
+    pub(super) fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.messages.iter().chain(&self.ios)
+    }
+
+    /// Wrong usage that takes a look at the files to find.
+    pub(super) fn check(&self) -> Result<(), String> {
+        let mut inputs = HashSet::new();
+        for (_, captures) in self.points() {
+            let mut seen = HashSet::new();
+            for path in captures {
+                if is_dash(path) && std::io::stdin().is_terminal() {
+                    return Err("standard input is a terminal; pipe a capture in, or name a file".to_owned());
+                }
+                let identity = Identity::of(if is_dash(path) { Path::new("/dev/stdin") } else { path });
+                if !seen.insert(identity.clone()) || is_dash(path) && inputs.contains(&identity) {
+                    return Err(format!("{} is given twice; give each capture once", path.display()));
+                }
+            }
+            inputs.extend(seen);
+        }
+        inputs.extend(self.names.as_deref().map(Identity::of));
+
+        let mut outputs = HashSet::new();
+        for path in self.outputs() {
+            let (identity, shown) = (Identity::of(path), path.display());
+            if is_dash(path) && self.json {
+                return Err("the records and --json would share standard output; name a file".to_owned());
+            } else if inputs.contains(&identity) {
+                return Err(format!("{shown} is also an input; write the records to another file"));
+            } else if path.is_file() && Reader::open(&[path], Some).is_ok() {
+                return Err(format!("{shown} holds a capture; write the records to another file"));
+            } else if !outputs.insert(identity) {
+                return Err(format!("--messages and --ios name one file, {shown}; give each its own"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The same for every name of one regular file, whether or not it exists yet.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Identity {
+    Inode(u64, u64),
+    Path(PathBuf),
+}
+
+impl Identity {
+    fn of(path: &Path) -> Self {
+        match path.metadata().ok().filter(Metadata::is_file) {
+            Some(metadata) => Self::Inode(metadata.dev(), metadata.ino()),
+            None => Self::Path(std::path::absolute(path).unwrap_or_else(|_| path.to_owned())),
+        }
+    }
+}

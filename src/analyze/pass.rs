@@ -1,0 +1,118 @@
+//! One reading of the captures, through a tracker for each point.
+
+use std::hash::{BuildHasher, RandomState};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rocetap_capture::{Reader, Record};
+use rocetap_export::names::Names;
+use rocetap_stats::{Config, Recorder, Report, Side, Stats, Warning, WarningKind};
+use rocetap_track::{Frame, LinkType, Tracker};
+
+use super::args::Args;
+use super::records::Records;
+
+/// Bursts between two looks at the progress bar and the outputs.
+const BURSTS_PER_ROUND: usize = 1024;
+
+/// One point on its way through its captures.
+struct Lane {
+    name: String,
+    reader: Reader<LinkType>,
+    /// `None` once the captures have ended.
+    engine: Option<(Tracker, Recorder)>,
+}
+
+pub fn measure(args: &Args, names: &Names) -> Result<Report> {
+    let mut clock_offset_ns = None;
+    loop {
+        let mut pass = Pass::open(args, clock_offset_ns)?;
+        let mut records = Records::create(args, names)?;
+        let total_len: Option<u64> = pass.lanes.iter().map(|lane| lane.reader.total_len()).sum();
+        // Two captures that overlap only far from their starts are read again, once the offset is known.
+        let may_restart =
+            clock_offset_ns.is_none() && total_len.is_some() && args.outputs().all(|path| path.is_file());
+        let progress = progress_bar(total_len)?;
+        let mut more = true;
+        while more && !(may_restart && pass.stats.restart_offset_ns().is_some()) {
+            more = pass.round(&mut records)?;
+            records.check()?;
+            progress.set_position(pass.lanes.iter().map(|lane| lane.reader.bytes_read()).sum());
+        }
+        clock_offset_ns = pass.stats.restart_offset_ns().filter(|_| may_restart);
+        if clock_offset_ns.is_none() {
+            records.finish()?;
+            return Ok(pass.report());
+        }
+    }
+}
+
+/// Draws only where standard error is a terminal.
+fn progress_bar(total_len: Option<u64>) -> Result<ProgressBar> {
+    let (bar, template) = match total_len {
+        Some(len) => {
+            (ProgressBar::new(len), "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left")
+        }
+        None => (ProgressBar::no_length(), "{spinner} {decimal_bytes} read"),
+    };
+    Ok(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear))
+}
+
+struct Pass {
+    /// One lane, or the compute side's and the storage side's.
+    lanes: Vec<Lane>,
+    stats: Stats,
+}
+
+impl Pass {
+    fn open(args: &Args, clock_offset_ns: Option<i64>) -> Result<Self> {
+        // The standard library keys its hashers from the operating system.
+        let seed = RandomState::new().hash_one(0);
+        let (mut points, mut lanes) = (Vec::new(), Vec::new());
+        for (point, captures) in args.points() {
+            let reader = Reader::open(captures, LinkType::from_pcap)?;
+            let tracker = Tracker::new(&args.settings(seed)).context("no memory for the flow table")?;
+            let engine = Some((tracker, Recorder::inline(lanes.len())));
+            lanes.push(Lane { name: point.name.clone(), reader, engine });
+            points.push(point);
+        }
+        Ok(Self { lanes, stats: Stats::new(Config { clock_offset_ns, ..Config::file(points, seed) }) })
+    }
+
+    /// Returns `false` once every capture has ended.
+    fn round(&mut self, records: &mut Records) -> Result<bool> {
+        for _ in 0..BURSTS_PER_ROUND {
+            let storage_is_next = self.lanes.len() > 1 && self.stats.next_side() == Side::Storage;
+            let lane = &mut self.lanes[usize::from(storage_is_next)];
+            let Some((tracker, recorder)) = &mut lane.engine else {
+                self.stats.finish();
+                return Ok(false);
+            };
+            let mut frames = [Frame::default(); Tracker::BURST];
+            let count = lane.reader.read_burst(&mut frames, |Record { time_ns, link, data, .. }| Frame {
+                time_ns,
+                link,
+                data,
+            })?;
+            if let Some(last) = frames[..count].last() {
+                tracker.process(&frames[..count], recorder);
+                self.stats.absorb(recorder, tracker, last.time_ns, records);
+            } else if let Some((mut tracker, recorder)) = lane.engine.take() {
+                self.stats.close(recorder, &mut tracker, records);
+            }
+        }
+        Ok(true)
+    }
+
+    fn report(self) -> Report {
+        let mut report = self.stats.report();
+        for lane in &self.lanes {
+            report.warnings.extend(lane.reader.warnings().iter().map(|(file, warning)| Warning {
+                kind: WarningKind::Input,
+                point: Some(lane.name.clone()),
+                message: format!("{file}: {warning}"),
+            }));
+        }
+        report
+    }
+}
