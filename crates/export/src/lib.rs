@@ -6,6 +6,7 @@ pub mod text;
 
 mod appliance;
 mod http;
+mod metrics;
 mod mode;
 mod parse;
 

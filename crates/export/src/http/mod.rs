@@ -3,6 +3,7 @@
 mod connections;
 mod error;
 mod lane;
+mod lists;
 mod mode;
 
 use std::io;
@@ -11,44 +12,117 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use axum::Router;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Json, Router};
+use prometheus::TextEncoder;
+use prometheus::core::Collector;
+use rocetap_stats::{Reader, Stats};
+use serde::Serialize;
 use tokio::sync::oneshot;
 
 use self::connections::Connections;
 use self::error::ApiError;
 use self::lane::Lane;
+use crate::metrics::Metrics;
+use crate::names::Names;
 use crate::{Appliance, ModeStore, lock};
 
 /// With nothing published for this long, the statistics thread counts as stuck.
 const STALE_AFTER: Duration = Duration::from_secs(30);
 
-/// What the server answers from. The statistics and the names join it as fields.
+/// What the server answers from.
 pub struct Sources {
+    pub stats: Reader,
     pub modes: Arc<ModeStore>,
 }
 
-/// What the handlers share.
-struct App {
-    sources: Sources,
+/// What handlers and the collector read.
+pub(crate) struct Shared {
+    pub stats: Reader,
+    pub modes: Arc<ModeStore>,
+    names: Mutex<Arc<Names>>,
     appliance: Mutex<(Arc<Appliance>, Instant)>,
     connections: Arc<Mutex<Connections>>,
+}
+
+impl Shared {
+    pub fn names(&self) -> Arc<Names> {
+        lock(&self.names).clone()
+    }
+
+    pub fn appliance(&self) -> Arc<Appliance> {
+        lock(&self.appliance).0.clone()
+    }
+
+    pub fn dropped_connections(&self) -> u64 {
+        lock(&self.connections).dropped
+    }
+}
+
+struct App {
+    shared: Arc<Shared>,
+    metrics: Arc<Metrics>,
+    scrapes: Lane,
+    queries: Lane,
     changes: Lane,
 }
 
-fn router(app: Arc<App>) -> Router {
+impl App {
+    /// Whatever reads the statistics goes through here: on the server's own thread it would hold up `/healthz`.
+    async fn query(
+        &self,
+        answer: impl FnOnce(&Shared) -> Result<Response, ApiError> + Send + 'static,
+    ) -> Result<Response, ApiError> {
+        let shared = self.shared.clone();
+        self.queries.run(move || answer(&shared)).await?
+    }
+}
+
+/// tests/api_spec.rs holds these routes and docs/openapi.yaml to each other.
+fn router(app: App) -> Router {
     Router::new()
         .route("/healthz", get(health))
+        .route("/metrics", get(metrics))
+        .route("/api/v1/report", get(report))
+        .route("/api/v1/pairs", get(lists::pairs))
+        .route("/api/v1/flows", get(lists::flows))
+        .route("/api/v1/findings", get(findings))
         .route("/api/v1/mode", get(mode::get).put(mode::put))
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route: docs/api.md lists them"))
-        .with_state(app)
+        .method_not_allowed_fallback(async || {
+            ApiError::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "wrong method: the Allow header lists the right ones",
+            )
+        })
+        .with_state(Arc::new(app))
+}
+
+fn json(value: &impl Serialize) -> Response {
+    Json(value).into_response()
+}
+
+async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
+    let metrics = app.metrics.clone();
+    let text = app.scrapes.run(move || TextEncoder.encode_to_string(&metrics.collect())).await?;
+    let text = text.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+}
+
+async fn report(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
+    app.query(|shared| Ok(json(&shared.stats.read(Stats::report)))).await
+}
+
+async fn findings(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
+    app.query(|shared| Ok(json(&serde_json::json!({ "findings": shared.stats.read(Stats::findings) })))).await
 }
 
 /// Takes no lock that slow work holds.
 async fn health(State(app): State<Arc<App>>) -> (StatusCode, String) {
-    let (appliance, published) = lock(&app.appliance).clone();
+    let (appliance, published) = lock(&app.shared.appliance).clone();
     let fault = match appliance.workers.iter().position(|worker| !worker.alive) {
         Some(worker) => format!("worker {worker} has stopped"),
         None if published.elapsed() > STALE_AFTER && !appliance.input_ended => {
@@ -61,7 +135,7 @@ async fn health(State(app): State<Arc<App>>) -> (StatusCode, String) {
 
 /// Serves until it is dropped. Its threads inherit the CPU affinity of the thread that starts it.
 pub struct Server {
-    app: Arc<App>,
+    shared: Arc<Shared>,
     address: SocketAddr,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -73,18 +147,26 @@ impl Server {
         let runtime =
             tokio::runtime::Builder::new_current_thread().thread_name("http-work").enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        let app = Arc::new(App {
-            sources,
+        let shared = Arc::new(Shared {
+            stats: sources.stats,
+            modes: sources.modes,
+            names: Mutex::default(),
             appliance: Mutex::new((Arc::new(appliance), Instant::now())),
             connections: Arc::default(),
-            changes: Lane::default(),
         });
-        runtime.spawn(connections::accept(listener, router(app.clone()), app.connections.clone()));
+        let app = App {
+            shared: shared.clone(),
+            metrics: Arc::new(Metrics::new(shared.clone())),
+            scrapes: Lane::default(),
+            queries: Lane::default(),
+            changes: Lane::default(),
+        };
+        runtime.spawn(connections::accept(listener, router(app), shared.connections.clone()));
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("http".into()).spawn(move || {
             let _ = runtime.block_on(stopped);
         })?;
-        Ok(Self { app, address, running: Some((stop, thread)) })
+        Ok(Self { shared, address, running: Some((stop, thread)) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -93,7 +175,12 @@ impl Server {
 
     /// Call it about once a second, from the statistics thread: `/healthz` fails after 30 s without.
     pub fn publish(&self, appliance: Appliance) {
-        *lock(&self.app.appliance) = (Arc::new(appliance), Instant::now());
+        *lock(&self.shared.appliance) = (Arc::new(appliance), Instant::now());
+    }
+
+    /// Until it is called, no address has a name.
+    pub fn set_names(&self, names: Arc<Names>) {
+        *lock(&self.shared.names) = names;
     }
 }
 

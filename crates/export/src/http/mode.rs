@@ -15,7 +15,7 @@ const MAX_BODY_BYTES: usize = 64 << 10;
 const BODY_TIME: Duration = Duration::from_secs(5);
 
 pub(super) async fn get(State(app): State<Arc<App>>) -> Json<ModeSetting> {
-    Json(app.sources.modes.current())
+    Json(app.shared.modes.current())
 }
 
 /// Takes the raw request so that no byte of the body is read before the token has passed.
@@ -23,7 +23,7 @@ pub(super) async fn put(
     State(app): State<Arc<App>>,
     request: Request,
 ) -> Result<Json<ModeSetting>, ApiError> {
-    let modes = app.sources.modes.clone();
+    let modes = app.shared.modes.clone();
     modes.authorize(request.headers().get(header::AUTHORIZATION).map(|value| value.as_bytes()))?;
     let body = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES))
         .await

@@ -1,0 +1,189 @@
+//! The Prometheus collector: what a scrape holds, and how the series budget is shared.
+//!
+//! The statistics thread waits while they are read, so each read is short and only copies.
+
+mod counts;
+mod own;
+mod point;
+mod roster;
+mod sheet;
+mod subjects;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::MetricFamily;
+use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Query, Reader};
+
+use self::roster::{Candidates, Roster};
+use self::sheet::{Sheet, gauge};
+use self::subjects::{MIN_SERIES_PER_FLOW, MIN_SERIES_PER_PAIR, SERIES_PER_HOST};
+use crate::http::Shared;
+use crate::lock;
+use crate::names::Names;
+
+/// Per point, as far as that leaves `AFTER_HOSTS`.
+const PROMISED_HOSTS: usize = 1024;
+/// Series that hosts always leave to flows, storage and pairs.
+const AFTER_HOSTS: usize = 4000;
+/// Ranking walks every pair of a point. Above this many it is done once in `RANKING_PERIOD`, and the
+/// scrapes between cost the same whatever the number of pairs.
+const QUICK_TO_RANK: usize = 1 << 15;
+const RANKING_PERIOD: Duration = Duration::from_secs(30);
+const PAIRS_PER_READ: usize = 128;
+
+pub(crate) struct Metrics {
+    shared: Arc<Shared>,
+    tiers: Mutex<Tiers>,
+}
+
+#[derive(Default)]
+struct Tiers {
+    hosts: Roster<HostRow>,
+    flows: Roster<QpRow>,
+    ios: Roster<IoDetail>,
+    pairs: Roster<PairDetail>,
+    /// When all pairs were last ranked, and whether the input had ended by then.
+    ranked: Option<(Instant, bool)>,
+    /// Each point's packet time at the last scrape.
+    scraped_ns: Vec<u64>,
+}
+
+impl Metrics {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, tiers: Mutex::default() }
+    }
+}
+
+impl Collector for Metrics {
+    /// It stands alone, in no registry that could check descriptions for clashes.
+    fn desc(&self) -> Vec<&Desc> {
+        Vec::new()
+    }
+
+    fn collect(&self) -> Vec<MetricFamily> {
+        let (shared, mut sheet) = (&self.shared, Sheet::new());
+        // Read before the statistics, so that a scrape that calls its numbers final holds the final ones.
+        let appliance = shared.appliance();
+        own::write(&mut sheet, &appliance, &shared.modes.current(), shared.dropped_connections());
+        let points = Points::new(&shared.stats);
+        for samples in [point::totals, point::classes] {
+            for (index, name) in points.names.iter().enumerate() {
+                sheet.add("", &[("point", name.clone())], shared.stats.read(|stats| samples(stats, index)));
+            }
+        }
+        let mut tiers = lock(&self.tiers);
+        tiers.write_hosts(&mut sheet, &points, &shared.names());
+        tiers.write_flows(&mut sheet, &points);
+        tiers.write_ios(&mut sheet, &points);
+        tiers.write_pairs(&mut sheet, &points, appliance.input_ended);
+        sheet.finish()
+    }
+}
+
+struct Points<'a> {
+    stats: &'a Reader,
+    names: Vec<String>,
+}
+
+impl<'a> Points<'a> {
+    fn new(stats: &'a Reader) -> Self {
+        let names =
+            stats.read(|stats| stats.points().iter().map(|point| point.point().name.clone()).collect());
+        Self { stats, names }
+    }
+
+    fn read<T>(&self, index: usize, copy: impl FnOnce(&PointStats) -> T) -> T {
+        self.stats.read(|stats| copy(&stats.points()[index]))
+    }
+
+    /// `find` gives a point's candidates and how many it has in all.
+    fn candidates<S>(&self, mut find: impl FnMut(usize) -> (Vec<S>, usize)) -> Vec<Candidates<S>> {
+        let of_point = |(index, name): (usize, &String)| {
+            let (subjects, total) = find(index);
+            Candidates { point: name.clone(), subjects, total }
+        };
+        self.names.iter().enumerate().map(of_point).collect()
+    }
+
+    fn all<S>(&self, list: fn(&PointStats) -> Vec<S>) -> Vec<Candidates<S>> {
+        self.candidates(|index| {
+            let subjects = self.read(index, list);
+            let total = subjects.len();
+            (subjects, total)
+        })
+    }
+}
+
+/// Each tier takes up to its share of what is left, and leaves what it does not need to the next.
+impl Tiers {
+    fn write_hosts(&mut self, sheet: &mut Sheet, points: &Points, names: &Names) {
+        let promised = points.names.len() * (PROMISED_HOSTS * SERIES_PER_HOST + 1);
+        let budget = promised.min(sheet.room().saturating_sub(AFTER_HOSTS)).max(sheet.room() / 2);
+        self.hosts.write(sheet, budget, &points.all(PointStats::hosts), |_, _| false);
+
+        let hosts: BTreeSet<_> =
+            (0..points.names.len()).flat_map(|point| self.hosts.members(point)).collect();
+        let infos = hosts.into_iter().filter_map(|host| {
+            let name = names.get(host)?;
+            let info = gauge("info", "What the names file calls an address.", 1.0).with("host", host);
+            // Prometheus keeps `job` for itself.
+            let parts = [("name", name.host), ("rack", name.rack), ("job_name", name.job)];
+            Some(
+                parts
+                    .into_iter()
+                    .fold(info, |info, (label, part)| info.with(label, part.unwrap_or_default())),
+            )
+        });
+        sheet.add("host_", &[], infos);
+    }
+
+    fn write_flows(&mut self, sheet: &mut Sheet, points: &Points) {
+        let budget = sheet.room() / 3;
+        // Twice what can fit, so that members a little way down the list keep their places.
+        let query =
+            Query { watched_only: true, ..Query::top(Measure::Worst, 2 * budget / MIN_SERIES_PER_FLOW) };
+        let earlier_ns = std::mem::take(&mut self.scraped_ns);
+        let candidates = points.candidates(|index| {
+            let (page, span_ns) =
+                points.read(index, |point| (point.qps(&query), point.totals().tally.span_ns));
+            self.scraped_ns.push(span_ns.map_or(0, |(_, end_ns)| end_ns));
+            (page.rows, page.total)
+        });
+        // A QP may have been counted long before it was watched.
+        let has_past =
+            |point: usize, flow: &QpRow| earlier_ns.get(point).is_some_and(|&ns| flow.since_ns < ns);
+        self.flows.write(sheet, budget, &candidates, has_past);
+    }
+
+    fn write_ios(&mut self, sheet: &mut Sheet, points: &Points) {
+        self.ios.write(sheet, sheet.room() * 2 / 3, &points.all(PointStats::ios), |_, _| false);
+    }
+
+    fn write_pairs(&mut self, sheet: &mut Sheet, points: &Points, input_ended: bool) {
+        let is_due =
+            self.ranked.is_none_or(|(at, ended)| at.elapsed() >= RANKING_PERIOD || ended != input_ended);
+        if is_due {
+            self.ranked = Some((Instant::now(), input_ended));
+        }
+        let query = Query::top(Measure::Watched, sheet.room() / MIN_SERIES_PER_PAIR);
+        let candidates = points.candidates(|index| {
+            let (mut keys, total) = points.read(index, |point| {
+                let ranks = is_due || point.pair_count() <= QUICK_TO_RANK;
+                (if ranks { point.rank_pairs(&query).rows } else { Vec::new() }, point.pair_count())
+            });
+            keys.extend(self.pairs.members(index));
+            keys.sort_unstable();
+            keys.dedup();
+            let details = keys.chunks(PAIRS_PER_READ).flat_map(|keys| {
+                points.read(index, |point| {
+                    keys.iter().filter_map(|hosts| point.pair(hosts)).collect::<Vec<_>>()
+                })
+            });
+            (details.collect(), total)
+        });
+        self.pairs.write(sheet, sheet.room(), &candidates, |_, _| false);
+    }
+}
