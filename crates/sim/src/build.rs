@@ -106,6 +106,10 @@ impl Headers {
         self.udp_at() + UDP_LEN + BTH_LEN + usize::from(self.extension.len)
     }
 
+    pub fn is_marked(&self) -> bool {
+        self.traffic_class & 3 == 3
+    }
+
     pub fn wire_len(&self) -> usize {
         self.payload_at() + usize::from(self.payload_len).next_multiple_of(4) + ICRC_LEN
     }
@@ -170,4 +174,23 @@ impl Headers {
             }
         }
     }
+}
+
+/// Fills in the ICRC of a whole frame. The fields that routers change count as all ones.
+pub(crate) fn seal(frame: &mut [u8], ipv6: bool) {
+    let packet_len = frame.len() - ETHERNET_LEN - ICRC_LEN;
+    let (packet, icrc) = frame[ETHERNET_LEN..].split_at_mut(packet_len);
+    let ip_len = if ipv6 { 40 } else { 20 };
+    let (headers, rest) = packet.split_at(ip_len + UDP_LEN + BTH_LEN);
+    let mut masked = headers.to_vec();
+    masked[0] |= if ipv6 { 0x0f } else { 0 };
+    let variant = if ipv6 { [1, 2, 3, 7] } else { [1, 8, 10, 11] };
+    for at in variant.into_iter().chain([6, 7, UDP_LEN + 4].map(|at| ip_len + at)) {
+        masked[at] = 0xff;
+    }
+    let mut crc = crc32fast::Hasher::new();
+    for part in [&[0xff; 8], &masked[..], rest] {
+        crc.update(part);
+    }
+    icrc.copy_from_slice(&crc.finalize().to_le_bytes());
 }

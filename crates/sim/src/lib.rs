@@ -1,9 +1,37 @@
 //! A seeded RoCE fabric that knows the right answers.
+//!
+//! Describe a [`Fabric`] or draw one with [`Fabric::random`]. Then [`Fabric::run`] gives its frames and
+//! their [`Truth`] in memory, and [`Simulation`] gives them one at a time. [`load`] has the benchmark streams.
+//!
+//! ```
+//! use rocetap_sim::{Fabric, Knobs};
+//!
+//! let (frames, truth) = Fabric::random(7, &Knobs { loss: 0.02, ..Knobs::default() }).run();
+//! let at_first_tap = frames.iter().filter(|frame| frame.tap == 0);
+//! assert_eq!(at_first_tap.count() as u64, truth.taps[0].frames);
+//! ```
 
 #![forbid(unsafe_code)]
 
 mod build;
 mod capsule;
+mod endpoint;
+mod engine;
+mod fabric;
+mod label;
 pub mod load;
+mod random;
+mod truth;
+mod workload;
 
 pub use build::{MAX_FRAME_LEN, host_address};
+pub use engine::{Frame, Simulation};
+pub use fabric::{
+    Connection, Effect, Fabric, Fault, IoOp, Network, Nvme, Recovery, Rules, Tap, Transport, Verbs, Workload,
+};
+pub use label::{Cause, Cm, End, Kind, Label, Message, Op, Retry};
+pub use random::{Knobs, Starts};
+pub use truth::{
+    Counts, Doubts, EndpointCounts, EndpointTruth, Finding, IoPath, IoTruth, MessageTruth, Outcome,
+    PairTruth, TapTruth, Times, Truth,
+};

@@ -7,9 +7,8 @@ use rocetap_wire::nvme::{self, COMMAND_LEN, COMPLETION_LEN, Data};
 use super::{Expected, Hosts, Load, Traffic};
 use crate::build::{ACK, Extension, Headers, ROCE_CLASS, SEQUENCE_NAK, opcode};
 use crate::capsule;
+use crate::fabric::EPOCH_NS;
 
-/// 2026-01-01 00:00 UTC.
-const START_NS: u64 = 1_767_225_600_000_000_000;
 /// 12 Mpps, which is 400 GbE at 4096-byte payloads.
 const FRAME_GAP_NS: u64 = 83;
 const CHURN_LIFE: u32 = 4;
@@ -123,7 +122,7 @@ impl Stream {
             _ => (self.write_step(&mut qp, forward), 0),
         };
         self.qps[index] = qp;
-        let time_ns = START_NS + self.expected.frames * FRAME_GAP_NS;
+        let time_ns = EPOCH_NS + self.expected.frames * FRAME_GAP_NS;
         self.expected.frames += 1;
         let room = out.len().min(self.load.snap_len);
         let captured_len = headers.write(&content[..content_len], &mut out[..room]);

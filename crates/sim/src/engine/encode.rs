@@ -1,0 +1,229 @@
+//! From a label to the bytes on the wire.
+
+use rand::{RngCore, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+use rocetap_wire::nvme::{self, Data};
+use rocetap_wire::{Addr, Nak};
+
+use crate::build::{ACK, Extension, Headers, ROCE_CLASS, SEQUENCE_NAK, mac, opcode};
+use crate::endpoint::{Identity, RNR_CODE};
+use crate::label::{Flavor, Part, Route};
+use crate::{Cm, End, Fabric, Kind, Label, Message, Op, Rules, Transport, Workload, capsule, host_address};
+
+/// The most payload that is not zero: one management datagram.
+pub(super) const CONTENT_LEN: usize = 256;
+pub(super) const PAUSE_FRAME_LEN: usize = 60;
+const CNP_CLASS: u8 = 48 << 2 | 2;
+const ROCE_PRIORITY: usize = 3;
+const UC: u8 = 0x20;
+const UD: u8 = 0x60;
+
+/// `ends` are the active and the passive one. The IP identification is left to the NIC.
+pub(super) fn headers(label: &Label, ends: &[Identity; 2], fabric: &Fabric) -> Headers {
+    let (own, peer) = (ends[label.from as usize], ends[label.from.other() as usize]);
+    let rules = fabric.connections[label.connection].rules;
+    let base = Headers {
+        src: own.host,
+        dst: peer.host,
+        ipv6: fabric.ipv6,
+        traffic_class: ROCE_CLASS,
+        udp_port: own.udp_port,
+        qpn: peer.qpn,
+        ..Headers::default()
+    };
+    let acknowledge = |syndrome, psn: u64, msn| Headers {
+        opcode: opcode::ACKNOWLEDGE,
+        psn: psn as u32,
+        extension: Extension::aeth(syndrome, msn),
+        ..base
+    };
+    match label.kind {
+        Kind::Request { message, psn, ack_request, .. } => {
+            let (opcode, extension, payload_len) = request(&message, psn, rules, own.qpn);
+            Headers { opcode, extension, payload_len, psn: psn as u32, ack_request, ..base }
+        }
+        Kind::Response { message, psn, msn, .. } if is_acknowledged_atomic(&message) => {
+            let extension = Extension::aeth(ACK, msn).and(psn.to_be_bytes());
+            Headers { opcode: 0x12, extension, psn: psn as u32, ..base }
+        }
+        Kind::Response { message, psn, first, msn, .. } => {
+            let last = psn + 1 == message.end_psn();
+            Headers {
+                opcode: opcode::read_response(first, last),
+                extension: if first || last { Extension::aeth(ACK, msn) } else { Extension::default() },
+                payload_len: if message.op == Op::Read { segment_len(&message, psn, rules) } else { 0 },
+                psn: psn as u32,
+                ..base
+            }
+        }
+        Kind::Ack { psn, msn } => acknowledge(ACK, psn, msn),
+        Kind::Nak { nak, psn, msn } => acknowledge(syndrome(nak), psn, msn),
+        Kind::Cnp => Headers { opcode: 0x81, traffic_class: CNP_CLASS, payload_len: 16, ..base },
+        Kind::Cm(step) => Headers {
+            opcode: UD | opcode::SEND_ONLY,
+            qpn: 1,
+            psn: (label.connection as u32) << 3 | step as u32,
+            extension: deth(0x8001_0000, 1),
+            payload_len: CONTENT_LEN as u16,
+            ..base
+        },
+    }
+}
+
+/// An atomic write is answered by an empty read response instead.
+fn is_acknowledged_atomic(message: &Message) -> bool {
+    message.op == Op::Atomic && message.flavor != Flavor::AtomicWrite
+}
+
+fn syndrome(nak: Nak) -> u8 {
+    match nak {
+        Nak::Rnr => 0x20 | RNR_CODE,
+        Nak::Sequence => SEQUENCE_NAK,
+        Nak::InvalidRequest => 0x61,
+        Nak::RemoteAccess => 0x62,
+        Nak::RemoteOperation => 0x63,
+    }
+}
+
+fn deth(key: u32, source_qpn: u32) -> Extension {
+    Extension::default().and(key.to_be_bytes()).and(source_qpn.to_be_bytes())
+}
+
+fn segment_len(message: &Message, psn: u64, rules: Rules) -> u16 {
+    message.bytes_from(psn, rules.mtu).min(rules.mtu.into()) as u16
+}
+
+/// Opcode, extension headers and payload length.
+fn request(message: &Message, psn: u64, rules: Rules, source_qpn: u32) -> (u8, Extension, u16) {
+    let Message { address, key, .. } = *message;
+    let none = Extension::default();
+    match (message.op, message.flavor) {
+        (Op::Read, _) => {
+            let rest = message.bytes_from(psn, rules.mtu);
+            (opcode::READ_REQUEST, none.reth(address + u64::from(message.bytes - rest), key, rest), 0)
+        }
+        (Op::Flush, _) => (0x1c, none.and([0, 0, 0, 1]).reth(address, key, 4096), 0),
+        (Op::Atomic, Flavor::AtomicWrite) => (0x1d, none.reth(address, key, 8), 8),
+        (Op::Atomic, flavor) => {
+            let operands =
+                none.and(address.to_be_bytes()).and(key.to_be_bytes()).and((1_u128 << 64).to_be_bytes());
+            (if flavor == Flavor::FetchAndAdd { 0x14 } else { 0x13 }, operands, 0)
+        }
+        (op, flavor) => {
+            let (first, last) = (psn == message.first_psn, psn + 1 == message.end_psn());
+            let base = if op == Op::Write { opcode::WRITE_FIRST } else { opcode::SEND_FIRST };
+            let plain = opcode::segment(base, first, last);
+            let (transport, mut extension) = match rules.transport {
+                Transport::Rc => (0, none),
+                Transport::Uc => (UC, none),
+                Transport::Ud => (UD, deth(0x1111_1111, source_qpn)),
+            };
+            if op == Op::Write && first {
+                extension = extension.reth(address, key, message.bytes);
+            }
+            let (operation, extension) = match flavor {
+                Flavor::Immediate if last => (plain + 1, extension.and((psn as u32).to_be_bytes())),
+                Flavor::Invalidate if last => (0x16 + u8::from(first), extension.and(key.to_be_bytes())),
+                _ => (plain, extension),
+            };
+            (transport | operation, extension, segment_len(message, psn, rules))
+        }
+    }
+}
+
+/// The start of the payload.
+pub(super) fn content(label: &Label, ends: &[Identity; 2], fabric: &Fabric) -> [u8; CONTENT_LEN] {
+    let mut content = [0; CONTENT_LEN];
+    match label.kind {
+        Kind::Cm(step) => management(step, label, ends, fabric, &mut content),
+        Kind::Request { message, psn, .. } if message.op == Op::Send => match message.io {
+            Some((io, Part::Command)) if psn == message.first_psn => {
+                let data = match io.route {
+                    Route::NoData => Data::Keyed { address: 0, key: 0, len: 0 },
+                    Route::InCapsule => Data::InCapsule { len: io.bytes },
+                    _ => Data::Keyed { address: message.address, key: message.key, len: io.bytes },
+                };
+                put(&mut content, 0, &capsule::command(io.opcode, io.command_id, io.namespace, data));
+                if io.opcode == nvme::FABRICS {
+                    put(&mut content, 42, &io.queue.to_le_bytes());
+                } else if io.op.is_none() {
+                    content[40..nvme::COMMAND_LEN].fill(0);
+                }
+            }
+            Some((io, Part::Completion)) => {
+                put(&mut content, 0, &capsule::completion(io.queue, io.command_id, io.status.unwrap_or(0)));
+            }
+            // Users' data is noise, the same each time that it is sent.
+            _ => Pcg64Mcg::seed_from_u64(psn).fill_bytes(&mut content[..nvme::COMMAND_LEN]),
+        },
+        _ => {}
+    }
+    content
+}
+
+fn put(out: &mut [u8], at: usize, field: &[u8]) {
+    out[at..at + field.len()].copy_from_slice(field);
+}
+
+fn management(step: Cm, label: &Label, ends: &[Identity; 2], fabric: &Fabric, mad: &mut [u8]) {
+    let connection = &fabric.connections[label.connection];
+    let (own, peer) = (ends[label.from as usize], ends[label.from.other() as usize]);
+    let id = |end: End| {
+        ((fabric.seed as u32) << 20 ^ (label.connection as u32 + 1) << 1 | end as u32).to_be_bytes()
+    };
+    let three_bytes = |value: u32| [(value >> 16) as u8, (value >> 8) as u8, value as u8];
+    let queue = match &connection.workload {
+        Workload::Nvme(nvme) => Some(nvme.queue),
+        Workload::Verbs(_) => None,
+    };
+    put(mad, 0, &[1, 0x07, 2, 0x03]);
+    put(mad, 12, &id(End::Active));
+    mad[17] = [0x10, 0x13, 0x14, 0x15, 0x16][step as usize];
+    let body = &mut mad[24..];
+    put(body, 0, &id(label.from));
+    if step != Cm::Request {
+        put(body, 4, &id(label.from.other()));
+    }
+    match step {
+        Cm::Request => {
+            let rules = connection.rules;
+            put(body, 12, &[0x01, 0x06]);
+            put(body, 14, &queue.map_or(18_515, |_| nvme::DEFAULT_PORT).to_be_bytes());
+            put(body, 32, &three_bytes(own.qpn));
+            body[43] = u8::from(rules.transport == Transport::Uc) << 1;
+            put(body, 44, &three_bytes(peer.start_psn));
+            let mtu_code = (rules.mtu.ilog2() - 7) as u8;
+            put(body, 47, &[rules.retry_limit & 7, 0xff, 0xff, mtu_code << 4 | rules.rnr_retry_limit & 7]);
+            body[95] = rules.timeout_exponent << 3;
+            body[141] = if fabric.ipv6 { 0x60 } else { 0x40 };
+            put(body, 142, &own.udp_port.to_be_bytes());
+            for (at, end) in [(0, own), (16, peer)] {
+                let Addr(gid) = host_address(end.host, fabric.ipv6).into();
+                let skipped = if fabric.ipv6 { 0 } else { 12 };
+                put(body, 56 + at, &gid);
+                put(body, 144 + at + skipped, &gid[skipped..]);
+            }
+            if let Some(queue) = queue {
+                put(body, 178, &queue.to_le_bytes());
+                put(body, 180, &[0, 4, 0xff, 3]);
+            }
+        }
+        Cm::Reply => {
+            put(body, 12, &three_bytes(own.qpn));
+            put(body, 20, &three_bytes(peer.start_psn));
+            body[39] = if queue.is_some() { 4 } else { 0 };
+        }
+        Cm::Disconnect => put(body, 8, &three_bytes(peer.qpn)),
+        Cm::Ready | Cm::Disconnected => {}
+    }
+}
+
+/// A PFC frame for RoCE's priority from the port numbered `sender`.
+pub(super) fn pause(sender: u32, quanta: u16) -> [u8; PAUSE_FRAME_LEN] {
+    let mut frame = [0; PAUSE_FRAME_LEN];
+    put(&mut frame, 0, &[0x01, 0x80, 0xc2, 0, 0, 1]);
+    put(&mut frame, 6, &mac(sender));
+    put(&mut frame, 12, &[0x88, 0x08, 0x01, 0x01, 0, 1 << ROCE_PRIORITY]);
+    put(&mut frame, 18 + 2 * ROCE_PRIORITY, &quanta.to_be_bytes());
+    frame
+}

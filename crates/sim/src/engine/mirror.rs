@@ -1,0 +1,106 @@
+//! The taps, and their faults.
+
+use std::collections::BTreeSet;
+
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+use super::{Event, Packet, Simulation};
+use crate::truth::Observer;
+use crate::{End, Fabric};
+
+/// How long after a packet the mirror delivers it again.
+const DOUBLE_AFTER_NS: std::ops::Range<u64> = 50..3_000;
+
+pub(super) struct Mirror {
+    pub observer: Observer,
+    /// Its own, so that a tap's faults never change the traffic.
+    rng: Pcg64Mcg,
+    burst_left: u32,
+    /// Those whose links it watches.
+    hosts: BTreeSet<u32>,
+}
+
+pub(super) struct Sighting {
+    pub tap: usize,
+    pub time_ns: u64,
+    pub sighted: Sighted,
+}
+
+pub(super) enum Sighted {
+    Packet { packet: Box<Packet>, is_double: bool },
+    Pause { sender: u32, quanta: u16 },
+}
+
+impl Mirror {
+    pub fn new(fabric: &Fabric, tap: usize) -> Self {
+        Self {
+            observer: Observer::new(fabric, &fabric.taps[tap]),
+            rng: Pcg64Mcg::seed_from_u64(!fabric.seed ^ (tap as u64) << 48),
+            burst_left: 0,
+            hosts: fabric
+                .connections
+                .iter()
+                .map(|connection| connection.host(fabric.taps[tap].end))
+                .collect(),
+        }
+    }
+
+    fn happens(&mut self, chance: f64) -> bool {
+        chance > 0.0 && self.rng.random_bool(chance)
+    }
+}
+
+impl Simulation {
+    /// What the tap's clock shows, if the tap is on.
+    fn clock(&self, tap: usize) -> Option<u64> {
+        let (tap, now) = (&self.fabric.taps[tap], self.agenda.now());
+        tap.during
+            .contains(&now)
+            .then(|| (self.fabric.epoch_ns + now).saturating_add_signed(tap.clock_offset_ns))
+    }
+
+    /// A packet passes the taps at one end of its connection.
+    pub(super) fn cross(&mut self, end: End, packet: &Packet) {
+        for (index, tap) in self.fabric.taps.iter().enumerate() {
+            let in_view = tap.end == end && tap.only_from.is_none_or(|from| from == packet.label.from);
+            let Some(time_ns) = self.clock(index).filter(|_| in_view) else { continue };
+            let mirror = &mut self.mirrors[index];
+            if mirror.happens(tap.bursts) {
+                mirror.burst_left = tap.burst_len;
+            }
+            if mirror.burst_left > 0 || mirror.happens(tap.drops) {
+                mirror.burst_left = mirror.burst_left.saturating_sub(1);
+                mirror.observer.miss(packet);
+                continue;
+            }
+            mirror.observer.see(packet, time_ns);
+            if mirror.happens(tap.doubles) {
+                let at = self.agenda.now() + mirror.rng.random_range(DOUBLE_AFTER_NS);
+                self.agenda.add(at, Event::Double(index, Box::new(*packet)));
+            }
+            let sighted = Sighted::Packet { packet: Box::new(*packet), is_double: false };
+            self.sightings.push_back(Sighting { tap: index, time_ns, sighted });
+        }
+    }
+
+    pub(super) fn double(&mut self, tap: usize, packet: Box<Packet>) {
+        let Some(time_ns) = self.clock(tap) else { return };
+        self.mirrors[tap].observer.see_double(&packet);
+        self.sightings.push_back(Sighting {
+            tap,
+            time_ns,
+            sighted: Sighted::Packet { packet, is_double: true },
+        });
+    }
+
+    pub(super) fn cross_pause(&mut self, host: u32, sender: u32, quanta: u16) {
+        for tap in 0..self.mirrors.len() {
+            let Some(time_ns) = self.clock(tap).filter(|_| self.mirrors[tap].hosts.contains(&host)) else {
+                continue;
+            };
+            self.mirrors[tap].observer.see_pause(quanta);
+            self.sightings.push_back(Sighting { tap, time_ns, sighted: Sighted::Pause { sender, quanta } });
+        }
+    }
+}

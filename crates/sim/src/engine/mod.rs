@@ -1,0 +1,257 @@
+//! The event loop.
+//!
+//! ```text
+//! endpoint -> NIC -> tap -> loss, detours -> path queue -> link queue -> tap -> endpoint
+//! ```
+
+mod agenda;
+mod encode;
+mod hosts;
+mod links;
+mod mirror;
+
+use std::collections::VecDeque;
+
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+use crate::build::{Headers, seal};
+use crate::endpoint::{Endpoint, Identity};
+use crate::workload::{Program, Step};
+use crate::{Effect, End, EndpointTruth, Fabric, Label, MAX_FRAME_LEN, Truth, Workload, truth};
+use agenda::Agenda;
+use links::Link;
+use mirror::{Mirror, Sighted, Sighting};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Packet {
+    pub headers: Headers,
+    pub label: Label,
+}
+
+/// One end of one connection.
+#[derive(Clone, Copy)]
+struct At(usize, End);
+
+enum Event {
+    Open(usize),
+    Close(usize),
+    Step(At, Step),
+    Wake(At),
+    NicFree(u32),
+    ReachPath(Box<Packet>),
+    ReachLink(Box<Packet>),
+    ReachHost(Box<Packet>),
+    Deliver(Box<Packet>),
+    /// The next pause of the storm that is this fault.
+    Storm(usize),
+    Double(usize, Box<Packet>),
+}
+
+/// A connection while it runs. The arrays hold the active and the passive end.
+struct Session {
+    identities: [Identity; 2],
+    endpoints: [Endpoint; 2],
+    programs: [Program; 2],
+    /// The ends that post a message for each that arrives here.
+    followers: Vec<At>,
+    closing: bool,
+}
+
+/// A frame as a tap delivered it.
+#[derive(Clone, Debug)]
+pub struct Frame<Data = Vec<u8>> {
+    /// An index into `Fabric::taps`.
+    pub tap: usize,
+    /// By the tap's clock, since 1970.
+    pub time_ns: u64,
+    pub data: Data,
+    pub wire_len: usize,
+    /// `None` for a pause frame.
+    pub label: Option<Label>,
+    /// The mirror has delivered this packet before.
+    pub is_double: bool,
+}
+
+/// A fabric that runs as far as its frames are asked for.
+pub struct Simulation {
+    fabric: Fabric,
+    rng: Pcg64Mcg,
+    agenda: Agenda<Event>,
+    sessions: Vec<Session>,
+    links: Vec<Link>,
+    /// When each path's queue will be empty.
+    paths: Vec<u64>,
+    mirrors: Vec<Mirror>,
+    sightings: VecDeque<Sighting>,
+    buffer: Vec<u8>,
+}
+
+impl Fabric {
+    /// Runs to the end, and gives the frames of all taps in the order in which they crossed.
+    pub fn run(self) -> (Vec<Frame>, Truth) {
+        let mut simulation = Simulation::new(self);
+        let mut frames = Vec::new();
+        while let Some(Frame { tap, time_ns, data, wire_len, label, is_double }) = simulation.next_frame() {
+            frames.push(Frame { tap, time_ns, data: data.to_vec(), wire_len, label, is_double });
+        }
+        (frames, simulation.finish())
+    }
+}
+
+impl Simulation {
+    pub fn new(fabric: Fabric) -> Self {
+        let mut rng = Pcg64Mcg::seed_from_u64(fabric.seed);
+        let hosts = fabric.connections.iter().map(|c| c.active.max(c.passive) + 1).max().unwrap_or(0);
+        let mut agenda = Agenda::new();
+        for (index, connection) in fabric.connections.iter().enumerate() {
+            agenda.add(connection.start_ns, Event::Open(index));
+        }
+        for (index, fault) in fabric.faults.iter().enumerate() {
+            if matches!(fault.effect, Effect::PauseStorm(_)) {
+                agenda.add(fault.during.start, Event::Storm(index));
+            }
+        }
+        Self {
+            sessions: sessions(&fabric, hosts, &mut rng),
+            links: (0..hosts).map(|_| Link::new(rng.random())).collect(),
+            paths: vec![0; fabric.network.paths.max(1) as usize],
+            mirrors: (0..fabric.taps.len()).map(|tap| Mirror::new(&fabric, tap)).collect(),
+            sightings: VecDeque::new(),
+            buffer: vec![0; MAX_FRAME_LEN],
+            fabric,
+            rng,
+            agenda,
+        }
+    }
+
+    /// `None` once the fabric has fallen silent for good.
+    pub fn next_frame(&mut self) -> Option<Frame<&[u8]>> {
+        let sighting = self.next_sighting()?;
+        Some(self.frame(sighting))
+    }
+
+    /// The truth about the frames given so far.
+    pub fn finish(self) -> Truth {
+        let taps: Vec<_> = self.mirrors.into_iter().map(|mirror| mirror.observer.finish()).collect();
+        let mut endpoints = Vec::new();
+        for (connection, session) in self.sessions.iter().enumerate() {
+            endpoints.extend(End::BOTH.map(|end| {
+                let Identity { host, qpn, udp_port, .. } = session.identities[end as usize];
+                let host = crate::host_address(host, self.fabric.ipv6);
+                let counts = session.endpoints[end as usize].requester.counts;
+                EndpointTruth { connection, end, host, qpn, udp_port, counts }
+            }));
+        }
+        let io_paths = truth::io_paths(&taps);
+        Truth { schema: 1, seed: self.fabric.seed, finding: self.fabric.finding, taps, io_paths, endpoints }
+    }
+
+    /// Whether `next_frame` has a frame to give.
+    pub(crate) fn has_frame(&mut self) -> bool {
+        while self.sightings.is_empty() {
+            let Some(event) = self.agenda.advance() else { return false };
+            self.handle(event);
+        }
+        true
+    }
+
+    fn next_sighting(&mut self) -> Option<Sighting> {
+        self.has_frame();
+        self.sightings.pop_front()
+    }
+
+    fn frame(&mut self, Sighting { tap, time_ns, sighted }: Sighting) -> Frame<&[u8]> {
+        let out = &mut self.buffer[..self.fabric.taps[tap].snap_len.min(MAX_FRAME_LEN)];
+        match sighted {
+            Sighted::Pause { sender, quanta } => {
+                let (frame, len) = (encode::pause(sender, quanta), out.len().min(encode::PAUSE_FRAME_LEN));
+                out[..len].copy_from_slice(&frame[..len]);
+                Frame {
+                    tap,
+                    time_ns,
+                    data: &out[..len],
+                    wire_len: frame.len(),
+                    label: None,
+                    is_double: false,
+                }
+            }
+            Sighted::Packet { packet, is_double } => {
+                let Packet { headers, label } = *packet;
+                let content =
+                    encode::content(&label, &self.sessions[label.connection].identities, &self.fabric);
+                let len = headers.write(&content[..content.len().min(headers.payload_len.into())], out);
+                if len == headers.wire_len() {
+                    seal(&mut out[..len], headers.ipv6);
+                }
+                Frame {
+                    tap,
+                    time_ns,
+                    data: &out[..len],
+                    wire_len: headers.wire_len(),
+                    label: Some(label),
+                    is_double,
+                }
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Open(connection) => self.open(connection),
+            Event::Close(connection) => self.close(connection),
+            Event::Step(at, step) => self.run_program(at, |program, context| program.step(step, context)),
+            Event::Wake(at) => self.wake(at),
+            Event::NicFree(host) => self.transmit(host),
+            Event::ReachPath(packet) => self.reach_path(packet),
+            Event::ReachLink(packet) => self.reach_link(packet),
+            Event::ReachHost(packet) => {
+                self.cross(packet.label.from.other(), &packet);
+                self.agenda.add(self.agenda.now() + self.fabric.network.nic_delay_ns, Event::Deliver(packet));
+            }
+            Event::Deliver(packet) => self.deliver(&packet),
+            Event::Storm(fault) => self.storm(fault),
+            Event::Double(tap, packet) => self.double(tap, packet),
+        }
+    }
+
+    fn endpoint(&mut self, At(connection, end): At) -> &mut Endpoint {
+        &mut self.sessions[connection].endpoints[end as usize]
+    }
+}
+
+fn sessions(fabric: &Fabric, hosts: u32, rng: &mut Pcg64Mcg) -> Vec<Session> {
+    // A host numbers its QPs in a row, as NICs do.
+    let mut next_qpns: Vec<u32> = (0..hosts).map(|_| rng.random_range(0x10..0x80_0000)).collect();
+    let mut sessions = Vec::new();
+    for connection in &fabric.connections {
+        let shared_port = rng.random::<u16>() | 0xc000;
+        let identities = End::BOTH.map(|end| {
+            let (host, side) = (connection.host(end), end as usize);
+            next_qpns[host as usize] += 1;
+            Identity {
+                host,
+                qpn: connection.qpns.map_or(next_qpns[host as usize], |qpns| qpns[side]),
+                start_psn: connection.start_psns.map_or(rng.random(), |psns| psns[side]) & 0x00ff_ffff,
+                udp_port: connection.udp_ports.map_or(shared_port, |ports| ports[side]),
+            }
+        });
+        let ([active, passive], rules) = (identities, connection.rules);
+        sessions.push(Session {
+            identities,
+            endpoints: [Endpoint::new(rules, active, passive), Endpoint::new(rules, passive, active)],
+            programs: End::BOTH.map(|end| Program::new(&connection.workload, end, rules)),
+            followers: Vec::new(),
+            closing: false,
+        });
+    }
+    for (index, connection) in fabric.connections.iter().enumerate() {
+        let Workload::Verbs(ends) = &connection.workload else { continue };
+        for end in End::BOTH {
+            if let Some(leader) = ends[end as usize].as_ref().and_then(|verbs| verbs.follows) {
+                sessions[leader].followers.push(At(index, end));
+            }
+        }
+    }
+    sessions
+}

@@ -1,0 +1,199 @@
+//! One requester's PSN sequence as one tap sees it.
+
+use std::collections::BTreeMap;
+
+use rocetap_wire::Nak;
+
+use super::transit::{Transit, Unanswered};
+use super::{Doubts, Outcome};
+use crate::{Cause, Message, Retry};
+
+/// A message that is sent again this often with no reply has failed.
+const HOPELESS_RETRIES: u32 = 3;
+/// No packet comes for a message with this many after it, since no queue is that deep.
+const OPEN_MESSAGES: usize = 16_384;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Novelty {
+    InOrder,
+    Late,
+    Again,
+}
+
+#[derive(Default)]
+pub(super) struct Flow {
+    mtu: u16,
+    pub qpn: u32,
+    pub saw_cm: bool,
+    /// By their true first PSN.
+    transits: BTreeMap<u64, Transit>,
+    lowest_request: Option<u64>,
+    last_request: Option<u64>,
+    /// One past the highest PSN of a request, of a response, and that a reply covered.
+    requests_end: u64,
+    responses_end: u64,
+    covered: u64,
+    replies: u64,
+    refused: bool,
+    /// The highest PSN that a NAK, and that a missing response, has asked for since the last retry.
+    nak_prompt: Option<u64>,
+    gap_prompt: Option<u64>,
+    /// The newest retry of which a packet crossed, and what the tap could know of it then.
+    retry: Option<(Retry, Option<Doubt>)>,
+    counted_retry: u32,
+}
+
+#[derive(Clone, Copy)]
+enum Doubt {
+    BeforeAnyReply,
+    Blurred,
+    PromptedTimeout,
+    HiddenPrompt,
+}
+
+impl Flow {
+    pub fn new(mtu: u16) -> Self {
+        Self { mtu, ..Self::default() }
+    }
+
+    pub fn transit(&mut self, message: &Message) -> &mut Transit {
+        self.transits.entry(message.first_psn).or_insert_with(|| Transit::new(*message))
+    }
+
+    pub fn see_request(&mut self, message: &Message, psn: u64, retry: Option<Retry>, now: u64) -> Novelty {
+        let (mtu, replies, refused) = (self.mtu, self.replies, self.refused);
+        let acknowledged = message.end_psn() <= self.covered;
+        let transit = self.transit(message);
+        transit.ended |= acknowledged && !message.op.needs_response();
+        transit.refused |= refused && !transit.ended;
+        let is_new = transit.see_request(psn, mtu, now);
+        if let Some(Retry { serial, .. }) = retry.filter(|_| !is_new) {
+            let before = transit.unanswered;
+            let retries = if before.replies == replies { before.retries } else { 0 };
+            let retries = retries + u32::from(serial != before.last_serial);
+            transit.unanswered = Unanswered { retries, last_serial: serial, replies };
+        }
+        if let Some(retry) =
+            retry.filter(|retry| self.retry.is_none_or(|(known, _)| retry.serial > known.serial))
+        {
+            self.retry = Some((retry, self.doubt(retry, psn)));
+            (self.nak_prompt, self.gap_prompt) = (None, None);
+        }
+        let novelty = novelty(is_new, psn, self.requests_end);
+        self.requests_end =
+            self.requests_end.max(if message.op.needs_response() { message.end_psn() } else { psn + 1 });
+        self.lowest_request = Some(self.lowest_request.map_or(psn, |lowest| lowest.min(psn)));
+        self.last_request = Some(psn);
+        novelty
+    }
+
+    /// A packet of `retry` is a retransmission here. Gives its cause, the first time.
+    pub fn count_retry(&mut self, retry: Retry, doubts: &mut Doubts) -> Option<Cause> {
+        let (newest, doubt) = self.retry?;
+        let overtaken = retry.serial < newest.serial;
+        if retry.serial <= self.counted_retry {
+            doubts.blurred_retries += u64::from(overtaken);
+            return None;
+        }
+        self.counted_retry = retry.serial;
+        match if overtaken { Some(Doubt::Blurred) } else { doubt } {
+            Some(Doubt::BeforeAnyReply) => doubts.retries_before_any_reply += 1,
+            Some(Doubt::Blurred) => doubts.blurred_retries += 1,
+            Some(Doubt::PromptedTimeout) => doubts.prompted_timeouts += 1,
+            Some(Doubt::HiddenPrompt) => doubts.hidden_prompts += 1,
+            None => {}
+        }
+        Some(retry.cause)
+    }
+
+    /// `psn` is that of the first packet of `retry` to cross.
+    fn doubt(&self, retry: Retry, psn: u64) -> Option<Doubt> {
+        let stands = |prompt: Option<u64>| prompt.is_some_and(|asked| asked >= retry.from_psn);
+        let (nak, gap) = (stands(self.nak_prompt), stands(self.gap_prompt));
+        match retry.cause {
+            _ if self.replies == 0 => Some(Doubt::BeforeAnyReply),
+            _ if self.last_request.is_some_and(|last| psn > last) => Some(Doubt::Blurred),
+            Cause::Timeout => (nak || gap).then_some(Doubt::PromptedTimeout),
+            Cause::ImpliedNak => (nak || !gap).then_some(Doubt::HiddenPrompt),
+            Cause::SequenceNak | Cause::RnrNak => (!nak).then_some(Doubt::HiddenPrompt),
+        }
+    }
+
+    pub fn see_response(&mut self, message: &Message, psn: u64, is_read_response: bool, now: u64) -> Novelty {
+        let is_new = self.transit(message).see_response(psn, is_read_response, now);
+        self.see_reply(psn, now);
+        self.covered = self.covered.max(psn + 1);
+        let novelty =
+            if is_read_response { novelty(is_new, psn, self.responses_end) } else { Novelty::InOrder };
+        self.responses_end = self.responses_end.max(psn + 1);
+        novelty
+    }
+
+    pub fn see_nak(&mut self, nak: Nak, psn: u64, now: u64) {
+        self.see_reply(psn, now);
+        self.nak_prompt = self.nak_prompt.max(Some(psn));
+        if nak.is_fatal() {
+            self.refused = true;
+            self.transits.values_mut().for_each(|transit| transit.refused |= !transit.ended);
+        }
+    }
+
+    /// A reply covers the sends and writes below `covered`.
+    pub fn see_reply(&mut self, covered: u64, now: u64) {
+        self.replies += 1;
+        for transit in self.transits.range_mut(..covered).rev().map(|(_, transit)| transit) {
+            let end = transit.message.end_psn();
+            if transit.message.op.needs_response() {
+                let missing = transit.first_missing_response().filter(|&psn| psn < covered);
+                self.gap_prompt = self.gap_prompt.max(missing);
+            } else if end <= covered && !transit.ended {
+                transit.cover(now);
+            }
+            if end <= self.covered && transit.ended {
+                break;
+            }
+        }
+        self.covered = self.covered.max(covered);
+    }
+
+    /// Gives up a message that can change no more; with `all`, any message.
+    pub fn retire(&mut self, all: bool) -> Option<Transit> {
+        (all || self.transits.len() > OPEN_MESSAGES)
+            .then(|| self.transits.pop_first())?
+            .map(|(_, transit)| transit)
+    }
+
+    pub fn outcome(&self, transit: &Transit, sees_replies: bool) -> Outcome {
+        let paired = sees_replies && (self.replies > 0 || self.saw_cm);
+        let Unanswered { retries, replies, .. } = transit.unanswered;
+        let hopeless = self.replies > 0 && replies == self.replies && retries >= HOPELESS_RETRIES;
+        let lacks_response =
+            transit.message.op.needs_response() && transit.first_missing_response().is_some();
+        if transit.refused || hopeless && !transit.ended {
+            Outcome::Failed
+        } else if !transit.all_requests_seen() || paired && lacks_response {
+            Outcome::Incomplete
+        } else {
+            Outcome::Complete
+        }
+    }
+
+    /// The requests and the responses of a message that the mirror can be shown to have lost.
+    pub fn capture_lost(&self, transit: &Transit) -> (u64, u64) {
+        let in_view = self.lowest_request.unwrap_or(u64::MAX)..self.covered;
+        let asked_in_view = transit.message.op.needs_response() && transit.start.is_some();
+        let requests = transit.requests.never_seen().filter(|psn| !asked_in_view && in_view.contains(psn));
+        let asked_once = transit.message.first_psn..transit.asked_again_from.unwrap_or(u64::MAX);
+        let is_read = asked_in_view && transit.message.op == crate::Op::Read;
+        let responses = transit.responses.never_seen().filter(|psn| is_read && asked_once.contains(psn));
+        (requests.count() as u64, responses.count() as u64)
+    }
+}
+
+fn novelty(is_new: bool, psn: u64, end_of_seen: u64) -> Novelty {
+    match is_new {
+        false => Novelty::Again,
+        true if psn < end_of_seen => Novelty::Late,
+        true => Novelty::InOrder,
+    }
+}

@@ -1,0 +1,210 @@
+//! The right answers, worked out from labels and never from bytes.
+
+mod flow;
+mod io;
+mod observer;
+mod ranges;
+mod transit;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use rocetap_wire::Nak;
+use serde::Serialize;
+
+use crate::{End, Op};
+pub(crate) use io::io_paths;
+pub use io::{IoPath, IoTruth};
+pub(crate) use observer::Observer;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Truth {
+    pub schema: u32,
+    pub seed: u64,
+    /// `None` for a healthy fabric.
+    pub finding: Option<Finding>,
+    pub taps: Vec<TapTruth>,
+    /// The I/Os that completed at both the first active-end and the first passive-end tap.
+    pub io_paths: Vec<IoPath>,
+    pub endpoints: Vec<EndpointTruth>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub kind: &'static str,
+    /// The hosts at fault; none where the fault is the mirror's.
+    pub hosts: Vec<IpAddr>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct TapTruth {
+    pub name: String,
+    pub end: End,
+    pub frames: u64,
+    pub pause_frames: u64,
+    pub pause_quanta: u64,
+    /// Every packet that the mirror dropped, whether or not that can be told from the rest.
+    pub dropped_by_mirror: u64,
+    pub totals: Counts,
+    pub doubts: Doubts,
+    pub pairs: Vec<PairTruth>,
+    /// By start.
+    pub messages: Vec<MessageTruth>,
+    pub ios: Vec<IoTruth>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PairTruth {
+    pub src: IpAddr,
+    pub dst: IpAddr,
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+/// Named as in the report. A retry counts under its true cause, once one of its packets is a
+/// retransmission at this tap; it is unexplained only where the tap is blind to the replies.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub roce_packets: u64,
+    pub goodput_bytes: u64,
+    pub messages: BTreeMap<Op, u64>,
+    pub message_bytes: BTreeMap<Op, u64>,
+    pub incomplete_messages: u64,
+    pub failed_messages: u64,
+    /// By [`Nak::name`].
+    pub naks: BTreeMap<&'static str, u64>,
+    pub retransmitted_packets: u64,
+    pub timeouts: u64,
+    pub implied_naks: u64,
+    pub unexplained_retries: u64,
+    pub late_packets: u64,
+    pub capture_lost_packets: u64,
+    pub duplicate_packets: u64,
+    pub ecn_marked_packets: u64,
+    pub cnps: u64,
+    pub fct: Times,
+    pub ack_latency: Times,
+}
+
+impl Default for Counts {
+    fn default() -> Self {
+        Self {
+            roce_packets: 0,
+            goodput_bytes: 0,
+            messages: Op::ALL.map(|op| (op, 0)).into(),
+            message_bytes: Op::ALL.map(|op| (op, 0)).into(),
+            incomplete_messages: 0,
+            failed_messages: 0,
+            naks: Nak::ALL.map(|nak| (nak.name(), 0)).into(),
+            retransmitted_packets: 0,
+            timeouts: 0,
+            implied_naks: 0,
+            unexplained_retries: 0,
+            late_packets: 0,
+            capture_lost_packets: 0,
+            duplicate_packets: 0,
+            ecn_marked_packets: 0,
+            cnps: 0,
+            fct: Times::default(),
+            ack_latency: Times::default(),
+        }
+    }
+}
+
+/// Of complete messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Times {
+    pub count: u64,
+    pub sum_ns: u64,
+    pub min_ns: Option<u64>,
+    pub max_ns: Option<u64>,
+}
+
+impl Times {
+    fn add(&mut self, time_ns: Option<u64>) {
+        let Some(time) = time_ns else { return };
+        self.count += 1;
+        self.sum_ns += time;
+        self.min_ns = Some(self.min_ns.map_or(time, |min| min.min(time)));
+        self.max_ns = self.max_ns.max(time_ns);
+    }
+}
+
+/// The retries that show at a tap and whose cause it cannot know. Each counts under the first that fits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Doubts {
+    /// No reply of the flow had crossed yet, so the tap could be blind to them.
+    pub retries_before_any_reply: u64,
+    /// The PSNs did not step back here, or packets of two retries were mixed.
+    pub blurred_retries: u64,
+    /// A NAK or a gap in the responses crossed first, and the requester lost or ignored it.
+    pub prompted_timeouts: u64,
+    /// The NAK or the gap that sent the requester back did not show here, or another one did too.
+    pub hidden_prompts: u64,
+}
+
+impl Doubts {
+    pub fn total(&self) -> u64 {
+        self.retries_before_any_reply + self.blurred_retries + self.prompted_timeouts + self.hidden_prompts
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Complete,
+    Failed,
+    Incomplete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct MessageTruth {
+    pub connection: usize,
+    /// The requester.
+    pub src: IpAddr,
+    pub dst: IpAddr,
+    /// The destination QP of the requests.
+    pub qpn: u32,
+    pub first_psn: u32,
+    pub op: Op,
+    /// Its whole size, even if it is incomplete.
+    pub bytes: u32,
+    pub outcome: Outcome,
+    /// Its first sighting; for a read, that of the request.
+    pub start_ns: u64,
+    /// Where its FCT begins; for a read, at the first response.
+    pub first_data_ns: Option<u64>,
+    pub fct_ns: Option<u64>,
+    pub ack_latency_ns: Option<u64>,
+    /// Until a reply covered it or, for a read, until it ended.
+    pub retransmitted_packets: u32,
+    pub retransmitted_after_end: u32,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct EndpointTruth {
+    pub connection: usize,
+    pub end: End,
+    pub host: IpAddr,
+    pub qpn: u32,
+    pub udp_port: u16,
+    #[serde(flatten)]
+    pub counts: EndpointCounts,
+}
+
+/// What an endpoint itself did, whatever any tap saw.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct EndpointCounts {
+    pub posted: u64,
+    pub completed: u64,
+    /// Requests only.
+    pub resent_packets: u64,
+    /// Its packets of any kind that the network lost.
+    pub lost_packets: u64,
+    pub sequence_retries: u64,
+    pub rnr_retries: u64,
+    pub implied_naks: u64,
+    pub timeouts: u64,
+    /// It gave up, or sent or received a fatal NAK.
+    pub failed: bool,
+}

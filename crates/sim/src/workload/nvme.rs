@@ -1,0 +1,185 @@
+//! The host and the target of one NVMe queue.
+
+use rand::Rng;
+use rand::seq::IndexedRandom;
+use rocetap_wire::nvme::{self, COMMAND_LEN, COMPLETION_LEN};
+
+use super::{BUFFERS, Context, MAX_DEPTH, Step};
+use crate::label::{Flavor, Io, Part, Route};
+use crate::{IoOp, Message, Nvme, Op};
+
+const CONNECT: u32 = 0x01;
+const PROPERTY_GET: u32 = 0x04;
+const GET_LOG_PAGE: u8 = 0x02;
+const IDENTIFY: u8 = 0x06;
+const ASYNC_EVENT_REQUEST: u8 = 0x0c;
+const KEEP_ALIVE: u8 = 0x18;
+/// Unrecovered read error, write fault, and block out of range.
+const ERROR_STATUSES: [u16; 3] = [0x0281, 0x0280, 0x0080];
+/// A target's time to find a buffer for a write.
+const ALLOCATION_NS: std::ops::Range<u64> = 2_000..6_000;
+
+/// One part of `io`; its data begins `offset` bytes into the host's buffer.
+fn message(op: Op, bytes: u32, offset: u32, io: Io, part: Part) -> Message {
+    let address = BUFFERS + (u64::from(io.command_id) << 24) + u64::from(offset);
+    let key = (u32::from(io.command_id) + 0x100) << 8 | io.serial as u32 & 0xff;
+    Message { io: Some((io, part)), ..Message::new(op, bytes, address, key) }
+}
+
+pub(crate) struct Host {
+    queue: Nvme,
+    submitted: u64,
+    awaited: u32,
+    /// The last one freed is the next one used.
+    free_ids: Vec<u16>,
+    next_id: u16,
+}
+
+impl Host {
+    pub fn new(queue: Nvme) -> Self {
+        Self { queue, submitted: 0, awaited: 0, free_ids: Vec::new(), next_id: 0 }
+    }
+
+    pub fn start(&mut self, context: &mut Context) {
+        if self.queue.connect {
+            let route = if self.queue.queue == 0 { Route::Fetched } else { Route::InCapsule };
+            let io = Io { serial: u64::MAX, ..self.command(nvme::FABRICS, CONNECT, 1024, route) };
+            self.send(io, context);
+        } else {
+            self.fill_queue(context);
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.submitted == self.queue.commands && self.awaited == 0
+    }
+
+    pub fn submit(&mut self, context: &mut Context) {
+        if self.submitted == self.queue.commands {
+            return;
+        }
+        let io = if self.queue.queue == 0 { self.admin_command() } else { self.io_command(context) };
+        self.submitted += 1;
+        self.send(io, context);
+        if io.status.is_none() {
+            self.think(context);
+        }
+    }
+
+    pub fn on_delivered(&mut self, message: &Message, context: &mut Context) {
+        let Some((io, Part::Completion)) = message.io else { return };
+        self.awaited -= 1;
+        self.free_ids.push(io.command_id);
+        if (io.opcode, io.namespace) == (nvme::FABRICS, CONNECT) {
+            self.fill_queue(context);
+        } else {
+            self.think(context);
+        }
+    }
+
+    fn fill_queue(&mut self, context: &mut Context) {
+        for _ in 0..self.queue.depth.min(MAX_DEPTH) {
+            self.submit(context);
+        }
+    }
+
+    fn think(&self, context: &mut Context) {
+        context.steps.push((context.rng.random_range(self.queue.think_ns.clone()), Step::Next));
+    }
+
+    fn send(&mut self, io: Io, context: &mut Context) {
+        self.awaited += u32::from(io.status.is_some());
+        let data = if io.route == Route::InCapsule { io.bytes } else { 0 };
+        context.posts.push(message(Op::Send, COMMAND_LEN as u32 + data, 0, io, Part::Command));
+    }
+
+    fn command(&mut self, opcode: u8, namespace: u32, bytes: u32, route: Route) -> Io {
+        let command_id = self.free_ids.pop().unwrap_or_else(|| {
+            self.next_id = self.next_id.wrapping_add(1);
+            self.next_id
+        });
+        let (serial, queue) = (self.submitted, self.queue.queue);
+        Io { serial, queue, command_id, opcode, op: None, namespace, bytes, route, status: Some(0) }
+    }
+
+    fn admin_command(&mut self) -> Io {
+        match self.submitted {
+            0 if self.queue.connect => self.command(nvme::FABRICS, PROPERTY_GET, 0, Route::NoData),
+            1 if self.queue.connect => self.command(IDENTIFY, 1, 4096, Route::ToHost),
+            2 if self.queue.connect => {
+                Io { status: None, ..self.command(ASYNC_EVENT_REQUEST, 0, 0, Route::NoData) }
+            }
+            turn if turn % 4 == 3 => self.command(GET_LOG_PAGE, u32::MAX, 512, Route::ToHost),
+            _ => self.command(KEEP_ALIVE, 0, 0, Route::NoData),
+        }
+    }
+
+    fn io_command(&mut self, context: &mut Context) -> Io {
+        let rng = &mut *context.rng;
+        let op = self.queue.ops.choose(rng).copied().unwrap_or(IoOp::Read);
+        let bytes = rng.random_range(self.queue.blocks.clone()) * 512;
+        let (opcode, bytes, route) = match op {
+            IoOp::Read => (nvme::READ, bytes, Route::ToHost),
+            IoOp::Write if bytes <= self.queue.in_capsule_bytes => (nvme::WRITE, bytes, Route::InCapsule),
+            IoOp::Write => (nvme::WRITE, bytes, Route::Fetched),
+            IoOp::Flush => (nvme::FLUSH, 0, Route::NoData),
+        };
+        let status =
+            if rng.random_bool(self.queue.errors) { ERROR_STATUSES[rng.random_range(0..3)] } else { 0 };
+        let status = (!rng.random_bool(self.queue.abandoned)).then_some(status);
+        let namespace = rng.random_range(1..=self.queue.namespaces);
+        Io { op: Some(op), status, ..self.command(opcode, namespace, bytes, route) }
+    }
+}
+
+pub(crate) struct Target(pub Nvme);
+
+impl Target {
+    pub fn on_delivered(&self, message: &Message, context: &mut Context) {
+        match message.io {
+            Some((io, Part::Command)) if io.route == Route::Fetched => {
+                context.steps.push((context.rng.random_range(ALLOCATION_NS), Step::Fetch(io)));
+            }
+            Some((io, Part::Command)) => self.use_disk(io, context),
+            _ => {}
+        }
+    }
+
+    pub fn on_finished(&self, message: &Message, context: &mut Context) {
+        if let (Op::Read, Some((io, Part::Data { last: true }))) = (message.op, message.io) {
+            self.use_disk(io, context);
+        }
+    }
+
+    pub fn transfer(&self, io: Io, context: &mut Context) {
+        let op = if io.route == Route::Fetched { Op::Read } else { Op::Write };
+        for offset in (0..io.bytes).step_by(self.0.transfer_bytes as usize) {
+            let bytes = self.0.transfer_bytes.min(io.bytes - offset);
+            context.posts.push(message(
+                op,
+                bytes,
+                offset,
+                io,
+                Part::Data { last: offset + bytes == io.bytes },
+            ));
+        }
+    }
+
+    pub fn finish(&self, io: Io, context: &mut Context) {
+        if io.route == Route::ToHost && io.status == Some(0) {
+            self.transfer(io, context);
+        }
+        let invalidates = matches!(io.route, Route::ToHost | Route::Fetched) && io.queue % 2 == 1;
+        let flavor = if invalidates { Flavor::Invalidate } else { Flavor::Plain };
+        context
+            .posts
+            .push(Message { flavor, ..message(Op::Send, COMPLETION_LEN as u32, 0, io, Part::Completion) });
+    }
+
+    fn use_disk(&self, io: Io, context: &mut Context) {
+        if io.status.is_some() {
+            let delay = context.rng.random_range(self.0.disk_ns.clone()) + context.disk_delay_ns;
+            context.steps.push((delay, Step::Finish(io)));
+        }
+    }
+}
