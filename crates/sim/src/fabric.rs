@@ -329,11 +329,13 @@ impl Nvme {
     }
 }
 
-/// A mirror of one end of every connection.
+/// A mirror of one end of the connections.
 #[derive(Clone, Debug)]
 pub struct Tap {
     pub name: String,
     pub end: End,
+    /// It sees the connections whose host at that end is one of these.
+    pub hosts: Range<u32>,
     pub snap_len: usize,
     /// The share of packets that the mirror drops singly.
     pub drops: f64,
@@ -354,6 +356,7 @@ impl Tap {
         Self {
             name: "capture".into(),
             end,
+            hosts: 0..u32::MAX,
             snap_len: 342,
             drops: 0.0,
             bursts: 0.0,

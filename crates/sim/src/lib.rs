@@ -1,7 +1,8 @@
 //! A seeded RoCE fabric that knows the right answers.
 //!
-//! Describe a [`Fabric`] or draw one with [`Fabric::random`]. Then [`Fabric::run`] gives its frames and
-//! their [`Truth`] in memory, and [`Simulation`] gives them one at a time. [`load`] has the benchmark streams.
+//! Describe a [`Fabric`], take a [`Scenario`]'s or draw one with [`Fabric::random`]. [`Fabric::run`] gives
+//! its frames and their [`Truth`] in memory, and [`Simulation`] gives them one at a time. [`Demo`] never
+//! ends, and [`load`] has the benchmark streams.
 //!
 //! ```
 //! use rocetap_sim::{Fabric, Knobs};
@@ -15,22 +16,26 @@
 
 mod build;
 mod capsule;
+mod demo;
 mod endpoint;
 mod engine;
 mod fabric;
 mod label;
 pub mod load;
 mod random;
+mod scenario;
 mod truth;
 mod workload;
 
 pub use build::{MAX_FRAME_LEN, host_address};
+pub use demo::Demo;
 pub use engine::{Frame, Simulation};
 pub use fabric::{
     Connection, Effect, Fabric, Fault, IoOp, Network, Nvme, Recovery, Rules, Tap, Transport, Verbs, Workload,
 };
 pub use label::{Cause, Cm, End, Kind, Label, Message, Op, Retry};
 pub use random::{Knobs, Starts};
+pub use scenario::Scenario;
 pub use truth::{
     Counts, Doubts, EndpointCounts, EndpointTruth, Finding, IoPath, IoTruth, MessageTruth, Outcome,
     PairTruth, TapTruth, Times, Truth,

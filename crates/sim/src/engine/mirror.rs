@@ -42,6 +42,7 @@ impl Mirror {
                 .connections
                 .iter()
                 .map(|connection| connection.host(fabric.taps[tap].end))
+                .filter(|host| fabric.taps[tap].hosts.contains(host))
                 .collect(),
         }
     }
@@ -62,8 +63,11 @@ impl Simulation {
 
     /// A packet passes the taps at one end of its connection.
     pub(super) fn cross(&mut self, end: End, packet: &Packet) {
+        let host = self.fabric.connections[packet.label.connection].host(end);
         for (index, tap) in self.fabric.taps.iter().enumerate() {
-            let in_view = tap.end == end && tap.only_from.is_none_or(|from| from == packet.label.from);
+            let in_view = tap.end == end
+                && tap.hosts.contains(&host)
+                && tap.only_from.is_none_or(|from| from == packet.label.from);
             let Some(time_ns) = self.clock(index).filter(|_| in_view) else { continue };
             let mirror = &mut self.mirrors[index];
             if mirror.happens(tap.bursts) {

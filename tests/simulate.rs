@@ -1,0 +1,139 @@
+//! `rocetap simulate`, with tshark as the judge of what it writes.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use rocetap_capture::PcapWriter;
+use rocetap_sim::{End, Fabric, Kind, Knobs, Tap};
+use serde_json::Value;
+
+fn simulate(arguments: &[&str], out: &Path) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_rocetap"))
+        .arg("simulate")
+        .args(arguments)
+        .arg("--out")
+        .arg(out)
+        .output()
+        .unwrap()
+}
+
+fn answers(capture: &Path) -> Value {
+    serde_json::from_slice(&std::fs::read(capture.with_extension("json")).unwrap()).unwrap()
+}
+
+/// One row per frame.
+fn tshark<const N: usize>(capture: &Path, fields: [&str; N]) -> Vec<[String; N]> {
+    let output = Command::new("tshark")
+        .args(["-n", "-o", "ip.check_checksum:TRUE", "-T", "fields", "-E", "occurrence=f", "-r"])
+        .arg(capture)
+        .args(fields.iter().flat_map(|field| ["-e", field]))
+        .output()
+        .expect("tshark is installed");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let row = |line: &str| line.split('\t').map(String::from).collect::<Vec<_>>().try_into().unwrap();
+    String::from_utf8(output.stdout).unwrap().lines().map(row).collect()
+}
+
+fn count<Row>(rows: &[Row], wanted: impl Fn(&Row) -> bool) -> usize {
+    rows.iter().filter(|row| wanted(row)).count()
+}
+
+#[test]
+fn tshark_counts_what_the_answers_say() {
+    let directory = tempfile::tempdir().unwrap();
+    let capture = directory.path().join("a.pcap");
+    for scenario in ["lossy-link", "incast", "pfc-storm"] {
+        assert!(simulate(&[scenario], &capture).status.success());
+        let (opcode, syndrome) = ("infiniband.bth.opcode", "infiniband.aeth.syndrome");
+        let rows =
+            tshark(&capture, ["ip.checksum.status", opcode, syndrome, "ip.dsfield.ecn", "macc.cbfc.enbv"]);
+        let answers = answers(&capture);
+        let totals = &answers["totals"];
+        assert_eq!(answers["frames"], rows.len());
+        assert_eq!(totals["roce_packets"], count(&rows, |row| row[0] == "1" && !row[1].is_empty()));
+        assert_eq!(totals["cnps"], count(&rows, |row| row[1] == "129"));
+        assert_eq!(totals["naks"]["sequence"], count(&rows, |row| row[2] == "96"));
+        assert_eq!(totals["ecn_marked_packets"], count(&rows, |row| row[3] == "3"));
+        assert_eq!(answers["pause_frames"], count(&rows, |row| row[4] == "0x0008"));
+    }
+}
+
+#[test]
+fn tshark_reads_the_labelled_psns_from_every_opcode() {
+    let directory = tempfile::tempdir().unwrap();
+    let capture = directory.path().join("a.pcap");
+    let mut writer = PcapWriter::new(File::create(&capture).unwrap(), 1).unwrap();
+    let mut labels = Vec::new();
+    for seed in 0..30 {
+        let taps = vec![Tap::at(End::Active)];
+        let knobs = Knobs { loss: 0.01, unreliable: seed > 9, ipv6: seed % 3 == 0, taps, ..Knobs::default() };
+        for frame in Fabric::random(seed, &knobs).run().0 {
+            writer.write(frame.time_ns, &frame.data, frame.wire_len as u32).unwrap();
+            labels.push(frame.label.unwrap().kind);
+        }
+    }
+    writer.finish().unwrap();
+    let rows =
+        tshark(&capture, ["infiniband.bth.opcode", "infiniband.bth.psn", "infiniband.mad.attributeid"]);
+    assert_eq!(rows.len(), labels.len());
+    for ([_, decoded_psn, attribute], kind) in rows.iter().zip(labels) {
+        match kind {
+            Kind::Request { psn, .. }
+            | Kind::Response { psn, .. }
+            | Kind::Ack { psn, .. }
+            | Kind::Nak { psn, .. } => {
+                assert_eq!(*decoded_psn, (psn & 0xff_ffff).to_string());
+            }
+            _ => assert!(attribute.starts_with("0x001"), "{kind:?}"),
+        }
+    }
+    let opcodes: BTreeSet<u8> = rows.iter().map(|row| row[0].parse().unwrap()).collect();
+    let defined = (0x00..=0x14).chain([0x16, 0x17, 0x1c, 0x1d]).chain(0x20..=0x2b).chain([0x64, 0x65]);
+    assert_eq!(opcodes, defined.collect());
+}
+
+#[test]
+fn tshark_follows_the_nvme_commands_at_both_taps() {
+    let directory = tempfile::tempdir().unwrap();
+    let connected =
+        |&seed: &u64| rocetap_sim::Scenario::named("slow-disk").unwrap().fabric(seed).connections[0].cm;
+    let seed = (0..).find(connected).unwrap().to_string();
+    assert!(simulate(&["slow-disk", "--seed", &seed], &directory.path().join("a.pcap")).status.success());
+    for name in ["a.pcap", "a.storage-side.pcap"] {
+        let capture = directory.path().join(name);
+        let (rows, answers) = (tshark(&capture, ["nvme.cmd.opc", "nvme.cmd.nsid"]), answers(&capture));
+        assert_eq!(answers["finding"]["kind"], "slow_storage");
+        for (op, opcode) in [("write", "0x01"), ("read", "0x02")] {
+            let ios = count(answers["ios"].as_array().unwrap(), |io| io["op"] == op);
+            assert!(ios > 0);
+            assert_eq!(count(&rows, |row| *row == [opcode, "0x00000001"]), ios);
+        }
+    }
+}
+
+#[test]
+fn a_benchmark_stream_comes_with_its_counts() {
+    let directory = tempfile::tempdir().unwrap();
+    let capture = directory.path().join("a.pcap");
+    assert!(simulate(&["10k-qps", "--qps", "10", "--frames", "1700"], &capture).status.success());
+    let rows = tshark(&capture, ["ip.checksum.status", "infiniband.bth.opcode"]);
+    assert_eq!(count(&rows, |row| row[0] == "1"), 1700);
+    assert_eq!(count(&rows, |row| row[1] == "8"), 100);
+    assert_eq!(answers(&capture)["messages"]["write"], 100);
+}
+
+#[test]
+fn mistakes_are_refused_with_their_cause() {
+    let directory = tempfile::tempdir().unwrap();
+    for (scenario, out, status, cause) in [
+        ("lossy", "a.pcap", 2, "lossy-link"),
+        ("healthy", "missing/a.pcap", 1, "cannot write"),
+        ("healthy", "a.json", 1, "ends in .pcap"),
+    ] {
+        let output = simulate(&[scenario], &directory.path().join(out));
+        assert_eq!(output.status.code(), Some(status));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+    }
+}
