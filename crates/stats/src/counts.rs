@@ -5,7 +5,7 @@ use std::ops::{AddAssign, Index};
 use rocetap_track::{IncidentKind, Nak, Op, PacketCounts};
 use serde::{Serialize, Serializer};
 
-use crate::{Distribution, Fet, Times};
+use crate::{Fet, Times};
 
 /// Declares one counter per variant of an enum, which serialises as an object keyed by name.
 macro_rules! counter_per_variant {
@@ -147,8 +147,13 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub(crate) fn new(packets: &PacketCounts, events: EventCounts, spread: [Distribution; 3]) -> Self {
-        let [fct, fet, ack_latency] = spread;
+    pub(crate) fn new(
+        packets: &PacketCounts,
+        events: EventCounts,
+        fct: Times,
+        fet: Fet,
+        ack_latency: Times,
+    ) -> Self {
         Self {
             roce_packets: packets.roce_packets,
             goodput_bytes: packets.goodput_bytes,
@@ -161,9 +166,9 @@ impl Counts {
             duplicate_packets: packets.duplicate_packets,
             ecn_marked_packets: packets.ecn_marked_packets,
             cnps: packets.cnps,
-            fct: fct.times(),
-            ack_latency: ack_latency.times(),
-            fet: fet.fet(),
+            fct,
+            ack_latency,
+            fet,
         }
     }
 }

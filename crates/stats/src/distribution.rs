@@ -18,6 +18,11 @@ impl Default for Summary {
 }
 
 impl Summary {
+    /// The middle of a bucket may lie beyond the values that are in it.
+    pub fn confine(&self, middle: u64) -> u64 {
+        middle.max(self.min).min(self.max)
+    }
+
     #[inline]
     pub fn record(&mut self, value: u64) {
         self.merge(&Self { sum: value.into(), min: value, max: value });
@@ -60,14 +65,13 @@ impl Distribution {
 
     /// The smallest value that at least `share` of the values do not exceed.
     pub fn quantile(&self, share: f64) -> Option<u64> {
-        // The nudge keeps a product such as 0.07 * 100 from rounding up to the next rank.
-        let rank = (share * self.count as f64 * (1.0 - 1e-15)).ceil() as u64;
+        let rank = rank_of(share, self.count);
         let mut seen = 0;
         let (value, _) = self.buckets.iter().find(|(_, count)| {
             seen += count;
-            seen >= rank.min(self.count)
+            seen >= rank
         })?;
-        Some((*value).max(self.summary.min).min(self.summary.max))
+        Some(self.summary.confine(*value))
     }
 
     /// A cumulative bucket for Prometheus. Values within 1% of `bound` may fall on either side of it, but
@@ -84,21 +88,18 @@ impl Distribution {
     }
 
     pub fn times(&self) -> Times {
-        let present = |value| (self.count > 0).then_some(value);
-        Times {
-            count: self.count,
-            sum_ns: self.summary.sum.try_into().unwrap_or(u64::MAX),
-            min_ns: present(self.summary.min),
-            p50_ns: self.quantile(0.5),
-            p99_ns: self.quantile(0.99),
-            max_ns: present(self.summary.max),
-        }
+        Times::new(self.count, &self.summary, |share| self.quantile(share))
     }
 
     pub fn fet(&self) -> Fet {
-        let [p1_bps, p50_bps, p99_bps] = [0.01, 0.5, 0.99].map(|share| self.quantile(share));
-        Fet { count: self.count, p1_bps, p50_bps, p99_bps }
+        Fet::new(self.count, |share| self.quantile(share))
     }
+}
+
+/// Which of `count` sorted values, counting from 1, is the quantile.
+pub(crate) fn rank_of(share: f64, count: u64) -> u64 {
+    // The nudge keeps a product such as 0.07 * 100 from rounding up to the next rank.
+    ((share * count as f64 * (1.0 - 1e-15)).ceil() as u64).min(count).max(1)
 }
 
 impl FromIterator<Self> for Distribution {
@@ -122,6 +123,12 @@ pub struct Times {
 }
 
 impl Times {
+    pub(crate) fn new(count: u64, summary: &Summary, quantile: impl Fn(f64) -> Option<u64>) -> Self {
+        let [p50_ns, p99_ns] = [0.5, 0.99].map(|share| quantile(share).map(|ns| summary.confine(ns)));
+        let [min_ns, max_ns] = [summary.min, summary.max].map(|ns| (count > 0).then_some(ns));
+        Self { count, sum_ns: summary.sum.try_into().unwrap_or(u64::MAX), min_ns, p50_ns, p99_ns, max_ns }
+    }
+
     pub fn mean_ns(&self) -> Option<u64> {
         self.sum_ns.checked_div(self.count)
     }
@@ -133,4 +140,11 @@ pub struct Fet {
     pub p1_bps: Option<u64>,
     pub p50_bps: Option<u64>,
     pub p99_bps: Option<u64>,
+}
+
+impl Fet {
+    pub(crate) fn new(count: u64, quantile: impl Fn(f64) -> Option<u64>) -> Self {
+        let [p1_bps, p50_bps, p99_bps] = [0.01, 0.5, 0.99].map(quantile);
+        Self { count, p1_bps, p50_bps, p99_bps }
+    }
 }

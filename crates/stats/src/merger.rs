@@ -3,13 +3,18 @@
 use std::sync::Arc;
 
 use parking_lot::{FairMutex, Mutex};
-use rocetap_track::Occupancy;
+use rocetap_track::{HostPair, Occupancy};
 
+use crate::query::Ranking;
 use crate::worker::Link;
-use crate::{Config, Observer, Recorder, Source, Stats};
+use crate::{Config, Observer, Page, PairRow, Query, Recorder, Source, Stats};
 
 /// Taken from one recorder before the next has its turn.
 const BATCHES_PER_TURN: usize = 16;
+
+/// The pairs that a reader ranks, and those that it makes rows of, before merging has its turn.
+const RANKED_PER_TURN: usize = 8192;
+const ROWS_PER_TURN: usize = 512;
 
 struct Shared {
     stats: FairMutex<Stats>,
@@ -79,7 +84,7 @@ impl Merger {
             batches.iter().for_each(|batch| batch.show(*point, observer));
             let mut stats = self.shared.stats.lock();
             for batch in batches {
-                stats.apply(*point, batch);
+                stats.take(*point, batch);
                 *now_ns = batch.now_ns;
                 batch.clear();
             }
@@ -105,7 +110,10 @@ impl Merger {
         }
         let mut stats = self.shared.stats.lock();
         stats.points[point].totals.occupancy = all;
-        stats.advance(point, now_ns);
+        // A recorder that has not been polled yet knows no time.
+        if now_ns > 0 {
+            stats.advance(point, now_ns);
+        }
     }
 }
 
@@ -125,6 +133,27 @@ impl Reader {
     pub fn read<T>(&self, copy: impl FnOnce(&Stats) -> T) -> T {
         let _turn = self.0.readers.lock();
         copy(&self.0.stats.lock())
+    }
+
+    /// [`crate::PointStats::rank_pairs`] in steps, with merging going on between them, so that ranking a
+    /// million pairs costs no sample. A pair that moves meanwhile, because another expires, may be missed.
+    pub fn rank_pairs(&self, point: usize, query: &Query) -> Page<HostPair> {
+        let (mut ranking, mut next) = (Ranking::new(query), 0);
+        while self.read(|stats| {
+            let point = &stats.points[point];
+            point.pairs.rank(query, next..next + RANKED_PER_TURN, point.recent_ns(), &mut ranking)
+        }) {
+            next += RANKED_PER_TURN;
+        }
+        ranking.page()
+    }
+
+    /// [`crate::PointStats::pairs`], likewise in steps.
+    pub fn pairs(&self, point: usize, query: &Query) -> Page<PairRow> {
+        let Page { total, rows } = self.rank_pairs(point, query);
+        let steps =
+            rows.chunks(ROWS_PER_TURN).map(|pairs| self.read(|stats| stats.points[point].pair_rows(pairs)));
+        Page { total, rows: steps.flatten().collect() }
     }
 
     /// Call it when the watch list changes. Pairs and QPs are marked again as watched traffic is seen.

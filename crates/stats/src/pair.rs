@@ -6,8 +6,8 @@ use crate::counts::coverage;
 use crate::distribution::Summary;
 use crate::qps::Listed;
 use crate::query::{Score, score_of};
-use crate::sketch::{Measured, Scratch, Sketch, bucket_of};
-use crate::{Counts, Distribution, EventCounts, Measure, PairRow};
+use crate::sketch::{Measured, Ranks, Scratch, Sketch, bucket_of};
+use crate::{Counts, Distribution, EventCounts, Fet, Measure, PairRow, Times};
 
 // The sketch's series. Only sends, writes and reads have an FCT.
 const TIMED_OPS: usize = 3;
@@ -30,25 +30,28 @@ struct Trouble {
     last_fault_ns: Option<u64>,
 }
 
-/// In the order that a message touches it.
+/// What a message touches comes last, next to the key that the table puts after it.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Pair {
+    packets: PacketCounts,
+    other_ops: Option<Box<[OpTotals; Op::ALL.len()]>>,
+    trouble: Option<Box<Trouble>>,
+    generation: u64,
+    sketch: Sketch,
     first: OpTotals,
     ack_latency: Summary,
     pub last_ns: u64,
     pub listed: Listed,
     /// The source's and the destination's places in the host table.
     pub hosts: [u32; 2],
+    peak_bytes_per_ms: u32,
     first_op: Option<Op>,
     pub watched: bool,
-    peak_bytes_per_ms: u32,
-    sketch: Sketch,
-    other_ops: Option<Box<[OpTotals; Op::ALL.len()]>>,
-    trouble: Option<Box<Trouble>>,
-    generation: u64,
-    packets: PacketCounts,
 }
+
+/// Room to work out a pair's FCT, FET and ACK latency quantiles in.
+pub(crate) type Room = [Ranks; 3];
 
 /// A pair's counters and whole distributions.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,6 +72,17 @@ pub struct PairDetail {
 impl Pair {
     pub fn new(generation: u64, hosts: [u32; 2]) -> Self {
         Self { generation, hosts, ..Self::default() }
+    }
+
+    /// Reads from each cache line of the pair that a message uses.
+    #[inline]
+    pub fn touch(&self) -> u64 {
+        self.sketch.heap_bytes() as u64 ^ self.first.fct.min ^ self.ack_latency.min ^ self.last_ns
+    }
+
+    #[inline]
+    pub fn touch_sketch(&self) -> u64 {
+        self.sketch.touch()
     }
 
     /// Returns by how many bytes the pair grew.
@@ -164,31 +178,34 @@ impl Pair {
         events
     }
 
-    fn fct(&self) -> Distribution {
-        let mut summary = Summary::default();
-        Op::ALL.into_iter().for_each(|op| summary.merge(&self.op(op).fct));
-        Distribution::new(self.sketch.buckets(FCT..FET), summary)
-    }
-
-    fn fet(&self) -> Distribution {
-        Distribution::of_buckets(self.sketch.buckets(FET..ACK_LATENCY))
-    }
-
-    fn ack_latency(&self) -> Distribution {
-        Distribution::new(self.sketch.buckets(ACK_LATENCY..ACK_LATENCY + 1), self.ack_latency)
+    /// FCT, FET and ACK latency, over all ops.
+    fn spread(&self, room: &mut Room) -> (Times, Fet, Times) {
+        self.sketch.sort_into(room, [0, 0, 0, 1, 1, 1, 2, 2]);
+        let [fct, fet, ack_latency] = room;
+        let mut fct_summary = Summary::default();
+        Op::ALL.into_iter().for_each(|op| fct_summary.merge(&self.op(op).fct));
+        (
+            Times::new(fct.count(), &fct_summary, |share| fct.quantile(share)),
+            Fet::new(fet.count(), |share| fet.quantile(share)),
+            Times::new(ack_latency.count(), &self.ack_latency, |share| ack_latency.quantile(share)),
+        )
     }
 
     fn peak_goodput_bps(&self) -> u64 {
         u64::from(self.peak_bytes_per_ms) * 8000
     }
 
-    pub fn score(&self, measure: Measure, recent_ns: u64) -> Score {
+    /// The score of [`Measure::Worst`], or with `watched_first` of [`Measure::Watched`].
+    pub fn standing(&self, watched_first: bool, recent_ns: u64) -> Score {
+        score_of(watched_first && self.watched, self.recent_trouble(recent_ns), self.packets.goodput_bytes)
+    }
+
+    pub fn score(&self, measure: Measure, recent_ns: u64, room: &mut Room) -> Score {
         let packets = &self.packets;
         let trouble = |count: fn(&EventCounts) -> u64| self.trouble.as_ref().map_or(0, |t| count(&t.events));
         let first = match measure {
             Measure::Worst | Measure::Watched => {
-                let watched = measure == Measure::Watched && self.watched;
-                return score_of(watched, self.recent_trouble(recent_ns), packets.goodput_bytes);
+                return self.standing(measure == Measure::Watched, recent_ns);
             }
             Measure::Goodput => packets.goodput_bytes,
             Measure::PeakGoodput => self.peak_goodput_bps(),
@@ -201,14 +218,15 @@ impl Pair {
             Measure::Cnps => packets.cnps,
             Measure::Coverage => coverage(packets.roce_packets, packets.capture_lost_packets)
                 .map_or(0, |share| !share.to_bits()),
-            Measure::Fct => self.fct().quantile(0.99).unwrap_or(0),
-            Measure::Fet => self.fet().quantile(0.5).map_or(0, |bps| !bps),
-            Measure::AckLatency => self.ack_latency().quantile(0.99).unwrap_or(0),
+            Measure::Fct => self.spread(room).0.p99_ns.unwrap_or(0),
+            Measure::Fet => self.spread(room).1.p50_bps.map_or(0, |bps| !bps),
+            Measure::AckLatency => self.spread(room).2.p99_ns.unwrap_or(0),
         };
         [first, packets.goodput_bytes, 0]
     }
 
-    pub fn row(&self, hosts: &HostPair, recent_ns: u64) -> PairRow {
+    pub fn row(&self, hosts: &HostPair, recent_ns: u64, room: &mut Room) -> PairRow {
+        let (fct, fet, ack_latency) = self.spread(room);
         PairRow {
             hosts: *hosts,
             src: hosts.src.ip(),
@@ -216,7 +234,7 @@ impl Pair {
             vni: hosts.vni.get(),
             watched: self.watched,
             faulty: self.is_faulty(recent_ns),
-            counts: Counts::new(&self.packets, self.events(), [self.fct(), self.fet(), self.ack_latency()]),
+            counts: Counts::new(&self.packets, self.events(), fct, fet, ack_latency),
             peak_goodput_bps: self.peak_goodput_bps(),
         }
     }
@@ -237,7 +255,10 @@ impl Pair {
             events: self.events(),
             peak_goodput_bps: self.peak_goodput_bps(),
             by_op,
-            ack_latency: self.ack_latency(),
+            ack_latency: Distribution::new(
+                self.sketch.buckets(ACK_LATENCY..ACK_LATENCY + 1),
+                self.ack_latency,
+            ),
         }
     }
 }

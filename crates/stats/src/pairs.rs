@@ -1,13 +1,17 @@
 //! A point's host pairs, under a memory cap.
 
+use std::hint::black_box;
+use std::ops::Range;
+
 use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, Sighting, Traffic};
 
 use crate::hosts::Hosts;
-use crate::pair::Pair;
+use crate::pair::{Pair, Room};
 use crate::qps::Listed;
+use crate::query::Ranking;
 use crate::sketch::{Measured, Scratch};
-use crate::table::{PairKey, Sweep, Table, table};
-use crate::{Config, Measure, Page, Query};
+use crate::table::{NO_GUESS, PairKey, Sweep, Table, find, guess, table};
+use crate::{Config, Query};
 
 /// An entry with its stored hash, and its share of the index.
 const ENTRY_BYTES: usize = size_of::<(u64, PairKey, Pair)>() + 16;
@@ -39,10 +43,28 @@ impl Pairs {
         }
     }
 
+    #[inline]
+    pub fn guess(&self, hosts: &HostPair) -> usize {
+        guess(&self.table, &PairKey(*hosts))
+    }
+
+    /// Brings the pairs at the guessed places into the cache. Nothing in a loop waits for an earlier read,
+    /// so the misses overlap.
+    pub fn fetch(&self, guesses: &[usize]) {
+        let guessed = || guesses.iter().filter_map(|&place| self.table.get_index(place));
+        black_box(guessed().fold(0, |all, (key, pair)| all ^ key.touch() ^ pair.touch()));
+        black_box(guessed().fold(0, |all, (_, pair)| all ^ pair.touch_sketch()));
+    }
+
+    #[inline]
+    pub fn listed_at(&self, guess: usize) -> Option<&Listed> {
+        self.table.get_index(guess).map(|(_, pair)| &pair.listed)
+    }
+
     /// The pair's place, made if need be.
     #[inline]
-    fn place(&mut self, hosts: &HostPair) -> usize {
-        self.table.get_index_of(&PairKey(*hosts)).unwrap_or_else(|| self.insert(hosts))
+    fn place(&mut self, hosts: &HostPair, guess: usize) -> usize {
+        find(&self.table, &PairKey(*hosts), guess).unwrap_or_else(|| self.insert(hosts))
     }
 
     #[cold]
@@ -57,10 +79,11 @@ impl Pairs {
     pub fn message(
         &mut self,
         message: &Message,
+        guess: usize,
         fct: Option<Measured>,
         fet: Option<Measured>,
     ) -> &mut Listed {
-        let place = self.place(&message.hosts);
+        let place = self.place(&message.hosts, guess);
         let pair = &mut self.table[place];
         pair.last_ns = pair.last_ns.max(message.start_ns);
         pair.watched |= message.watched;
@@ -72,7 +95,7 @@ impl Pairs {
     }
 
     pub fn incident(&mut self, incident: &Incident) -> &mut Listed {
-        let place = self.place(&incident.hosts);
+        let place = self.place(&incident.hosts, NO_GUESS);
         let pair = &mut self.table[place];
         pair.last_ns = pair.last_ns.max(incident.time_ns);
         pair.watched |= incident.watched;
@@ -87,8 +110,8 @@ impl Pairs {
         &mut pair.listed
     }
 
-    pub fn traffic(&mut self, traffic: &Traffic) {
-        let place = self.place(&traffic.hosts);
+    pub fn traffic(&mut self, traffic: &Traffic, guess: usize) {
+        let place = self.place(&traffic.hosts, guess);
         let pair = &mut self.table[place];
         // Not the larger of the two, so that one wild timestamp does not outlive the next traffic.
         pair.last_ns = traffic.end_ns;
@@ -101,7 +124,7 @@ impl Pairs {
     }
 
     pub fn sighting(&mut self, sighting: &Sighting) -> &mut Listed {
-        let place = self.place(&sighting.hosts);
+        let place = self.place(&sighting.hosts, NO_GUESS);
         let pair = &mut self.table[place];
         pair.last_ns = pair.last_ns.max(sighting.time_ns);
         pair.watched |= sighting.watched;
@@ -131,7 +154,7 @@ impl Pairs {
             return;
         }
         while self.bytes > self.max_bytes - self.max_bytes / 8 {
-            let scores = self.table.values().map(|pair| pair.score(Measure::Watched, recent_ns));
+            let scores = self.table.values().map(|pair| pair.standing(true, recent_ns));
             let mut ranked: Vec<_> = scores.zip(0_usize..).collect();
             let (_, last, _) = ranked.select_nth_unstable(self.table.len() / 8);
             let last = *last;
@@ -158,11 +181,22 @@ impl Pairs {
         self.table.values_mut().for_each(|pair| pair.watched = false);
     }
 
-    pub fn rank(&self, query: &Query, recent_ns: u64) -> Page<HostPair> {
-        let selected = self
-            .table
-            .iter()
-            .filter(|(key, pair)| query.selects(&key.0, pair.watched, || pair.is_faulty(recent_ns)));
-        query.page(selected.map(|(key, pair)| (pair.score(query.by, recent_ns), key.0)))
+    /// Enters the pairs at `places` that the query selects. Returns whether there are pairs after those.
+    pub fn rank(
+        &self,
+        query: &Query,
+        places: Range<usize>,
+        recent_ns: u64,
+        ranking: &mut Ranking<HostPair>,
+    ) -> bool {
+        let mut room = Room::default();
+        for (key, pair) in
+            self.table.get_range(places.start..places.end.min(self.len())).into_iter().flatten()
+        {
+            if query.selects(&key.0, pair.watched, || pair.is_faulty(recent_ns)) {
+                ranking.enter(pair.score(query.by, recent_ns, &mut room), key.0);
+            }
+        }
+        places.end < self.len()
     }
 }

@@ -7,11 +7,15 @@ use serde::Serialize;
 
 use crate::counts::{coverage, ratio};
 use crate::history::{Sizes, Timeline};
+use crate::pair::Room;
 use crate::pairs::Pairs;
 use crate::pauses::Pauses;
 use crate::qps::Qps;
+use crate::query::Ranking;
+use crate::sample::Sample;
 use crate::sketch::{Measured, fet_bps};
 use crate::storage::Ios;
+use crate::table::NO_GUESS;
 use crate::{
     Config, History, HostRow, IoDetail, Mark, Page, PairDetail, PairRow, PauseRow, Point, QpRow, Query,
     Rates, SECOND_NS, SizeRow, Source, Totals,
@@ -46,6 +50,17 @@ struct Reading {
     messages: u64,
     seen: u64,
     lost: u64,
+}
+
+/// Where the pair and the QP of each of some samples probably are.
+pub(crate) struct Guesses {
+    pairs: [usize; Self::SAMPLES],
+    qps: [usize; Self::SAMPLES],
+}
+
+impl Guesses {
+    /// As many as leave what is fetched for them in the first-level cache.
+    pub const SAMPLES: usize = 48;
 }
 
 pub struct PointStats {
@@ -84,12 +99,31 @@ impl PointStats {
         }
     }
 
+    /// Fetches what some samples will use, a stage at a time for all of them. One by one, each would wait
+    /// for a chain of five cache misses.
+    pub(crate) fn fetch(&self, samples: &[Sample]) -> Guesses {
+        let mut guesses = Guesses { pairs: [NO_GUESS; Guesses::SAMPLES], qps: [NO_GUESS; Guesses::SAMPLES] };
+        for (sample, pair) in samples.iter().zip(&mut guesses.pairs) {
+            if let Sample::Message(Message { hosts, .. }) | Sample::Traffic(Traffic { hosts, .. }) = sample {
+                *pair = self.pairs.guess(hosts);
+            }
+        }
+        self.pairs.fetch(&guesses.pairs[..samples.len()]);
+        for ((sample, qp), &pair) in samples.iter().zip(&mut guesses.qps).zip(&guesses.pairs) {
+            if let Sample::Message(message) = sample {
+                *qp = self.qps.guess(self.pairs.listed_at(pair), message);
+            }
+        }
+        self.qps.fetch(&guesses.qps[..samples.len()]);
+        guesses
+    }
+
     #[inline]
-    pub(crate) fn message(&mut self, message: &Message) {
+    pub(crate) fn message(&mut self, message: &Message, guesses: &Guesses, nth: usize) {
         let fct = message.fct_ns.filter(|_| message.outcome == Outcome::Complete).map(Measured::new);
         let fet = fct.and(fet_bps(message)).map(Measured::new);
-        let listed = self.pairs.message(message, fct, fet);
-        self.qps.message(listed, message);
+        let listed = self.pairs.message(message, guesses.pairs[nth], fct, fet);
+        self.qps.message(listed, message, guesses.qps[nth]);
         self.history.message(message.start_ns, fct, fet);
         if let Some(fct) = fct {
             self.sizes.record(message.bytes, fct);
@@ -103,8 +137,8 @@ impl PointStats {
         }
     }
 
-    pub(crate) fn traffic(&mut self, traffic: &Traffic) {
-        self.pairs.traffic(traffic);
+    pub(crate) fn traffic(&mut self, traffic: &Traffic, guesses: &Guesses, nth: usize) {
+        self.pairs.traffic(traffic, guesses.pairs[nth]);
     }
 
     pub(crate) fn sighting(&mut self, sighting: &Sighting) {
@@ -118,7 +152,12 @@ impl PointStats {
         if self.source == Source::File || !due {
             return;
         }
-        self.readings.push_back(self.reading());
+        if self.readings.is_empty() {
+            // The first interval reaches back to the start.
+            self.readings.push_back(Reading { time_ns: now_ns, ..Reading::default() });
+        } else {
+            self.readings.push_back(self.reading());
+        }
         while self.readings.get(1).is_some_and(|next| next.time_ns.abs_diff(now_ns) >= INTERVAL_NS)
             || self.readings.len() as u64 > INTERVAL_NS / SECOND_NS + 1
         {
@@ -153,7 +192,7 @@ impl PointStats {
     }
 
     /// Faults before this time no longer make a pair or a QP faulty.
-    fn recent_ns(&self) -> u64 {
+    pub(crate) fn recent_ns(&self) -> u64 {
         match self.source {
             Source::Live => self.now_ns.saturating_sub(self.idle_ns),
             Source::File => 0,
@@ -198,15 +237,27 @@ impl PointStats {
         self.pairs.len()
     }
 
-    /// The pairs that a query selects, by name alone.
+    /// The pairs that a query selects, by name alone. From another thread, [`crate::Reader::rank_pairs`]
+    /// does the same without holding up merging.
     pub fn rank_pairs(&self, query: &Query) -> Page<HostPair> {
-        self.pairs.rank(query, self.recent_ns())
+        let mut ranking = Ranking::new(query);
+        self.pairs.rank(query, 0..usize::MAX, self.recent_ns(), &mut ranking);
+        ranking.page()
     }
 
     pub fn pairs(&self, query: &Query) -> Page<PairRow> {
         let Page { total, rows } = self.rank_pairs(query);
-        let row = |hosts| Some(self.pairs.get(hosts)?.row(hosts, self.recent_ns()));
-        Page { total, rows: rows.iter().filter_map(row).collect() }
+        Page { total, rows: self.pair_rows(&rows) }
+    }
+
+    pub(crate) fn pair_rows(&self, pairs: &[HostPair]) -> Vec<PairRow> {
+        let (mut room, mut rows) = (Room::default(), Vec::with_capacity(pairs.len()));
+        rows.extend(
+            pairs
+                .iter()
+                .filter_map(|hosts| Some(self.pairs.get(hosts)?.row(hosts, self.recent_ns(), &mut room))),
+        );
+        rows
     }
 
     /// A pair's counters and whole distributions.

@@ -4,15 +4,15 @@
 //! filter of its listed QPs, so a message of any other QP costs one test and no lookup.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
+use std::hint::black_box;
 
 use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, Qpn, Sighting, SightingKind};
-use serde::Serialize;
 
 use crate::pairs::Pairs;
-use crate::query::{Score, score_of};
-use crate::table::{PairKey, Sweep, Table, table};
-use crate::{Config, EventCounts, Measure, Page, Query};
+use crate::qp::{Qp, Reason};
+use crate::query::Ranking;
+use crate::table::{NO_GUESS, PairKey, Sweep, Table, find, guess, table};
+use crate::{Config, Mark, MarkKind, Page, QpRow, Query};
 
 /// Healthy QPs are all listed up to this many, and from then on only a few per pair.
 const ALL_HEALTHY: usize = 1024;
@@ -30,193 +30,13 @@ pub(crate) struct Listed {
 
 impl Listed {
     #[inline]
-    fn bit(qpn: Qpn) -> u64 {
-        1 << (qpn.get().wrapping_mul(0x9e37_79b9) >> 26)
-    }
-}
-
-/// Why a QP was listed, and so whose share it takes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Reason {
-    Healthy,
-    Faulty,
-    Watched,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum MarkKind {
-    Data,
-    Late,
-    Retransmission,
-    Ack,
-    Nak,
-    Timeout,
-}
-
-/// A point on a plot of PSN against time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Mark {
-    pub time_ns: u64,
-    pub psn: u32,
-    pub kind: MarkKind,
-}
-
-/// One flow, counted since `since_ns`, when it was listed.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct QpRow {
-    #[serde(skip)]
-    pub hosts: HostPair,
-    pub src: IpAddr,
-    pub dst: IpAddr,
-    pub vni: Option<u32>,
-    pub qpn: u32,
-    pub udp_port: Option<u16>,
-    pub dscp: Option<u8>,
-    pub watched: bool,
-    pub faulty: bool,
-    pub has_trace: bool,
-    pub since_ns: u64,
-    pub last_ns: u64,
-    #[serde(flatten)]
-    pub events: EventCounts,
-    /// `None` also where the QP was listed for a fault and may have had messages before it.
-    pub fnr: Option<f64>,
-    pub retransmitted_packets: u64,
-    pub fct_count: u64,
-    pub fct_sum_ns: u64,
-    pub fct_max_ns: Option<u64>,
-    /// The bits of the messages that have an FCT, over the sum of their FCTs.
-    pub fet_bps: Option<u64>,
-    pub ack_latency_max_ns: Option<u64>,
-}
-
-struct Qp {
-    reason: Reason,
-    watched: bool,
-    /// Whether every message since the QP appeared is known to be counted.
-    whole: bool,
-    udp_port: Option<u16>,
-    dscp: Option<u8>,
-    since_ns: u64,
-    last_ns: u64,
-    last_fault_ns: Option<u64>,
-    retransmitted_packets: u64,
-    fct_count: u64,
-    fct_bytes: u64,
-    fct_sum_ns: u64,
-    fct_max_ns: Option<u64>,
-    ack_latency_max_ns: Option<u64>,
-    events: EventCounts,
-    /// With whether it is one of the watched QPs' traces.
-    trace: Option<Box<(bool, VecDeque<Mark>)>>,
-}
-
-impl Qp {
-    fn new(reason: Reason, whole: bool, since_ns: u64) -> Self {
-        Self {
-            reason,
-            watched: false,
-            whole,
-            udp_port: None,
-            dscp: None,
-            since_ns,
-            last_ns: since_ns,
-            last_fault_ns: None,
-            retransmitted_packets: 0,
-            fct_count: 0,
-            fct_bytes: 0,
-            fct_sum_ns: 0,
-            fct_max_ns: None,
-            ack_latency_max_ns: None,
-            events: EventCounts::default(),
-            trace: None,
-        }
+    fn may_hold(&self, qpn: Qpn) -> bool {
+        self.filter & Self::bit(qpn) != 0
     }
 
     #[inline]
-    fn message(&mut self, message: &Message) {
-        (self.udp_port, self.dscp) = (Some(message.udp_port), Some(message.dscp));
-        self.retransmitted_packets += u64::from(message.retransmitted_packets);
-        self.ack_latency_max_ns = self.ack_latency_max_ns.max(message.ack_latency_ns);
-        match message.outcome {
-            Outcome::Complete => {
-                self.events.messages.0[message.op as usize] += 1;
-                self.events.message_bytes.0[message.op as usize] += u64::from(message.bytes);
-            }
-            Outcome::Incomplete => self.events.incomplete_messages += 1,
-            Outcome::Failed => {
-                self.events.failed_messages += 1;
-                self.last_fault_ns = self.last_fault_ns.max(Some(message.start_ns));
-            }
-        }
-        if let Some(fct_ns) = message.fct_ns {
-            self.fct_count += 1;
-            self.fct_bytes += u64::from(message.bytes);
-            self.fct_sum_ns = self.fct_sum_ns.saturating_add(fct_ns);
-            self.fct_max_ns = self.fct_max_ns.max(Some(fct_ns));
-        }
-    }
-
-    fn is_faulty(&self, recent_ns: u64) -> bool {
-        self.last_fault_ns.is_some_and(|ns| ns >= recent_ns)
-    }
-
-    fn fnr(&self) -> Option<f64> {
-        self.events.fnr().filter(|_| self.whole)
-    }
-
-    fn fet_bps(&self) -> Option<u64> {
-        (self.fct_sum_ns > 0).then(|| (self.fct_bytes as f64 * 8e9 / self.fct_sum_ns as f64).round() as u64)
-    }
-
-    fn score(&self, measure: Measure, recent_ns: u64) -> Score {
-        let bytes = self.events.message_bytes.total();
-        let first = match measure {
-            Measure::Worst | Measure::Watched => {
-                let faults = self.is_faulty(recent_ns).then_some(&self.events);
-                return score_of(measure == Measure::Watched && self.watched, faults, bytes);
-            }
-            Measure::Messages => self.events.messages.total(),
-            Measure::Naks => self.events.naks.total(),
-            Measure::Fnr => self.fnr().map_or(0, f64::to_bits),
-            Measure::Timeouts => self.events.timeouts,
-            Measure::Retransmissions => self.retransmitted_packets,
-            Measure::Fct => self.fct_max_ns.unwrap_or(0),
-            Measure::Fet => self.fet_bps().map_or(0, |bps| !bps),
-            Measure::AckLatency => self.ack_latency_max_ns.unwrap_or(0),
-            Measure::Goodput
-            | Measure::PeakGoodput
-            | Measure::EcnMarks
-            | Measure::Cnps
-            | Measure::Coverage => 0,
-        };
-        [first, bytes, 0]
-    }
-
-    fn row(&self, hosts: HostPair, qpn: Qpn, recent_ns: u64) -> QpRow {
-        QpRow {
-            hosts,
-            src: hosts.src.ip(),
-            dst: hosts.dst.ip(),
-            vni: hosts.vni.get(),
-            qpn: qpn.get(),
-            udp_port: self.udp_port,
-            dscp: self.dscp,
-            watched: self.watched,
-            faulty: self.is_faulty(recent_ns),
-            has_trace: self.trace.is_some(),
-            since_ns: self.since_ns,
-            last_ns: self.last_ns,
-            events: self.events,
-            fnr: self.fnr(),
-            retransmitted_packets: self.retransmitted_packets,
-            fct_count: self.fct_count,
-            fct_sum_ns: self.fct_sum_ns,
-            fct_max_ns: self.fct_max_ns,
-            fet_bps: self.fet_bps(),
-            ack_latency_max_ns: self.ack_latency_max_ns,
-        }
+    fn bit(qpn: Qpn) -> u64 {
+        1 << (qpn.get().wrapping_mul(0x9e37_79b9) >> 26)
     }
 }
 
@@ -244,15 +64,32 @@ impl Qps {
             && (reason != Reason::Healthy || listed.healthy < HEALTHY_PER_PAIR || count < ALL_HEALTHY)
     }
 
+    #[inline]
+    pub fn guess(&self, listed: Option<&Listed>, message: &Message) -> usize {
+        match listed {
+            Some(listed) if listed.may_hold(message.qpn) => {
+                guess(&self.table, &(PairKey(message.hosts), message.qpn))
+            }
+            _ => NO_GUESS,
+        }
+    }
+
+    /// Brings the QPs at the guessed places into the cache.
+    pub fn fetch(&self, guesses: &[usize]) {
+        let guessed = guesses.iter().filter_map(|&place| self.table.get_index(place));
+        black_box(guessed.fold(0, |all, ((key, _), qp)| all ^ key.touch() ^ qp.touch()));
+    }
+
     /// The QP's place, if it is listed or can be.
     fn place(
         &mut self,
         listed: &mut Listed,
         key: (PairKey, Qpn),
+        guess: usize,
         reason: Reason,
         time_ns: u64,
     ) -> Option<usize> {
-        let place = match self.table.get_index_of(&key) {
+        let place = match find(&self.table, &key, guess) {
             Some(place) => place,
             None if self.has_room(listed, reason) => {
                 // While healthy QPs of the pair are still taken, none of its messages has been passed over.
@@ -274,17 +111,15 @@ impl Qps {
     }
 
     #[inline]
-    pub fn message(&mut self, listed: &mut Listed, message: &Message) {
+    pub fn message(&mut self, listed: &mut Listed, message: &Message, guess: usize) {
         let reason = match message.outcome {
             _ if message.watched => Reason::Watched,
             Outcome::Failed => Reason::Faulty,
-            _ if listed.filter & Listed::bit(message.qpn) != 0 || self.has_room(listed, Reason::Healthy) => {
-                Reason::Healthy
-            }
+            _ if listed.may_hold(message.qpn) || self.has_room(listed, Reason::Healthy) => Reason::Healthy,
             _ => return,
         };
         if let Some(place) =
-            self.place(listed, (PairKey(message.hosts), message.qpn), reason, message.start_ns)
+            self.place(listed, (PairKey(message.hosts), message.qpn), guess, reason, message.start_ns)
         {
             self.table[place].message(message);
         }
@@ -293,7 +128,9 @@ impl Qps {
     pub fn incident(&mut self, listed: &mut Listed, incident: &Incident) {
         let Incident { hosts, qpn: Some(qpn), time_ns, watched, .. } = *incident else { return };
         let reason = if watched { Reason::Watched } else { Reason::Faulty };
-        let Some(place) = self.place(listed, (PairKey(hosts), qpn), reason, time_ns) else { return };
+        let Some(place) = self.place(listed, (PairKey(hosts), qpn), NO_GUESS, reason, time_ns) else {
+            return;
+        };
         let qp = &mut self.table[place];
         qp.events.count_incident(incident.kind);
         qp.last_fault_ns = qp.last_fault_ns.max(Some(time_ns));
@@ -317,7 +154,7 @@ impl Qps {
         };
         let key = (PairKey(sighting.hosts), sighting.qpn);
         let place = if sighting.watched {
-            self.place(listed, key, Reason::Watched, sighting.time_ns)
+            self.place(listed, key, NO_GUESS, Reason::Watched, sighting.time_ns)
         } else {
             self.table.get_index_of(&key)
         };
@@ -364,12 +201,15 @@ impl Qps {
     }
 
     pub fn page(&self, query: &Query, recent_ns: u64) -> Page<QpRow> {
-        let selected = self.table.iter().filter(|((key, qpn), qp)| {
-            query.qpn.is_none_or(|wanted| wanted == *qpn)
-                && query.selects(&key.0, qp.watched, || qp.is_faulty(recent_ns))
-        });
-        let Page { total, rows } =
-            query.page(selected.map(|((key, qpn), qp)| (qp.score(query.by, recent_ns), (key.0, *qpn))));
+        let mut ranking = Ranking::new(query);
+        for (&(PairKey(hosts), qpn), qp) in &self.table {
+            if query.qpn.is_none_or(|wanted| wanted == qpn)
+                && query.selects(&hosts, qp.watched, || qp.is_faulty(recent_ns))
+            {
+                ranking.enter(qp.score(query.by, recent_ns), (hosts, qpn));
+            }
+        }
+        let Page { total, rows } = ranking.page();
         let row = |(hosts, qpn)| self.table[&(PairKey(hosts), qpn)].row(hosts, qpn, recent_ns);
         Page { total, rows: rows.into_iter().map(row).collect() }
     }

@@ -86,22 +86,40 @@ impl Query {
             && (watched || !self.watched_only)
             && (!self.faulty_only || faulty())
     }
+}
 
-    /// One pass, holding no more than the rows up to the end of the page.
-    pub(crate) fn page<K: Ord>(&self, scored: impl Iterator<Item = (Score, K)>) -> Page<K> {
-        let wanted = self.offset.saturating_add(self.limit);
-        let (mut best, mut total) = (BinaryHeap::new(), 0);
-        for (score, key) in scored {
-            total += 1;
-            let entry = (Reverse(score), key);
-            if best.len() < wanted {
-                best.push(entry);
-            } else if let Some(mut last) = best.peek_mut().filter(|last| entry < **last) {
-                *last = entry;
-            }
+/// Finds a query's page in one pass, holding no more than the rows up to its end.
+pub(crate) struct Ranking<K> {
+    best: BinaryHeap<(Reverse<Score>, K)>,
+    offset: usize,
+    end: usize,
+    total: usize,
+}
+
+impl<K: Ord> Ranking<K> {
+    pub fn new(query: &Query) -> Self {
+        Self {
+            best: BinaryHeap::new(),
+            offset: query.offset,
+            end: query.offset.saturating_add(query.limit),
+            total: 0,
         }
-        let mut best = best.into_vec();
+    }
+
+    #[inline]
+    pub fn enter(&mut self, score: Score, key: K) {
+        self.total += 1;
+        let entry = (Reverse(score), key);
+        if self.best.len() < self.end {
+            self.best.push(entry);
+        } else if let Some(mut last) = self.best.peek_mut().filter(|last| entry < **last) {
+            *last = entry;
+        }
+    }
+
+    pub fn page(self) -> Page<K> {
+        let mut best = self.best.into_vec();
         best.sort_unstable();
-        Page { total, rows: best.into_iter().skip(self.offset).map(|(_, key)| key).collect() }
+        Page { total: self.total, rows: best.into_iter().skip(self.offset).map(|(_, key)| key).collect() }
     }
 }

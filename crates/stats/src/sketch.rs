@@ -9,9 +9,11 @@
 
 use rocetap_track::Message;
 
+use crate::distribution::rank_of;
+
 const SUB_BITS: u32 = 6;
 const BUCKET_BITS: u32 = 12;
-pub(crate) const BUCKETS: usize = 1 << BUCKET_BITS;
+const BUCKETS: usize = 1 << BUCKET_BITS;
 const KEYS: usize = 8 * BUCKETS;
 const COUNT_BITS: u32 = 48;
 const MIN_FOLD: usize = 512;
@@ -89,9 +91,10 @@ fn unpack(entry: u64) -> (u16, u64) {
 
 /// Holds series 0 to 7.
 #[derive(Clone, Default)]
+#[repr(C)]
 pub(crate) struct Sketch {
-    log: Vec<u16>,
     folded: Box<[u64]>,
+    log: Vec<u16>,
 }
 
 impl Sketch {
@@ -121,6 +124,25 @@ impl Sketch {
         self.log.push((series as u16) << BUCKET_BITS | bucket);
     }
 
+    /// Reads from where the next values go.
+    #[inline]
+    pub fn touch(&self) -> u64 {
+        self.log.last().copied().unwrap_or(0).into()
+    }
+
+    /// Each as its series, bucket and count.
+    fn for_each(&self, mut take: impl FnMut(usize, usize, u64)) {
+        let mut split = |key: u16, count| take(usize::from(key) / BUCKETS, usize::from(key) % BUCKETS, count);
+        self.folded.iter().map(|&entry| unpack(entry)).for_each(|(key, count)| split(key, count));
+        self.log.iter().for_each(|&key| split(key, 1));
+    }
+
+    /// Sorts every series into the one of `ranks` that `groups` names for it.
+    pub fn sort_into(&self, ranks: &mut [Ranks], groups: [usize; 8]) {
+        ranks.iter_mut().for_each(Ranks::clear);
+        self.for_each(|series, bucket, count| ranks[groups[series]].add(bucket, count));
+    }
+
     pub fn heap_bytes(&self) -> usize {
         2 * self.log.capacity() + 8 * self.folded.len()
     }
@@ -128,13 +150,64 @@ impl Sketch {
     /// The middle and count of each bucket of the series in `wanted`, ascending.
     pub fn buckets(&self, wanted: std::ops::Range<usize>) -> Vec<(u64, u64)> {
         let mut counts = Counter::default();
-        let logged = self.log.iter().map(|&key| (key, 1));
-        for (key, count) in self.folded.iter().map(|&entry| unpack(entry)).chain(logged) {
-            if wanted.contains(&usize::from(key >> BUCKET_BITS)) {
-                counts.add(usize::from(key) % BUCKETS, count);
+        self.for_each(|series, bucket, count| {
+            if wanted.contains(&series) {
+                counts.add(bucket, count);
             }
-        }
+        });
         counts.buckets(|bucket| middle_of(bucket as u16))
+    }
+}
+
+/// Finds quantiles with no allocation or sorting, for going through many sketches.
+pub(crate) struct Ranks {
+    buckets: [[u64; 64]; 64],
+    /// The sum of each row of buckets.
+    rows: [u64; 64],
+    /// One bit for each row that is not empty.
+    used: u64,
+}
+
+impl Default for Ranks {
+    fn default() -> Self {
+        Self { buckets: [[0; 64]; 64], rows: [0; 64], used: 0 }
+    }
+}
+
+impl Ranks {
+    fn used_rows(&self) -> impl Iterator<Item = usize> + use<> {
+        let rest = std::iter::successors(Some(self.used), |bits| Some(bits & bits.wrapping_sub(1)));
+        rest.take_while(|&bits| bits != 0).map(|bits| bits.trailing_zeros() as usize)
+    }
+
+    fn clear(&mut self) {
+        for row in self.used_rows() {
+            (self.buckets[row], self.rows[row]) = ([0; 64], 0);
+        }
+        self.used = 0;
+    }
+
+    #[inline]
+    fn add(&mut self, bucket: usize, count: u64) {
+        self.buckets[bucket / 64][bucket % 64] += count;
+        self.rows[bucket / 64] += count;
+        self.used |= 1 << (bucket / 64);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.used_rows().map(|row| self.rows[row]).sum()
+    }
+
+    pub fn quantile(&self, share: f64) -> Option<u64> {
+        let mut rank = rank_of(share, self.count());
+        let mut holds = |count: u64| {
+            let is_here = rank <= count;
+            rank -= if is_here { 0 } else { count };
+            is_here
+        };
+        let row = self.used_rows().find(|&row| holds(self.rows[row]))?;
+        let column = self.buckets[row].iter().position(|&count| holds(count))?;
+        Some(middle_of((row * 64 + column) as u16))
     }
 }
 

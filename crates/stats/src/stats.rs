@@ -2,12 +2,13 @@
 
 use rocetap_track::Tracker;
 
+use crate::point::Guesses;
 use crate::sample::{Batch, Sample};
 use crate::storage::{Matched, Matcher};
 use crate::{Config, Finding, IoPath, Observer, PointStats, Recorder, SECOND_NS, Side, Source};
 
 /// An inline recorder is emptied once it holds this many samples, which still fit the first-level cache.
-const ABSORB_SAMPLES: usize = 128;
+const ABSORB_SAMPLES: usize = Guesses::SAMPLES - 8;
 const ABSORB_NS: u64 = SECOND_NS / 10;
 
 pub struct Stats {
@@ -70,25 +71,30 @@ impl Stats {
 
     fn empty(&mut self, recorder: &mut Recorder, observer: &mut impl Observer) {
         recorder.batch.show(recorder.point, observer);
-        self.apply(recorder.point, &recorder.batch);
+        self.take(recorder.point, &recorder.batch);
         self.advance(recorder.point, recorder.batch.now_ns);
         recorder.batch.clear();
     }
 
+    pub(crate) fn take(&mut self, index: usize, batch: &Batch) {
+        batch.samples.chunks(Guesses::SAMPLES).for_each(|samples| self.apply(index, samples, batch.now_ns));
+    }
+
     /// The one place that every sample passes.
-    pub(crate) fn apply(&mut self, index: usize, batch: &Batch) {
-        for sample in &batch.samples {
+    fn apply(&mut self, index: usize, samples: &[Sample], now_ns: u64) {
+        let guesses = self.points[index].fetch(samples);
+        for (nth, sample) in samples.iter().enumerate() {
             let point = &mut self.points[index];
             match sample {
-                Sample::Message(message) => point.message(message),
+                Sample::Message(message) => point.message(message, &guesses, nth),
                 Sample::Incident(incident) => point.incident(incident),
-                Sample::Traffic(traffic) => point.traffic(traffic),
+                Sample::Traffic(traffic) => point.traffic(traffic, &guesses, nth),
                 Sample::Pause(frame) => point.pauses.frame(frame),
                 Sample::Sighting(sighting, _) => point.sighting(sighting),
                 Sample::Goodput { start_ns, end_ns, bytes } => {
                     point.history.goodput(*start_ns, *end_ns, *bytes);
                 }
-                Sample::IosStarted(key, count) => point.ios.started(key, *count, batch.now_ns),
+                Sample::IosStarted(key, count) => point.ios.started(key, *count, now_ns),
                 Sample::Io(io) => {
                     point.ios.ended(io);
                     if let (Some(matcher), Some(side)) = (&mut self.matcher, point.point.side)

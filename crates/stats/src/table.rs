@@ -1,9 +1,10 @@
 //! The hash table that everything here is kept in.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::SharedSeed;
 use foldhash::fast::SeedableRandomState;
+use indexmap::map::RawEntryApiV1;
 use rocetap_track::HostPair;
 
 pub(crate) type Table<K, V> = indexmap::IndexMap<K, V, SeedableRandomState>;
@@ -12,9 +13,34 @@ pub(crate) fn table<K, V>(seed: u64) -> Table<K, V> {
     Table::with_hasher(SeedableRandomState::with_seed(seed, SharedSeed::global_random()))
 }
 
+/// Where `key` probably is, from the index alone, so that the entry can be fetched ahead of its use.
+#[inline]
+pub(crate) fn guess<K: Hash, V>(table: &Table<K, V>, key: &K) -> usize {
+    table.raw_entry_v1().index_from_hash(table.hasher().hash_one(key), |_| true).unwrap_or(NO_GUESS)
+}
+
+pub(crate) const NO_GUESS: usize = usize::MAX;
+
+/// Where `key` is. A right guess saves the lookup, and a wrong one does no harm.
+#[inline]
+pub(crate) fn find<K: Hash + Eq, V>(table: &Table<K, V>, key: &K, guess: usize) -> Option<usize> {
+    match table.get_index(guess) {
+        Some((found, _)) if found == key => Some(guess),
+        _ => table.get_index_of(key),
+    }
+}
+
 /// A host pair that hashes as three integers, which is cheaper than as byte strings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PairKey(pub HostPair);
+
+impl PairKey {
+    /// Reads from both of its ends.
+    #[inline]
+    pub fn touch(&self) -> u64 {
+        u64::from(self.0.vni.bits()) ^ u64::from(self.0.src.0[0] ^ self.0.dst.0[15])
+    }
+}
 
 impl Hash for PairKey {
     #[inline]

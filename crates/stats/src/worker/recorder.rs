@@ -56,7 +56,7 @@ impl Recorder {
         *recorder.totals = Totals::warm();
         recorder.link = Some(link);
         recorder.may_wait = source == Source::File;
-        recorder.owed.reserve(OWED_SERIES);
+        recorder.owed.reserve(2 * OWED_SERIES); // At most half full, it rehashes in place.
         recorder
     }
 

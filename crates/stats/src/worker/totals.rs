@@ -153,7 +153,8 @@ impl Totals {
     }
 
     pub fn counts(&self) -> Counts {
-        let merged = |which: usize| self.series.iter().map(|class| class[which].distribution()).collect();
-        Counts::new(&self.tally.packets, self.events, [0, 1, 2].map(merged))
+        let [fct, fet, ack_latency]: [Distribution; 3] =
+            [0, 1, 2].map(|which| self.series.iter().map(|class| class[which].distribution()).collect());
+        Counts::new(&self.tally.packets, self.events, fct.times(), fet.fet(), ack_latency.times())
     }
 }

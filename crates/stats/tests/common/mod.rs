@@ -1,0 +1,126 @@
+//! Events made to order, and a way to feed them with no tracker behind them.
+
+#![allow(dead_code, reason = "each test file uses its own part")]
+
+use rocetap_stats::{Config, Point, Recorder, Stats};
+use rocetap_track::{
+    Addr, HostPair, Incident, IncidentKind, Message, Nak, NakCause, Op, Outcome, PacketCounts, Psn, Qpn,
+    Settings, Tracker, Traffic, Vni,
+};
+
+pub const SECOND: u64 = 1_000_000_000;
+pub const START: u64 = 1_700_000_000 * SECOND;
+
+pub fn hosts(src: u32, dst: u32) -> HostPair {
+    let addr = |host: u32| Addr::v4((0x0a00_0000 + host).to_be_bytes());
+    HostPair { src: addr(src), dst: addr(dst), vni: Vni::NONE }
+}
+
+pub fn message(hosts: HostPair, qpn: u32, start_ns: u64) -> Message {
+    Message {
+        hosts,
+        qpn: Qpn::new(qpn),
+        first_psn: Psn::new(0),
+        udp_port: 50_000,
+        dscp: 26,
+        op: Op::Write,
+        outcome: Outcome::Complete,
+        watched: false,
+        bytes: 65_536,
+        retransmitted_packets: 0,
+        start_ns,
+        fct_ns: Some(10_000),
+        ack_latency_ns: Some(2_000),
+    }
+}
+
+pub fn nak(hosts: HostPair, qpn: u32, time_ns: u64, nak: Nak) -> Incident {
+    let kind = IncidentKind::Nak { nak, cause: NakCause::Unknown };
+    Incident {
+        hosts,
+        qpn: Some(Qpn::new(qpn)),
+        udp_port: None,
+        psn: Psn::new(7),
+        time_ns,
+        watched: false,
+        kind,
+    }
+}
+
+pub fn traffic(hosts: HostPair, time_ns: u64, goodput_bytes: u64) -> Traffic {
+    let counts = PacketCounts { roce_packets: 1, goodput_bytes, ..PacketCounts::default() };
+    Traffic { hosts, start_ns: time_ns, end_ns: time_ns, counts, peak_bytes_per_ms: goodput_bytes as u32 }
+}
+
+pub fn tracker() -> Tracker {
+    Tracker::new(&Settings { qp_pairs: 64, ..Settings::offline(1) }).unwrap()
+}
+
+pub fn file_config() -> Config {
+    Config::file(vec![Point::named("capture")], 1)
+}
+
+pub fn live_config() -> Config {
+    Config::live(vec![Point::named("leaf")], 1)
+}
+
+/// One point, fed in this thread.
+pub struct Rig {
+    pub stats: Stats,
+    pub sink: Recorder,
+    tracker: Tracker,
+}
+
+impl Rig {
+    pub fn new(config: Config) -> Self {
+        Self { stats: Stats::new(config), sink: Recorder::inline(0), tracker: tracker() }
+    }
+
+    pub fn reach(&mut self, now_ns: u64) {
+        self.stats.absorb(&mut self.sink, &mut self.tracker, now_ns, &mut ());
+    }
+
+    pub fn finish(mut self) -> Stats {
+        self.stats.close(self.sink, &mut self.tracker, &mut ());
+        self.stats.finish();
+        self.stats
+    }
+}
+
+/// A seeded stream of numbers (SplitMix64).
+pub struct Random(pub u64);
+
+impl Random {
+    pub fn below(&mut self, bound: u64) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((u128::from(mixed ^ mixed >> 31) * u128::from(bound)) >> 64) as u64
+    }
+}
+
+pub fn merge_to_end(merger: &mut rocetap_stats::Merger) {
+    while !merger.is_done() {
+        if !merger.poll(&mut ()) {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+    }
+}
+
+pub fn io(index: u64, start_ns: u64, iol_ns: u64) -> rocetap_track::Io {
+    use rocetap_track::{Io, IoKey, IoOp, IoOutcome};
+    Io {
+        key: IoKey { hosts: hosts(1, 2), namespace: 1, op: IoOp::Read },
+        qpn: Qpn::new(9),
+        psn: Psn::new(index as u32),
+        command_id: (index % 32) as u16,
+        watched: false,
+        bytes: 4096,
+        start_ns,
+        outcome: IoOutcome::Completed { status: 0 },
+        iol_ns: Some(iol_ns),
+        dal_ns: Some(iol_ns / 2),
+        dpl_ns: None,
+        command_ack_ns: Some(900),
+    }
+}
