@@ -74,15 +74,38 @@ impl<L: Copy> Pcapng<L> {
         .flatten()
     }
 
+    #[inline(always)]
+    fn block<'a, const BIG_ENDIAN: bool>(&mut self, data: &'a [u8]) -> Result<Step<'a, L>, Problem> {
+        let Some(head) = data.first_chunk::<MIN_BLOCK_LEN>() else { return Ok(Step::Need(MIN_BLOCK_LEN)) };
+        let field = |at| word(head, at, BIG_ENDIAN).unwrap_or_default();
+        let (kind, len) = (field(0), field(4) as usize);
+        if len > MAX_BLOCK_LEN {
+            return Err(Problem::TooLarge { len, limit: MAX_BLOCK_LEN });
+        }
+        let Some(block) = data.get(..len) else { return Ok(Step::Need(len)) };
+        if len < MIN_BLOCK_LEN || word(block, len - 4, BIG_ENDIAN) != Some(len as u32) {
+            return Err(Problem::Damaged("a block's two lengths disagree"));
+        }
+        match kind {
+            EPB_MAGIC | OBSOLETE_PACKET_MAGIC => self.packet::<BIG_ENDIAN>(kind, block),
+            SHB_MAGIC | IDB_MAGIC | ISB_MAGIC | SPB_MAGIC => self.metadata(block).map(|()| Step::Skip(len)),
+            _ => Ok(Step::Skip(len)),
+        }
+    }
+
     /// Read here because `pcap_parser` allocates for the options of each packet.
     #[inline(always)]
-    fn packet<'a>(&mut self, kind: u32, block: &'a [u8]) -> Result<Step<'a, L>, Problem> {
+    fn packet<'a, const BIG_ENDIAN: bool>(
+        &mut self,
+        kind: u32,
+        block: &'a [u8],
+    ) -> Result<Step<'a, L>, Problem> {
         const OVERRUN: Problem = Problem::Damaged("a packet is longer than its block");
         let head: &[u8; PACKET_DATA_AT] = block.first_chunk().ok_or(OVERRUN)?;
-        let field = |at| word(head, at, self.big_endian).unwrap_or_default();
+        let field = |at| word(head, at, BIG_ENDIAN).unwrap_or_default();
         let id = match kind {
             EPB_MAGIC => field(8),
-            _ if self.big_endian => field(8) >> 16,
+            _ if BIG_ENDIAN => field(8) >> 16,
             _ => field(8) & 0xffff,
         };
         let Some(interface) = self.interfaces.get(id as usize) else {
@@ -145,25 +168,10 @@ impl<L: Copy> Pcapng<L> {
 impl<L: Copy> Decode<L> for Pcapng<L> {
     #[inline(always)]
     fn step<'a>(&mut self, data: &'a [u8]) -> Result<Step<'a, L>, Problem> {
-        let Some(head) = data.first_chunk::<MIN_BLOCK_LEN>() else { return Ok(Step::Need(MIN_BLOCK_LEN)) };
-        let field = |at, big_endian| word(head, at, big_endian).unwrap_or_default();
         // A section header's type reads the same in both byte orders.
-        let kind = field(0, self.big_endian);
-        if kind == SHB_MAGIC {
-            self.big_endian = field(8, true) == BOM_MAGIC;
+        if word(data, 0, false) == Some(SHB_MAGIC) {
+            self.big_endian = word(data, 8, true) == Some(BOM_MAGIC);
         }
-        let len = field(4, self.big_endian) as usize;
-        if len > MAX_BLOCK_LEN {
-            return Err(Problem::TooLarge { len, limit: MAX_BLOCK_LEN });
-        }
-        let Some(block) = data.get(..len) else { return Ok(Step::Need(len)) };
-        if len < MIN_BLOCK_LEN || word(block, len - 4, self.big_endian) != Some(len as u32) {
-            return Err(Problem::Damaged("a block's two lengths disagree"));
-        }
-        match kind {
-            EPB_MAGIC | OBSOLETE_PACKET_MAGIC => self.packet(kind, block),
-            SHB_MAGIC | IDB_MAGIC | ISB_MAGIC | SPB_MAGIC => self.metadata(block).map(|()| Step::Skip(len)),
-            _ => Ok(Step::Skip(len)),
-        }
+        if self.big_endian { self.block::<true>(data) } else { self.block::<false>(data) }
     }
 }
