@@ -110,3 +110,25 @@ fn names_show_in_every_output_and_stay_text() {
     });
     assert_eq!(report(&[&write, &"--names", &names])["names"], truth);
 }
+
+#[test]
+fn the_text_report_shows_marks_and_pauses_and_fits_long_names() {
+    let scratch = Scratch::new();
+    let mut frames = frames("write-loss.pcap");
+    let middles = frames.iter_mut().filter(|frame| frame.bth_at().is_some_and(|at| frame.data[at] == 0x07));
+    middles.take(7).for_each(|frame| frame.data[15] = 26 << 2 | 3);
+    // Priority 3 for 1,000 quanta of 512 bits.
+    let mut pause =
+        vec![1, 0x80, 0xc2, 0, 0, 1, 2, 0, 0, 0, 0, 1, 0x88, 8, 1, 1, 0, 8, 0, 0, 0, 0, 0, 0, 3, 0xe8];
+    pause.resize(60, 0);
+    frames.insert(0, Frame { time_ns: frames[0].time_ns, data: pause, wire_len: 60 });
+    let long = "n".repeat(70);
+    let names = scratch.file("names", format!("address,host\n192.0.2.1,{long}"));
+
+    let text =
+        stdout(analyze(&[&scratch.pcap("marked", &frames), &"--link-gbps", &"100", &"--names", &names]));
+    for part in ["DSCP 26: 7 ECN marks", "Congested pairs", "priority 3: 1 frames, 5.12 µs paused", &long] {
+        assert!(text.contains(part), "no {part:?} in\n{text}");
+    }
+    assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
+}

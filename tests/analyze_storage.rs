@@ -83,11 +83,11 @@ fn one_point_gives_an_estimate_and_no_round_trip() {
 #[test]
 fn connections_older_than_the_capture_are_recognised() {
     let sets_up = |frame: &Frame| {
-        frame.bth_at().is_some_and(|at| match frame.data[at..] {
-            [0x64, ..] => true,
-            [0x00 | 0x04, _, _, _, _, _, _, _, _, _, _, _, 0x7f, _, _, _, 0x01, ..] => true,
-            _ => false,
-        })
+        let Some(at) = frame.bth_at() else { return false };
+        let (opcode, payload) = (frame.data[at], &frame.data[at + 12..]);
+        let is_connect = [0x00, 0x04].contains(&opcode) && matches!(payload, [0x7f, _, _, _, 0x01, ..]);
+        let is_datagram = opcode == 0x64;
+        is_datagram || is_connect
     };
     for (name, expected) in expected().into_iter().filter(|(_, expected)| expected["io"].is_object()) {
         let (removed, kept): (Vec<_>, Vec<_>) = frames(&name).into_iter().partition(sets_up);
