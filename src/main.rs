@@ -1,16 +1,25 @@
 //! The `rocetap` command.
 
 mod analyze;
-mod run;
 mod simulate;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use rocetap::run;
+
+const VERSION: &str = concat!(
+    env!("CARGO_PKG_VERSION"),
+    " (commit ",
+    env!("ROCETAP_COMMIT"),
+    ", DPDK ",
+    env!("ROCETAP_DPDK"),
+    ")"
+);
 
 /// Passive measurement of RoCEv2: message times, NAK rates and NVMe-oF latency.
 #[derive(Parser)]
-#[command(name = "rocetap", version)]
+#[command(name = "rocetap", version = VERSION)]
 enum Command {
     /// Measure capture files.
     Analyze(analyze::Args),
@@ -25,7 +34,7 @@ fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).without_time().init();
     let result = match command {
         Command::Analyze(args) => analyze::main(args),
-        Command::Run(args) => run::main(args),
+        Command::Run(args) => run::main(args, analyze::print_report),
         Command::Simulate(args) => simulate::main(args),
     };
     match result {

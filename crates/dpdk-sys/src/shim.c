@@ -94,11 +94,15 @@ int shim_port_of(const char *device)
 	return -1;
 }
 
-bool shim_link_is_up(uint16_t port)
+bool shim_link(uint16_t port, uint32_t *mbps)
 {
 	struct rte_eth_link link;
 
-	return rte_eth_link_get_nowait(port, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+	if (rte_eth_link_get_nowait(port, &link) != 0 || link.link_status != RTE_ETH_LINK_UP)
+		return false;
+	if (link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN)
+		*mbps = link.link_speed;
+	return true;
 }
 
 int shim_errno(void)

@@ -51,8 +51,8 @@ struct rte_mempool *shim_pool_create(const char *name, unsigned int count, unsig
 /* The first port of a device, or -1. */
 int shim_port_of(const char *device);
 
-/* Does not wait for the link to settle. */
-bool shim_link_is_up(uint16_t port);
+/* Whether the link is up. Sets `mbps` if its speed is known. */
+bool shim_link(uint16_t port, uint32_t *mbps);
 
 int shim_errno(void);
 

@@ -5,6 +5,7 @@ use std::ffi::{c_char, c_int};
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub(crate) const ALLOCATE: &str = "allocate packet buffers";
 const MAX_LOG_LINES: usize = 64;
 
 static LOG: Mutex<VecDeque<String>> = Mutex::new(VecDeque::new());
@@ -25,6 +26,10 @@ impl Error {
             last => last.join("; "),
         };
         Self { action, reason }
+    }
+
+    pub fn is_out_of_memory(&self) -> bool {
+        self.action == ALLOCATE
     }
 
     pub(crate) fn from_errno(action: &'static str) -> Self {

@@ -23,7 +23,7 @@ pub use clock::{HostClock, TimestampSource};
 pub use cpu::{allowed_cpus, pin_thread};
 pub use eal::{Eal, EalOptions, Lcore, Lcores, Memory};
 pub use error::Error;
-pub use port::{Counters, Port};
+pub use port::{Counters, Link, Port};
 pub use queue::RxQueue;
 pub use ring::Feeder;
 pub use setup::PortOptions;

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use dpdk_sys as sys;
 
 use crate::eal::c_string;
+use crate::error::ALLOCATE;
 use crate::{Eal, Error};
 
 const CACHE: u32 = 256;
@@ -30,7 +31,7 @@ impl<'eal> Pool<'eal> {
         let raw = unsafe { sys::shim_pool_create(name.as_ptr(), count, CACHE, room, socket, dma) };
         let raw = NonNull::new(raw).ok_or_else(|| {
             let reason = format!("they take {} MiB", mebibytes(count, frame_len));
-            Error::because("allocate packet buffers", reason)
+            Error::because(ALLOCATE, reason)
         })?;
         Ok(Self { raw, _eal: PhantomData })
     }

@@ -18,7 +18,7 @@ use crate::error::check;
 use crate::kernel::{self, BLOCK_LEN, SLOT_LEN, Socket};
 use crate::pool::Pool;
 use crate::queue::Stamping;
-use crate::{Burst, Eal, Error, RxQueue, TimestampSource};
+use crate::{Eal, Error, RxQueue, TimestampSource};
 
 const OPEN: &str = "open it";
 
@@ -41,12 +41,19 @@ pub(crate) struct CardClock {
 /// Totals since the port was started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
+    pub received: u64,
     /// Frames that found a queue full.
     pub missed: u64,
     /// Damaged or oversized frames; in a file, a record that cannot be read.
     pub errors: u64,
     /// Times that the pool was empty. The frames lost by it are in `missed`.
     pub empty_pool: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub up: bool,
+    pub bps: Option<u64>,
 }
 
 /// Stopped and closed when it is dropped.
@@ -68,6 +75,10 @@ impl<'eal> Port<'eal> {
         // By descriptor, since a driver's arguments have no way to quote a comma or a bracket.
         let device = format!("{},rx_pcap=/proc/self/fd/{}", eal.unique_name("net_pcap"), file.as_raw_fd());
         Self::adopt(eal, probe(&device)?, Kind::File(file))
+    }
+
+    pub fn interface_exists(name: &str) -> bool {
+        c_string(name.to_owned()).is_ok_and(|name| kernel::interface_index(&name).is_ok())
     }
 
     /// Opens an interface that stays with the kernel, with a ring of at least `depth` frames.
@@ -102,7 +113,8 @@ impl<'eal> Port<'eal> {
         unsafe { CStr::from_ptr(self.info.driver_name) }.to_string_lossy().into_owned()
     }
 
-    /// Returns the queues of a started port, once.
+    /// Returns the queues of a started port, once. What already waits in an interface's queue may have come
+    /// from any interface, before the driver bound its socket.
     pub fn take_queues(&self) -> Vec<RxQueue<'_>> {
         let queue = |((stamping, depth), index)| RxQueue {
             port: self.id,
@@ -114,12 +126,7 @@ impl<'eal> Port<'eal> {
             ended: false,
             _port: PhantomData,
         };
-        let mut queues: Vec<_> = self.untaken.take().into_iter().zip(0..).map(queue).collect();
-        if let (Kind::Kernel { .. }, [queue]) = (&self.kind, &mut queues[..]) {
-            // Until the driver bound its socket, the ring filled from every interface.
-            queue.discard_waiting(&mut Burst::default());
-        }
-        queues
+        self.untaken.take().into_iter().zip(0..).map(queue).collect()
     }
 
     /// Turns to `Software` for good once a burst has come with no hardware stamp, or one that made no sense.
@@ -154,12 +161,16 @@ impl<'eal> Port<'eal> {
         })
     }
 
-    pub fn link_is_up(&self) -> bool {
-        match &self.kind {
+    /// Does not wait for the link to settle.
+    pub fn link(&self) -> Link {
+        let mut mbps = 0;
+        let up = match &self.kind {
             Kind::Kernel { socket, .. } => socket.link_is_up(),
-            // SAFETY: the port exists.
-            _ => unsafe { sys::shim_link_is_up(self.id) },
-        }
+            Kind::File(_) | Kind::Ring { .. } => true,
+            // SAFETY: the port exists, and `mbps` is writable.
+            Kind::Device => unsafe { sys::shim_link(self.id, &mut mbps) },
+        };
+        Link { up, bps: (mbps > 0).then(|| u64::from(mbps) * 1_000_000) }
     }
 
     /// `None` if the device does not answer, as during a reset.
@@ -175,7 +186,12 @@ impl<'eal> Port<'eal> {
             _ => 0,
         };
         let missed = stats.imissed + missed_elsewhere;
-        Some(Counters { missed, errors: stats.ierrors, empty_pool: stats.rx_nombuf })
+        Some(Counters {
+            received: stats.ipackets,
+            missed,
+            errors: stats.ierrors,
+            empty_pool: stats.rx_nombuf,
+        })
     }
 
     /// The numbering of extended counters depends on the queues, so this comes after they are set up.

@@ -1,0 +1,218 @@
+//! The configuration of `rocetap run`, which docs/configuration.md describes. Nothing here needs DPDK.
+
+mod plan;
+mod point;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::Read;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rocetap_export::records::JournalSettings;
+use rocetap_export::{ModeFiles, ModeSetting};
+use rocetap_track::Settings;
+use serde::Deserialize;
+
+pub use plan::{Group, Plan};
+pub use point::{Point, Source};
+
+pub const MAX_WORKERS: usize = 64;
+const MAX_POINTS: usize = 64;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub cores: Vec<usize>,
+    pub workers: Option<usize>,
+    pub hugepages: Option<bool>,
+    pub descriptors: Option<u32>,
+    pub mtu: u16,
+    pub qp_pairs: u32,
+    pub duplicate_window_ns: u64,
+    pub slice_seconds: f64,
+    pub names_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
+    pub state_file: Option<PathBuf>,
+    pub monitoring: ModeSetting,
+    pub records: Option<Records>,
+    #[serde(rename = "point")]
+    pub points: Vec<Point>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Records {
+    pub directory: PathBuf,
+    pub file_mib: Option<u32>,
+    pub files: Option<u32>,
+}
+
+impl Records {
+    pub fn settings(&self) -> JournalSettings {
+        let defaults = JournalSettings::new(self.directory.clone());
+        JournalSettings {
+            file_bytes: self.file_mib.map_or(defaults.file_bytes, |mib| u64::from(mib) << 20),
+            files: self.files.unwrap_or(defaults.files),
+            ..defaults
+        }
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let tracker = Settings::live(0);
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 9791).into(),
+            cores: Vec::new(),
+            workers: None,
+            hugepages: None,
+            descriptors: None,
+            // A path MTU of 4096, with IPv6 headers, inside VXLAN, inside ERSPAN.
+            mtu: 4400,
+            qp_pairs: tracker.qp_pairs,
+            duplicate_window_ns: tracker.duplicate_window_ns,
+            slice_seconds: 10.0,
+            names_file: None,
+            token_file: None,
+            state_file: None,
+            monitoring: ModeSetting::default(),
+            records: None,
+            points: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads and checks a file, but not the machine. Paths in it count from its own directory.
+    pub fn load(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| anyhow!("{error}; check the path and its permissions"))
+            .and_then(|_| Self::parse(bytes, path.parent().unwrap_or(Path::new(""))))
+            .with_context(|| path.display().to_string())
+    }
+
+    fn parse(bytes: Vec<u8>, directory: &Path) -> Result<Self> {
+        ensure!(
+            bytes.len() as u64 <= MAX_FILE_BYTES,
+            "over 1 MiB, so it is no configuration; check the path"
+        );
+        let text = String::from_utf8(bytes).ok().context("not UTF-8 text; save it as UTF-8")?;
+        let mut config: Self = toml::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let (line, cause) = (before.split('\n').count(), error.message().replace('\n', " "));
+            anyhow!("line {line}: {cause}; correct it as in docs/configuration.md")
+        })?;
+        config.resolve_paths(directory);
+        config.plan()?;
+        Ok(config)
+    }
+
+    fn resolve_paths(&mut self, directory: &Path) {
+        let records = self.records.as_mut().map(|records| &mut records.directory);
+        let single = [self.names_file.as_mut(), self.token_file.as_mut(), self.state_file.as_mut(), records];
+        let captures = self.points.iter_mut().flat_map(|point| &mut point.files);
+        single.into_iter().flatten().chain(captures).for_each(|path| *path = directory.join(&*path));
+    }
+
+    /// Checks the settings, and deals the ports out to the workers.
+    pub fn plan(&self) -> Result<Plan> {
+        self.validate_numbers()?;
+        self.validate_cores()?;
+        self.validate_points()?;
+        self.monitoring.validate()?;
+        ensure!(
+            self.uses_hugepages() || !self.has_pci_devices(),
+            "a PCI device needs hugepages; remove hugepages = false"
+        );
+        Plan::new(self)
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = Source> {
+        self.points.iter().flat_map(Point::sources)
+    }
+
+    /// Files and live ports are never mixed.
+    pub fn replays_files(&self) -> bool {
+        self.points.iter().any(|point| !point.files.is_empty())
+    }
+
+    pub fn uses_hugepages(&self) -> bool {
+        self.hugepages.unwrap_or_else(|| self.has_pci_devices())
+    }
+
+    pub fn mode_files(&self) -> ModeFiles {
+        ModeFiles { token: self.token_file.clone(), state: self.state_file.clone() }
+    }
+
+    /// Whether it differs from `running` in more than SIGHUP applies. `listen` and `workers` may have come
+    /// from flags, and so are not compared.
+    pub fn needs_restart_after(&self, running: &Self) -> bool {
+        let Self { listen, workers, monitoring, names_file, token_file, state_file, .. } = running.clone();
+        Self { listen, workers, monitoring, names_file, token_file, state_file, ..self.clone() } != *running
+    }
+
+    fn has_pci_devices(&self) -> bool {
+        self.sources().any(|source| matches!(source, Source::Pci { .. }))
+    }
+
+    fn validate_numbers(&self) -> Result<()> {
+        let records = self.records.as_ref();
+        within("workers", self.workers, 1..=MAX_WORKERS)?;
+        within("descriptors", self.descriptors, 128..=32_768)?;
+        within("mtu", Some(self.mtu), 1500..=16_000)?;
+        within("qp_pairs", Some(self.qp_pairs), 1..=Settings::MAX_QP_PAIRS)?;
+        within("duplicate_window_ns", Some(self.duplicate_window_ns), 0..=1_000_000)?;
+        within("slice_seconds", Some(self.slice_seconds).filter(|&seconds| seconds != 0.0), 0.1..=3600.0)?;
+        within("file_mib", records.and_then(|records| records.file_mib), 1..=1 << 20)?;
+        within("files", records.and_then(|records| records.files), 1..=10_000)
+    }
+
+    fn validate_cores(&self) -> Result<()> {
+        let cores = &self.cores;
+        ensure!(cores.len() <= MAX_WORKERS, "cores lists {}; the limit is {MAX_WORKERS}", cores.len());
+        for (index, core) in cores.iter().enumerate() {
+            ensure!(!cores[..index].contains(core), "core {core} is listed twice; list it once");
+        }
+        ensure!(
+            cores.is_empty() || self.workers.is_none_or(|workers| workers <= cores.len()),
+            "there are more workers than the {} in cores; list a core for each",
+            cores.len()
+        );
+        Ok(())
+    }
+
+    fn validate_points(&self) -> Result<()> {
+        let points = &self.points;
+        ensure!(!points.is_empty(), "there is no [[point]]; add one, as in the examples of dpdk-config/");
+        ensure!(points.len() <= MAX_POINTS, "there are {} points; the limit is {MAX_POINTS}", points.len());
+        for (index, point) in points.iter().enumerate() {
+            point.validate().with_context(|| format!("point {:?}", point.name))?;
+            let is_new = points[..index].iter().all(|earlier| earlier.name != point.name);
+            ensure!(is_new, "two points are named {:?}; rename one", point.name);
+            ensure!(
+                point.files.is_empty() != self.replays_files(),
+                "some points read files and others live ports; give them a configuration each"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn within<T: PartialOrd + std::fmt::Display>(
+    key: &str,
+    value: Option<T>,
+    range: RangeInclusive<T>,
+) -> Result<()> {
+    match value.filter(|value| !range.contains(value)) {
+        Some(value) => Err(anyhow!("{key} is {value}; set it from {} to {}", range.start(), range.end())),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,64 @@
+//! Merges the ports of a tap by time.
+
+use rocetap_dpdk::{Burst, RxQueue};
+
+struct Lane<'a> {
+    queue: RxQueue<'a>,
+    /// Received and not yet passed on, latest first.
+    waiting: Burst<'a>,
+}
+
+impl Lane<'_> {
+    /// Whether an empty lane gained packets.
+    fn refill(&mut self) -> bool {
+        if !self.waiting.is_empty() {
+            return false;
+        }
+        self.queue.receive(&mut self.waiting);
+        self.waiting.reverse();
+        !self.waiting.is_empty()
+    }
+}
+
+/// One queue of each port in a group.
+pub struct Merge<'a>(Vec<Lane<'a>>);
+
+impl<'a> Merge<'a> {
+    pub fn new(queues: impl IntoIterator<Item = RxQueue<'a>>) -> Self {
+        Self(queues.into_iter().map(|queue| Lane { queue, waiting: Burst::default() }).collect())
+    }
+
+    /// Fills an empty burst with the earliest packets.
+    #[inline]
+    pub fn receive(&mut self, burst: &mut Burst<'a>) {
+        if let [only] = &mut self.0[..] {
+            return only.queue.receive(burst);
+        }
+        self.refill();
+        while !burst.is_full() {
+            let heads = self.0.iter_mut().filter_map(|lane| Some((lane.waiting.last()?.time_ns(), lane)));
+            let Some((_, earliest)) = heads.min_by_key(|&(time_ns, _)| time_ns) else { return };
+            if let Some(packet) = earliest.waiting.pop() {
+                burst.push(packet);
+            }
+            if earliest.waiting.is_empty() {
+                self.refill();
+            }
+        }
+    }
+
+    /// A lane has nothing earlier only if it was found empty *after* the others were filled. Otherwise a
+    /// request could arrive just behind one poll, and its reply just ahead of the next.
+    fn refill(&mut self) {
+        while self.0.iter_mut().any(Lane::refill) {}
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.0.iter().all(|lane| lane.queue.has_ended() && lane.waiting.is_empty())
+    }
+
+    /// Throws away what has piled up, and says how many packets that was on each port.
+    pub fn discard_waiting(&mut self) -> impl Iterator<Item = usize> {
+        self.0.iter_mut().map(|lane| lane.waiting.len() + lane.queue.discard_waiting(&mut lane.waiting))
+    }
+}

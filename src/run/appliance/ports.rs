@@ -1,0 +1,122 @@
+//! Starts DPDK, and opens and starts the ports of a plan.
+
+use std::fs::File;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rocetap_dpdk::{Burst, Eal, EalOptions, Memory, Port, PortOptions, TimestampSource};
+
+use super::preflight::HUGEPAGE_REMEDY;
+use super::spread::PACKETS_PER_LINK;
+use crate::config::{Config, Group, Plan, Source};
+
+const DEVICE_DESCRIPTORS: u32 = 4096;
+/// A worker on a kernel interface often shares its core, so it needs a deeper ring.
+const INTERFACE_DESCRIPTORS: u32 = 32_768;
+/// What fits the 8 MiB that an ordinary user may lock.
+const UNPRIVILEGED_DESCRIPTORS: u32 = 7168;
+/// What DPDK and its drivers allocate for themselves.
+const BASE_MEBIBYTES: usize = 16;
+
+pub fn start_eal(config: &Config, plan: &Plan) -> Result<Eal> {
+    let sources =
+        || plan.groups.iter().flat_map(|group| group.sources.iter().map(move |source| (group, source)));
+    let pool_mebibytes = |(group, source): (&Group, &Source)| match source {
+        Source::File(_) | Source::Interface(_) => options(config, group, 1).software_mebibytes(),
+        // Whether the device spreads is not known yet, and untouched memory costs next to nothing.
+        _ => [1, group.workers.len()]
+            .map(|queues| options(config, group, queues).device_mebibytes())
+            .iter()
+            .sum(),
+    };
+    let memory = match config.uses_hugepages() {
+        true => Memory::Hugepages,
+        false => {
+            Memory::Ordinary { mebibytes: BASE_MEBIBYTES + sources().map(pool_mebibytes).sum::<usize>() }
+        }
+    };
+    let pci_devices = sources().filter_map(|(_, source)| match source {
+        Source::Pci { address, arguments } => Some(format!("{address}{arguments}")),
+        _ => None,
+    });
+    Eal::start(&EalOptions { memory, pci_devices: pci_devices.collect() })
+        .map_err(|error| anyhow!("{error}; run `rocetap doctor` with the same configuration"))
+}
+
+/// Returns each group's ports.
+pub fn start_ports<'eal>(eal: &'eal Eal, config: &Config, plan: &Plan) -> Result<Vec<Vec<Port<'eal>>>> {
+    let ports =
+        plan.groups.iter().map(|group| start_group(eal, config, group)).collect::<Result<Vec<_>>>()?;
+    for (group, ports) in plan.groups.iter().zip(&ports) {
+        group.sources.iter().zip(ports).for_each(|(source, port)| warn_of_limits(config, source, port));
+    }
+    // What DPDK said on its way to success is of no use to anyone.
+    eal.take_log();
+    Ok(ports)
+}
+
+fn start_group<'eal>(eal: &'eal Eal, config: &Config, group: &Group) -> Result<Vec<Port<'eal>>> {
+    let opened =
+        group.sources.iter().map(|source| open(eal, config, source).with_context(|| source.to_string()));
+    let opened = opened.collect::<Result<Vec<_>>>()?;
+    // Two drivers may send one hash to different queues, which would part the directions of a tap.
+    let workers = group.workers.len();
+    let device_spreads = !group.points.iter().any(|&point| config.points[point].is_tunnelled())
+        && opened.iter().all(|port| port.can_spread(workers as u16) && port.driver() == opened[0].driver());
+    let options = options(config, group, if device_spreads { workers } else { 1 });
+
+    let mut started: Vec<Port> = Vec::new();
+    for (source, mut port) in group.sources.iter().zip(opened) {
+        let on_same_card =
+            |(other, _): &(&Source, _)| source.card().is_some() && other.card() == source.card();
+        let same_card = group.sources.iter().zip(&started).find(on_same_card).map(|(_, port)| port);
+        port.start(&options, same_card).map_err(|error| match config.uses_hugepages() {
+            true if error.is_out_of_memory() => anyhow!("{source}: {error} of hugepages; {HUGEPAGE_REMEDY}"),
+            _ => anyhow!("{source}: {error}; try a lower mtu, fewer descriptors or fewer workers"),
+        })?;
+        started.push(port);
+    }
+    Ok(started)
+}
+
+fn options(config: &Config, group: &Group, queues: usize) -> PortOptions {
+    let workers = group.workers.len();
+    let passed_on = (workers - queues) * PACKETS_PER_LINK;
+    PortOptions {
+        queues: queues as u16,
+        descriptors: config.descriptors.unwrap_or(DEVICE_DESCRIPTORS) as u16,
+        mtu: config.mtu,
+        threads: workers as u32 + 1,
+        held_packets: (passed_on + 3 * queues * Burst::CAPACITY) as u32,
+    }
+}
+
+fn open<'eal>(eal: &'eal Eal, config: &Config, source: &Source) -> Result<Port<'eal>> {
+    let advise = |remedy: &'static str| move |error| anyhow!("{error}; {remedy}");
+    match source {
+        Source::File(path) => Port::file(eal, File::open(path)?).map_err(advise("use `rocetap analyze`")),
+        Source::Interface(name) => {
+            ensure!(Port::interface_exists(name), "there is no such interface; take its name from `ip link`");
+            ensure!(!name.contains([',', '=', '[']), "DPDK cannot take this name; rename the interface");
+            Port::interface(eal, name, config.descriptors.unwrap_or(INTERFACE_DESCRIPTORS))
+                .or_else(|error| match config.descriptors {
+                    Some(_) => Err(error),
+                    None => Port::interface(eal, name, UNPRIVILEGED_DESCRIPTORS),
+                })
+                .map_err(advise("set it up, and run as root or with CAP_NET_RAW and CAP_IPC_LOCK"))
+        }
+        Source::Pci { address, arguments } => Port::device(eal, &format!("{address}{arguments}"))
+            .map_err(advise("install DPDK's driver for it (librte-net-*), and run `rocetap doctor`")),
+        Source::Virtual(device) => Port::device(eal, device)
+            .map_err(advise("check its arguments, and install its driver (librte-net-*)")),
+    }
+}
+
+fn warn_of_limits(config: &Config, source: &Source, port: &Port) {
+    if port.timestamp_source() == TimestampSource::Software {
+        tracing::warn!("{source} has no usable hardware clock, so the times of short messages are coarse");
+    }
+    let mtu = port.mtu_for(config.mtu);
+    if mtu < config.mtu && matches!(source, Source::Pci { .. }) {
+        tracing::warn!("{source} takes an MTU of {mtu} at most; have the mirror cut longer frames");
+    }
+}

@@ -1,0 +1,93 @@
+//! Checks that come before DPDK, whose own errors name neither cause nor remedy.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rocetap_capture::{Problem, Reader};
+use rocetap_dpdk::{allowed_cpus, pin_thread};
+use rocetap_wire::LinkType;
+
+use crate::config::{Config, Source};
+
+pub const HUGEPAGE_REMEDY: &str = "reserve more, as with `sysctl vm.nr_hugepages=1024`";
+
+pub fn check(config: &Config) -> Result<()> {
+    for source in config.sources() {
+        match &source {
+            Source::File(path) => check_capture(path)?,
+            Source::Pci { address, .. } => check_pci_device(address)?,
+            Source::Interface(_) | Source::Virtual(_) => {}
+        }
+    }
+    ensure!(!config.uses_hugepages() || has_free_hugepages(), "no hugepages are free; {HUGEPAGE_REMEDY}");
+    // Only tried here: whoever can connect may take it that packets are being measured.
+    listen(config.listen).map(drop)
+}
+
+pub fn listen(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).map_err(|error| {
+        let remedy = if error.kind() == ErrorKind::AddrInUse { "stop what uses it, or " } else { "" };
+        anyhow!("cannot listen on {address}: {error}; {remedy}choose another address with --listen")
+    })
+}
+
+/// Keeps the calling thread, and all that it starts, off the workers' cores where there are others.
+pub fn leave_cores_to_workers(cores: &[usize]) -> Result<()> {
+    let allowed = allowed_cpus()?;
+    for &core in cores {
+        pin_thread(&[core]).map_err(|_| {
+            anyhow!("core {core} is absent or barred to this process; take cores from `lscpu -e`")
+        })?;
+    }
+    let others: Vec<usize> = allowed.iter().copied().filter(|cpu| !cores.contains(cpu)).collect();
+    Ok(pin_thread(if others.is_empty() { &allowed } else { &others })?)
+}
+
+/// DPDK's pcap driver takes every frame for Ethernet, and reads neither pipes nor compressed files.
+fn check_capture(path: &Path) -> Result<()> {
+    const GZIP_OR_ZSTD: [[u8; 2]; 2] = [[0x1f, 0x8b], [0x28, 0xb5]];
+    let name = path.display();
+    let is_regular = path != "-" && fs::metadata(path).map_or(true, |metadata| metadata.is_file());
+    ensure!(
+        is_regular,
+        "{name}: is not a regular file; name a capture file, or pipe into `rocetap analyze -`"
+    );
+    let ethernet = |number| LinkType::from_pcap(number).filter(|&link| link == LinkType::Ethernet);
+    if let Err(error) = Reader::open(&[path], ethernet) {
+        match error.problem {
+            Problem::LinkType(number) if LinkType::from_pcap(number).is_some() => {
+                bail!("{name}: has link type {number}, and DPDK replays only Ethernet; use `rocetap analyze`")
+            }
+            _ => return Err(error.into()),
+        }
+    }
+    let mut magic = [0; 2];
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).with_context(|| name.to_string())?;
+    ensure!(!GZIP_OR_ZSTD.contains(&magic), "{name}: is compressed; unpack it, or use `rocetap analyze`");
+    Ok(())
+}
+
+fn check_pci_device(address: &str) -> Result<()> {
+    /// The last three share the device with DPDK.
+    const USABLE_DRIVERS: [&str; 6] =
+        ["vfio-pci", "igb_uio", "uio_pci_generic", "mlx5_core", "mlx4_core", "mana"];
+    let device = Path::new("/sys/bus/pci/devices").join(address);
+    ensure!(device.exists(), "there is no PCI device {address}; take its address from `lspci -D`");
+    let driver = fs::read_link(device.join("driver")).unwrap_or_default();
+    let driver = driver.file_name().map_or("no driver".into(), |name| name.to_string_lossy());
+    ensure!(
+        USABLE_DRIVERS.contains(&&*driver),
+        "PCI device {address} is bound to {driver}; run `dpdk-devbind.py --bind vfio-pci {address}`"
+    );
+    Ok(())
+}
+
+fn has_free_hugepages() -> bool {
+    let sizes = fs::read_dir("/sys/kernel/mm/hugepages").into_iter().flatten().flatten();
+    sizes
+        .filter_map(|size| fs::read_to_string(size.path().join("free_hugepages")).ok())
+        .any(|free| free.trim() != "0")
+}

@@ -1,0 +1,87 @@
+//! One worker's trackers for a group of ports: one for each point.
+
+use std::sync::Arc;
+
+use rocetap_dpdk::{Burst, Packet};
+use rocetap_stats::Recorder;
+use rocetap_track::{Frame, LinkType, Tracker, Watch};
+
+pub struct Probe {
+    /// `None` takes the frames that no other probe of the group does.
+    pub erspan_session: Option<u16>,
+    pub tracker: Tracker,
+    pub recorder: Recorder,
+}
+
+impl Probe {
+    /// Says how many packets there were.
+    #[inline]
+    fn track<'p, 'a: 'p>(&mut self, packets: impl Iterator<Item = &'p Packet<'a>>) -> usize {
+        let mut frames = [Frame::default(); Burst::CAPACITY];
+        let mut count = 0;
+        for (frame, packet) in frames.iter_mut().zip(packets) {
+            *frame = Frame { time_ns: packet.time_ns(), link: LinkType::Ethernet, data: packet.data() };
+            count += 1;
+        }
+        if let Some(last) = frames[..count].last() {
+            self.tracker.process(&frames[..count], &mut self.recorder);
+            self.recorder.poll(&mut self.tracker, last.time_ns);
+        }
+        count
+    }
+
+    fn idle(&mut self, now_ns: u64) {
+        self.tracker.idle(now_ns, &mut self.recorder);
+        self.recorder.poll(&mut self.tracker, now_ns);
+    }
+}
+
+pub struct Probes(pub Vec<Probe>);
+
+impl Probes {
+    /// Says how many packets belong to no point.
+    #[inline]
+    pub fn track(&mut self, burst: &[Packet<'_>]) -> usize {
+        match &mut self.0[..] {
+            [only] if only.erspan_session.is_none() => burst.len() - only.track(burst.iter()),
+            _ => self.track_by_session(burst),
+        }
+    }
+
+    fn track_by_session(&mut self, burst: &[Packet<'_>]) -> usize {
+        let probe_of = |session| self.0.iter().position(|probe| probe.erspan_session == session);
+        let mut owners = [None; Burst::CAPACITY];
+        for (owner, packet) in owners.iter_mut().zip(burst) {
+            let (_, erspan) = rocetap_wire::parse(LinkType::Ethernet, packet.data());
+            *owner = probe_of(erspan.map(|erspan| erspan.session)).or_else(|| probe_of(None));
+        }
+        let mut unclaimed = burst.len();
+        for (index, probe) in self.0.iter_mut().enumerate() {
+            if owners.contains(&Some(index)) {
+                let own = burst.iter().zip(owners).filter(|&(_, owner)| owner == Some(index));
+                unclaimed -= probe.track(own.map(|(packet, _)| packet));
+            }
+        }
+        unclaimed
+    }
+
+    pub fn idle(&mut self, now_ns: u64) {
+        self.0.iter_mut().for_each(|probe| probe.idle(now_ns));
+    }
+
+    pub fn trackers(&mut self) -> impl Iterator<Item = &mut Tracker> {
+        self.0.iter_mut().map(|probe| &mut probe.tracker)
+    }
+
+    /// The collector keeps each list until no worker has it, so none is freed here.
+    pub fn set_watch(&mut self, watch: &Arc<Watch>) {
+        for probe in &mut self.0 {
+            probe.tracker.set_watch(watch.clone());
+            probe.recorder.flush(&mut probe.tracker);
+        }
+    }
+
+    pub fn close(self) {
+        self.0.into_iter().for_each(|mut probe| probe.recorder.close(&mut probe.tracker));
+    }
+}

@@ -1,0 +1,155 @@
+//! Starts the threads and the server around the workers.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::thread::{self, Scope};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use crossbeam::channel::{Receiver, Sender, unbounded};
+use rocetap_export::names::Names;
+use rocetap_export::records::Journal;
+use rocetap_export::{Mode, ModeStore, Server, Sources};
+use rocetap_stats::Reader;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::board::{Board, Orders};
+use super::collector::Collector;
+use super::crew::Setup;
+use super::monitor::Monitor;
+use super::preflight;
+use super::supervisor::Supervisor;
+use crate::config::Config;
+
+pub(super) enum Event {
+    Stop,
+    Reload,
+    WorkerEnded(usize, Result<()>),
+    CollectorEnded(Result<()>),
+}
+
+/// What surrounds the workers: signals, the mode, names and records.
+pub struct Service {
+    /// What SIGHUP reads again.
+    pub(super) config_path: Option<PathBuf>,
+    pub(super) exit_at_end: bool,
+    pub(super) events: Receiver<Event>,
+    pub(super) modes: Arc<ModeStore>,
+    journal: Option<Journal>,
+    pub(super) names: Arc<Names>,
+    sender: Sender<Event>,
+}
+
+/// The final numbers.
+pub struct Outcome {
+    pub stats: Reader,
+    pub names: Arc<Names>,
+}
+
+pub(super) fn load_names(config: &Config) -> Result<Arc<Names>> {
+    Ok(Arc::new(config.names_file.as_deref().map(Names::load).transpose()?.unwrap_or_default()))
+}
+
+impl Service {
+    /// Comes before DPDK is started, so that a bad file is refused at once and a signal is never fatal.
+    pub fn new(config: &Config, config_path: Option<PathBuf>, exit_at_end: bool) -> Result<Self> {
+        let (sender, events) = unbounded();
+        forward_signals(sender.clone())?;
+        let names = load_names(config)?;
+        let modes = Arc::new(ModeStore::open(config.monitoring.clone(), config.mode_files())?);
+        let journal = config.records.as_ref().map(|records| {
+            let points = config.points.iter().map(|point| point.name.clone()).collect();
+            Journal::start(&records.settings(), points, names.clone()).map_err(|error| {
+                anyhow!(
+                    "cannot keep records in {}: {error}; name a writable directory",
+                    records.directory.display()
+                )
+            })
+        });
+        Ok(Self { config_path, exit_at_end, events, modes, journal: journal.transpose()?, names, sender })
+    }
+
+    /// Measures and serves until a signal comes or, if asked, until the input ends.
+    pub fn run(mut self, setup: Setup<'_>) -> Result<Outcome> {
+        let board = Board::new(setup.plan);
+        let modes = self.modes.subscribe();
+        let orders = Orders::from(&modes.recv()?);
+        let mut merger = setup.merger();
+        let workers = setup.workers(&board, &mut merger, &orders)?;
+        let stats = merger.reader();
+        let (journal, watch_lists) = (self.journal.take(), vec![orders.watch]);
+        let collector = Collector { merger, board: &board, journal, modes, watch_lists };
+
+        let names = thread::scope(|scope| {
+            let _stop_on_error = StopOnDrop(&board);
+            self.spawn(scope, "stats".into(), Event::CollectorEnded, || {
+                collector.run();
+                Ok(())
+            })?;
+            for (index, worker) in workers.into_iter().enumerate() {
+                let ended = move |result| Event::WorkerEnded(index, result);
+                self.spawn(scope, format!("worker-{index}"), ended, || worker.run())?;
+            }
+            while board.workers.iter().any(|worker| worker.beats.load(Acquire) == 0) && self.events.is_empty()
+            {
+                thread::sleep(Duration::from_micros(200));
+            }
+            let mut monitor = Monitor::new(setup, &board);
+            monitor.sample();
+            let server = self.start_server(setup.config, &stats, &monitor)?;
+            Supervisor::new(&self, setup.config, &board, monitor, server).run()
+        })?;
+        Ok(Outcome { stats, names })
+    }
+
+    pub(super) fn take_turns(&self) -> bool {
+        self.modes.current().mode == Mode::Routine
+    }
+
+    fn start_server(&self, config: &Config, stats: &Reader, monitor: &Monitor) -> Result<Server> {
+        let sources = Sources { stats: stats.clone(), modes: self.modes.clone() };
+        let server =
+            Server::start(preflight::listen(config.listen)?, sources, monitor.appliance(self.take_turns()))?;
+        server.set_names(self.names.clone());
+        tracing::info!("listening on http://{}", server.address());
+        Ok(server)
+    }
+
+    /// However the work ends, the supervisor hears of it.
+    fn spawn<'scope>(
+        &self,
+        scope: &'scope Scope<'scope, '_>,
+        name: String,
+        ended: impl FnOnce(Result<()>) -> Event + Send + 'scope,
+        work: impl FnOnce() -> Result<()> + Send + 'scope,
+    ) -> Result<()> {
+        let sender = self.sender.clone();
+        thread::Builder::new().name(name).spawn_scoped(scope, move || {
+            let result = panic::catch_unwind(AssertUnwindSafe(work));
+            let _ = sender.send(ended(result.unwrap_or_else(|_| Err(anyhow!("it panicked")))));
+        })?;
+        Ok(())
+    }
+}
+
+/// A scope waits for its threads, so they must be told to end on every way out of it.
+struct StopOnDrop<'a>(&'a Board);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.stop.store(true, Relaxed);
+    }
+}
+
+fn forward_signals(sender: Sender<Event>) -> Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    thread::Builder::new().name("signals".into()).spawn(move || {
+        for signal in &mut signals {
+            let _ = sender.send(if signal == SIGHUP { Event::Reload } else { Event::Stop });
+        }
+    })?;
+    Ok(())
+}
