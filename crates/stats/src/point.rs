@@ -13,7 +13,7 @@ use crate::pauses::Pauses;
 use crate::qps::Qps;
 use crate::query::Ranking;
 use crate::sample::Sample;
-use crate::sketch::{Measured, fet_bps};
+use crate::sketch::Measured;
 use crate::storage::Ios;
 use crate::table::NO_GUESS;
 use crate::{
@@ -59,8 +59,8 @@ pub(crate) struct Guesses {
 }
 
 impl Guesses {
-    /// As many as leave what is fetched for them in the first-level cache.
-    pub const SAMPLES: usize = 48;
+    /// Enough to overlap the misses, and few enough that what is fetched stays close.
+    pub const SAMPLES: usize = 128;
 }
 
 pub struct PointStats {
@@ -104,13 +104,14 @@ impl PointStats {
     pub(crate) fn fetch(&self, samples: &[Sample]) -> Guesses {
         let mut guesses = Guesses { pairs: [NO_GUESS; Guesses::SAMPLES], qps: [NO_GUESS; Guesses::SAMPLES] };
         for (sample, pair) in samples.iter().zip(&mut guesses.pairs) {
-            if let Sample::Message(Message { hosts, .. }) | Sample::Traffic(Traffic { hosts, .. }) = sample {
+            if let Sample::Message(Message { hosts, .. }, _) | Sample::Traffic(Traffic { hosts, .. }) = sample
+            {
                 *pair = self.pairs.guess(hosts);
             }
         }
         self.pairs.fetch(&guesses.pairs[..samples.len()]);
         for ((sample, qp), &pair) in samples.iter().zip(&mut guesses.qps).zip(&guesses.pairs) {
-            if let Sample::Message(message) = sample {
+            if let Sample::Message(message, _) = sample {
                 *qp = self.qps.guess(self.pairs.listed_at(pair), message);
             }
         }
@@ -119,9 +120,9 @@ impl PointStats {
     }
 
     #[inline]
-    pub(crate) fn message(&mut self, message: &Message, guesses: &Guesses, nth: usize) {
+    pub(crate) fn message(&mut self, message: &Message, fet_bps: Option<u64>, guesses: &Guesses, nth: usize) {
         let fct = message.fct_ns.filter(|_| message.outcome == Outcome::Complete).map(Measured::new);
-        let fet = fct.and(fet_bps(message)).map(Measured::new);
+        let fet = fct.and(fet_bps).map(Measured::new);
         let listed = self.pairs.message(message, guesses.pairs[nth], fct, fet);
         self.qps.message(listed, message, guesses.qps[nth]);
         self.history.message(message.start_ns, fct, fet);

@@ -119,6 +119,8 @@ impl Qp {
 
     #[inline]
     pub fn message(&mut self, message: &Message) {
+        self.watched |= message.watched;
+        self.last_ns = self.last_ns.max(message.start_ns);
         (self.udp_port, self.dscp) = (Some(message.udp_port), Some(message.dscp));
         self.retransmitted_packets += u64::from(message.retransmitted_packets);
         self.ack_latency_max_ns = self.ack_latency_max_ns.max(message.ack_latency_ns);

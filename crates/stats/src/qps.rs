@@ -11,7 +11,7 @@ use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, Qpn, Sig
 use crate::pairs::Pairs;
 use crate::qp::{Qp, Reason};
 use crate::query::Ranking;
-use crate::table::{NO_GUESS, PairKey, Sweep, Table, find, guess, table};
+use crate::table::{NO_GUESS, PairKey, Sweep, Table, guess, table};
 use crate::{Config, Mark, MarkKind, Page, QpRow, Query};
 
 /// Healthy QPs are all listed up to this many, and from then on only a few per pair.
@@ -85,11 +85,10 @@ impl Qps {
         &mut self,
         listed: &mut Listed,
         key: (PairKey, Qpn),
-        guess: usize,
         reason: Reason,
         time_ns: u64,
     ) -> Option<usize> {
-        let place = match find(&self.table, &key, guess) {
+        let place = match self.table.get_index_of(&key) {
             Some(place) => place,
             None if self.has_room(listed, reason) => {
                 // While healthy QPs of the pair are still taken, none of its messages has been passed over.
@@ -112,6 +111,11 @@ impl Qps {
 
     #[inline]
     pub fn message(&mut self, listed: &mut Listed, message: &Message, guess: usize) {
+        if let Some((key, qp)) = self.table.get_index_mut(guess)
+            && *key == (PairKey(message.hosts), message.qpn)
+        {
+            return qp.message(message);
+        }
         let reason = match message.outcome {
             _ if message.watched => Reason::Watched,
             Outcome::Failed => Reason::Faulty,
@@ -119,7 +123,7 @@ impl Qps {
             _ => return,
         };
         if let Some(place) =
-            self.place(listed, (PairKey(message.hosts), message.qpn), guess, reason, message.start_ns)
+            self.place(listed, (PairKey(message.hosts), message.qpn), reason, message.start_ns)
         {
             self.table[place].message(message);
         }
@@ -128,7 +132,7 @@ impl Qps {
     pub fn incident(&mut self, listed: &mut Listed, incident: &Incident) {
         let Incident { hosts, qpn: Some(qpn), time_ns, watched, .. } = *incident else { return };
         let reason = if watched { Reason::Watched } else { Reason::Faulty };
-        let Some(place) = self.place(listed, (PairKey(hosts), qpn), NO_GUESS, reason, time_ns) else {
+        let Some(place) = self.place(listed, (PairKey(hosts), qpn), reason, time_ns) else {
             return;
         };
         let qp = &mut self.table[place];
@@ -154,7 +158,7 @@ impl Qps {
         };
         let key = (PairKey(sighting.hosts), sighting.qpn);
         let place = if sighting.watched {
-            self.place(listed, key, NO_GUESS, Reason::Watched, sighting.time_ns)
+            self.place(listed, key, Reason::Watched, sighting.time_ns)
         } else {
             self.table.get_index_of(&key)
         };

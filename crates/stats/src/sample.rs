@@ -6,7 +6,8 @@ use rocetap_track::{Incident, Io, IoKey, Message, PauseFrame, Sighting, Traffic}
 
 #[derive(Clone, Debug)]
 pub(crate) enum Sample {
-    Message(Message),
+    /// With its FET, so that the division is done once.
+    Message(Message, Option<u64>),
     Incident(Incident),
     Traffic(Traffic),
     Pause(PauseFrame),
@@ -36,7 +37,7 @@ impl Batch {
     pub fn show(&self, point: usize, observer: &mut impl Observer) {
         for sample in &self.samples {
             match sample {
-                Sample::Message(message) => observer.message(point, message),
+                Sample::Message(message, _) => observer.message(point, message),
                 Sample::Incident(incident) => observer.incident(point, incident),
                 Sample::Io(io) => observer.io(point, io),
                 Sample::Sighting(seen, place) => observer.sighting(point, seen, &self.headers[place.clone()]),

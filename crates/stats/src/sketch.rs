@@ -7,8 +7,6 @@
 //! ```
 //! The log is folded once it is as large as what it folds into, so a value costs constant time.
 
-use rocetap_track::Message;
-
 use crate::distribution::rank_of;
 
 const SUB_BITS: u32 = 6;
@@ -44,44 +42,42 @@ impl Measured {
     }
 }
 
-/// `Message::fet_bps` to within a bit per second, without the library call that rounding is on x86-64.
-#[inline]
-pub(crate) fn fet_bps(message: &Message) -> Option<u64> {
-    let fct_ns = message.fct_ns.filter(|&ns| ns > 0)?;
-    Some((f64::from(message.bytes) * 8e9 / fct_ns as i64 as f64 + 0.5) as i64 as u64)
-}
-
 /// Room to count in while folding, shared by many sketches. It is all zero between folds.
 pub(crate) struct Scratch {
     counts: Vec<u64>,
-    used: Vec<u64>,
+    /// For each group of eight keys, whether it has a count.
+    used: Vec<bool>,
+    folded: Vec<u64>,
 }
 
 impl Default for Scratch {
     fn default() -> Self {
-        Self { counts: vec![0; KEYS], used: vec![0; KEYS / 64] }
+        Self { counts: vec![0; KEYS], used: vec![false; KEYS / 8], folded: vec![0; KEYS + 1] }
     }
 }
 
 impl Scratch {
     #[inline]
     fn add(&mut self, key: u16, count: u64) {
-        let key = usize::from(key);
-        self.counts[key] += count;
-        self.used[key / 64] |= 1 << (key % 64);
+        self.counts[usize::from(key)] += count;
+        self.used[usize::from(key) / 8] = true;
     }
 
     fn drain(&mut self) -> Box<[u64]> {
-        let mut folded = Vec::with_capacity(self.used.iter().map(|word| word.count_ones() as usize).sum());
-        for (index, word) in self.used.iter_mut().enumerate() {
-            while *word != 0 {
-                let key = index * 64 + word.trailing_zeros() as usize;
-                let count = std::mem::take(&mut self.counts[key]).min((1 << COUNT_BITS) - 1);
-                folded.push((key as u64) << COUNT_BITS | count);
-                *word &= *word - 1;
+        let mut len = 0;
+        for (block, groups) in
+            self.used.chunks_exact_mut(32).enumerate().filter(|(_, groups)| **groups != [false; 32])
+        {
+            for group in (0..32).filter(|&group| groups[group]).map(|group| block * 32 + group) {
+                for (key, count) in (group as u64 * 8..).zip(&mut self.counts[group * 8..][..8]) {
+                    // Written in any case and kept only if it counts: a branch here would be a coin toss.
+                    self.folded[len] = key << COUNT_BITS | (*count).min((1 << COUNT_BITS) - 1);
+                    len += usize::from(std::mem::take(count) > 0);
+                }
             }
+            groups.fill(false);
         }
-        folded.into()
+        self.folded[..len].into()
     }
 }
 

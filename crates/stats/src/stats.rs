@@ -7,8 +7,8 @@ use crate::sample::{Batch, Sample};
 use crate::storage::{Matched, Matcher};
 use crate::{Config, Finding, IoPath, Observer, PointStats, Recorder, SECOND_NS, Side, Source};
 
-/// An inline recorder is emptied once it holds this many samples, which still fit the first-level cache.
-const ABSORB_SAMPLES: usize = Guesses::SAMPLES - 8;
+/// An inline recorder is emptied once it holds this many samples, so that what they share is fetched once.
+const ABSORB_SAMPLES: usize = 1024;
 const ABSORB_NS: u64 = SECOND_NS / 10;
 
 pub struct Stats {
@@ -86,7 +86,7 @@ impl Stats {
         for (nth, sample) in samples.iter().enumerate() {
             let point = &mut self.points[index];
             match sample {
-                Sample::Message(message) => point.message(message, &guesses, nth),
+                Sample::Message(message, fet_bps) => point.message(message, *fet_bps, &guesses, nth),
                 Sample::Incident(incident) => point.incident(incident),
                 Sample::Traffic(traffic) => point.traffic(traffic, &guesses, nth),
                 Sample::Pause(frame) => point.pauses.frame(frame),

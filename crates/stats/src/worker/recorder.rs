@@ -150,6 +150,13 @@ impl Recorder {
     }
 }
 
+/// `Message::fet_bps` without the library call that rounding is on x86-64.
+#[inline]
+fn fet_bps(message: &Message) -> Option<u64> {
+    let fct_ns = message.fct_ns.filter(|&ns| ns > 0)?;
+    Some((f64::from(message.bytes) * 8e9 / fct_ns as i64 as f64 + 0.5) as i64 as u64)
+}
+
 /// Tries once; or, if it may wait, until it succeeds or the stats side has gone.
 fn retry(link: &Link, may_wait: bool, mut attempt: impl FnMut() -> bool) -> bool {
     while !attempt() {
@@ -170,8 +177,9 @@ impl Drop for Recorder {
 impl Sink for Recorder {
     #[inline]
     fn message(&mut self, message: &Message) {
-        self.totals.record(message);
-        self.push(Sample::Message(*message));
+        let fet_bps = fet_bps(message);
+        self.totals.record(message, fet_bps);
+        self.push(Sample::Message(*message, fet_bps));
     }
 
     fn incident(&mut self, incident: &Incident) {

@@ -4,7 +4,6 @@ use hdrhistogram::Histogram;
 use rocetap_track::{Message, Occupancy, Op, Outcome, Tally};
 
 use crate::distribution::Summary;
-use crate::sketch::fet_bps;
 use crate::{Counts, Distribution, EventCounts};
 
 /// 13 days in nanoseconds, and 1 Pbit/s. Larger values share the last bucket.
@@ -120,7 +119,7 @@ impl Totals {
     }
 
     #[inline]
-    pub(crate) fn record(&mut self, message: &Message) {
+    pub(crate) fn record(&mut self, message: &Message, fet_bps: Option<u64>) {
         let op = message.op as usize;
         let [fct, fet, ack_latency] = &mut self.series[op * SIZES + SizeClass::index_of(message.bytes)];
         ack_latency.record(message.ack_latency_ns);
@@ -129,7 +128,7 @@ impl Totals {
                 self.events.messages.0[op] += 1;
                 self.events.message_bytes.0[op] += u64::from(message.bytes);
                 fct.record(message.fct_ns);
-                fet.record(fet_bps(message));
+                fet.record(fet_bps);
             }
             Outcome::Failed => self.events.failed_messages += 1,
             Outcome::Incomplete => self.events.incomplete_messages += 1,
