@@ -60,9 +60,9 @@ groups:
       # A completion that the mirror dropped looks abandoned.
       - alert: RocetapFailingIo
         expr: |
-          sum without (host, namespace, op) (increase(rocetap_io_errors_total[5m])) > 0
+          sum without (vni, host, namespace, op) (increase(rocetap_io_errors_total[5m])) > 0
             or (
-              sum without (host, namespace, op) (increase(rocetap_io_abandoned_total[5m])) > 0
+              sum without (vni, host, namespace, op) (increase(rocetap_io_abandoned_total[5m])) > 0
                 unless ignoring (target) point:rocetap_capture_coverage:ratio_rate5m < 1
             )
         for: 2m
@@ -106,7 +106,7 @@ groups:
           runbook: docs/alerts.md#rocetapdroppingpackets
       - alert: RocetapDroppingDetail
         expr: |
-          sum without (point, kind) (rate(rocetap_dropped_samples_total[5m])) > 0
+          sum without (point) (rate(rocetap_dropped_samples_total[5m])) > 0
             or sum without (kind) (rate(rocetap_dropped_records_total[5m])) > 0
         for: 5m
         labels: { severity: warning }

@@ -65,11 +65,11 @@ groups:
         expr: group by (job, instance, point, side) (rocetap_point_info{side=~"compute|storage"})
       - record: side:rocetap_iol_seconds:mean5m
         expr: |
-          sum by (fabric, side, host, target, op) (
+          sum by (fabric, side, vni, host, target, op) (
             rate(rocetap_io_latency_seconds_sum{segment="iol"}[5m])
               * on (job, instance, point) group_left (side) point:rocetap_side:info
           ) / (
-            sum by (fabric, side, host, target, op) (
+            sum by (fabric, side, vni, host, target, op) (
               rate(rocetap_io_latency_seconds_count{segment="iol"}[5m])
                 * on (job, instance, point) group_left (side) point:rocetap_side:info
             ) > 0
@@ -84,13 +84,13 @@ groups:
       # their totals cover different times.
       - record: side:rocetap_iol_seconds_count:sum
         expr: |
-          sum by (fabric, side, host, target, op) (
+          sum by (fabric, side, vni, host, target, op) (
             rocetap_io_latency_seconds_count{segment="iol"}
               * on (job, instance, point) group_left (side) point:rocetap_side:info
           )
       - record: side:rocetap_iol_seconds:mean
         expr: |
-          sum by (fabric, side, host, target, op) (
+          sum by (fabric, side, vni, host, target, op) (
             rocetap_io_latency_seconds_sum{segment="iol"}
               * on (job, instance, point) group_left (side) point:rocetap_side:info
           ) / (side:rocetap_iol_seconds_count:sum > 0)

@@ -175,7 +175,7 @@ tests:
       - { series: 'rocetap_port_pool_empty_total{point="pool", port="p1"}', values: 0+50x10 }
       - { series: 'rocetap_untracked_packets_total{point="table"}', values: 0+50x10 }
       - { series: 'rocetap_port_dropped_packets_total{point="past", port="p2", reason="missed"}', values: 50+0x10 }
-      - { series: 'rocetap_dropped_samples_total{instance="a", point="x", kind="message"}', values: 0+50x10 }
+      - { series: 'rocetap_dropped_samples_total{instance="a", point="x"}', values: 0+50x10 }
       - { series: 'rocetap_dropped_records_total{instance="b", kind="messages"}', values: 0+50x10 }
       - { series: 'rocetap_dropped_records_total{instance="c", kind="messages"}', values: 0+0x10 }
       - { series: 'up{job="rocetap", instance="a"}', values: 1+0x10 }

@@ -46,3 +46,33 @@ impl Lane {
             .map_err(|_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the request failed: see the log"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::response::IntoResponse;
+
+    use super::*;
+
+    #[test]
+    fn a_full_lane_refuses_at_once_and_then_recovers() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let lane = Arc::new(Lane::default());
+        let (release, held) = crossbeam::channel::bounded::<()>(0);
+        runtime.block_on(async {
+            let waiting = (0..MAX_WAITING).map(|_| {
+                let (lane, held) = (lane.clone(), held.clone());
+                tokio::spawn(async move { lane.run(move || held.recv()).await.is_ok() })
+            });
+            let waiting: Vec<_> = waiting.collect();
+            while lane.places.available_permits() > 0 {
+                tokio::task::yield_now().await;
+            }
+            assert_eq!(lane.run(|| ()).await.into_response().status(), StatusCode::SERVICE_UNAVAILABLE);
+            drop(release);
+            for job in waiting {
+                assert!(job.await.unwrap());
+            }
+            assert!(lane.run(|| ()).await.is_ok());
+        });
+    }
+}

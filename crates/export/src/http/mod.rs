@@ -113,7 +113,7 @@ async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
 }
 
 async fn report(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
-    app.query(|shared| Ok(json(&shared.stats.read(Stats::report)))).await
+    app.query(|shared| Ok(json(&shared.names().annotate(&shared.stats.read(Stats::report))))).await
 }
 
 async fn findings(State(app): State<Arc<App>>) -> Result<Response, ApiError> {

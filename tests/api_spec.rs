@@ -1,0 +1,155 @@
+//! docs/openapi.yaml describes the API that is served: its routes, parameters, statuses and bodies.
+
+mod common;
+mod rig;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rig::{Rig, hosts, project_text, write};
+use rocetap_export::{ModeFiles, ModeSetting, ModeStore};
+use rocetap_stats::{Config, Point};
+use serde_json::Value;
+
+struct Spec(Value);
+
+impl Spec {
+    fn load() -> Self {
+        Self(serde_norway::from_str(&project_text("docs/openapi.yaml")).unwrap())
+    }
+
+    fn resolve<'a>(&'a self, node: &'a Value) -> &'a Value {
+        node["$ref"].as_str().map_or(node, |link| self.resolve(self.0.pointer(&link[1..]).expect(link)))
+    }
+
+    /// The properties of a schema and of those that it is made of.
+    fn properties<'a>(&'a self, schema: &'a Value) -> Vec<(&'a String, &'a Value)> {
+        let schema = self.resolve(schema);
+        let inherited =
+            schema["allOf"].as_array().into_iter().flatten().flat_map(|part| self.properties(part));
+        inherited.chain(schema["properties"].as_object().into_iter().flatten()).collect()
+    }
+
+    /// Stricter than JSON Schema: an object has all the keys described and no others, unless it says it may.
+    fn check(&self, at: &str, schema: &Value, value: &Value) {
+        let schema = self.resolve(schema);
+        let is = |kind: &str| schema["type"] == kind || strings(&schema["type"]).contains(kind);
+        let fits = match value {
+            Value::Null => is("null"),
+            Value::Bool(_) => is("boolean"),
+            Value::Number(number) => is("number") || (is("integer") && !number.is_f64()),
+            Value::String(text) => {
+                is("string") && (schema["enum"].is_null() || strings(&schema["enum"]).contains(&**text))
+            }
+            Value::Array(_) => is("array"),
+            Value::Object(_) => is("object"),
+        };
+        assert!(fits, "{at}: {value} is not {schema}");
+        value.as_array().into_iter().flatten().for_each(|item| self.check(at, &schema["items"], item));
+        let Some(object) = value.as_object() else { return };
+        let properties = self.properties(schema);
+        for (key, value) in object {
+            let described = properties.iter().find(|(name, _)| *name == key).map(|(_, schema)| *schema);
+            match described.unwrap_or(&schema["additionalProperties"]) {
+                Value::Null => panic!("{at}: {key} is not described"),
+                Value::Bool(true) => {}
+                schema => self.check(&format!("{at}.{key}"), schema, value),
+            }
+        }
+        for (key, _) in properties.iter().filter(|_| schema["minProperties"].is_null()) {
+            assert!(object.contains_key(*key), "{at}: {key} is missing");
+        }
+    }
+
+    fn check_answer(&self, path: &str, method: &str, (status, text): (u16, String)) {
+        let response = self.resolve(&self.0["paths"][path][method]["responses"][status.to_string()]);
+        assert!(response.is_object(), "{method} {path}: status {status} is not described: {text}");
+        if let Some(json) = response["content"].get("application/json") {
+            self.check(path, &json["schema"], &serde_json::from_str(&text).unwrap());
+        }
+    }
+}
+
+fn strings(list: &Value) -> BTreeSet<&str> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+}
+
+/// The choices in a refusal such as "unknown field `x`, expected one of `a`, `b`".
+fn choices(refusal: &str) -> BTreeSet<&str> {
+    refusal.split_once("expected").unwrap().1.split('`').skip(1).step_by(2).collect()
+}
+
+fn busy_rig(scratch: &common::Scratch) -> Rig {
+    let files = ModeFiles { token: Some(scratch.file("token", "sesame")), state: None };
+    let modes = Arc::new(ModeStore::open(ModeSetting::default(), files).unwrap());
+    let mut rig = Rig::with(Config::live(vec![Point::named("p")], 1), modes);
+    rig.send(0, write(hosts(1, 2)));
+    rig.nak(write(hosts(2, 1)));
+    rig.merge();
+    rig
+}
+
+#[test]
+fn the_routes_are_those_of_the_router() {
+    let (spec, source) = (Spec::load(), project_text("crates/export/src/http/mod.rs"));
+    let routed = source.split(".route(").skip(1).filter_map(|rest| rest.split('"').nth(1));
+    let is_api = |path: &&str| path.starts_with("/api/") || ["/metrics", "/healthz"].contains(path);
+    let described = spec.0["paths"].as_object().unwrap().keys().map(String::as_str);
+    assert_eq!(routed.filter(is_api).collect::<BTreeSet<_>>(), described.filter(is_api).collect());
+}
+
+#[test]
+fn answers_are_as_described() {
+    let (spec, scratch) = (Spec::load(), common::Scratch::new());
+    let rig = busy_rig(&scratch);
+    let example =
+        spec.0["paths"]["/api/v1/mode"]["put"]["requestBody"]["content"]["application/json"]["example"]
+            .to_string();
+    for (token, body, status) in [
+        (Some("sesame"), example.as_str(), 200),
+        (Some("sesame"), "{}", 400),
+        (None, "", 401),
+        (Some("x"), "", 403),
+        (Some("sesame"), &" ".repeat(70_000), 413),
+    ] {
+        let answer = rig.put_mode(token, body);
+        assert_eq!(answer.0, status, "{}", answer.1);
+        spec.check_answer("/api/v1/mode", "put", answer);
+    }
+    for path in spec.0["paths"].as_object().unwrap().keys() {
+        for query in ["", "?limit=x", "?point=nowhere"] {
+            spec.check_answer(path, "get", rig.get(&format!("{path}{query}")));
+        }
+    }
+}
+
+#[test]
+fn list_parameters_are_those_that_are_accepted() {
+    let (spec, scratch) = (Spec::load(), common::Scratch::new());
+    let rig = busy_rig(&scratch);
+    for path in ["/api/v1/pairs", "/api/v1/flows"] {
+        let accepts = |name: &str, value: &str| rig.get(&format!("{path}?{name}={value}")).0 == 200;
+        let refusal = |name: &str| rig.get(&format!("{path}?{name}=nonsense")).1;
+        let mut described = BTreeSet::new();
+        for parameter in spec.0["paths"][path]["get"]["parameters"].as_array().unwrap() {
+            let parameter = spec.resolve(parameter);
+            let (name, schema) = (parameter["name"].as_str().unwrap(), &parameter["schema"]);
+            described.insert(name);
+            if let Some(most) = schema["maximum"].as_u64() {
+                assert_eq!(
+                    [most, most + 1].map(|value| accepts(name, &value.to_string())),
+                    [true, false],
+                    "{name}"
+                );
+            }
+            if schema["enum"].is_array() {
+                let refusal = refusal(name);
+                let accepted = choices(&refusal).into_iter().filter(|value| accepts(name, value));
+                assert_eq!(strings(&schema["enum"]), accepted.collect(), "{path}: {name}");
+            }
+        }
+        let refusal = refusal("unheard_of");
+        let known = choices(&refusal).into_iter().filter(|&name| name != "qpn" || accepts(name, "1"));
+        assert_eq!(described, known.collect(), "{path}");
+    }
+}

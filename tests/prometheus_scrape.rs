@@ -1,0 +1,203 @@
+//! What a scrape holds: its families, its form and its size.
+
+mod common;
+mod rig;
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::process::Command;
+use std::sync::Arc;
+
+use common::Scratch;
+use rig::{Rig, Scrape, hosts, project_text, write};
+use rocetap_export::names::Names;
+use rocetap_export::{Appliance, PointState, PortState, RecordState, WorkerState};
+use rocetap_stats::{Config, Point, Side};
+use rocetap_track::{Io, IoKey, IoOp, IoOutcome, Message, Op, Pause, PauseFrame, Psn, Qpn, Sink};
+
+const MAX_SERIES: usize = 50_000;
+const ODD_POINT: &str = "leaf \"1\"\\\n";
+
+fn two_sides() -> Rig {
+    let compute =
+        Point { name: ODD_POINT.into(), link_bps: Some(100_000_000_000), ..Point::at(Side::Compute) };
+    Rig::with(Config::live(vec![compute, Point::at(Side::Storage)], 1), Arc::default())
+}
+
+/// A write that takes 300 µs at the compute side and 200 µs at the storage side.
+fn store(rig: &mut Rig, host: u16, target: u16) {
+    for (point, iol_ns) in [(0, 300_000), (1, 200_000)] {
+        let key = IoKey { hosts: hosts(host, target), namespace: 1, op: IoOp::Write };
+        rig.recorders[point].io_started(&key);
+        rig.recorders[point].io(&Io {
+            key,
+            qpn: Qpn::new(9),
+            psn: Psn::new(0),
+            command_id: 1,
+            watched: false,
+            bytes: 4096,
+            start_ns: rig.now_ns,
+            outcome: IoOutcome::Completed { status: 0 },
+            iol_ns: Some(iol_ns),
+            dal_ns: Some(150_000),
+            dpl_ns: Some(10_000),
+            command_ack_ns: Some(90_000),
+        });
+    }
+}
+
+fn name_hosts(rig: &Rig, csv: &str) {
+    rig.server.set_names(Arc::new(Names::load(&Scratch::new().file("names.csv", csv)).unwrap()));
+}
+
+/// A scrape in which every family has a series.
+fn scrape_of_everything() -> Scrape {
+    let mut rig = two_sides();
+    let frames = common::frames("write.pcap");
+    rig.now_ns = frames[0].time_ns;
+    rig.merge();
+    rig.replay(0, &frames);
+    rig.send(0, Message { watched: true, ..write(hosts(1, 2)) });
+    store(&mut rig, 1, 2);
+    let mut quanta = [None; 8];
+    quanta[3] = Some(1000);
+    let pause = PauseFrame { time_ns: rig.now_ns, source: [2; 6], pause: Pause::Priority { quanta } };
+    rig.recorders[0].pause(&pause);
+    rig.now_ns += 2 * rig::SECOND_NS;
+    rig.merge();
+    name_hosts(&rig, "address,host,rack,job\n10.0.0.1,\"<b>\"\"x\"\"\\\",r1,train\n");
+    rig.server.publish(Appliance {
+        ports: vec![PortState { link_bps: Some(8000), missed_packets: 7, ..Default::default() }],
+        workers: vec![WorkerState::default()],
+        points: vec![PointState { name: "storage".into(), watched_ratio: 0.5 }],
+        records: vec![RecordState { kind: "messages", written: 5, dropped: 2 }],
+        ..Default::default()
+    });
+    rig.scrape()
+}
+
+#[test]
+fn promtool_finds_nothing_wrong() {
+    let scratch = Scratch::new();
+    let scrape = File::open(scratch.file("scrape", scrape_of_everything().text)).unwrap();
+    let output = Command::new("promtool").args(["check", "metrics"]).stdin(scrape).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    assert_eq!(common::stdout(output), "");
+}
+
+#[test]
+fn values_are_in_base_units_and_names_stay_text() {
+    let scrape = scrape_of_everything();
+    for (name, labels, expected) in [
+        ("rocetap_host_info", r#"host="10.0.0.1",name="<b>\"x\"\\",rack="r1",job_name="train""#, 1.0),
+        ("rocetap_point_info", r#"point="leaf \"1\"\\\n",side="compute""#, 1.0),
+        ("rocetap_host_goodput_bytes_total", r#"host="10.0.0.2",direction="received""#, 16384.0),
+        ("rocetap_pair_fet_bytes_per_second_sum", r#"src="10.0.0.1""#, 16384.0 / 40e-6),
+        ("rocetap_pair_peak_goodput_bytes_per_second", r#"src="10.0.0.1""#, 16384.0 / 1e-3),
+        ("rocetap_pair_fct_seconds_bucket", r#"dst="10.0.0.2",op="write",le="0.00003""#, 0.0),
+        ("rocetap_pair_fct_seconds_bucket", r#"dst="10.0.0.2",op="write",le="0.0001""#, 1.0),
+        ("rocetap_flow_fct_seconds_total", r#"qpn="17""#, 40e-6),
+        ("rocetap_io_latency_seconds_sum", r#"segment="rtt""#, 100e-6),
+        ("rocetap_io_part_seconds_total", r#"part="storage""#, 150e-6),
+        // 1,000 quanta of 512 bits at 100 Gbit/s.
+        ("rocetap_pfc_paused_seconds_total", r#"priority="3""#, 5.12e-6),
+        ("rocetap_port_dropped_packets_total", r#"reason="missed""#, 7.0),
+        ("rocetap_port_speed_bytes_per_second", "", 1000.0),
+        ("rocetap_dropped_records_total", "", 2.0),
+    ] {
+        let values = scrape.select(name, labels);
+        assert!(
+            matches!(values[..], [value] if (value - expected).abs() <= expected * 1e-9),
+            "{name}: {values:?}"
+        );
+    }
+}
+
+fn metric_names(text: &str) -> BTreeSet<&str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_:".contains(c));
+    words.filter(|word| word.starts_with("rocetap_") && !word.ends_with('_')).collect()
+}
+
+#[test]
+fn the_docs_list_exactly_the_families_and_the_rules_use_no_others() {
+    let scrape = scrape_of_everything();
+    let typed = scrape.text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+    let exported: BTreeSet<_> = typed.collect();
+    let docs = project_text("docs/metrics.md");
+    let first_cells: String =
+        docs.lines().filter_map(|line| line.strip_prefix('|')?.split('|').next()).collect();
+    let documented = metric_names(&first_cells);
+    let unmatched: Vec<_> = exported.symmetric_difference(&documented).collect();
+    assert!(unmatched.is_empty(), "in the scrape or in docs/metrics.md, but not in both: {unmatched:#?}");
+
+    for file in
+        ["monitoring/alerts.yml", "monitoring/recording-rules.yml", "docs/alerts.md", "docs/metrics.md"]
+    {
+        for name in metric_names(&project_text(file)) {
+            let family = ["_bucket", "_sum", "_count"].iter().find_map(|suffix| name.strip_suffix(suffix));
+            assert!(exported.contains(family.unwrap_or(name)), "{file} names {name}");
+        }
+    }
+}
+
+#[test]
+fn a_million_pairs_keep_to_the_budget_with_every_host_and_the_pairs_that_matter() {
+    const HOSTS: u16 = 1024;
+    let mut rig = two_sides();
+    name_hosts(&rig, "prefix,rack\n10.0.0.0/16,r1\n");
+    for (src, dst) in (0..HOSTS).flat_map(|src| (0..HOSTS).map(move |dst| (src, dst))) {
+        if src != dst {
+            rig.send(0, write(hosts(src, dst)));
+        }
+    }
+    for host in 0..HOSTS {
+        rig.send(1, write(hosts(host, (host + 1) % HOSTS)));
+        store(&mut rig, host, 0);
+    }
+    for qpn in 0..5000 {
+        rig.send(0, Message { watched: true, qpn: Qpn::new(qpn), bytes: 0, ..write(hosts(1001, 1002)) });
+    }
+    rig.nak(write(hosts(1003, 1004)));
+    rig.send(0, Message { op: Op::Read, bytes: 1 << 30, ..write(hosts(1005, 1006)) });
+    rig.merge();
+
+    // The second scrape ranks nothing, and must still hold the same series.
+    let (scrape, second) = (rig.scrape(), rig.scrape());
+    assert!(scrape.values.keys().eq(second.values.keys()));
+    assert!((MAX_SERIES - 200..=MAX_SERIES).contains(&scrape.values.len()), "{}", scrape.values.len());
+    assert_eq!(scrape.select("rocetap_series_omitted", ""), [0.0]);
+    assert_eq!(scrape.select("rocetap_hosts_omitted", ""), [0.0, 0.0]);
+    assert_eq!(scrape.select("rocetap_host_messages_total", r#"direction="sent""#).len(), 2 * 1024);
+    assert_eq!(scrape.select("rocetap_host_info", "").len(), 1024);
+    for (src, dst) in [("3.233", "3.234"), ("3.235", "3.236"), ("3.237", "3.238")] {
+        let labels = format!(r#"src="10.0.{src}",dst="10.0.{dst}""#);
+        assert_eq!(scrape.select("rocetap_pair_goodput_bytes_total", &labels).len(), 1, "{labels}");
+    }
+    for (family, omitted, all) in [
+        ("rocetap_pair_goodput_bytes_total", "rocetap_pairs_omitted", 1024 * 1023 + 1024),
+        ("rocetap_flow_timeouts_total", "rocetap_flows_omitted", 5000),
+        ("rocetap_io_bytes_total", "rocetap_io_series_omitted", 2 * 1024),
+    ] {
+        let (listed, omitted) =
+            (scrape.select(family, "").len(), scrape.select(omitted, "").iter().sum::<f64>());
+        assert!(listed > 30, "{family}: {listed}");
+        assert_eq!(listed + omitted as usize, all, "{family}");
+    }
+}
+
+#[test]
+fn a_flow_has_series_only_while_watched_and_they_leave_out_its_past() {
+    let mut rig = Rig::new();
+    let flow_messages = |rig: &Rig| rig.scrape().select("rocetap_flow_messages_total", "");
+    (0..50).for_each(|_| rig.send(0, write(hosts(1, 2))));
+    rig.now_ns += rig::SECOND_NS;
+    let mut later = common::frames("write.pcap").swap_remove(0);
+    later.time_ns = rig.now_ns;
+    rig.replay(0, &[later]);
+    assert_eq!(flow_messages(&rig), [0.0; 0]);
+    for expected in [0.0, 1.0] {
+        rig.send(0, Message { watched: true, ..write(hosts(1, 2)) });
+        rig.merge();
+        assert_eq!(flow_messages(&rig), [expected]);
+    }
+}

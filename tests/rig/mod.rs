@@ -1,0 +1,214 @@
+//! An appliance without DPDK: a real tracker, statistics and server, which the test feeds step by step.
+
+// Each test binary uses a part of this.
+#![allow(dead_code)]
+
+pub mod prometheus;
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rocetap_export::{Appliance, ModeStore, Server, Sources};
+use rocetap_stats::{Config, Merger, Point, Recorder};
+use rocetap_track::{
+    Addr, Frame, HostPair, Incident, IncidentKind, LinkType, Message, Nak, NakCause, Op, Outcome,
+    PacketCounts, Psn, Qpn, Settings, Sink, Tracker, Traffic, Vni,
+};
+use serde_json::Value;
+
+pub const SECOND_NS: u64 = 1_000_000_000;
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn project_file(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn project_text(path: &str) -> String {
+    std::fs::read_to_string(project_file(path)).unwrap()
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+pub fn agent() -> ureq::Agent {
+    let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
+    config.timeout_global(Some(PATIENCE)).build().into()
+}
+
+fn status_and_text(mut response: ureq::http::Response<ureq::Body>) -> (u16, String) {
+    (response.status().as_u16(), response.body_mut().with_config().limit(1 << 30).read_to_string().unwrap())
+}
+
+/// Host `n` is 10.0.0.0 + `n`.
+pub fn hosts(src: u16, dst: u16) -> HostPair {
+    let addr = |host: u16| Addr::v4([10, 0, (host >> 8) as u8, host as u8]);
+    HostPair { src: addr(src), dst: addr(dst), vni: Vni::NONE }
+}
+
+/// A complete write of 16 KiB that took 40 µs.
+pub fn write(hosts: HostPair) -> Message {
+    Message {
+        hosts,
+        qpn: Qpn::new(17),
+        first_psn: Psn::new(0),
+        udp_port: 49152,
+        dscp: 26,
+        op: Op::Write,
+        outcome: Outcome::Complete,
+        watched: false,
+        bytes: 16384,
+        retransmitted_packets: 0,
+        start_ns: 0,
+        fct_ns: Some(40_000),
+        ack_latency_ns: Some(4000),
+    }
+}
+
+pub struct Rig {
+    pub server: Server,
+    pub recorders: Vec<Recorder>,
+    pub now_ns: u64,
+    trackers: Vec<Tracker>,
+    merger: Merger,
+    unmerged: usize,
+}
+
+impl Rig {
+    /// One point, `p`.
+    pub fn new() -> Self {
+        Self::with(Config::live(vec![Point::named("p")], 1), Arc::default())
+    }
+
+    pub fn with(config: Config, modes: Arc<ModeStore>) -> Self {
+        let points = 0..config.points.len();
+        let mut merger = Merger::new(config);
+        let sources = Sources { stats: merger.reader(), modes };
+        // A test may take its time, which the health check must not read as a stuck thread.
+        let appliance = Appliance { input_ended: true, ..Appliance::default() };
+        Self {
+            server: Server::start(TcpListener::bind("127.0.0.1:0").unwrap(), sources, appliance).unwrap(),
+            recorders: points.clone().map(|point| merger.recorder(point)).collect(),
+            trackers: points.map(|_| Tracker::new(&Settings::offline(1)).unwrap()).collect(),
+            now_ns: 1_700_000_000 * SECOND_NS,
+            merger,
+            unmerged: 0,
+        }
+    }
+
+    /// Makes all that was fed visible.
+    pub fn merge(&mut self) {
+        // The second round hands over what found no spare buffer in the first.
+        for _ in 0..2 {
+            for (recorder, tracker) in self.recorders.iter_mut().zip(&mut self.trackers) {
+                recorder.poll(tracker, self.now_ns);
+                recorder.flush(tracker);
+            }
+            while self.merger.poll(&mut ()) {}
+        }
+        self.unmerged = 0;
+    }
+
+    /// The message, now, with the goodput that it carries.
+    pub fn send(&mut self, point: usize, message: Message) {
+        let counts = PacketCounts { goodput_bytes: message.bytes.into(), ..PacketCounts::default() };
+        let (start_ns, end_ns) = (self.now_ns, self.now_ns);
+        let traffic =
+            Traffic { hosts: message.hosts, start_ns, end_ns, counts, peak_bytes_per_ms: message.bytes };
+        self.recorders[point].message(&Message { start_ns, ..message });
+        assert!(self.recorders[point].traffic(&traffic));
+        self.unmerged += 1;
+        if self.unmerged == 20_000 {
+            self.merge();
+        }
+    }
+
+    /// A sequence NAK on the flow of `message`, at the first point.
+    pub fn nak(&mut self, message: Message) {
+        self.recorders[0].incident(&Incident {
+            hosts: message.hosts,
+            qpn: Some(message.qpn),
+            udp_port: Some(message.udp_port),
+            psn: message.first_psn,
+            time_ns: self.now_ns,
+            watched: message.watched,
+            kind: IncidentKind::Nak { nak: Nak::Sequence, cause: NakCause::LostBehindTap },
+        });
+    }
+
+    /// Runs frames through a point's tracker.
+    pub fn replay(&mut self, point: usize, frames: &[crate::common::Frame]) {
+        for frame in frames {
+            let frame = Frame { time_ns: frame.time_ns, link: LinkType::Ethernet, data: &frame.data };
+            self.trackers[point].process(&[frame], &mut self.recorders[point]);
+            self.now_ns = frame.time_ns;
+        }
+        self.merge();
+    }
+
+    pub fn finish(&mut self, point: usize) {
+        while !self.trackers[point].finish(&mut self.recorders[point]) {
+            self.merge();
+        }
+        self.merge();
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.server.address())
+    }
+
+    pub fn get(&self, path: &str) -> (u16, String) {
+        status_and_text(agent().get(self.url(path)).call().unwrap())
+    }
+
+    #[track_caller]
+    pub fn json(&self, path: &str) -> Value {
+        let (status, text) = self.get(path);
+        assert_eq!(status, 200, "{path}: {text}");
+        serde_json::from_str(&text).unwrap()
+    }
+
+    pub fn put_mode(&self, token: Option<&str>, body: &str) -> (u16, String) {
+        let mut request = agent().put(self.url("/api/v1/mode"));
+        if let Some(token) = token {
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
+        status_and_text(request.send(body).unwrap())
+    }
+
+    pub fn scrape(&self) -> Scrape {
+        let (status, text) = self.get("/metrics");
+        assert_eq!(status, 200, "{text}");
+        let mut values = BTreeMap::new();
+        for line in text.lines().filter(|line| !line.starts_with('#')) {
+            let (series, value) = line.rsplit_once(' ').unwrap();
+            assert!(values.insert(series.to_owned(), value.parse().unwrap()).is_none(), "twice: {series}");
+        }
+        Scrape { text, values }
+    }
+}
+
+pub struct Scrape {
+    pub text: String,
+    /// By name and labels, as written.
+    pub values: BTreeMap<String, f64>,
+}
+
+impl Scrape {
+    /// The values of the series of a name whose labels contain `part`.
+    pub fn select(&self, name: &str, part: &str) -> Vec<f64> {
+        let wanted = |series: &str| series.split('{').next() == Some(name) && series.contains(part);
+        self.values.iter().filter(|(series, _)| wanted(series)).map(|(_, &value)| value).collect()
+    }
+}
