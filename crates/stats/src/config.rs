@@ -70,7 +70,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            pair_bytes: 512 << 20,
+            pair_bytes: 1 << 30,
             report_pairs: 4096,
             hosts: 1 << 16,
             qps: 1 << 15,

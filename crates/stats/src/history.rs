@@ -220,3 +220,24 @@ impl Sizes {
         self.0.iter().enumerate().map(row).filter(|row| row.fct.count > 0).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steady_goodput_stays_level_as_the_steps_double() {
+        const START_NS: u64 = 1_700_000_000_123_456_789;
+        let mut timeline = Timeline::new(Source::File);
+        let mut end_ns = START_NS;
+        // Ten bytes a nanosecond, reported in ever longer stretches.
+        for length_ns in (1..2000).map(|index| index * 777) {
+            timeline.goodput(end_ns, end_ns + length_ns - 1, 10 * length_ns);
+            end_ns += length_ns;
+        }
+        let steps = timeline.view(Some((START_NS, end_ns))).steps;
+        assert!(steps.len() > 100);
+        assert!(steps[1..steps.len() - 1].iter().all(|step| step.goodput_bps == 80_000_000_000));
+        assert_eq!(timeline.steps.iter().map(|step| step.bytes).sum::<u64>(), 10 * (end_ns - START_NS));
+    }
+}

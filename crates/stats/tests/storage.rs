@@ -12,7 +12,7 @@ const HOURS_APART: u64 = 5 * 3600 * SECOND;
 
 fn two_sides() -> Config {
     let mut config = Config::file(vec![Point::at(Side::Compute), Point::at(Side::Storage)], 1);
-    config.limits.waiting_ios = 500;
+    config.limits.waiting_ios = 2500;
     config
 }
 
@@ -77,7 +77,7 @@ fn what_spoils_the_match_is_named() {
     let warned =
         |[compute, storage]: [Vec<Io>; 2]| warnings(&analyze(two_sides(), [&compute, &storage], false).0);
     assert_eq!(warned(files(0..2000, 2000..4000)), [WarningKind::NoIoInCommon]);
-    assert_eq!(warned(files(0..9000, 3000..9000)), [WarningKind::LateOverlap]);
+    assert_eq!(warned(files(0..20_000, 6000..20_000)), [WarningKind::LateOverlap]);
     let [compute, storage] = files(0..100, 0..100);
     assert_eq!(warned([storage, compute]), [WarningKind::SidesSwapped]);
 }

@@ -84,17 +84,27 @@ fn about_capture(point: &PointStats, finished: bool) -> Vec<(WarningKind, String
 fn about_limits(point: &PointStats) -> impl Iterator<Item = (WarningKind, String)> {
     let (frames, losses) = (&point.totals.tally.frames, point.losses());
     let full = [
-        (frames.untracked_packets, "packets found the flow table full and were not tracked"),
-        (frames.dropped_commands, "storage commands found no room and were not followed"),
+        (
+            frames.untracked_packets,
+            "packets found the flow table full and were not tracked: raise the limit on QP pairs",
+        ),
+        (
+            frames.dropped_commands,
+            "storage commands found no room and were not followed: raise the limit on QP pairs",
+        ),
         (
             losses.evicted_pairs,
-            "host pairs were evicted at the memory cap, so a pair's counts may be partial",
+            "host pairs were evicted at the memory cap, so a pair's counts may be partial: capture fewer hosts",
         ),
-        (losses.unlisted_ios, "I/Os found the table of hosts, targets and namespaces full"),
+        (
+            losses.unlisted_ios,
+            "I/Os found the table of hosts, targets and namespaces full: capture fewer hosts",
+        ),
     ];
-    let full = full.into_iter().filter(|&(count, _)| count > 0).map(|(count, what)| {
-        (WarningKind::TableFull, format!("{count} {what}: raise the limit, or capture fewer hosts"))
-    });
+    let full = full
+        .into_iter()
+        .filter(|&(count, _)| count > 0)
+        .map(|(count, what)| (WarningKind::TableFull, format!("{count} {what}")));
     let dropped = (losses.dropped_samples > 0).then(|| {
         let message = format!(
             "{} samples found the stats thread busy, so pairs, QPs and I/Os miss them while totals stay exact: \
