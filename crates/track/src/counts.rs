@@ -61,12 +61,14 @@ counters! {
         reserved_packets,
         /// Replies that could not be paired with a flow.
         unpaired_replies,
-        /// Flows that were removed after going idle.
+        /// Connections, or unpaired flows, that were removed after going idle.
         evicted_flows,
         /// Messages that stopped waiting for their reply because a queue or the pool was full.
         overflowed_messages,
         /// Gaps in a PSN sequence that were forgotten because a list or the pool was full.
         overflowed_gaps,
+        /// Retransmitted requests whose going back was not counted, because too many flows were recovering.
+        unclassified_retransmissions,
         /// Sends shaped like NVMe commands, but cut too short to be read.
         truncated_commands,
         /// Storage commands that were not followed because a queue or the pool was full.

@@ -202,9 +202,9 @@ pub struct Io {
 pub enum IoOutcome {
     /// `status` is the code type in the high byte and the code in the low; 0 is success.
     Completed { status: u16 },
-    /// No completion was seen within the wait, or before the connection ended or the ID was reused.
+    /// No completion came within the wait, or before the connection ended.
     Abandoned,
-    /// Still open when the capture, or its time slice, ended.
+    /// Still open when the capture or its time slice ended, or its completion may have gone by unseen.
     Unfinished,
 }
 

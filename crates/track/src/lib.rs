@@ -1,11 +1,34 @@
 //! Follows RDMA flows, messages and storage I/Os, with no I/O and no clock: time comes with the packet.
 
+mod ageing;
+mod burst;
+mod connection;
+mod connectionless;
 mod counts;
+mod duplicates;
+mod entries;
 mod event;
+mod flow;
+mod inbox;
+mod mirror_clock;
+mod pairing;
+mod path;
+mod queue;
+mod recovery;
+mod reply;
+mod request;
+mod retries;
+mod segment;
+mod seq;
 mod settings;
+mod settle;
+mod storage;
+mod table;
 mod tracker;
+mod trail;
 mod watch;
 
+pub use burst::Frame;
 pub use counts::{DscpCounts, FrameCounts, Occupancy, PacketCounts, Tally};
 pub use event::{
     Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, Message, NakCause, Op, Outcome, PauseFrame, Sighting,
@@ -13,5 +36,5 @@ pub use event::{
 };
 pub use rocetap_wire::{Addr, HostPair, LinkType, Nak, Pause, Psn, Qpn, Vni};
 pub use settings::{Memory, Settings};
-pub use tracker::{Frame, Tracker};
+pub use tracker::Tracker;
 pub use watch::{Watch, WatchRule};

@@ -31,6 +31,8 @@ pub struct Settings {
 
 impl Settings {
     pub const MAX_QP_PAIRS: u32 = 1 << 24;
+    /// A tracker holds as many host pairs as QP pairs, up to this.
+    pub const MAX_HOST_PAIRS: u32 = 1 << 20;
 
     pub fn live(seed: u64) -> Self {
         Self {
@@ -46,6 +48,7 @@ impl Settings {
     }
 
     pub fn offline(seed: u64) -> Self {
-        Self { qp_pairs: 1 << 22, memory: Memory::Growing, ..Self::live(seed) }
+        let live = Self::live(seed);
+        Self { qp_pairs: 1 << 22, memory: Memory::Growing, one_way_wait_ns: live.reply_wait_ns, ..live }
     }
 }

@@ -1,25 +1,49 @@
-//! The tracker's entry points.
+//! The tracker's state and its entry points.
 
+use std::io;
 use std::sync::Arc;
 
-use rocetap_wire::{LinkType, Parsed};
-
-use crate::{Occupancy, Settings, Sink, Tally, Watch};
-
-/// A frame as it was captured, however short.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Frame<'a> {
-    /// Nanoseconds since 1970.
-    pub time_ns: u64,
-    pub link: LinkType,
-    pub data: &'a [u8],
-}
+use crate::ageing::Sweep;
+use crate::connection::Handshakes;
+use crate::duplicates::Recent;
+use crate::flow::{Epoch, Flow};
+use crate::inbox::{Gap, Reply};
+use crate::mirror_clock::MirrorClock;
+use crate::path::Paths;
+use crate::recovery::Recovery;
+use crate::retries::CaptureHealth;
+use crate::segment::Segment;
+use crate::storage::Storage;
+use crate::table::{Index, Keys, Pool, Slab};
+use crate::trail::Trail;
+use crate::{Occupancy, Settings, Tally, Watch};
 
 /// Follows the traffic of one point, or one worker's share of it. Both directions of a host pair must
 /// reach the same tracker.
 pub struct Tracker {
-    tally: Tally,
-    watch: Arc<Watch>,
+    pub(crate) settings: Settings,
+    pub(crate) keys: Keys,
+    pub(crate) paths: Paths,
+    pub(crate) flows: Slab<Flow>,
+    pub(crate) flow_index: Index,
+    pub(crate) trail: Trail,
+    pub(crate) segments: Pool<Segment>,
+    pub(crate) backlogs: Pool<Reply>,
+    pub(crate) gaps: Pool<Gap>,
+    pub(crate) recoveries: Slab<Recovery>,
+    pub(crate) handshakes: Handshakes,
+    pub(crate) storage: Storage,
+    pub(crate) recent: Recent,
+    pub(crate) mirror_clock: Option<MirrorClock>,
+    pub(crate) capture: CaptureHealth,
+    pub(crate) watch: Arc<Watch>,
+    pub(crate) epoch: Epoch,
+    pub(crate) flow_sweep: Sweep,
+    pub(crate) path_sweep: Sweep,
+    pub(crate) tally: Tally,
+    pub(crate) unpaired_flows: u64,
+    /// The time of the latest burst. Captures step back, so this can too.
+    pub(crate) now_ns: u64,
 }
 
 impl Tracker {
@@ -27,40 +51,52 @@ impl Tracker {
     pub const BURST: usize = 64;
 
     /// Fails only if the memory cannot be had.
-    pub fn new(_settings: &Settings) -> std::io::Result<Self> {
-        Ok(Self { tally: Tally::default(), watch: Arc::default() })
-    }
-
-    /// Tracks the frames, and does a bounded share of the ageing that their time makes due.
-    pub fn process(&mut self, frames: &[Frame<'_>], _sink: &mut impl Sink) {
-        for frame in frames {
-            self.tally.frames.frames += 1;
-            self.tally.cover((frame.time_ns, frame.time_ns));
-            if let (Ok(Parsed::Roce(_)), _) = rocetap_wire::parse(frame.link, frame.data) {
-                self.tally.packets.roce_packets += 1;
-            }
-        }
-    }
-
-    /// Does a bounded share of the ageing that is due at `now_ns`, on the packets' clock. Call it on every
-    /// empty poll of a live port.
-    pub fn idle(&mut self, _now_ns: u64, _sink: &mut impl Sink) {}
-
-    /// Settles a bounded share of what is open, at the end of the input. Call it, making room in the sink
-    /// between calls, until it returns `true`.
-    pub fn finish(&mut self, _sink: &mut impl Sink) -> bool {
-        true
+    pub fn new(settings: &Settings) -> io::Result<Self> {
+        let memory = settings.memory;
+        let qp_pairs = settings.qp_pairs.clamp(1, Settings::MAX_QP_PAIRS) as usize;
+        // A few busy flows need deep queues however small the table is.
+        let shared = |per_16_qp_pairs: usize| (qp_pairs.min(1 << 21) * per_16_qp_pairs / 16).max(1 << 13);
+        Ok(Self {
+            settings: settings.clone(),
+            keys: Keys::new(settings.seed),
+            paths: Paths::new(qp_pairs.min(Settings::MAX_HOST_PAIRS as usize), memory)?,
+            flows: Slab::new(2 * qp_pairs, memory)?,
+            flow_index: Index::new(2 * qp_pairs, memory)?,
+            trail: Trail::new(2 * qp_pairs, memory)?,
+            segments: Pool::new(shared(16), memory)?,
+            backlogs: Pool::new(shared(4), memory)?,
+            gaps: Pool::new(shared(16), memory)?,
+            recoveries: Slab::new(shared(2), memory)?,
+            handshakes: Handshakes::new()?,
+            storage: Storage::new(shared(8), shared(4), memory)?,
+            recent: Recent::new(settings.duplicate_window_ns)?,
+            mirror_clock: settings.erspan_tick_ps.map(MirrorClock::new),
+            capture: CaptureHealth::default(),
+            watch: Arc::default(),
+            epoch: Epoch::default(),
+            flow_sweep: Sweep::default(),
+            path_sweep: Sweep::default(),
+            tally: Tally::default(),
+            unpaired_flows: 0,
+            now_ns: 0,
+        })
     }
 
     /// Says that frames went by unseen on purpose, as between two time slices. Each flow starts afresh at
     /// its next packet, so the gap is not read as loss.
-    pub fn interrupt(&mut self) {}
+    pub fn interrupt(&mut self) {
+        self.epoch.slice = self.epoch.slice.wrapping_add(1);
+        self.capture.note_interruption();
+    }
 
     /// Says that the capture dropped frames around now, so a retry's prompt may have been missed.
-    pub fn note_drops(&mut self) {}
+    pub fn note_drops(&mut self) {
+        self.capture.note_drops(self.now_ns);
+    }
 
     /// Returns the old list, so that it can be freed off the packet path.
     pub fn set_watch(&mut self, watch: Arc<Watch>) -> Arc<Watch> {
+        self.epoch.watch = self.epoch.watch.wrapping_add(1);
         std::mem::replace(&mut self.watch, watch)
     }
 
@@ -70,6 +106,15 @@ impl Tracker {
     }
 
     pub fn occupancy(&self) -> Occupancy {
-        Occupancy::default()
+        let commands = &self.storage.commands;
+        Occupancy {
+            flow_entries: self.flows.len() as u64,
+            flow_capacity: self.flows.capacity() as u64,
+            host_pairs: self.paths.slab().len() as u64,
+            host_pair_capacity: self.paths.slab().capacity() as u64,
+            unpaired_flows: self.unpaired_flows,
+            pool_entries: (self.segments.len() + self.gaps.len() + commands.len()) as u64,
+            pool_capacity: (self.segments.capacity() + self.gaps.capacity() + commands.capacity()) as u64,
+        }
     }
 }

@@ -1,7 +1,12 @@
-//! The watch list of maintenance mode.
+//! The watch list of maintenance mode, and the per-packet reports of the flows that are watched or faulty.
 
 use ipnet::IpNet;
 use rocetap_wire::{Addr, HostPair, Qpn};
+
+use crate::burst::Arrival;
+use crate::flow::Flags;
+use crate::table::Id;
+use crate::{Sighting, SightingKind, Sink, Tracker};
 
 /// Matches a flow when every part that is given does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,11 +44,54 @@ impl Watch {
         self.rules.iter().any(|rule| rule.matches_hosts(hosts))
     }
 
-    pub(crate) fn matches_flow(&self, hosts: &HostPair, qpns: [Option<Qpn>; 2], dscp: u8) -> bool {
+    pub(crate) fn matches_flow(&self, hosts: &HostPair, qpns: [Option<Qpn>; 2], dscp: Option<u8>) -> bool {
         self.rules.iter().any(|rule| {
             rule.qpn.is_none_or(|qpn| qpns.contains(&Some(qpn)))
-                && rule.dscp.is_none_or(|wanted| wanted == dscp)
+                && rule.dscp.is_none_or(|wanted| Some(wanted) == dscp)
                 && rule.matches_hosts(hosts)
         })
+    }
+}
+
+impl Tracker {
+    pub(crate) fn apply_watch(&mut self, id: Id) {
+        let flow = &self.flows[id];
+        let watched = !self.watch.rules.is_empty() && {
+            let qpns = [Some(flow.qpn), flow.peer.map(|peer| self.flows[peer].qpn)];
+            self.watch.matches_flow(&self.paths[flow.path].hosts, qpns, Some(flow.dscp))
+        };
+        self.flows[id].flags.set(Flags::WATCHED, watched);
+    }
+
+    /// Reports the flow's next packets, so that an incident can be drawn.
+    pub(crate) fn trace(&mut self, id: Id) {
+        self.flows[id].flags |= Flags::TRACED;
+        self.flows[id].sightings_left = u8::MAX;
+    }
+
+    #[inline(never)]
+    pub(crate) fn report_sighting(
+        &mut self,
+        id: Id,
+        arrival: &Arrival<'_>,
+        kind: SightingKind,
+        sink: &mut impl Sink,
+    ) {
+        const ICRC_LEN: usize = 4;
+        let (flow, packet) = (&mut self.flows[id], &arrival.packet);
+        flow.sightings_left = flow.sightings_left.saturating_sub(1);
+        flow.flags.set(Flags::TRACED, flow.sightings_left > 0);
+        let headers_len = arrival.headers_len();
+        let sighting = Sighting {
+            hosts: self.paths[flow.path].hosts,
+            qpn: flow.qpn,
+            psn: packet.psn,
+            time_ns: arrival.time_ns,
+            kind,
+            watched: flow.is(Flags::WATCHED),
+            link: arrival.frame.link,
+            frame_len: (headers_len + usize::from(packet.payload_len).next_multiple_of(4) + ICRC_LEN) as u32,
+        };
+        sink.sighting(&sighting, arrival.frame.data.get(..headers_len).unwrap_or(arrival.frame.data));
     }
 }

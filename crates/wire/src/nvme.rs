@@ -13,6 +13,14 @@ pub const WRITE: u8 = 0x01;
 pub const READ: u8 = 0x02;
 pub const FABRICS: u8 = 0x7f;
 
+/// Whether a command's flags byte is one that fabrics allow.
+#[inline]
+pub fn uses_sgl(flags: u8) -> bool {
+    const SGL_IN_USE: u8 = 0x40;
+    const FUSED_BITS: u8 = 0x03;
+    flags & !FUSED_BITS == SGL_IN_USE
+}
+
 /// Where a command's data is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Data {
@@ -42,10 +50,8 @@ impl Command {
     /// `None` unless the payload has the shape that the fabrics specification requires of a command.
     #[inline]
     pub fn parse(payload: &[u8]) -> Option<Self> {
-        const SGL_IN_USE: u8 = 0x40;
-        const FUSED_BITS: u8 = 0x03;
         let sqe = payload.first_chunk::<COMMAND_PREFIX_LEN>()?;
-        if sqe[1] & !FUSED_BITS != SGL_IN_USE {
+        if !uses_sgl(sqe[1]) {
             return None;
         }
         let long = |at: usize| bytes_at(sqe, at).map(u32::from_le_bytes);
@@ -73,6 +79,11 @@ impl Command {
         self.specific.map(|bytes| u32::from(u16::from_le_bytes([bytes[8], bytes[9]])) + 1)
     }
 
+    /// The length that it would ask for if it were Get Log Page.
+    pub fn log_page_len(&self) -> Option<u32> {
+        self.specific.map(|bytes| 4 * (u32::from(u16::from_le_bytes([bytes[2], bytes[3]])) + 1))
+    }
+
     /// The queue that a fabrics Connect opens; 0 is the admin queue.
     pub fn connects_queue(&self) -> Option<u16> {
         const CONNECT: u8 = 0x01;
@@ -84,8 +95,6 @@ impl Command {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Completion {
     pub command_id: u16,
-    /// Only a hint: fabrics may leave it 0 on any queue.
-    pub queue_id: u16,
     /// Code type in the high byte and code in the low; 0 is success.
     pub status: u16,
 }
@@ -93,7 +102,7 @@ pub struct Completion {
 impl Completion {
     pub fn parse(payload: &[u8]) -> Option<Self> {
         let word = |at: usize| bytes_at(payload, at).map(u16::from_le_bytes);
-        Some(Self { queue_id: word(10)?, command_id: word(12)?, status: word(14)? >> 1 & 0x07ff })
+        Some(Self { command_id: word(12)?, status: word(14)? >> 1 & 0x07ff })
     }
 }
 

@@ -114,6 +114,12 @@ impl Opcode {
         self.meaning().transport
     }
 
+    /// Sent by the responder.
+    #[inline]
+    pub fn is_reply(self) -> bool {
+        matches!(self.verb(), Verb::ReadResponse | Verb::Acknowledge | Verb::AtomicAcknowledge)
+    }
+
     /// First or Only.
     #[inline]
     pub fn is_first(self) -> bool {

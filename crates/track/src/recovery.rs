@@ -1,0 +1,224 @@
+//! Tells one going back from the next, and what prompted each.
+//!
+//! Nothing in a packet marks a retry. A *round* is the retransmissions of one going back: it goes on while
+//! PSNs come that it has not had yet, in any order, and ends when one repeats or the requester stalls.
+
+use arrayvec::ArrayVec;
+use rocetap_wire::Nak;
+
+use crate::seq::Seq;
+
+/// A silence shorter than this is never taken to separate two rounds.
+const SHORTEST_STALL_NS: u64 = 1_000_000;
+const REORDER_WINDOW: u32 = u128::BITS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Nak,
+    ImpliedNak,
+    /// Nothing that crossed the tap.
+    Silence,
+    /// Nothing that crossed the tap, and too soon after the last one for a timeout.
+    Unclear,
+}
+
+#[derive(Clone, Copy)]
+struct Prompt {
+    seq: Seq,
+    is_rnr: bool,
+    /// What it asks for has been sent or acknowledged since, at `time_ns`. If the two were only reordered,
+    /// the requester still goes back, but within a round trip.
+    is_answered: bool,
+    time_ns: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Round {
+    start: Seq,
+    /// One past its highest PSN, and which of those before that it has had: bit 0 is the highest.
+    end: Seq,
+    had: u128,
+    /// The flow's `next` at its latest packet.
+    flow_next: Seq,
+    start_ns: u64,
+    last_ns: u64,
+    /// The silence before it, if nothing else prompted it.
+    timeout_ns: u64,
+}
+
+impl Round {
+    fn has_had(&self, seq: Seq) -> bool {
+        seq < self.end && self.had.checked_shr(self.end.beyond(seq) - 1).is_none_or(|had| had & 1 == 1)
+    }
+
+    fn add(&mut self, seq: Seq, end: Seq) {
+        self.had = self.had.unbounded_shl(end.beyond(self.end));
+        self.end = self.end.max(end);
+        let run = !u128::MAX.unbounded_shl(end.beyond(seq));
+        self.had |= run.unbounded_shl(self.end.beyond(end));
+    }
+}
+
+/// A request seen again, and the state of its flow.
+pub struct Resend {
+    pub seq: Seq,
+    pub end: Seq,
+    pub time_ns: u64,
+    pub flow_next: Seq,
+    pub acked: Seq,
+    /// Since the flow's previous request.
+    pub silence_ns: u64,
+    pub ack_latency_ns: u64,
+    /// A later reply has passed this read or atomic, so the requester may have seen a gap.
+    pub is_passed_fetch: bool,
+    /// The tap has seen that gap itself.
+    pub gap_is_visible: bool,
+}
+
+/// A going back whose verdict waits for evidence about the capture, or for the flow to be paired.
+#[derive(Clone, Copy)]
+pub struct Suspect {
+    pub seq: Seq,
+    pub time_ns: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Recovery {
+    prompts: ArrayVec<Prompt, 6>,
+    round: Option<Round>,
+    /// From a NAK to the retransmission that it prompted: the round trip from tap to requester.
+    reaction_ns: Option<u64>,
+    last_rnr: Option<Seq>,
+    pub suspects: ArrayVec<Suspect, 8>,
+    pub rounds: u8,
+    /// Goings back since the last reply, and the time between the last two.
+    pub unanswered: u8,
+    pub interval_ns: u64,
+    pub active_ns: u64,
+    replied_ns: u64,
+    acked: Option<Seq>,
+}
+
+impl Recovery {
+    /// Whether a going back still waits for a reply, or a NAK for its going back.
+    pub fn is_open(&self) -> bool {
+        self.unanswered > 0 || self.prompts.iter().any(|prompt| !prompt.is_answered)
+    }
+
+    pub fn follows_rnr(&self, seq: Seq) -> bool {
+        self.last_rnr == Some(seq)
+    }
+
+    pub fn prompt(&mut self, nak: Nak, seq: Seq, time_ns: u64) {
+        let is_rnr = nak == Nak::Rnr;
+        self.last_rnr = if is_rnr { Some(seq) } else { self.last_rnr };
+        self.active_ns = time_ns;
+        // From a backlog, a NAK comes after the going back that it explains.
+        if let Some(explained) = self.suspects.iter().position(|suspect| suspect.time_ns > time_ns) {
+            self.suspects.remove(explained);
+        } else if is_rnr || !self.prompts.iter().any(|prompt| prompt.is_rnr && prompt.seq == seq) {
+            if self.prompts.is_full() {
+                self.prompts.remove(0);
+            }
+            self.prompts.push(Prompt { seq, is_rnr, is_answered: false, time_ns });
+        }
+    }
+
+    fn answer(&mut self, time_ns: u64, answers: impl Fn(Seq) -> bool) {
+        for prompt in self.prompts.iter_mut().filter(|prompt| !prompt.is_answered && answers(prompt.seq)) {
+            (prompt.is_answered, prompt.time_ns) = (true, time_ns);
+        }
+    }
+
+    pub fn reply(&mut self, acked: Seq, time_ns: u64) {
+        (self.unanswered, self.replied_ns, self.acked) = (0, time_ns, Some(acked));
+        self.answer(time_ns, |seq| seq < acked);
+    }
+
+    /// A first sighting that fills a hole: a retransmission of what was lost ahead of the tap, or reordering.
+    pub fn late(&mut self, seq: Seq, end: Seq, time_ns: u64) {
+        if let Some(prompt) = self.prompts.iter().find(|prompt| prompt.seq == seq && !prompt.is_answered) {
+            self.reaction_ns = self.reaction_ns.max(time_ns.checked_sub(prompt.time_ns));
+        }
+        self.answer(time_ns, |asked| asked == seq);
+        if let Some(round) = self.round.as_mut().filter(|round| round.end == seq) {
+            round.add(seq, end);
+        }
+    }
+
+    fn stall_ns(&self, resend: &Resend) -> u64 {
+        let round_trip_ns = resend.ack_latency_ns.saturating_add(self.reaction_ns.unwrap_or(0));
+        let half_timeout_ns = self.round.map_or(0, |round| round.timeout_ns / 2);
+        let stall_ns = round_trip_ns.saturating_mul(4).max(SHORTEST_STALL_NS);
+        if half_timeout_ns > SHORTEST_STALL_NS { half_timeout_ns } else { stall_ns }
+    }
+
+    /// Returns the cause if this retransmission is the first of a going back.
+    pub fn resend(&mut self, resend: &Resend) -> Option<Cause> {
+        let (seq, time_ns, stall_ns) = (resend.seq, resend.time_ns, self.stall_ns(resend));
+        let is_recent = |since_ns: u64| time_ns.saturating_sub(since_ns) <= stall_ns;
+        self.active_ns = time_ns;
+        // An ACK that completes a lone message does not come by here.
+        if self.acked.replace(resend.acked).is_some_and(|acked| acked < resend.acked) {
+            self.reply(resend.acked, time_ns.saturating_sub(resend.silence_ns));
+        }
+        self.prompts.retain(|prompt| !prompt.is_answered || is_recent(prompt.time_ns));
+        let asked_for =
+            self.prompts.iter().position(|prompt| prompt.seq == seq).map(|at| self.prompts.remove(at));
+
+        if let Some(round) = &mut self.round {
+            // A pause can hold a round up for long, but then it resumes just where it stopped.
+            let resumes = seq == round.end && resend.flow_next == round.flow_next && resend.acked < seq;
+            let overtaken_start =
+                seq < round.start && (asked_for.is_some() || round.start.beyond(seq) >= REORDER_WINDOW);
+            if !round.has_had(seq)
+                && !overtaken_start
+                && (resumes || is_recent(round.last_ns))
+                && !(resend.gap_is_visible && resend.flow_next != round.flow_next && seq > round.end)
+            {
+                round.add(seq, resend.end);
+                (round.flow_next, round.last_ns) = (resend.flow_next, time_ns);
+                return None;
+            }
+        }
+
+        // One gap sends a requester back once.
+        let repeats_last_round = self.round.is_some_and(|round| round.start == seq);
+        let may_see_gap = resend.gap_is_visible || self.reaction_ns.is_none() || is_recent(self.replied_ns);
+        let cause = if let Some(prompt) = asked_for {
+            if !prompt.is_rnr && !prompt.is_answered {
+                self.reaction_ns =
+                    Some(time_ns.saturating_sub(prompt.time_ns).min(self.reaction_ns.unwrap_or(u64::MAX)));
+            }
+            Cause::Nak
+        } else if resend.is_passed_fetch
+            && !repeats_last_round
+            && may_see_gap
+            && (resend.gap_is_visible || self.prompts.is_empty())
+        {
+            Cause::ImpliedNak
+        } else if self.prompts.pop_at(0).is_some() {
+            Cause::Nak
+        } else if self.unanswered == 0 && self.round.is_some_and(|round| is_recent(round.start_ns)) {
+            Cause::Unclear
+        } else {
+            Cause::Silence
+        };
+        self.interval_ns = self.round.map_or(0, |round| time_ns.saturating_sub(round.start_ns));
+        let timeout_ns = if cause == Cause::Silence { resend.silence_ns } else { 0 };
+        let mut round = Round {
+            start: seq,
+            end: seq,
+            had: 0,
+            flow_next: resend.flow_next,
+            start_ns: time_ns,
+            last_ns: time_ns,
+            timeout_ns,
+        };
+        round.add(seq, resend.end);
+        self.round = Some(round);
+        self.rounds = self.rounds.checked_add(1).unwrap_or(1);
+        self.unanswered = self.unanswered.saturating_add(1);
+        Some(cause)
+    }
+}

@@ -1,0 +1,159 @@
+//! One storage command and the instants that its latency is made of.
+
+use rocetap_wire::{HostPair, Psn, Reth};
+
+use crate::burst::Arrival;
+use crate::flow::{Flags, Flow};
+use crate::inbox::Reply;
+use crate::seq::Seq;
+use crate::table::Id;
+use crate::{Io, IoKey, IoOp, IoOutcome};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Buffer {
+    /// In the command's own message, or no data at all.
+    Inline,
+    Remote {
+        key: u32,
+        address: u64,
+    },
+}
+
+/// A command, whatever its protocol.
+#[derive(Clone, Copy, Debug)]
+pub struct Capsule {
+    /// Names it in its completion.
+    pub tag: u16,
+    /// `None` for a command that is followed, so that its completion is no orphan, but not measured.
+    pub op: Option<IoOp>,
+    pub namespace: u32,
+    pub bytes: u32,
+    pub buffer: Buffer,
+}
+
+impl Capsule {
+    pub fn remote(&self) -> Option<(u32, u64)> {
+        match self.buffer {
+            Buffer::Remote { key, address } => Some((key, address)),
+            Buffer::Inline => None,
+        }
+    }
+
+    pub fn holds(&self, reth: &Reth) -> bool {
+        self.remote().is_some_and(|(key, address)| {
+            key == reth.key && reth.address.wrapping_sub(address) < self.bytes.into()
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Completion {
+    pub tag: u16,
+    pub status: u16,
+}
+
+#[derive(Clone, Copy)]
+pub struct Command {
+    /// The host's flow; `None` once the command has ended.
+    pub flow: Option<Id>,
+    pub capsule: Capsule,
+    pub psn: Psn,
+    pub is_announced: bool,
+    pub was_paired: bool,
+    /// `Flow::skipped` of the host's flow and of the target's, when it began.
+    pub skipped: [u16; 2],
+    pub start_ns: u64,
+    /// Its last packet.
+    pub sent_ns: Option<u64>,
+    pub ack_ns: Option<u64>,
+    /// The target's first WRITE or READ request.
+    pub transfer_ns: Option<u64>,
+    saw_first_transfer: bool,
+    first_read: Option<Seq>,
+    /// The first and last READ responses, and the length of the READs whose last response has come.
+    fetched_ns: Option<(u64, u64)>,
+    fetched_bytes: u32,
+}
+
+impl Command {
+    pub fn new(id: Id, flow: &Flow, capsule: Capsule, arrival: &Arrival<'_>, skipped: [u16; 2]) -> Self {
+        Self {
+            flow: Some(id),
+            capsule,
+            psn: arrival.packet.psn,
+            is_announced: false,
+            was_paired: flow.peer.is_some(),
+            skipped,
+            start_ns: arrival.time_ns,
+            sent_ns: arrival.packet.opcode.is_last().then_some(arrival.time_ns),
+            ack_ns: None,
+            transfer_ns: None,
+            saw_first_transfer: false,
+            first_read: None,
+            fetched_ns: None,
+            fetched_bytes: 0,
+        }
+    }
+
+    pub fn key(&self, hosts: HostPair) -> Option<IoKey> {
+        self.capsule.op.map(|op| IoKey { hosts, namespace: self.capsule.namespace, op })
+    }
+
+    /// `read` is the PSN of a READ request, and `None` for a WRITE.
+    pub fn note_transfer(&mut self, reth: &Reth, read: Option<Seq>, time_ns: u64) {
+        self.transfer_ns.get_or_insert(time_ns);
+        self.saw_first_transfer |= self.capsule.remote() == Some((reth.key, reth.address));
+        self.first_read = read.into_iter().chain(self.first_read).min();
+    }
+
+    pub fn note_fetched(&mut self, seq: Seq, reply: &Reply, finished_bytes: u32) {
+        if self.first_read.is_some_and(|first| first <= seq) {
+            self.fetched_ns =
+                Some((self.fetched_ns.map_or(reply.first_ns, |(first_ns, _)| first_ns), reply.last_ns));
+            self.fetched_bytes = self.fetched_bytes.saturating_add(finished_bytes);
+        }
+    }
+
+    /// Data access and data preparation latency. Each is absent if a packet that bounds it was not seen.
+    fn segments_ns(&self, op: IoOp, end_ns: u64) -> (Option<u64>, Option<u64>) {
+        let transfer_ns = self.transfer_ns.filter(|_| self.saw_first_transfer);
+        let until_transfer_ns = transfer_ns.and_then(|ns| ns.checked_sub(self.start_ns));
+        match (op, self.capsule.buffer) {
+            (IoOp::Flush, _) => (None, None),
+            (IoOp::Read, _) => (until_transfer_ns, None),
+            (IoOp::Write, Buffer::Inline) => (self.sent_ns.and_then(|ns| end_ns.checked_sub(ns)), None),
+            (IoOp::Write, Buffer::Remote { .. }) => {
+                let whole = self.fetched_ns.filter(|_| self.fetched_bytes >= self.capsule.bytes);
+                let after_data_ns = whole.and_then(|(_, last_ns)| end_ns.checked_sub(last_ns));
+                let dal_ns =
+                    until_transfer_ns.zip(after_data_ns).map(|(before, after)| before.saturating_add(after));
+                (
+                    dal_ns,
+                    transfer_ns
+                        .zip(self.fetched_ns)
+                        .and_then(|(asked_ns, (first_ns, _))| first_ns.checked_sub(asked_ns)),
+                )
+            }
+        }
+    }
+
+    pub fn finish(&self, key: IoKey, flow: &Flow, outcome: IoOutcome, end_ns: u64) -> Io {
+        let iol_ns =
+            end_ns.checked_sub(self.start_ns).filter(|_| matches!(outcome, IoOutcome::Completed { .. }));
+        let (dal_ns, dpl_ns) = if iol_ns.is_some() { self.segments_ns(key.op, end_ns) } else { (None, None) };
+        Io {
+            key,
+            qpn: flow.qpn,
+            psn: self.psn,
+            command_id: self.capsule.tag,
+            watched: flow.is(Flags::WATCHED),
+            bytes: self.capsule.bytes,
+            start_ns: self.start_ns,
+            outcome,
+            iol_ns,
+            dal_ns,
+            dpl_ns,
+            command_ack_ns: self.ack_ns,
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Containers of fixed capacity. None allocates once it is built, except an index that is allowed to grow.
+
+mod index;
+mod keys;
+mod list;
+mod memory;
+mod slab;
+
+pub use index::Index;
+pub use keys::Keys;
+pub use list::{List, Pool};
+pub use memory::{filled, prefetch};
+pub use slab::{Id, Slab};

@@ -1,0 +1,98 @@
+//! Items that keep their place, so that they can name each other with 32 bits.
+
+use std::io;
+use std::num::NonZeroU32;
+use std::ops::{Index, IndexMut};
+
+use super::memory::{prefetch, reserved};
+use crate::Memory;
+
+/// A place in a [`Slab`]. `Option<Id>` is no larger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Id(NonZeroU32);
+
+impl Id {
+    #[inline]
+    pub fn from_bits(bits: u32) -> Option<Self> {
+        NonZeroU32::new(bits).map(Self)
+    }
+
+    #[inline]
+    pub fn bits(self) -> u32 {
+        self.0.get()
+    }
+
+    #[inline]
+    pub fn at(position: usize) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(position as u32))
+    }
+
+    #[inline]
+    pub fn position(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
+
+/// A released item stays readable until its place is reused, so a stale `Id` is wrong but never unsafe.
+pub struct Slab<T> {
+    items: Vec<T>,
+    released: Vec<Id>,
+    capacity: usize,
+}
+
+impl<T> Slab<T> {
+    pub fn new(capacity: usize, memory: Memory) -> io::Result<Self> {
+        Ok(Self { items: reserved(capacity, memory)?, released: reserved(capacity, memory)?, capacity })
+    }
+
+    #[inline]
+    pub fn insert(&mut self, item: T) -> Option<Id> {
+        if let Some(id) = self.released.pop() {
+            self[id] = item;
+            return Some(id);
+        }
+        (self.items.len() < self.capacity).then(|| {
+            self.items.push(item);
+            Id::at(self.items.len() - 1)
+        })
+    }
+
+    #[inline]
+    pub fn release(&mut self, id: Id) {
+        self.released.push(id);
+    }
+
+    pub fn len(&self) -> usize {
+        self.items.len() - self.released.len()
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// How many places have ever been used.
+    pub fn extent(&self) -> usize {
+        self.items.len()
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, id: Id) {
+        prefetch(self.items.as_ptr().wrapping_add(id.position()));
+    }
+}
+
+impl<T> Index<Id> for Slab<T> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, id: Id) -> &T {
+        &self.items[id.position()]
+    }
+}
+
+impl<T> IndexMut<Id> for Slab<T> {
+    #[inline(always)]
+    fn index_mut(&mut self, id: Id) -> &mut T {
+        &mut self.items[id.position()]
+    }
+}
