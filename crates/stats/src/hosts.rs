@@ -44,6 +44,8 @@ struct Host {
 pub(crate) struct Hosts {
     places: Table<Addr, u32>,
     slots: Vec<Host>,
+    /// The one count that every message touches, apart so that it takes few cache lines.
+    messages: Vec<[u64; 2]>,
     free: Vec<u32>,
     limit: usize,
     created: u64,
@@ -53,7 +55,15 @@ pub(crate) struct Hosts {
 impl Hosts {
     pub fn new(config: &Config) -> Self {
         let (places, limit) = (table(config.seed), config.limits.hosts);
-        Self { places, slots: Vec::new(), free: Vec::new(), limit, created: 0, unlisted: 0 }
+        Self {
+            places,
+            slots: Vec::new(),
+            messages: Vec::new(),
+            free: Vec::new(),
+            limit,
+            created: 0,
+            unlisted: 0,
+        }
     }
 
     /// The host's place, which stays its own until it is released as often as it was held.
@@ -73,6 +83,8 @@ impl Hosts {
             Some(slot) => *slot = host,
             None => self.slots.push(host),
         }
+        self.messages.resize(self.slots.len(), [0; 2]);
+        self.messages[place as usize] = [0; 2];
         self.places.insert(addr, place);
         place
     }
@@ -83,6 +95,15 @@ impl Hosts {
         if host.pairs == 0 {
             self.places.swap_remove(&host.addr);
             self.free.push(place);
+        }
+    }
+
+    #[inline]
+    pub fn count_message(&mut self, places: [u32; 2]) {
+        for (direction, place) in places.into_iter().enumerate() {
+            if let Some(messages) = self.messages.get_mut(place as usize) {
+                messages[direction] += 1;
+            }
         }
     }
 
@@ -98,7 +119,9 @@ impl Hosts {
 
     pub fn rows(&self) -> Vec<HostRow> {
         let row = |&place: &u32| {
-            let Host { addr, generation, counts: [sent, received], .. } = self.slots[place as usize];
+            let Host { addr, generation, counts, .. } = self.slots[place as usize];
+            let [sent, received] =
+                [0, 1].map(|way| HostCounts { messages: self.messages[place as usize][way], ..counts[way] });
             HostRow { host: addr.ip(), generation, sent, received }
         };
         let mut rows: Vec<_> = self.places.values().map(row).collect();

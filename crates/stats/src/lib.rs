@@ -44,7 +44,8 @@
 //!         std::thread::sleep(std::time::Duration::from_millis(1));
 //!     }
 //! }
-//! assert_eq!(reader.read(|stats| stats.report()).schema, 1);
+//! assert_eq!(reader.report().schema, 1);
+//! assert_eq!(reader.read(|stats| stats.points()[0].pair_count()), 0);
 //! # worker.join().unwrap();
 //! # Ok::<(), std::io::Error>(())
 //! ```

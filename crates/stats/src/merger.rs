@@ -7,7 +7,7 @@ use rocetap_track::{HostPair, Occupancy};
 
 use crate::query::Ranking;
 use crate::worker::Link;
-use crate::{Config, Observer, Page, PairRow, Query, Recorder, Source, Stats};
+use crate::{Config, Observer, Page, PairRow, Query, Recorder, Report, Source, Stats};
 
 /// Taken from one recorder before the next has its turn.
 const BATCHES_PER_TURN: usize = 16;
@@ -154,6 +154,14 @@ impl Reader {
         let steps =
             rows.chunks(ROWS_PER_TURN).map(|pairs| self.read(|stats| stats.points[point].pair_rows(pairs)));
         Page { total, rows: steps.flatten().collect() }
+    }
+
+    /// [`Stats::report`], with its pairs found in steps. While traffic flows, they are a moment older than
+    /// the totals.
+    pub fn report(&self) -> Report {
+        let (points, query) = self.read(|stats| (stats.points.len(), stats.report_query()));
+        let pairs: Vec<_> = (0..points).map(|point| self.pairs(point, &query)).collect();
+        self.read(|stats| stats.report_with(pairs.into_iter()))
     }
 
     /// Call it when the watch list changes. Pairs and QPs are marked again as watched traffic is seen.

@@ -89,7 +89,7 @@ impl Pairs {
         pair.watched |= message.watched;
         self.bytes += pair.message(message, fct, fet, &mut self.scratch);
         if message.outcome == Outcome::Complete {
-            self.hosts.count(pair.hosts, |host| host.messages += 1);
+            self.hosts.count_message(pair.hosts);
         }
         &mut pair.listed
     }

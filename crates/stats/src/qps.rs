@@ -24,19 +24,40 @@ const TRACES: usize = 256;
 /// Which QPs of a pair may be in the table.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Listed {
-    filter: u64,
+    /// The first few, each as [`Listed::tag`] above its place. Places move, so they are only guesses.
+    first: [u32; HEALTHY_PER_PAIR as usize],
+    /// One bit for each of the others.
+    filter: u32,
     healthy: u32,
 }
 
 impl Listed {
+    const PLACES: u32 = 1 << 17;
+
+    /// Never 0, which marks a free entry of `first`.
     #[inline]
-    fn may_hold(&self, qpn: Qpn) -> bool {
-        self.filter & Self::bit(qpn) != 0
+    fn tag(qpn: Qpn) -> u32 {
+        (qpn.get().wrapping_mul(0x9e37_79b9) / Self::PLACES).max(1)
     }
 
     #[inline]
-    fn bit(qpn: Qpn) -> u64 {
-        1 << (qpn.get().wrapping_mul(0x9e37_79b9) >> 26)
+    fn place_of(&self, qpn: Qpn) -> Option<usize> {
+        // Folded rather than searched: which entry it is cannot be predicted.
+        let pick = |entry: u32| if entry / Self::PLACES == Self::tag(qpn) { entry } else { 0 };
+        let found = self.first.into_iter().fold(0, |found, entry| found | pick(entry));
+        (found != 0).then_some((found % Self::PLACES) as usize)
+    }
+
+    #[inline]
+    fn in_filter(&self, qpn: Qpn) -> bool {
+        self.filter >> (Self::tag(qpn) % u32::BITS) & 1 == 1
+    }
+
+    fn note(&mut self, qpn: Qpn, place: usize) {
+        match self.first.iter_mut().find(|entry| **entry == 0 || **entry / Self::PLACES == Self::tag(qpn)) {
+            Some(entry) => *entry = Self::tag(qpn) * Self::PLACES + place as u32 % Self::PLACES,
+            None => self.filter |= 1 << (Self::tag(qpn) % u32::BITS),
+        }
     }
 }
 
@@ -66,11 +87,13 @@ impl Qps {
 
     #[inline]
     pub fn guess(&self, listed: Option<&Listed>, message: &Message) -> usize {
-        match listed {
-            Some(listed) if listed.may_hold(message.qpn) => {
+        let Some(listed) = listed else { return NO_GUESS };
+        match listed.place_of(message.qpn) {
+            Some(place) => place,
+            None if listed.in_filter(message.qpn) => {
                 guess(&self.table, &(PairKey(message.hosts), message.qpn))
             }
-            _ => NO_GUESS,
+            None => NO_GUESS,
         }
     }
 
@@ -102,7 +125,7 @@ impl Qps {
                 return None;
             }
         };
-        listed.filter |= Listed::bit(key.1);
+        listed.note(key.1, place);
         let qp = &mut self.table[place];
         qp.watched |= reason == Reason::Watched;
         qp.last_ns = qp.last_ns.max(time_ns);
@@ -119,7 +142,12 @@ impl Qps {
         let reason = match message.outcome {
             _ if message.watched => Reason::Watched,
             Outcome::Failed => Reason::Faulty,
-            _ if listed.may_hold(message.qpn) || self.has_room(listed, Reason::Healthy) => Reason::Healthy,
+            _ if listed.place_of(message.qpn).is_some()
+                || listed.in_filter(message.qpn)
+                || self.has_room(listed, Reason::Healthy) =>
+            {
+                Reason::Healthy
+            }
             _ => return,
         };
         if let Some(place) =

@@ -121,7 +121,7 @@ fn through_workers(messages: &[Message], workers: usize) -> Report {
         }
         merge_to_end(&mut merger);
     });
-    merger.reader().read(|stats| stats.report())
+    merger.reader().report()
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use rocetap_track::{FrameCounts, HostPair};
 use serde::{Serialize, Serializer};
 
-use crate::{Counts, Finding, IoPath, IoRow, Losses, Measure, PauseRow, Query, Side, Stats};
+use crate::{Counts, Finding, IoPath, IoRow, Losses, Measure, Page, PauseRow, Query, Side, Stats};
 pub use warnings::{Warning, WarningKind};
 
 const SCHEMA: u32 = 1;
@@ -81,7 +81,18 @@ pub struct DscpRow {
 
 impl Stats {
     pub fn report(&self) -> Report {
-        let points: Vec<_> = (0..self.points.len()).map(|index| self.point_report(index)).collect();
+        let query = self.report_query();
+        self.report_with(self.points.iter().map(|point| point.pairs(&query)))
+    }
+
+    pub(crate) fn report_query(&self) -> Query {
+        Query::top(Measure::Worst, self.config.limits.report_pairs)
+    }
+
+    /// `pairs` holds each point's answer to [`Stats::report_query`].
+    pub(crate) fn report_with(&self, pairs: impl Iterator<Item = Page<PairRow>>) -> Report {
+        let points: Vec<_> =
+            pairs.enumerate().map(|(index, pairs)| self.point_report(index, pairs)).collect();
         Report {
             schema: SCHEMA,
             start_ns: points.iter().filter_map(|point| point.start_ns).min(),
@@ -93,10 +104,9 @@ impl Stats {
         }
     }
 
-    fn point_report(&self, index: usize) -> PointReport {
+    fn point_report(&self, index: usize, pairs: Page<PairRow>) -> PointReport {
         let point = &self.points[index];
         let tally = &point.totals.tally;
-        let pairs = point.pairs(&Query::top(Measure::Worst, self.config.limits.report_pairs));
         let span_ns = tally.span_ns.map_or(0, |(start_ns, end_ns)| end_ns - start_ns);
         let congestion = (0..)
             .zip(tally.by_dscp)
