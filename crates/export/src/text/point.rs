@@ -8,7 +8,7 @@ use super::ROWS;
 use super::page::{Column, Page};
 use super::units::{bytes, count, percent, rate, ratio, time};
 
-const TRAFFIC: [Column<PairRow>; 10] = [
+const TRAFFIC: [Column<PairRow>; 9] = [
     ("goodput", |pair| bytes(pair.counts.goodput_bytes)),
     ("messages", |pair| count(pair.counts.events.messages.total())),
     ("failed", |pair| count(pair.counts.events.failed_messages)),
@@ -16,7 +16,6 @@ const TRAFFIC: [Column<PairRow>; 10] = [
     ("FNR", |pair| ratio(pair.counts.fnr)),
     ("timeouts", |pair| count(pair.counts.events.timeouts)),
     ("resent", |pair| count(pair.counts.retransmitted_packets)),
-    ("FCT p50", |pair| time(pair.counts.fct.p50_ns)),
     ("FCT p99", |pair| time(pair.counts.fct.p99_ns)),
     ("FET p50", |pair| rate(pair.counts.fet.p50_bps)),
 ];
@@ -89,17 +88,14 @@ fn loss(page: &mut Page, counts: &Counts) {
         "NAKs",
         &format!("{}; FNR {}", naks.replace('_', " ").replace("rnr", "RNR"), ratio(counts.fnr)),
     );
-    let retries = [
-        ("packets resent", counts.retransmitted_packets),
-        ("on timeout (silent loss)", events.timeouts),
+    let packets = counted([("resent", counts.retransmitted_packets), ("late", counts.late_packets)]);
+    page.field("Packets", &list(packets, ", ", "none resent or late"));
+    let retries = counted([
+        ("on timeout", events.timeouts),
         ("on implied NAK", events.implied_naks),
         ("unexplained", events.unexplained_retries),
-    ];
-    let [resent, causes @ ..] = retries;
-    let causes =
-        counted(causes).reduce(|all, cause| all + ", " + &cause).map(|all| format!("retries: {all}"));
-    let parts = counted([resent, ("packets late", counts.late_packets)]).chain(causes);
-    page.field("Recovery", &list(parts, "; ", "nothing resent"));
+    ]);
+    page.field("Retries", &list(retries, ", ", "none without a NAK"));
 }
 
 fn congestion(point: &PointReport) -> String {

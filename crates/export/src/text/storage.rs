@@ -43,7 +43,7 @@ pub(super) fn ios(page: &mut Page, point: &PointReport, estimate: bool) {
     let mut worst: Vec<_> = point.io.iter().collect();
     worst.sort_by_key(|row| Reverse((row.errors + row.abandoned, row.iol.p99_ns)));
     let label = |page: &mut Page, row: &IoRow| {
-        format!("{} ns {} {}", page.hosts(row.host, row.target, row.vni), row.namespace, row.op)
+        format!("{} nsid {} {}", page.hosts(row.host, row.target, row.vni), row.namespace, row.op)
     };
     let rows: Vec<_> = worst.into_iter().take(ROWS).map(|row| (label(page, row), row)).collect();
     page.heading("Storage I/O, worst first (mean times)");
