@@ -29,16 +29,19 @@ pub(crate) mod opcode {
     pub const ACKNOWLEDGE: u8 = 0x11;
 
     /// A packet of the send or write whose First opcode is `base`.
+    #[inline]
     pub fn segment(base: u8, first: bool, last: bool) -> u8 {
         base + [[1, 2], [0, 4]][usize::from(first)][usize::from(last)]
     }
 
+    #[inline]
     pub fn read_response(first: bool, last: bool) -> u8 {
         [[0x0e, 0x0f], [0x0d, 0x10]][usize::from(first)][usize::from(last)]
     }
 }
 
 /// Host 0 is 10.0.0.1 or fd00::1, and so on up.
+#[inline]
 pub fn host_address(host: u32, ipv6: bool) -> IpAddr {
     if ipv6 {
         Ipv6Addr::from_bits((0xfd00 << 112) + u128::from(host) + 1).into()
@@ -47,6 +50,7 @@ pub fn host_address(host: u32, ipv6: bool) -> IpAddr {
     }
 }
 
+#[inline]
 pub(crate) fn mac(host: u32) -> [u8; 6] {
     let [a, b, c, d] = (host + 1).to_be_bytes();
     [2, 0, a, b, c, d]
@@ -55,21 +59,24 @@ pub(crate) fn mac(host: u32) -> [u8; 6] {
 /// The headers between the BTH and the payload.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Extension {
-    bytes: [u8; Self::ROOM],
-    len: u8,
+    words: [[u8; 4]; Self::ROOM / 4],
+    used: u32,
 }
 
 impl Extension {
     const ROOM: usize = 28;
 
-    #[inline]
+    /// Every field is a whole number of words.
+    #[inline(always)]
     pub fn and<const N: usize>(mut self, field: [u8; N]) -> Self {
-        self.bytes[usize::from(self.len)..][..N].copy_from_slice(&field);
-        self.len += N as u8;
+        for &word in field.as_chunks().0 {
+            self.words[self.used as usize] = word;
+            self.used += 1;
+        }
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reth(self, address: u64, key: u32, len: u32) -> Self {
         self.and(address.to_be_bytes()).and(key.to_be_bytes()).and(len.to_be_bytes())
     }
@@ -98,35 +105,60 @@ pub(crate) struct Headers {
 }
 
 impl Headers {
+    #[inline]
     fn udp_at(&self) -> usize {
         ETHERNET_LEN + if self.ipv6 { 40 } else { 20 }
     }
 
+    #[inline]
     fn payload_at(&self) -> usize {
-        self.udp_at() + UDP_LEN + BTH_LEN + usize::from(self.extension.len)
+        self.udp_at() + UDP_LEN + BTH_LEN + 4 * self.extension.used as usize
     }
 
     pub fn is_marked(&self) -> bool {
         self.traffic_class & 3 == 3
     }
 
+    #[inline]
     pub fn wire_len(&self) -> usize {
         self.payload_at() + usize::from(self.payload_len).next_multiple_of(4) + ICRC_LEN
     }
 
     /// Writes as much of the frame as fits in `out` and returns that length. The payload is `content`
     /// and then zeros; the ICRC is left zero.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, content: &[u8], out: &mut [u8]) -> usize {
+        let len = self.wire_len().min(out.len());
+        let Some((head, payload)) = out[..len].split_at_mut_checked(self.payload_at()) else {
+            return self.write_part_of_headers(out);
+        };
+        self.write_headers(head);
+        payload.fill(0);
+        if !content.is_empty() {
+            let content_len = content.len().min(payload.len());
+            payload[..content_len].copy_from_slice(&content[..content_len]);
+        }
+        len
+    }
+
+    #[cold]
+    fn write_part_of_headers(self, out: &mut [u8]) -> usize {
         let mut head = [0; HEADERS_ROOM];
+        self.write_headers(&mut head);
+        out.copy_from_slice(&head[..out.len()]);
+        out.len()
+    }
+
+    #[inline(always)]
+    fn write_headers(&self, head: &mut [u8]) {
         head[..6].copy_from_slice(&mac(self.dst));
         head[6..12].copy_from_slice(&mac(self.src));
         let udp_len = (self.wire_len() - self.udp_at()) as u16;
-        self.write_ip(udp_len, &mut head);
+        self.write_ip(udp_len, head);
         let udp = &mut head[self.udp_at()..];
         udp[..2].copy_from_slice(&self.udp_port.to_be_bytes());
         udp[2..4].copy_from_slice(&ROCE_PORT.to_be_bytes());
-        udp[4..6].copy_from_slice(&udp_len.to_be_bytes());
+        udp[4..8].copy_from_slice(&(u32::from(udp_len) << 16).to_be_bytes());
         let bth = &mut udp[UDP_LEN..];
         let pad = self.payload_len.wrapping_neg() as u8 & 3;
         let becn = if self.opcode == 0x81 { 0x40 << 24 } else { 0 };
@@ -134,19 +166,13 @@ impl Headers {
         bth[4..8].copy_from_slice(&(becn | self.qpn).to_be_bytes());
         bth[8..12]
             .copy_from_slice(&(u32::from(self.ack_request) << 31 | self.psn & 0x00ff_ffff).to_be_bytes());
-        bth[BTH_LEN..][..Extension::ROOM].copy_from_slice(&self.extension.bytes);
-
-        let len = self.wire_len().min(out.len());
-        let (headers, payload) = out[..len].split_at_mut(self.payload_at().min(len));
-        headers.copy_from_slice(&head[..headers.len()]);
-        payload.fill(0);
-        let content_len = content.len().min(payload.len());
-        payload[..content_len].copy_from_slice(&content[..content_len]);
-        len
+        for (slot, word) in bth[BTH_LEN..].as_chunks_mut().0.iter_mut().zip(self.extension.words) {
+            *slot = word;
+        }
     }
 
-    #[inline]
-    fn write_ip(&self, udp_len: u16, head: &mut [u8; HEADERS_ROOM]) {
+    #[inline(always)]
+    fn write_ip(&self, udp_len: u16, head: &mut [u8]) {
         match (host_address(self.src, self.ipv6), host_address(self.dst, self.ipv6)) {
             (IpAddr::V4(src), IpAddr::V4(dst)) => {
                 let words = [
@@ -193,4 +219,33 @@ pub(crate) fn seal(frame: &mut [u8], ipv6: bool) {
         crc.update(part);
     }
     icrc.copy_from_slice(&crc.finalize().to_le_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// ACKs that Soft-RoCE sent, from `write.pcap` and `send-ipv6.pcap`.
+    const OVER_IPV4: [u8; 62] = [
+        0x02, 0x00, 0x00, 0x00, 0x00, 0x01, 0x02, 0x00, 0x00, 0x00, 0x00, 0x02, 0x08, 0x00, 0x45, 0x00, 0x00,
+        0x30, 0xa3, 0xac, 0x40, 0x00, 0x40, 0x11, 0x13, 0x0d, 0xc0, 0x00, 0x02, 0x02, 0xc0, 0x00, 0x02, 0x01,
+        0xc3, 0xde, 0x12, 0xb7, 0x00, 0x1c, 0x00, 0x00, 0x11, 0x00, 0xff, 0xff, 0x00, 0x00, 0x00, 0x12, 0x00,
+        0xf3, 0xd6, 0x36, 0x1f, 0x00, 0x00, 0x01, 0xe7, 0x01, 0x8e, 0x07,
+    ];
+    const OVER_IPV6: [u8; 82] = [
+        0x02, 0x00, 0x00, 0x00, 0x00, 0x01, 0x02, 0x00, 0x00, 0x00, 0x00, 0x02, 0x86, 0xdd, 0x60, 0x00, 0x00,
+        0x00, 0x00, 0x1c, 0x11, 0x40, 0x20, 0x01, 0x0d, 0xb8, 0x00, 0x00, 0x00, 0x00, 0x00, 0x00, 0x00, 0x00,
+        0x00, 0x00, 0x00, 0x02, 0x20, 0x01, 0x0d, 0xb8, 0x00, 0x00, 0x00, 0x00, 0x00, 0x00, 0x00, 0x00, 0x00,
+        0x00, 0x00, 0x01, 0xc6, 0x0e, 0x12, 0xb7, 0x00, 0x1c, 0x00, 0x00, 0x11, 0x00, 0xff, 0xff, 0x00, 0x00,
+        0x00, 0x19, 0x00, 0xae, 0x13, 0xf5, 0x1f, 0x00, 0x00, 0x01, 0x6d, 0x67, 0xe8, 0x6f,
+    ];
+
+    #[test]
+    fn the_icrc_is_that_of_a_real_stack() {
+        for (real, ipv6) in [(&OVER_IPV4[..], false), (&OVER_IPV6[..], true)] {
+            let mut frame = [&real[..real.len() - ICRC_LEN], &[0; ICRC_LEN]].concat();
+            seal(&mut frame, ipv6);
+            assert_eq!(frame, real);
+        }
+    }
 }

@@ -1,5 +1,5 @@
 //! Benchmark streams: every frame comes from a QP drawn at random, with no fabric behind it, so making
-//! one costs a few tens of nanoseconds and no allocation.
+//! one is cheap and allocates nothing.
 //!
 //! ```
 //! use rocetap_sim::{MAX_FRAME_LEN, load::Load};
@@ -24,8 +24,26 @@ pub enum Hosts {
     Pairs(u32),
     /// Two hosts; every second QP runs the other way.
     OnePairBothWays,
-    /// This many hosts, two or more, with the QPs dealt over all their ordered pairs.
+    /// This many hosts, from 2 to 65,536, with the QPs dealt over all their ordered pairs.
     AllToAll(u32),
+}
+
+impl Hosts {
+    /// The requester and the responder of a QP.
+    fn of_qp(self, index: u32) -> (u16, u16) {
+        let (src, dst) = match self {
+            Self::Pairs(pairs) => {
+                // Senders and receivers form a square, so 4,096 pairs take 128 hosts.
+                let (pair, side) = (index % pairs, pairs.isqrt());
+                (side + pair / side, pair % side)
+            }
+            Self::OnePairBothWays => (index & 1, !index & 1),
+            Self::AllToAll(hosts) => {
+                (index % hosts, (index % hosts + 1 + index / hosts % (hosts - 1)) % hosts)
+            }
+        };
+        (src as u16, dst as u16)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,13 +4,14 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rocetap_wire::nvme::{self, COMMAND_LEN, COMPLETION_LEN, Data};
 
-use super::{Expected, Hosts, Load, Traffic};
+use super::{Expected, Load, Traffic};
 use crate::build::{ACK, Extension, Headers, ROCE_CLASS, SEQUENCE_NAK, opcode};
 use crate::capsule;
 use crate::fabric::EPOCH_NS;
 
 /// 12 Mpps, which is 400 GbE at 4096-byte payloads.
 const FRAME_GAP_NS: u64 = 83;
+const DRAWN_AT_ONCE: usize = 64;
 const CHURN_LIFE: u32 = 4;
 /// The two ends take their QPNs from separate ranges of this size.
 const QPN_RANGE: u32 = 0x7f_0000;
@@ -25,9 +26,11 @@ pub struct Filled {
 }
 
 #[derive(Clone, Copy)]
+#[repr(align(32))]
 struct Qp {
     /// Gives the QPNs, the UDP port and the memory key.
     serial: u32,
+    hosts: (u16, u16),
     /// The PSN at which the current message begins.
     psn: u32,
     /// The same for the requests of an NVMe target.
@@ -50,6 +53,8 @@ pub struct Stream {
     load: Load,
     qps: Vec<Qp>,
     rng: Pcg64Mcg,
+    /// The QPs of the next frames.
+    drawn: Vec<usize>,
     /// Frames not yet promised to a message.
     budget: u64,
     open_messages: u32,
@@ -60,9 +65,10 @@ pub struct Stream {
 }
 
 impl Qp {
-    fn new(serial: u32, traffic: Traffic, rng: &mut Pcg64Mcg) -> Self {
+    fn new(serial: u32, hosts: (u16, u16), traffic: Traffic, rng: &mut Pcg64Mcg) -> Self {
         Self {
             serial: serial % QPN_RANGE,
+            hosts,
             psn: if traffic == Traffic::ZeroPsn { 0 } else { rng.random() },
             target_psn: rng.random(),
             finished: 0,
@@ -77,6 +83,7 @@ impl Qp {
     }
 
     /// Turns the headers of a request round.
+    #[inline(always)]
     fn backward(&self, forward: Headers) -> Headers {
         Headers { src: forward.dst, dst: forward.src, qpn: 0x80_0000 + self.serial, ..forward }
     }
@@ -87,9 +94,21 @@ impl Stream {
         let packets_per_message = load.packets_per_message.clamp(1, 4095);
         let load = Load { qps: load.qps.max(1), packets_per_message, ..load };
         let mut rng = Pcg64Mcg::seed_from_u64(seed);
-        let qps = (0..load.qps).map(|serial| Qp::new(serial, load.traffic, &mut rng)).collect();
+        let qps = (0..load.qps)
+            .map(|serial| Qp::new(serial, load.hosts.of_qp(serial), load.traffic, &mut rng))
+            .collect();
         let expected = Expected::default();
-        Self { load, qps, rng, budget: frames, open_messages: 0, sweep: 0, next_serial: load.qps, expected }
+        Self {
+            load,
+            qps,
+            rng,
+            drawn: Vec::with_capacity(DRAWN_AT_ONCE),
+            budget: frames,
+            open_messages: 0,
+            sweep: 0,
+            next_serial: load.qps,
+            expected,
+        }
     }
 
     pub fn expected(&self) -> &Expected {
@@ -105,11 +124,10 @@ impl Stream {
             self.begin(&mut qp);
         }
         qp.ip_id = qp.ip_id.wrapping_add(1);
-        let (src, dst) = self.hosts(index as u32);
         let port = if self.load.traffic == Traffic::ZeroPsn { 0 } else { qp.serial.wrapping_mul(40_503) };
         let forward = Headers {
-            src,
-            dst,
+            src: qp.hosts.0.into(),
+            dst: qp.hosts.1.into(),
             traffic_class: ROCE_CLASS,
             ip_id: qp.ip_id,
             udp_port: 0xc000 | port as u16,
@@ -132,7 +150,10 @@ impl Stream {
     #[inline]
     fn draw(&mut self) -> Option<usize> {
         if self.budget > 0 {
-            return Some(((u64::from(self.rng.random::<u32>()) * self.qps.len() as u64) >> 32) as usize);
+            if self.drawn.is_empty() {
+                self.draw_ahead();
+            }
+            return self.drawn.pop();
         }
         while self.open_messages > 0 {
             self.sweep = (self.sweep + 1) % self.qps.len();
@@ -143,21 +164,15 @@ impl Stream {
         None
     }
 
-    #[inline]
-    fn hosts(&self, index: u32) -> (u32, u32) {
-        match self.load.hosts {
-            Hosts::Pairs(pairs) => {
-                // Senders and receivers form a square, so 4,096 pairs take 128 hosts.
-                let (pair, side) = (index % pairs, pairs.isqrt());
-                (side + pair / side, pair % side)
-            }
-            Hosts::OnePairBothWays => (index & 1, !index & 1),
-            Hosts::AllToAll(hosts) => {
-                (index % hosts, (index % hosts + 1 + index / hosts % (hosts - 1)) % hosts)
-            }
-        }
+    /// Touching many QPs in a row lets their cache misses overlap.
+    fn draw_ahead(&mut self) {
+        let count = self.qps.len() as u64;
+        self.drawn
+            .resize_with(DRAWN_AT_ONCE, || ((u64::from(self.rng.random::<u32>()) * count) >> 32) as usize);
+        std::hint::black_box(self.drawn.iter().fold(0, |all, &index| all ^ self.qps[index].step));
     }
 
+    #[inline]
     fn message_len(&self) -> u32 {
         u32::from(self.load.packets_per_message) * u32::from(self.load.mtu)
     }
@@ -204,13 +219,13 @@ impl Stream {
         qp.finished = qp.finished.wrapping_add(1);
         (qp.step, qp.sent, qp.asked_for) = (0, 0, NOTHING_LOST);
         if self.load.traffic == Traffic::Churn && qp.finished == CHURN_LIFE {
-            *qp = Qp::new(self.next_serial, Traffic::Churn, &mut self.rng);
+            *qp = Qp::new(self.next_serial, qp.hosts, Traffic::Churn, &mut self.rng);
             self.next_serial = self.next_serial.wrapping_add(1);
         }
     }
 
     /// Packet `index` of a write that begins at `psn`.
-    #[inline]
+    #[inline(always)]
     fn write_packet(&self, index: u16, psn: u32, key: u32, headers: Headers) -> Headers {
         let (first, last) = (index == 0, index + 1 == self.load.packets_per_message);
         let none = Extension::default();
@@ -224,7 +239,7 @@ impl Stream {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_step(&mut self, qp: &mut Qp, forward: Headers) -> Headers {
         let packets = self.load.packets_per_message;
         if qp.step < packets {
@@ -261,6 +276,7 @@ impl Stream {
     }
 
     /// Command, its ACK, for a write the READ request, the data, the completion, its ACK.
+    #[inline(always)]
     fn io_step(&mut self, qp: &mut Qp, forward: Headers, content: &mut [u8; COMMAND_LEN]) -> Headers {
         let (packets, len, backward) =
             (self.load.packets_per_message, self.message_len(), qp.backward(forward));

@@ -1,6 +1,6 @@
 //! One requester's PSN sequence as one tap sees it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rocetap_wire::Nak;
 
@@ -28,7 +28,10 @@ pub(super) struct Flow {
     /// By their true first PSN.
     transits: BTreeMap<u64, Transit>,
     lowest_request: Option<u64>,
-    last_request: Option<u64>,
+    /// One past the PSNs of the request that crossed last.
+    position: u64,
+    /// For each read, atomic or flush, the response that is due next since it was last asked for.
+    awaited: BTreeSet<u64>,
     /// One past the highest PSN of a request, of a response, and that a reply covered.
     requests_end: u64,
     responses_end: u64,
@@ -80,10 +83,14 @@ impl Flow {
             (self.nak_prompt, self.gap_prompt) = (None, None);
         }
         let novelty = novelty(is_new, psn, self.requests_end);
-        self.requests_end =
-            self.requests_end.max(if message.op.needs_response() { message.end_psn() } else { psn + 1 });
+        self.position = psn + 1;
+        if message.op.needs_response() {
+            self.position = message.end_psn();
+            self.awaited.extract_if(message.first_psn..message.end_psn(), |_| true).for_each(drop);
+            self.awaited.insert(psn);
+        }
+        self.requests_end = self.requests_end.max(self.position);
         self.lowest_request = Some(self.lowest_request.map_or(psn, |lowest| lowest.min(psn)));
-        self.last_request = Some(psn);
         novelty
     }
 
@@ -112,7 +119,7 @@ impl Flow {
         let (nak, gap) = (stands(self.nak_prompt), stands(self.gap_prompt));
         match retry.cause {
             _ if self.replies == 0 => Some(Doubt::BeforeAnyReply),
-            _ if self.last_request.is_some_and(|last| psn > last) => Some(Doubt::Blurred),
+            _ if psn >= self.position => Some(Doubt::Blurred),
             Cause::Timeout => (nak || gap).then_some(Doubt::PromptedTimeout),
             Cause::ImpliedNak => (nak || !gap).then_some(Doubt::HiddenPrompt),
             Cause::SequenceNak | Cause::RnrNak => (!nak).then_some(Doubt::HiddenPrompt),
@@ -123,6 +130,9 @@ impl Flow {
         let is_new = self.transit(message).see_response(psn, is_read_response, now);
         self.see_reply(psn, now);
         self.covered = self.covered.max(psn + 1);
+        if self.awaited.remove(&psn) && psn + 1 < message.end_psn() {
+            self.awaited.insert(psn + 1);
+        }
         let novelty =
             if is_read_response { novelty(is_new, psn, self.responses_end) } else { Novelty::InOrder };
         self.responses_end = self.responses_end.max(psn + 1);
@@ -141,16 +151,11 @@ impl Flow {
     /// A reply covers the sends and writes below `covered`.
     pub fn see_reply(&mut self, covered: u64, now: u64) {
         self.replies += 1;
-        for transit in self.transits.range_mut(..covered).rev().map(|(_, transit)| transit) {
-            let end = transit.message.end_psn();
-            if transit.message.op.needs_response() {
-                let missing = transit.first_missing_response().filter(|&psn| psn < covered);
-                self.gap_prompt = self.gap_prompt.max(missing);
-            } else if end <= covered && !transit.ended {
+        self.gap_prompt = self.gap_prompt.max(self.awaited.range(..covered).next_back().copied());
+        let begun = self.transits.range_mut(..covered).rev().map(|(_, transit)| transit);
+        for transit in begun.take_while(|transit| transit.message.end_psn() > self.covered) {
+            if !transit.message.op.needs_response() && transit.message.end_psn() <= covered {
                 transit.cover(now);
-            }
-            if end <= self.covered && transit.ended {
-                break;
             }
         }
         self.covered = self.covered.max(covered);
@@ -158,9 +163,10 @@ impl Flow {
 
     /// Gives up a message that can change no more; with `all`, any message.
     pub fn retire(&mut self, all: bool) -> Option<Transit> {
-        (all || self.transits.len() > OPEN_MESSAGES)
-            .then(|| self.transits.pop_first())?
-            .map(|(_, transit)| transit)
+        let (_, transit) =
+            (all || self.transits.len() > OPEN_MESSAGES).then(|| self.transits.pop_first())??;
+        self.awaited.extract_if(..transit.message.end_psn(), |_| true).for_each(drop);
+        Some(transit)
     }
 
     pub fn outcome(&self, transit: &Transit, sees_replies: bool) -> Outcome {
