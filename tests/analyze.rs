@@ -53,6 +53,18 @@ fn timeouts_equal_the_requesters_retries() {
     assert!(compared.contains(&6) && compared.contains(&12) && compared.contains(&0));
 }
 
+/// On one QP with one verb, each NAK makes the requester go back once.
+#[test]
+fn the_causes_of_retries_add_up_to_the_requesters_count() {
+    for name in ["write-loss", "read-loss"] {
+        let totals = &report(&[&capture(&format!("{name}.pcap"))])["points"][0]["totals"];
+        let causes = [&totals["naks"]["sequence"], &totals["implied_naks"], &totals["timeouts"]];
+        let retries =
+            &json_file(&format!("{name}.json"))["kernel_counters"]["compute"]["completer_retry_err"];
+        assert_eq!(causes.iter().filter_map(|count| count.as_u64()).sum::<u64>(), *retries, "{name}");
+    }
+}
+
 #[test]
 fn a_message_record_agrees_with_the_packets() {
     let scratch = Scratch::new();
