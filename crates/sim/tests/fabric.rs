@@ -189,3 +189,39 @@ fn an_ios_parts_are_the_delays_that_were_set() {
         }
     }
 }
+
+#[test]
+fn a_tap_blind_to_replies_explains_no_retry() {
+    let blind = Tap { only_from: Some(End::Active), ..Tap::at(End::Active) };
+    let taps = vec![Tap::at(End::Active), blind];
+    let knobs = Knobs { loss: 0.03, ops: vec![Op::Write], both_ways: Some(false), taps, ..Knobs::default() };
+    for truth in truths(knobs) {
+        let (whole, blind) = (&truth.taps[0].totals, &truth.taps[1].totals);
+        assert_eq!((&blind.messages, blind.timeouts, blind.ack_latency.count), (&whole.messages, 0, 0));
+        assert!(blind.unexplained_retries >= whole.timeouts);
+    }
+}
+
+#[test]
+fn a_tap_that_starts_inside_a_message_loses_only_that_one() {
+    let mut fabric = single(Verbs::new(Op::Write, 3, 10 * 4096));
+    fabric.taps[0].during = 1_000..u64::MAX;
+    let totals = &fabric.run().1.taps[0].totals;
+    assert_eq!((totals.incomplete_messages, totals.messages[&Op::Write]), (1, 2));
+    // Three packets left in the first microsecond.
+    assert_eq!((totals.goodput_bytes, totals.capture_lost_packets), (27 * 4096, 0));
+}
+
+#[test]
+fn a_full_queue_drops_unless_pfc_pauses_its_senders() {
+    let incast = |pfc_bytes| {
+        let mut fabric = Fabric::new(1);
+        fabric.connections =
+            (1..5).map(|host| Connection::new(host, 0, Verbs::new(Op::Write, 2, 1 << 19))).collect();
+        (fabric.network.buffer_bytes, fabric.network.pfc_bytes) = (200_000, pfc_bytes);
+        let truth = fabric.run().1;
+        (sum(&truth, |counts| counts.lost_packets) > 0, truth.taps[0].pause_frames > 0)
+    };
+    assert_eq!(incast(None), (true, false));
+    assert_eq!(incast(Some(100_000)), (false, true));
+}
