@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::process::{Child, Command};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -18,8 +19,12 @@ pub struct Prometheus {
 impl Prometheus {
     /// Each target is an address, and the `side` label to give it, if not empty.
     pub fn start(targets: &[(String, &str)]) -> Self {
+        // A scrape must end within its interval, in a debug build on a busy machine.
+        let start = Instant::now();
+        agent().get(format!("http://{}/metrics", targets[0].0)).call().unwrap();
+        let interval = format!("{}s", (2 * start.elapsed()).as_secs() + 1);
         let mut config: Value = serde_norway::from_str(&project_text("monitoring/prometheus.yml")).unwrap();
-        config["global"] = json!({ "scrape_interval": "1s", "evaluation_interval": "1s" });
+        config["global"] = json!({ "scrape_interval": interval, "evaluation_interval": interval });
         for file in config["rule_files"].as_array_mut().unwrap() {
             *file = json!(project_file("monitoring").join(file.as_str().unwrap()));
         }
