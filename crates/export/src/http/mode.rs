@@ -47,7 +47,7 @@ impl From<Refusal> for ApiError {
         match refusal {
             Refusal::NotConfigured => Self::new(
                 StatusCode::FORBIDDEN,
-                "changes are off because no token is configured: name a token file in the config",
+                "changes are off because no token is configured: set token_file in the config",
             ),
             Refusal::Missing => {
                 Self::new(StatusCode::UNAUTHORIZED, "a change needs the header `Authorization: Bearer TOKEN`")

@@ -66,7 +66,11 @@ fn port_samples(port: &PortState) -> impl Iterator<Item = Sample> {
         flag("link_up", "1 while the port has a link.", port.link_up),
         gauge("speed_bytes_per_second", "The link's rate.", speed),
         counter("received_packets", "Packets received.", port.received_packets),
-        counter("skipped_packets", "Packets discarded outside the port's time slice.", port.skipped_packets),
+        counter(
+            "skipped_packets",
+            "Packets outside the port's time slice or sessions.",
+            port.skipped_packets,
+        ),
         counter("pool_empty", "Buffers that could not be allocated for the port.", port.pool_empty),
     ]
     .into_iter()

@@ -1,0 +1,24 @@
+//! Two running appliances, each on one tap of the same NVMe traffic, and one real Prometheus.
+
+#![cfg(feature = "dpdk")]
+
+#[path = "common/appliance.rs"]
+mod appliance;
+mod common;
+mod rig;
+
+use appliance::Appliance;
+use rig::prometheus::Prometheus;
+
+#[test]
+fn replayed_taps_give_the_mean_rtt_though_their_counters_are_flat() {
+    let taps = [("nvme.pcap", "compute"), ("nvme.storage-side.pcap", "storage")];
+    let appliances =
+        taps.map(|(capture, side)| (Appliance::replay(&[&"--pcap", &common::capture(capture)]), side));
+    let prometheus =
+        Prometheus::start(&appliances.each_ref().map(|(one, side)| (one.address.to_string(), *side)));
+    // The pcap driver's timestamps are whole microseconds.
+    prometheus.expect(r#"path:rocetap_io_rtt_seconds:mean{op="read"}"#, 4.228e-3, 2e-6);
+    prometheus.expect(r#"path:rocetap_io_rtt_seconds:mean{op="write"}"#, 4.219e-3, 2e-6);
+    assert_eq!(prometheus.values("path:rocetap_io_rtt_seconds:mean5m"), [0.0; 0]);
+}
