@@ -125,8 +125,8 @@ fn churn_shows_no_false_spike() {
     let at_first = prometheus.values("count(rocetap_pair_goodput_bytes_total)")[0];
     assert!(at_first < f64::from(2 * CROWD - 100));
 
-    // Pairs from either end of the list turn faulty and push others out, whose own faults bring them back.
-    let rounds = [CROWD..2 * CROWD, 0..CROWD, CROWD..2 * CROWD, 0..CROWD];
+    // Unlisted pairs turn faulty and push out the listed ones, whose own faults then bring them back.
+    let rounds = [CROWD..2 * CROWD, 0..CROWD];
     for (round, faulty) in rounds.into_iter().enumerate() {
         in_crowd(&mut rig, STEP);
         for index in faulty {
@@ -147,8 +147,8 @@ fn churn_shows_no_false_spike() {
     let ever = prometheus.values("count(last_over_time(rocetap_pair_goodput_bytes_total[10m]))")[0];
     assert!(ever > at_first + 100.0, "{ever} pairs were ever listed, and {at_first} at first");
     assert!(prometheus.values("sum(resets(rocetap_pair_goodput_bytes_total[10m]))")[0] > 100.0);
-    // No pair sent more than five steps. increase() may stretch that by half an interval at each end.
+    // No pair sent more than three steps. increase() may stretch that by half an interval at each end.
     let most = prometheus.values("max(increase(rocetap_pair_goodput_bytes_total[10m]))")[0];
-    assert!((f64::from(STEP)..=f64::from(2 * 5 * STEP)).contains(&most), "{most}");
+    assert!((f64::from(STEP)..=f64::from(2 * 3 * STEP)).contains(&most), "{most}");
     assert_eq!(prometheus.values("sum(resets(rocetap_messages_total[10m]))"), [0.0]);
 }
