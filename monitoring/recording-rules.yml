@@ -21,11 +21,12 @@ groups:
         expr: |
           sum by (fabric) (rate(rocetap_naks_total{kind=~"sequence|rnr"}[5m]))
             / (sum by (fabric) (point:rocetap_messages:rate5m) > 0)
+      # A pair none of whose messages has completed has no rocetap_pair_messages_total.
       - record: pair:rocetap_fnr:ratio_rate5m
         expr: |
           sum without (kind) (rate(rocetap_pair_naks_total{kind=~"sequence|rnr"}[5m]))
             / (
-              sum without (op) (rate(rocetap_pair_messages_total[5m]))
+              (sum without (op) (rate(rocetap_pair_messages_total[5m])) or 0 * rocetap_pair_failed_messages_total)
                 + rate(rocetap_pair_incomplete_messages_total[5m])
                 + rate(rocetap_pair_failed_messages_total[5m])
               > 0

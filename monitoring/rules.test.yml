@@ -63,6 +63,18 @@ tests:
               summary: holes sees 90% of packets, so its loss alerts are held back
               runbook: docs/alerts.md#rocetappoorcoverage
 
+  - name: a pair has an FNR even if no message of it completes
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_pair_naks_total{src="a", kind="rnr"}', values: 0+420x10 }
+      - { series: 'rocetap_pair_incomplete_messages_total{src="a"}', values: 0+0x10 }
+      - { series: 'rocetap_pair_failed_messages_total{src="a"}', values: 0+60x10 }
+    promql_expr_test:
+      - expr: pair:rocetap_fnr:ratio_rate5m
+        eval_time: 10m
+        exp_samples:
+          - { labels: 'pair:rocetap_fnr:ratio_rate5m{src="a"}', value: 7 }
+
   - name: one fatal NAK fires at once and then clears
     interval: 1m
     input_series:
