@@ -66,14 +66,14 @@ tests:
   - name: a pair has an FNR even if no message of it completes
     interval: 1m
     input_series:
-      - { series: 'rocetap_pair_naks_total{src="a", kind="rnr"}', values: 0+420x10 }
+      - { series: 'rocetap_pair_naks_total{src="a", kind="rnr"}', values: 0+480x10 }
       - { series: 'rocetap_pair_incomplete_messages_total{src="a"}', values: 0+0x10 }
       - { series: 'rocetap_pair_failed_messages_total{src="a"}', values: 0+60x10 }
     promql_expr_test:
       - expr: pair:rocetap_fnr:ratio_rate5m
         eval_time: 10m
         exp_samples:
-          - { labels: 'pair:rocetap_fnr:ratio_rate5m{src="a"}', value: 7 }
+          - { labels: 'pair:rocetap_fnr:ratio_rate5m{src="a"}', value: 8 }
 
   - name: one fatal NAK fires at once and then clears
     interval: 1m
