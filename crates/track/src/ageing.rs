@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::flow::{Flags, Newest};
+use crate::pairing::Attempt;
 use crate::segment::Segment;
 use crate::settle::Ending;
 use crate::table::Id;
@@ -14,6 +15,9 @@ const PATH_LAP_NS: u64 = 250_000_000;
 const STEP: usize = 64;
 /// The idle time of a closed connection, and of any once the table is nearly full.
 const SHORT_IDLE_NS: u64 = 2_000_000_000;
+
+/// Captures from several queues or ports step back by less than this all the time.
+pub const CLOCK_STEP_NS: u64 = 1_000_000_000;
 
 /// Spreads a lap of a table evenly over packet time.
 #[derive(Default)]
@@ -72,7 +76,7 @@ impl Tracker {
             if self.flows[id].is(Flags::IN_USE) {
                 self.catch_up(id, sink);
                 match position < extent {
-                    true => self.pair_from_backlog(id, sink),
+                    true => self.pair_from_backlog(id, Attempt::Last, sink),
                     false => self.stop(id, Ending::Finished, sink),
                 }
             }
@@ -98,8 +102,10 @@ impl Tracker {
         if flow.epoch != self.epoch {
             self.catch_up(id, sink);
         }
-        if self.flows[id].inbox.backlog.len > 0 {
-            self.pair_from_backlog(id, sink);
+        self.notice_clock_step(id, sink);
+        if let Some(latest) = self.flows[id].inbox.backlog.tail {
+            let is_quiet = self.now_ns.saturating_sub(self.backlogs[latest].last_ns) > PATH_LAP_NS;
+            self.pair_from_backlog(id, if is_quiet { Attempt::Last } else { Attempt::Again }, sink);
         }
         if Segment::of_newest(&self.flows[id]).is_some_and(|newest| self.is_overdue(id, &newest)) {
             self.queue_newest(id, sink);
@@ -119,17 +125,28 @@ impl Tracker {
         }
     }
 
+    /// After the clock has stepped back, what a flow holds cannot be timed, and its waits start again.
+    fn notice_clock_step(&mut self, id: Id, sink: &mut impl Sink) {
+        if self.flows[id].last_ns.saturating_sub(self.now_ns) > CLOCK_STEP_NS {
+            self.queue_newest(id, sink);
+            self.flows[id].last_ns = self.now_ns;
+            let mut cursor = self.flows[id].queue.list.head;
+            while let Some(at) = cursor {
+                self.segments[at].forget_times(self.now_ns);
+                cursor = self.segments.next(at);
+            }
+        }
+    }
+
     fn is_idle(&self, id: Id) -> bool {
         let flow = &self.flows[id];
-        let quiet_ns = self.now_ns.abs_diff(flow.last_ns);
+        let quiet_ns = self.now_ns.saturating_sub(flow.last_ns);
         if quiet_ns <= SHORT_IDLE_NS.min(self.settings.idle_ns) {
             return false;
         }
         let waits = flow.is(Flags::BUSY) || flow.newest != Newest::None || self.has_commands(id);
         let nearly_full = self.flows.len() > self.flows.capacity() / 8 * 7;
-        (quiet_ns > self.settings.idle_ns && (!waits || self.now_ns < flow.last_ns))
-            || flow.is(Flags::CLOSED)
-            || (nearly_full && !waits)
+        flow.is(Flags::CLOSED) || (!waits && (nearly_full || quiet_ns > self.settings.idle_ns))
     }
 
     /// Returns `false` if the sink had no room.

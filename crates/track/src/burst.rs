@@ -53,11 +53,13 @@ impl Tracker {
             for arrival in &burst {
                 self.prefetch_neighbours(arrival);
             }
+            let end_ns = self.now_ns;
+            self.capture.note_packets(burst.len(), end_ns);
             for arrival in &burst {
+                self.now_ns = arrival.time_ns;
                 self.track(arrival, sink);
             }
-            self.capture.note_packets(burst.len(), self.now_ns);
-            self.idle(self.now_ns, sink);
+            self.idle(end_ns, sink);
         }
     }
 
@@ -174,9 +176,11 @@ impl Tracker {
     }
 
     /// Whether the packet is a mirror's second copy. Without an IPv4 identification a real repeat looks the
-    /// same, so where one is `expected`, the path must be known to be doubled.
-    pub(crate) fn is_copy(&self, path: PathId, arrival: &Arrival<'_>, expected: bool) -> bool {
-        (arrival.packet.ip_id != 0 || !expected || self.paths[path].doubled)
+    /// same, so where a sender `may_repeat`, the path must be known to be doubled.
+    pub(crate) fn is_copy(&self, path: PathId, arrival: &Arrival<'_>, may_repeat: bool) -> bool {
+        (arrival.packet.ip_id != 0
+            || !may_repeat
+            || [path, self.paths.reverse(path)].iter().any(|&path| self.paths[path].doubled))
             && self.recent.holds(fingerprint(arrival.hash, &arrival.packet), arrival.time_ns)
     }
 

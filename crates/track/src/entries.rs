@@ -27,6 +27,15 @@ impl Tracker {
                 return Some(id);
             }
         }
+        self.entry_the_long_way(arrival, sink)
+    }
+
+    #[inline(never)]
+    fn entry_the_long_way(&mut self, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Option<Id> {
+        // Even if the packet is now ignored, its flow must learn that it is missing packets.
+        if let Some(id) = arrival.guess.filter(|&id| self.flows[id].epoch.watch != self.epoch.watch) {
+            self.catch_up(id, sink);
+        }
         let path = self.path_for(arrival)?;
         let id = self.find_or_add(path, arrival.packet.qpn, arrival.time_ns, sink);
         if id.is_none() {
@@ -118,9 +127,8 @@ impl Tracker {
             | Flags::FROM_TARGET
             | Flags::CLOSED;
         flow.replies = 0;
-        if ending == Ending::Interrupted {
-            flow.inbox.forget_responses(&mut self.gaps);
-        }
+        let answered_at = flow.peer.unwrap_or(id);
+        self.flows[answered_at].inbox.forget_responses(&mut self.gaps);
     }
 
     /// Ends the connection that an entry was part of, so that its QPN can serve another.
@@ -134,7 +142,6 @@ impl Tracker {
         for id in ends {
             self.forget_storage(id);
             let flow = &mut self.flows[id];
-            flow.inbox.forget_responses(&mut self.gaps);
             (flow.flags, flow.mtu_log2) = (Flags::IN_USE, 0);
         }
     }

@@ -112,6 +112,8 @@ pub struct Flow {
     pub sightings_left: u8,
     /// Replies were dropped from the backlog.
     pub inbox_overflowed: bool,
+    /// Paired by PSN alone, just as the tap joined: a flow in step with this one may be the real partner.
+    pub pairing_is_weak: bool,
 }
 
 impl Flow {
@@ -144,6 +146,7 @@ impl Flow {
             skipped: 0,
             sightings_left: 0,
             inbox_overflowed: false,
+            pairing_is_weak: false,
         }
     }
 

@@ -24,6 +24,14 @@ const DOUBT: u32 = 64;
 /// After this silence, an unexpected reply is more likely for a new flow that reuses the QP.
 const QUIET_NS: u64 = 10_000_000;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attempt {
+    First,
+    Again,
+    /// No further reply is expected that could say more.
+    Last,
+}
+
 type Candidates = ArrayVec<Id, { 2 * WAYS }>;
 
 impl Tracker {
@@ -74,7 +82,7 @@ impl Tracker {
             let strays =
                 flow.is(Flags::STARTED) && (seq < flow.settled.min(flow.acked) - slack || seq > next + slack);
             let quiet = reply.first_ns.saturating_sub(flow.last_ns) > QUIET_NS;
-            if !(strays || (quiet && self.identify(entry, reply, false).is_some())) {
+            if !(strays || (quiet && self.identify(entry, reply, Attempt::Last).is_some())) {
                 return;
             }
             self.flows[entry].inbox.forget_responses(&mut self.gaps);
@@ -83,16 +91,16 @@ impl Tracker {
         if matches!(reply.kind, ReplyKind::Response { first: false, .. }) {
             return;
         }
-        if let Some(id) = self.identify(entry, reply, true) {
+        if let Some(id) = self.identify(entry, reply, Attempt::First) {
             return self.pair_by(entry, id, reply, sink);
         }
-        self.pair_from_backlog(entry, sink);
+        self.pair_from_backlog(entry, Attempt::Again, sink);
     }
 
     /// Tries the latest waiting reply again: its request may have been recorded since, or its rivals paired.
-    pub(crate) fn pair_from_backlog(&mut self, entry: Id, sink: &mut impl Sink) {
+    pub(crate) fn pair_from_backlog(&mut self, entry: Id, attempt: Attempt, sink: &mut impl Sink) {
         if let Some(reply) = self.flows[entry].inbox.backlog.tail.map(|tail| self.backlogs[tail])
-            && let Some(id) = self.identify(entry, &reply, false)
+            && let Some(id) = self.identify(entry, &reply, attempt)
         {
             self.pair_by(entry, id, &reply, sink);
         }
@@ -102,13 +110,14 @@ impl Tracker {
         let path = &mut self.paths[self.flows[id].path];
         let agrees = self.flows[id].udp_port == reply.udp_port;
         path.port_symmetry = (path.port_symmetry + if agrees { 1 } else { -1 }).clamp(-8, 8);
-        let hosts = path.hosts;
+        let (hosts, is_weak) = (path.hosts, !agrees && path.was_just_joined(reply.first_ns));
+        (self.flows[entry].pairing_is_weak, self.flows[id].pairing_is_weak) = (is_weak, is_weak);
         self.trail.erase(self.trail_hash(&hosts, reply.psn, None), id);
         self.pair(entry, id, sink);
     }
 
     /// The one flow that `reply` can answer, if there is just one.
-    fn identify(&mut self, entry: Id, reply: &Reply, is_new: bool) -> Option<Id> {
+    fn identify(&mut self, entry: Id, reply: &Reply, attempt: Attempt) -> Option<Id> {
         let path = self.paths.reverse(self.flows[entry].path);
         let (hosts, symmetry) = (self.paths[path].hosts, self.paths[path].port_symmetry);
         let by_psn = self.trail_hash(&hosts, reply.psn, None);
@@ -131,18 +140,20 @@ impl Tracker {
                 .retain(|&mut id| self.explains(id, reply, 0) && self.explains_backlog(id, entry, reply));
         }
         if let (false, &[id]) = (crowded, candidates.as_slice()) {
-            // Where ports have been matching, a stranger's first reply may be for data sent before the capture.
-            let suspect = symmetry > 1
-                && !same_port(&self.flows[id])
-                && is_new
-                && self.flows[entry].inbox.backlog.len == 0;
-            return (!suspect).then_some(id);
+            // The flow that is really being answered may have sent this PSN before the tap was looking.
+            let may_be_chance = !same_port(&self.flows[id])
+                && (symmetry > 1 || self.paths[path].was_just_joined(self.now_ns));
+            return (!may_be_chance || attempt == Attempt::Last || self.is_corroborated(id, entry, reply))
+                .then_some(id);
         }
         if !crowded && candidates.is_empty() {
+            if attempt == Attempt::First && !matches!(reply.kind, ReplyKind::Nak(_)) {
+                self.paths[path].note_joined(self.now_ns);
+            }
             return None;
         }
         candidates.retain(|&mut id| same_port(&self.flows[id]));
-        if is_new && (candidates.is_empty() || symmetry < 0) {
+        if attempt == Attempt::First && (candidates.is_empty() || symmetry < 0) {
             self.paths[path].port_symmetry = (symmetry + if candidates.is_empty() { -1 } else { 1 }).max(-8);
         }
         let port_is_steady = self
@@ -186,6 +197,17 @@ impl Tracker {
         let in_time =
             reply.kind == ReplyKind::Nak(Nak::Sequence) || sent_ns <= reply.first_ns.saturating_add(skew_ns);
         verb_fits && in_time
+    }
+
+    /// Whether a flow explains the reply before this one as well.
+    fn is_corroborated(&self, id: Id, entry: Id, reply: &Reply) -> bool {
+        let newest_first =
+            std::iter::successors(self.flows[entry].inbox.backlog.tail, |&at| self.backlogs.previous(at));
+        let earlier =
+            newest_first.take(2).map(|at| &self.backlogs[at]).find(|earlier| earlier.psn != reply.psn);
+        earlier.is_some_and(|earlier| {
+            self.explains(id, earlier, SKEW_NS) && self.explains_backlog(id, entry, reply)
+        })
     }
 
     /// Whether a flow also fits the entry's earlier replies, the first and the latest.
@@ -277,7 +299,8 @@ impl Tracker {
                 let flow = &mut self.flows[id];
                 flow.flags -= Flags::REPLIED | Flags::CONFIRMED | Flags::PAIRED_BY_CM | Flags::FROM_TARGET;
                 flow.flags |= Flags::OFF_TRAIL;
-                (flow.peer, flow.acked, flow.replies) = (None, flow.acked.min(flow.next), 0);
+                (flow.peer, flow.acked, flow.replies, flow.pairing_is_weak) =
+                    (None, flow.acked.min(flow.next), 0, false);
                 self.unpaired_flows += u64::from(self.is_seeking(id));
             }
         }

@@ -1,6 +1,7 @@
 //! The host-pair table. A path is one direction between two hosts; the two directions live side by side.
 
 use std::io;
+use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
 use rocetap_wire::HostPair;
@@ -42,7 +43,11 @@ pub struct Path {
     first_ns: u64,
     /// When the capture was last found to have missed one of this path's packets.
     pub capture_loss_ns: u64,
+    /// When a NAK last came for one of its flows, and which flow was not known.
+    pub unpaired_nak_ns: u64,
     pub rare: RareCounts,
+    /// When, in units of 2^20 ns, a packet last showed that its flow began before the tap was looking.
+    joined: Option<NonZeroU32>,
     /// Flow entries that name this path.
     pub flows: u32,
     pub marked_dscp: Option<u8>,
@@ -75,6 +80,16 @@ impl Path {
         self.goodput_bytes += u64::from(goodput_bytes);
         self.packets = self.packets.saturating_add(1);
         self.last_ns = time_ns;
+    }
+
+    pub fn note_joined(&mut self, time_ns: u64) {
+        self.joined = Some(NonZeroU32::MIN | (time_ns >> 20) as u32);
+    }
+
+    /// Whether replies to requests that the tap never saw may still be on their way.
+    pub fn was_just_joined(&self, time_ns: u64) -> bool {
+        const ABOUT_20_MS: u32 = 20;
+        self.joined.is_some_and(|joined| ((time_ns >> 20) as u32 | 1).abs_diff(joined.get()) <= ABOUT_20_MS)
     }
 
     /// What has not been reported yet, if anything.

@@ -3,6 +3,8 @@
 //! Nothing in a packet marks a retry. A *round* is the retransmissions of one going back: it goes on while
 //! PSNs come that it has not had yet, in any order, and ends when one repeats or the requester stalls.
 
+use std::ops::RangeFrom;
+
 use arrayvec::ArrayVec;
 use rocetap_wire::Nak;
 
@@ -10,7 +12,6 @@ use crate::seq::Seq;
 
 /// A silence shorter than this is never taken to separate two rounds.
 const SHORTEST_STALL_NS: u64 = 1_000_000;
-const REORDER_WINDOW: u32 = u128::BITS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -44,9 +45,39 @@ struct Round {
     last_ns: u64,
     /// The silence before it, if nothing else prompted it.
     timeout_ns: u64,
+    /// It took in a packet that may have begun another going back, after a gap in the responses.
+    passed_a_gap: bool,
 }
 
 impl Round {
+    fn begin(resend: &Resend, cause: Cause) -> Self {
+        let mut round = Self {
+            start: resend.seq,
+            end: resend.seq,
+            had: 0,
+            flow_next: resend.flow_next,
+            start_ns: resend.time_ns,
+            last_ns: resend.time_ns,
+            timeout_ns: if cause == Cause::Silence { resend.silence_ns } else { 0 },
+            passed_a_gap: false,
+        };
+        round.add(resend.seq, resend.end);
+        round
+    }
+
+    fn goes_on_with(&self, resend: &Resend, is_asked_for: bool, recent: &RangeFrom<u64>) -> bool {
+        let (seq, sent_new_data) = (resend.seq, resend.flow_next != self.flow_next);
+        let was_over = sent_new_data && self.end >= self.flow_next && seq >= self.end;
+        if self.has_had(seq) || was_over || (seq < self.start && is_asked_for) {
+            return false;
+        }
+        // A pause can hold a round up for long, but then it resumes just where it stopped.
+        let resumes = seq == self.end && !sent_new_data && resend.acked < seq;
+        resumes
+            || (recent.contains(&self.last_ns)
+                && !(sent_new_data && resend.gap_is_visible && seq != self.end))
+    }
+
     fn has_had(&self, seq: Seq) -> bool {
         seq < self.end && self.had.checked_shr(self.end.beyond(seq) - 1).is_none_or(|had| had & 1 == 1)
     }
@@ -138,7 +169,14 @@ impl Recovery {
     /// A first sighting that fills a hole: a retransmission of what was lost ahead of the tap, or reordering.
     pub fn late(&mut self, seq: Seq, end: Seq, time_ns: u64) {
         if let Some(prompt) = self.prompts.iter().find(|prompt| prompt.seq == seq && !prompt.is_answered) {
-            self.reaction_ns = self.reaction_ns.max(time_ns.checked_sub(prompt.time_ns));
+            // Reordering makes this too short, and a lost NAK far too long.
+            let reaction_ns = time_ns.saturating_sub(prompt.time_ns);
+            if self
+                .reaction_ns
+                .is_none_or(|known| reaction_ns < known.saturating_mul(16).max(SHORTEST_STALL_NS))
+            {
+                self.reaction_ns = self.reaction_ns.max(Some(reaction_ns));
+            }
         }
         self.answer(time_ns, |asked| asked == seq);
         if let Some(round) = self.round.as_mut().filter(|round| round.end == seq) {
@@ -155,70 +193,53 @@ impl Recovery {
 
     /// Returns the cause if this retransmission is the first of a going back.
     pub fn resend(&mut self, resend: &Resend) -> Option<Cause> {
-        let (seq, time_ns, stall_ns) = (resend.seq, resend.time_ns, self.stall_ns(resend));
-        let is_recent = |since_ns: u64| time_ns.saturating_sub(since_ns) <= stall_ns;
+        let (seq, time_ns) = (resend.seq, resend.time_ns);
+        let recent = time_ns.saturating_sub(self.stall_ns(resend))..;
         self.active_ns = time_ns;
         // An ACK that completes a lone message does not come by here.
         if self.acked.replace(resend.acked).is_some_and(|acked| acked < resend.acked) {
             self.reply(resend.acked, time_ns.saturating_sub(resend.silence_ns));
         }
-        self.prompts.retain(|prompt| !prompt.is_answered || is_recent(prompt.time_ns));
-        let asked_for =
-            self.prompts.iter().position(|prompt| prompt.seq == seq).map(|at| self.prompts.remove(at));
-
-        if let Some(round) = &mut self.round {
-            // A pause can hold a round up for long, but then it resumes just where it stopped.
-            let resumes = seq == round.end && resend.flow_next == round.flow_next && resend.acked < seq;
-            let overtaken_start =
-                seq < round.start && (asked_for.is_some() || round.start.beyond(seq) >= REORDER_WINDOW);
-            if !round.has_had(seq)
-                && !overtaken_start
-                && (resumes || is_recent(round.last_ns))
-                && !(resend.gap_is_visible && resend.flow_next != round.flow_next && seq > round.end)
-            {
-                round.add(seq, resend.end);
-                (round.flow_next, round.last_ns) = (resend.flow_next, time_ns);
-                return None;
-            }
-        }
-
-        // One gap sends a requester back once.
-        let repeats_last_round = self.round.is_some_and(|round| round.start == seq);
-        let may_see_gap = resend.gap_is_visible || self.reaction_ns.is_none() || is_recent(self.replied_ns);
-        let cause = if let Some(prompt) = asked_for {
-            if !prompt.is_rnr && !prompt.is_answered {
-                self.reaction_ns =
-                    Some(time_ns.saturating_sub(prompt.time_ns).min(self.reaction_ns.unwrap_or(u64::MAX)));
-            }
-            Cause::Nak
-        } else if resend.is_passed_fetch
-            && !repeats_last_round
-            && may_see_gap
-            && (resend.gap_is_visible || self.prompts.is_empty())
+        self.prompts.retain(|prompt| !prompt.is_answered || recent.contains(&prompt.time_ns));
+        let asked_for = self.prompts.iter().position(|prompt| prompt.seq == seq);
+        if let Some(round) =
+            self.round.as_mut().filter(|round| round.goes_on_with(resend, asked_for.is_some(), &recent))
         {
-            Cause::ImpliedNak
-        } else if self.prompts.pop_at(0).is_some() {
-            Cause::Nak
-        } else if self.unanswered == 0 && self.round.is_some_and(|round| is_recent(round.start_ns)) {
-            Cause::Unclear
-        } else {
-            Cause::Silence
-        };
+            round.passed_a_gap |= resend.is_passed_fetch;
+            round.add(seq, resend.end);
+            (round.flow_next, round.last_ns) = (resend.flow_next, time_ns);
+            self.answer(time_ns, |asked| asked == seq);
+            return None;
+        }
+        let cause = self.take_cause(resend, asked_for, &recent);
         self.interval_ns = self.round.map_or(0, |round| time_ns.saturating_sub(round.start_ns));
-        let timeout_ns = if cause == Cause::Silence { resend.silence_ns } else { 0 };
-        let mut round = Round {
-            start: seq,
-            end: seq,
-            had: 0,
-            flow_next: resend.flow_next,
-            start_ns: time_ns,
-            last_ns: time_ns,
-            timeout_ns,
-        };
-        round.add(seq, resend.end);
-        self.round = Some(round);
+        self.round = Some(Round::begin(resend, cause));
         self.rounds = self.rounds.checked_add(1).unwrap_or(1);
         self.unanswered = self.unanswered.saturating_add(1);
         Some(cause)
+    }
+
+    fn take_cause(&mut self, resend: &Resend, asked_for: Option<usize>, recent: &RangeFrom<u64>) -> Cause {
+        if let Some(prompt) = asked_for.map(|at| self.prompts.remove(at)) {
+            if !prompt.is_rnr && !prompt.is_answered {
+                let reaction_ns = resend.time_ns.saturating_sub(prompt.time_ns);
+                self.reaction_ns = Some(self.reaction_ns.map_or(reaction_ns, |known| known.min(reaction_ns)));
+            }
+            return Cause::Nak;
+        }
+        // One gap sends a requester back once. A gap behind the tap shows only in how soon it does.
+        let is_new_gap = resend.is_passed_fetch && self.round.is_none_or(|round| round.start != resend.seq);
+        let was_prompt = self.reaction_ns.is_none() || recent.contains(&self.replied_ns);
+        if is_new_gap && (resend.gap_is_visible || (was_prompt && self.prompts.is_empty())) {
+            return Cause::ImpliedNak;
+        }
+        if self.prompts.pop_at(0).is_some() {
+            return Cause::Nak;
+        }
+        match self.round.filter(|round| self.unanswered == 0 && recent.contains(&round.start_ns)) {
+            Some(round) if round.passed_a_gap || resend.is_passed_fetch => Cause::ImpliedNak,
+            Some(_) => Cause::Unclear,
+            None => Cause::Silence,
+        }
     }
 }

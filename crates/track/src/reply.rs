@@ -78,6 +78,9 @@ impl Tracker {
             sight = self.see_response(entry, arrival);
             *fresh = sight != SightingKind::Retransmission;
         }
+        if kind == ReplyKind::AtomicAck {
+            self.flows[entry].inbox.see(&mut self.gaps, psn, &mut self.tally.frames.overflowed_gaps);
+        }
         if let ReplyKind::Nak(nak) = kind {
             self.report_nak(entry, nak, &reply, sink);
         }
@@ -98,7 +101,9 @@ impl Tracker {
                 flow.map_or(entry.inbox.backlog.len == 0, |flow| flow.acked.nearest(packet.psn) >= flow.acked)
             }
         };
-        !advances && self.is_copy(entry.path, arrival, flow.is_some_and(|flow| flow.recovery.is_some()))
+        let is_ack = packet.opcode.verb() == Verb::Acknowledge && packet.syndrome() == Syndrome::Ack;
+        let may_repeat = is_ack || flow.is_some_and(|flow| flow.recovery.is_some());
+        !advances && self.is_copy(entry.path, arrival, may_repeat)
     }
 
     fn see_response(&mut self, entry: Id, arrival: &Arrival<'_>) -> SightingKind {
@@ -142,7 +147,9 @@ impl Tracker {
         if let Some(id) = flow {
             return self.report_incident(id, kind, psn, time_ns, sink);
         }
-        let hosts = self.paths[self.flows[entry].path].hosts.reversed();
+        let requests = self.paths.reverse(self.flows[entry].path);
+        self.paths[requests].unpaired_nak_ns = time_ns;
+        let hosts = self.paths[requests].hosts;
         let watched = self.watch.matches_flow(&hosts, [Some(self.flows[entry].qpn), None], None);
         sink.incident(&Incident { hosts, qpn: None, udp_port: None, psn, time_ns, watched, kind });
     }
@@ -185,12 +192,12 @@ impl Tracker {
             flow.replies = flow.replies.saturating_add(1);
         }
         flow.flags |= Flags::REPLIED;
-        let mut seen_up_to = acked.max(flow.origin);
+        let (mut seen_up_to, origin) = (acked, flow.origin);
         let mut cursor = flow.queue.seek(&self.segments, Cursor::Replies, acked).or(flow.queue.list.head);
         while let Some(at) = cursor.filter(|_| seen_up_to < covered) {
             let segment = &mut self.segments[at];
-            let unseen = segment.start.min(covered).beyond(seen_up_to);
-            seen_up_to = seen_up_to.max(segment.latest_end());
+            let unseen =
+                if segment.start == origin { 0 } else { segment.start.min(covered).beyond(seen_up_to) };
             if !segment.fetches() && !segment.is(Marks::DONE) && segment.end > acked && segment.end <= covered
             {
                 segment.ack_latency_ns = time_ns.checked_sub(segment.tail_ns);
@@ -204,6 +211,7 @@ impl Tracker {
                 self.suspect_capture(path, unseen);
             }
             let at = self.finish_if_due(id, at, sink);
+            seen_up_to = seen_up_to.max(self.segments[at].latest_end());
             cursor = self.segments.next(at);
         }
     }
@@ -241,7 +249,7 @@ impl Tracker {
         } else {
             segment.retransmitted = segment.retransmitted.saturating_add(reply.packets);
         }
-        if end == segment.end {
+        if end == segment.end && segment.has_all_responses() {
             segment.marks -= Marks::AWAITS_LAST;
         }
         if fresh {

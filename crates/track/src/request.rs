@@ -15,6 +15,8 @@ use crate::{Op, SightingKind, Sink, Tracker};
 const REPLIES_NOT_ALL_LOST: u8 = 4;
 /// Setting up a connection takes longer than this.
 const RECONNECT_NS: u64 = 10_000_000;
+/// A requester acts on a NAK within this.
+const PROMPT_NS: u64 = 1_000_000;
 /// Longer than the ACK timeouts in use.
 const LONGEST_TIMEOUT_NS: u64 = 20_000_000_000;
 
@@ -106,9 +108,13 @@ impl Tracker {
     ) -> Option<SightingKind> {
         let (packet, flow) = (&arrival.packet, &self.flows[id]);
         if flow.is(Flags::STARTED) {
-            if flow.next.nearest(packet.psn) < flow.next
-                && self.is_copy(flow.path, arrival, flow.recovery.is_some())
-            {
+            let seq = flow.next.nearest(packet.psn);
+            let was_prompted = || {
+                flow.recovery.is_some()
+                    || flow.acked > seq + 1
+                    || self.paths[flow.path].unpaired_nak_ns.abs_diff(arrival.time_ns) < PROMPT_NS
+            };
+            if seq < flow.next && self.is_copy(flow.path, arrival, was_prompted()) {
                 return None;
             }
             if self.is_new_connection(flow, arrival) {
@@ -135,6 +141,9 @@ impl Tracker {
         let starts = !flow.is(Flags::STARTED);
         if starts {
             flow.start_at(Seq::first(packet.psn));
+            if !packet.opcode.is_first() {
+                self.paths[flow.path].note_joined(self.now_ns);
+            }
         }
         let is_first_request = flow.next == flow.origin;
         if !is_first_request && flow.udp_port != packet.udp_port {
@@ -233,10 +242,7 @@ impl Tracker {
         }
         // Responses can be recorded ahead of their request.
         if let Some(peer) = flow.peer.filter(|_| segment.fetches() && flow.acked > seq) {
-            segment.responses = match segment.op {
-                Op::Read => self.flows[peer].inbox.seen_among(&self.gaps, seq.psn(), segment.len()),
-                _ => u32::from(flow.acked == segment.end),
-            };
+            segment.responses = self.flows[peer].inbox.seen_among(&self.gaps, seq.psn(), segment.len());
             if segment.responses > 0 {
                 segment.marks |= Marks::RESPONDED | Marks::UNTIMED;
                 segment.marks.set(Marks::LOOSE, false);

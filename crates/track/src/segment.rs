@@ -218,10 +218,14 @@ impl Segment {
         self.last_ns = self.last_ns.max(time_ns);
     }
 
+    pub fn forget_times(&mut self, now_ns: u64) {
+        self.marks |= Marks::UNTIMED;
+        (self.first_ns, self.last_ns, self.tail_ns) = (now_ns, now_ns, now_ns);
+    }
+
     #[inline(always)]
     pub fn fct_ns(&self) -> Option<u64> {
-        let timed =
-            self.is(Marks::SEVERAL) && !self.is(Marks::UNTIMED) && !matches!(self.op, Op::Atomic | Op::Flush);
+        let timed = self.is(Marks::SEVERAL) && !matches!(self.op, Op::Atomic | Op::Flush);
         self.last_ns.checked_sub(self.first_ns).filter(|_| timed)
     }
 }

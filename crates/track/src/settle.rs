@@ -2,6 +2,7 @@
 
 use rocetap_wire::Psn;
 
+use crate::ageing::CLOCK_STEP_NS;
 use crate::flow::{Flags, Newest};
 use crate::path::PathId;
 use crate::segment::{Marks, Segment};
@@ -33,7 +34,8 @@ impl Tracker {
     #[inline(always)]
     pub(crate) fn report(&self, id: Id, segment: &Segment, outcome: Outcome, sink: &mut impl Sink) {
         let flow = &self.flows[id];
-        let complete = outcome == Outcome::Complete;
+        let spans_clock_step = segment.last_ns.saturating_sub(self.now_ns) > CLOCK_STEP_NS;
+        let is_timed = outcome == Outcome::Complete && !segment.is(Marks::UNTIMED) && !spans_clock_step;
         sink.message(&Message {
             hosts: self.paths[flow.path].hosts,
             qpn: flow.qpn,
@@ -46,8 +48,8 @@ impl Tracker {
             bytes: segment.bytes,
             retransmitted_packets: segment.retransmitted,
             start_ns: segment.first_ns,
-            fct_ns: segment.fct_ns().filter(|_| complete),
-            ack_latency_ns: segment.ack_latency_ns.filter(|_| complete),
+            fct_ns: segment.fct_ns().filter(|_| is_timed),
+            ack_latency_ns: segment.ack_latency_ns.filter(|_| is_timed),
         });
     }
 
@@ -88,7 +90,7 @@ impl Tracker {
             self.retire(id, head, sink);
         }
         let flow = &self.flows[id];
-        if ending != Ending::Interrupted && flow.is(Flags::CONFIRMED) {
+        if ending != Ending::Interrupted && flow.is(Flags::CONFIRMED) && !flow.pairing_is_weak {
             self.write_off(id, flow.settled, flow.acked);
         }
     }
@@ -132,8 +134,8 @@ impl Tracker {
             return true;
         }
         if segment.fetches() {
-            let wait_ns = if segment.has_all_responses() { SKEW_NS } else { REPEAT_READ_NS };
-            return flow.acked > segment.latest_end() && aged(segment.last_ns.max(segment.tail_ns), wait_ns);
+            return flow.acked > segment.latest_end()
+                && aged(segment.last_ns.max(segment.tail_ns), REPEAT_READ_NS);
         }
         if segment.is(Marks::LAST) {
             return passed(segment.end) && aged(segment.last_ns, SKEW_NS);
@@ -236,6 +238,7 @@ impl Tracker {
             && !segment.is(Marks::ASKED_AGAIN)
             && flow.is(Flags::CONFIRMED)
             && !flow.is(Flags::DEAD)
+            && (segment.is(Marks::RESPONDED) || !flow.pairing_is_weak)
         {
             let missing = segment.end.min(flow.acked).beyond(segment.start).saturating_sub(segment.responses);
             self.count_capture_loss(self.paths.reverse(flow.path), missing);

@@ -42,7 +42,7 @@ pub struct Tracker {
     pub(crate) path_sweep: Sweep,
     pub(crate) tally: Tally,
     pub(crate) unpaired_flows: u64,
-    /// The time of the latest burst. Captures step back, so this can too.
+    /// The time of the latest packet. Captures step back, so this can too.
     pub(crate) now_ns: u64,
 }
 

@@ -22,7 +22,7 @@ const ALLOCATION_NS: std::ops::Range<u64> = 2_000..6_000;
 /// One part of `io`; its data begins `offset` bytes into the host's buffer.
 fn message(op: Op, bytes: u32, offset: u32, io: Io, part: Part) -> Message {
     let address = BUFFERS + (u64::from(io.command_id) << 24) + u64::from(offset);
-    let key = (u32::from(io.command_id) + 0x100) << 8 | io.serial as u32 & 0xff;
+    let key = u32::from(io.queue) << 24 ^ (u32::from(io.command_id) + 0x100) << 8 | io.serial as u32 & 0xff;
     Message { io: Some((io, part)), ..Message::new(op, bytes, address, key) }
 }
 

@@ -95,14 +95,18 @@ impl Command {
         }
     }
 
+    pub fn age_ns(&self, now_ns: u64) -> u64 {
+        now_ns.saturating_sub(self.start_ns)
+    }
+
     pub fn key(&self, hosts: HostPair) -> Option<IoKey> {
         self.capsule.op.map(|op| IoKey { hosts, namespace: self.capsule.namespace, op })
     }
 
     /// `read` is the PSN of a READ request, and `None` for a WRITE.
-    pub fn note_transfer(&mut self, reth: &Reth, read: Option<Seq>, time_ns: u64) {
+    pub fn note_transfer(&mut self, reth: &Reth, read: Option<Seq>, was_overtaken: bool, time_ns: u64) {
         self.transfer_ns.get_or_insert(time_ns);
-        self.saw_first_transfer |= self.capsule.remote() == Some((reth.key, reth.address));
+        self.saw_first_transfer |= !was_overtaken && self.capsule.remote() == Some((reth.key, reth.address));
         self.first_read = read.into_iter().chain(self.first_read).min();
     }
 

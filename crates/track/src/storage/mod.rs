@@ -200,7 +200,8 @@ impl Tracker {
 
     #[inline]
     pub(crate) fn note_command_sent(&mut self, id: Id, at: Id) {
-        let (is_last, tail_ns) = (self.segments[at].is(Marks::LAST), self.segments[at].tail_ns);
+        let (segment, tail_ns) = (&self.segments[at], self.segments[at].tail_ns);
+        let is_last = segment.is(Marks::LAST) && (segment.retransmitted == 0 || tail_ns == self.now_ns);
         if let Some(command) =
             self.command_in(id, at).filter(|command| is_last && tail_ns >= command.start_ns)
         {
@@ -262,7 +263,10 @@ impl Tracker {
                 let Some(at) = self.command_for(host_flow, queue, &reth) else { return };
                 self.storage.queues[queue].transferring = Some(at);
                 let read = (verb == Verb::ReadRequest).then(|| self.flows[id].next.nearest(packet.psn));
-                self.storage.commands[at].note_transfer(&reth, read, arrival.time_ns);
+                // The rest of a WRITE may have crossed ahead of its first packet, with no address to know it by.
+                let was_overtaken =
+                    !packet.opcode.is_last() && self.flows[id].next.psn() != packet.psn.plus(1);
+                self.storage.commands[at].note_transfer(&reth, read, was_overtaken, arrival.time_ns);
                 if read.is_some() {
                     self.tie_segment(id, at, arrival);
                 }
@@ -305,10 +309,17 @@ impl Tracker {
             return;
         };
         self.storage.queues[queue].confirmed = true;
-        // With holes both ways, this may answer a later command that took the same tag unseen.
-        let outcome = match self.holes_since(at) {
-            [true, true] if self.capture.could_miss_prompt_of(time_ns) => IoOutcome::Unfinished,
-            _ => IoOutcome::Completed { status: completion.status },
+        // If the capture can have missed both a completion and a command, this may answer a later command
+        // that took the same tag.
+        let ([host_has_hole, target_has_hole], host) = (self.holes_since(at), &self.flows[host_flow]);
+        let host_seems_silent =
+            time_ns.saturating_sub(host.last_ns) > self.storage.commands[at].age_ns(time_ns) / 2;
+        let capture_is_lossy = self.capture.could_miss_prompt_of(time_ns);
+        let outcome = match target_has_hole
+            && (host_has_hole || host.acked > host.next || (capture_is_lossy && host_seems_silent))
+        {
+            true => IoOutcome::Unfinished,
+            false => IoOutcome::Completed { status: completion.status },
         };
         self.end_command(queue, at, outcome, time_ns, sink);
     }
@@ -356,7 +367,7 @@ impl Tracker {
     pub(crate) fn age_commands(&mut self, id: Id, sink: &mut impl Sink) {
         let Some(queue) = self.flows[id].storage else { return };
         while let Some(at) = self.storage.queues[queue].commands.head
-            && self.now_ns.abs_diff(self.storage.commands[at].start_ns) > self.settings.reply_wait_ns
+            && self.now_ns.saturating_sub(self.storage.commands[at].start_ns) > self.settings.reply_wait_ns
         {
             self.give_up_command(id, queue, at, true, sink);
         }

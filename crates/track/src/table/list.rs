@@ -44,13 +44,6 @@ impl<T> Pool<T> {
         self.0[id].previous
     }
 
-    #[inline(always)]
-    pub fn prefetch(&self, id: Option<Id>) {
-        if let Some(id) = id {
-            self.0.prefetch(id);
-        }
-    }
-
     pub fn iter(&self, list: &List) -> impl Iterator<Item = &T> {
         std::iter::successors(list.head, |&id| self.next(id)).map(|id| &self[id])
     }

@@ -13,11 +13,6 @@ pub struct Id(NonZeroU32);
 
 impl Id {
     #[inline]
-    pub fn from_bits(bits: u32) -> Option<Self> {
-        NonZeroU32::new(bits).map(Self)
-    }
-
-    #[inline]
     pub fn bits(self) -> u32 {
         self.0.get()
     }

@@ -1,0 +1,139 @@
+//! Lists the ways in which a tracker's reports differ from the simulator's truth.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use rocetap_sim::TapTruth;
+use rocetap_track::{IncidentKind, IoOutcome, Nak, Outcome};
+
+use super::Seen;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Time {
+    Fct,
+    AckLatency,
+}
+
+#[derive(Default)]
+pub struct Differences(pub Vec<String>);
+
+impl Differences {
+    pub fn check<T: PartialEq + Debug>(&mut self, what: &str, of: &dyn Debug, measured: T, truth: T) {
+        if measured != truth {
+            self.0.push(format!("{what}: {measured:?}, truly {truth:?} {of:?}"));
+        }
+    }
+
+    /// What needs no pairing.
+    pub fn packets(&mut self, seen: &Seen, truth: &TapTruth) {
+        let (measured, totals) = (&seen.tally.packets, &truth.totals);
+        for (what, measured, truth) in [
+            ("frames", seen.tally.frames.frames, truth.frames),
+            ("packets", measured.roce_packets, totals.roce_packets),
+            ("goodput", measured.goodput_bytes, totals.goodput_bytes),
+            ("retransmitted", measured.retransmitted_packets, totals.retransmitted_packets),
+            ("late", measured.late_packets, totals.late_packets),
+            ("duplicates", measured.duplicate_packets, totals.duplicate_packets),
+            ("marks", measured.ecn_marked_packets, totals.ecn_marked_packets),
+            ("cnps", measured.cnps, totals.cnps),
+            ("lost by the capture", measured.capture_lost_packets, totals.capture_lost_packets),
+            (
+                "packets by pair",
+                seen.traffic.iter().map(|pair| pair.counts.roce_packets).sum(),
+                totals.roce_packets,
+            ),
+        ] {
+            self.check(what, &(), measured, truth);
+        }
+        for nak in Nak::ALL {
+            self.check("NAKs", &nak, seen.naks(nak), totals.naks[nak.name()]);
+        }
+    }
+
+    /// Every message, with its times. A time that `may_lack` names may be absent, but never wrong.
+    pub fn messages(&mut self, seen: &Seen, truth: &TapTruth, may_lack: &[Time]) {
+        self.check("messages", &(), seen.messages.len(), truth.messages.len());
+        let measured: BTreeMap<_, _> = (seen.messages.iter())
+            .map(|message| {
+                (
+                    (
+                        message.hosts.src.ip(),
+                        message.hosts.dst.ip(),
+                        message.qpn.get(),
+                        message.first_psn.get(),
+                    ),
+                    message,
+                )
+            })
+            .collect();
+        for truth in &truth.messages {
+            let key = (truth.src, truth.dst, truth.qpn, truth.first_psn);
+            let outcome = format!("{:?}", truth.outcome);
+            let Some(message) = measured.get(&key) else {
+                // One whose start was never seen goes by another PSN.
+                self.check("outcome of a missing message", truth, "Incomplete", &outcome);
+                continue;
+            };
+            self.check("op", &key, format!("{:?}", message.op), format!("{:?}", truth.op));
+            self.check("outcome", truth, format!("{:?}", message.outcome), outcome);
+            if message.outcome == Outcome::Complete {
+                self.check("bytes", &key, message.bytes, truth.bytes);
+                for (what, measured, true_ns) in [
+                    (Time::Fct, message.fct_ns, truth.fct_ns),
+                    (Time::AckLatency, message.ack_latency_ns, truth.ack_latency_ns),
+                ] {
+                    self.check(
+                        &format!("{what:?}"),
+                        truth,
+                        measured,
+                        true_ns.filter(|_| measured.is_some() || !may_lack.contains(&what)),
+                    );
+                }
+            }
+        }
+    }
+
+    /// Exact, but for the goings back whose cause the simulator says that this tap cannot know.
+    pub fn retries(&mut self, seen: &Seen, truth: &TapTruth) {
+        for (kind, true_count) in [
+            (IncidentKind::Timeout, truth.totals.timeouts),
+            (IncidentKind::UnexplainedRetry, truth.totals.unexplained_retries),
+        ] {
+            if seen.count(kind).abs_diff(true_count) > truth.doubts.total() {
+                self.check(&format!("{kind:?}"), &truth.doubts, seen.count(kind), true_count);
+            }
+        }
+    }
+
+    pub fn ios(&mut self, seen: &Seen, truth: &TapTruth) {
+        self.check("I/Os", &(), seen.ios.len(), truth.ios.len());
+        self.check("I/Os started", &(), seen.ios_started, seen.ios.len());
+        let measured: BTreeMap<_, _> = seen
+            .ios
+            .iter()
+            .map(|io| ((io.key.hosts.src.ip(), io.key.hosts.dst.ip(), io.start_ns, io.command_id), io))
+            .collect();
+        for truth in &truth.ios {
+            let Some(io) = measured.get(&(truth.host, truth.target, truth.start_ns, truth.command_id)) else {
+                self.0.push(format!("missing I/O: {truth:?}"));
+                continue;
+            };
+            let status = if let IoOutcome::Completed { status } = io.outcome { Some(status) } else { None };
+            self.check(
+                "I/O",
+                truth,
+                (io.key.namespace, io.bytes, status),
+                (truth.namespace, truth.bytes, truth.status),
+            );
+            self.check("I/O op", truth, format!("{:?}", io.key.op), format!("{:?}", truth.op));
+            self.check("IOL", truth, io.iol_ns, truth.iol_ns);
+            self.check(
+                "DAL",
+                truth,
+                io.dal_ns,
+                truth.dal_ns.filter(|_| io.dal_ns.is_some() || !truth.disturbed),
+            );
+            self.check("DPL", truth, io.dpl_ns, truth.dpl_ns);
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! Cases that the simulator does not produce, packet by packet.
+
+mod common;
+
+use std::sync::Arc;
+
+use common::Run;
+use rocetap_track::*;
+
+const SEND_ONLY: u8 = 0x04;
+const WRITE_FIRST: u8 = 0x06;
+const WRITE_MIDDLE: u8 = 0x07;
+const WRITE_LAST: u8 = 0x08;
+const WRITE_ONLY: u8 = 0x0a;
+const READ_REQUEST: u8 = 0x0c;
+const RESPONSE_FIRST: u8 = 0x0d;
+const RESPONSE_MIDDLE: u8 = 0x0e;
+const RESPONSE_LAST: u8 = 0x0f;
+const ACKNOWLEDGE: u8 = 0x11;
+const XRC: u8 = 0xa0;
+
+const US: u64 = 1_000;
+const SECOND: u64 = 1_000_000_000;
+
+/// One connection, from host 1 to host 2, with a packet every microsecond.
+struct Wire {
+    run: Run,
+    now_ns: u64,
+    /// Of the requester, and of the responder.
+    qpns: [u32; 2],
+    udp_port: u16,
+    ip_id: u16,
+}
+
+impl Wire {
+    fn new() -> Self {
+        Self::with(Run::new())
+    }
+
+    fn with(run: Run) -> Self {
+        Self { run, now_ns: 1_700_000_000 * SECOND, qpns: [0x11, 0x22], udp_port: 50_000, ip_id: 0 }
+    }
+
+    fn packet(&mut self, is_reply: bool, opcode: u8, psn: u32, extension: &[u8], payload_len: u16) {
+        let (src, dst, qpn) = if is_reply { (2, 1, self.qpns[0]) } else { (1, 2, self.qpns[1]) };
+        let udp_len = 8 + 12 + extension.len() as u16 + payload_len + 4;
+        (self.now_ns, self.ip_id) = (self.now_ns + US, self.ip_id.wrapping_add(1));
+        let frame = [
+            &[0; 12][..],
+            &[0x08, 0x00, 0x45, 0x02],
+            &(20 + udp_len).to_be_bytes(),
+            &self.ip_id.to_be_bytes(),
+            &[0x40, 0, 64, 17, 0, 0, 10, 0, 0, src, 10, 0, 0, dst],
+            &self.udp_port.to_be_bytes(),
+            &4791_u16.to_be_bytes(),
+            &udp_len.to_be_bytes(),
+            &[0, 0, opcode, 0, 0xff, 0xff],
+            &qpn.to_be_bytes(),
+            &(psn & 0xff_ffff).to_be_bytes(),
+            extension,
+        ];
+        self.run.feed(self.now_ns, &frame.concat());
+    }
+
+    fn ack(&mut self, psn: u32) {
+        self.packet(true, ACKNOWLEDGE, psn, &[0x1f, 0, 0, 0], 0);
+    }
+
+    /// Three packets, 2,148 bytes.
+    fn write(&mut self, psn: u32) {
+        self.packet(false, WRITE_FIRST, psn, &reth(2148), 1024);
+        self.packet(false, WRITE_MIDDLE, psn + 1, &[], 1024);
+        self.packet(false, WRITE_LAST, psn + 2, &[], 100);
+    }
+
+    fn acked_writes(&mut self, psn: u32, count: u32) {
+        for psn in (psn..).step_by(3).take(count as usize) {
+            self.write(psn);
+            self.ack(psn + 2);
+        }
+    }
+
+    /// Lets time pass with no traffic, as a live worker does.
+    fn wait(&mut self, seconds: u64) {
+        for _ in 0..10 * seconds {
+            self.now_ns += SECOND / 10;
+            self.run.tracker.idle(self.now_ns, &mut self.run.seen);
+        }
+    }
+
+    /// Every message is a whole `write`, acknowledged at once, and nothing else went wrong.
+    fn assert_clean(self, writes: usize) {
+        let seen = self.run.finish();
+        let measured: Vec<_> = seen
+            .messages
+            .iter()
+            .map(|message| (message.outcome, message.bytes, message.fct_ns, message.ack_latency_ns))
+            .collect();
+        assert_eq!(measured, vec![(Outcome::Complete, 2148, Some(2 * US), Some(US)); writes]);
+        assert_eq!(
+            (seen.network_loss(), seen.tally.packets.late_packets, seen.tally.packets.capture_lost_packets),
+            (0, 0, 0)
+        );
+    }
+}
+
+fn reth(len: u32) -> Vec<u8> {
+    [&[0; 12][..], &len.to_be_bytes()].concat()
+}
+
+#[test]
+fn a_qpn_reused_with_no_disconnect_starts_a_new_flow() {
+    let restarts = [(0, 0), (0x40_0000, 0x90_0000), (0x90_0000, 0x40_0000), (500, 0), (500, 500)];
+    for (first_psn, second_psn) in restarts {
+        for second_qpns in [[0x11, 0x22], [0x33, 0x22], [0x11, 0x44]] {
+            let mut wire = Wire::new();
+            wire.acked_writes(first_psn, 10);
+            wire.wait(1);
+            wire.qpns = second_qpns;
+            wire.acked_writes(second_psn, 20);
+            wire.assert_clean(30);
+        }
+    }
+}
+
+#[test]
+fn a_new_udp_port_shows_reuse_at_a_nearby_psn() {
+    let mut wire = Wire::new();
+    wire.acked_writes(1000, 2);
+    wire.wait(1);
+    wire.udp_port += 1;
+    wire.acked_writes(1500, 2);
+    wire.assert_clean(4);
+}
+
+#[test]
+fn both_ends_may_have_the_same_qpn() {
+    let mut wire = Wire::new();
+    wire.qpns = [0x11; 2];
+    wire.acked_writes(7, 5);
+    wire.assert_clean(5);
+}
+
+#[test]
+fn a_qp_that_wraps_its_psn_many_times_is_measured() {
+    // Reads whose middles the mirror drops take the PSNs round quickly: 300 laps, past 2^32.
+    const PSNS: u32 = 60_000;
+    let (mut wire, mut psn) = (Wire::new(), 0_u32);
+    let rounds = (300 << 24) / u64::from(PSNS + 3);
+    for _ in 0..rounds {
+        wire.packet(false, READ_REQUEST, psn, &reth(PSNS * 1024), 0);
+        wire.packet(true, RESPONSE_FIRST, psn, &[0; 4], 1024);
+        wire.packet(true, RESPONSE_LAST, psn + PSNS - 1, &[0; 4], 1024);
+        wire.acked_writes(psn + PSNS, 1);
+        psn = (psn + PSNS + 3) & 0xff_ffff;
+    }
+    let seen = wire.run.finish();
+    let writes = seen.messages.iter().filter(|message| {
+        (message.op, message.fct_ns, message.ack_latency_ns) == (Op::Write, Some(2 * US), Some(US))
+    });
+    assert_eq!(
+        (writes.count() as u64, seen.outcomes(Outcome::Incomplete), seen.network_loss()),
+        (rounds, rounds, 0)
+    );
+    assert_eq!(seen.tally.packets.capture_lost_packets, rounds * u64::from(PSNS - 2));
+}
+
+#[test]
+fn xrc_requests_carry_one_more_header() {
+    let mut wire = Wire::new();
+    let with_xrceth = |rest: &[u8]| [&[0, 0, 0, 9], rest].concat();
+    wire.packet(false, XRC | WRITE_ONLY, 5, &with_xrceth(&reth(200)), 200);
+    wire.packet(true, XRC | ACKNOWLEDGE, 5, &[0; 4], 0);
+    wire.packet(false, XRC | READ_REQUEST, 6, &with_xrceth(&reth(2100)), 0);
+    wire.packet(true, XRC | RESPONSE_FIRST, 6, &[0; 4], 1024);
+    wire.packet(true, XRC | RESPONSE_MIDDLE, 7, &[], 1024);
+    wire.packet(true, XRC | RESPONSE_LAST, 8, &[0; 4], 52);
+    let measured: Vec<_> = wire
+        .run
+        .finish()
+        .messages
+        .iter()
+        .map(|message| (message.op, message.outcome, message.bytes, message.fct_ns))
+        .collect();
+    assert_eq!(
+        measured,
+        [(Op::Write, Outcome::Complete, 200, None), (Op::Read, Outcome::Complete, 2100, Some(2 * US))]
+    );
+}
+
+#[test]
+fn vendor_and_reserved_opcodes_disturb_nothing() {
+    let mut wire = Wire::new();
+    wire.acked_writes(0, 1);
+    for opcode in [0x4a, 0x51, 0xe0, 0x15] {
+        wire.packet(false, opcode, 1, &[0; 36], 64);
+    }
+    wire.acked_writes(3, 1);
+    let frames = wire.run.tracker.take_tally().frames;
+    assert_eq!((frames.vendor_packets, frames.reserved_packets), (3, 1));
+    wire.assert_clean(2);
+}
+
+#[test]
+fn every_fatal_nak_fails_what_was_not_acknowledged() {
+    for (syndrome, nak) in
+        [(0x61, Nak::InvalidRequest), (0x62, Nak::RemoteAccess), (0x63, Nak::RemoteOperation)]
+    {
+        let mut wire = Wire::new();
+        wire.write(0);
+        wire.write(3);
+        wire.packet(true, ACKNOWLEDGE, 3, &[syndrome, 0, 0, 1], 0);
+        wire.write(6);
+        let seen = wire.run.finish();
+        assert_eq!(
+            (seen.naks(nak), seen.outcomes(Outcome::Complete), seen.outcomes(Outcome::Failed)),
+            (1, 1, 2)
+        );
+    }
+}
+
+#[test]
+fn live_a_flow_with_no_replies_shows_within_seconds_and_is_later_evicted() {
+    let mut wire = Wire::with(Run::with(&Settings { qp_pairs: 16, ..Settings::live(1) }));
+    wire.write(0);
+    wire.write(3);
+    wire.wait(4);
+    let packets: u64 = wire.run.seen.traffic.iter().map(|traffic| traffic.counts.roce_packets).sum();
+    assert_eq!((wire.run.seen.outcomes(Outcome::Complete), packets), (2, 6));
+    wire.wait(130);
+    let left = wire.run.tracker.occupancy();
+    assert_eq!(
+        (left.flow_entries, left.host_pairs, wire.run.tracker.take_tally().frames.evicted_flows),
+        (0, 0, 1)
+    );
+}
+
+#[test]
+fn a_message_waits_30_seconds_for_its_reply() {
+    let mut wire = Wire::with(Run::with(&Settings { qp_pairs: 16, ..Settings::live(1) }));
+    wire.acked_writes(0, 1);
+    wire.write(3);
+    wire.wait(29);
+    wire.ack(5);
+    wire.write(6);
+    wire.wait(32);
+    let latencies: Vec<_> = wire.run.seen.messages.iter().map(|message| message.ack_latency_ns).collect();
+    assert_eq!(latencies, [Some(US), Some(29 * SECOND + US), None]);
+}
+
+#[test]
+fn the_edge_of_a_time_slice_is_not_loss() {
+    let mut wire = Wire::new();
+    wire.acked_writes(0, 5);
+    wire.run.tracker.interrupt();
+    wire.ack(2999);
+    wire.acked_writes(3000, 5);
+    wire.assert_clean(10);
+}
+
+#[test]
+fn a_going_back_is_a_timeout_unless_the_port_was_dropping() {
+    for (was_dropping, kind) in [(false, IncidentKind::Timeout), (true, IncidentKind::UnexplainedRetry)] {
+        let mut wire = Wire::new();
+        wire.acked_writes(0, 1);
+        wire.write(3);
+        if was_dropping {
+            wire.run.tracker.note_drops();
+        }
+        wire.now_ns += 67_000 * US;
+        wire.acked_writes(3, 1);
+        let seen = wire.run.finish();
+        assert_eq!((seen.incidents.len(), seen.count(kind)), (1, 1));
+    }
+}
+
+#[test]
+fn the_watch_list_changes_between_two_packets() {
+    let watch = |host: &str, qpn: Option<u32>| {
+        let rule = WatchRule { host: host.parse().ok(), qpn: qpn.map(Qpn::new), ..WatchRule::default() };
+        Arc::new(Watch { rules: vec![rule], ignore_others: true })
+    };
+    let mut wire = Wire::new();
+    wire.acked_writes(0, 1);
+    wire.run.tracker.set_watch(watch("10.0.0.0/24", Some(0x11)));
+    wire.acked_writes(3, 1);
+    wire.run.tracker.set_watch(watch("10.9.0.0/24", None));
+    wire.acked_writes(6, 1);
+    wire.run.tracker.set_watch(Arc::default());
+    wire.acked_writes(9, 1);
+    assert_eq!((wire.run.tracker.take_tally().frames.ignored_packets, wire.run.seen.sightings.len()), (4, 4));
+    assert_eq!(
+        wire.run.seen.messages.iter().map(|message| message.watched).collect::<Vec<_>>(),
+        [false, true, false]
+    );
+    wire.assert_clean(3);
+}
+
+#[test]
+fn peak_goodput_is_that_of_the_busiest_millisecond() {
+    let mut wire = Wire::new();
+    for (millisecond, sends) in [(1, 3), (2, 7), (3, 2)] {
+        wire.now_ns = wire.now_ns / SECOND * SECOND + millisecond * 1000 * US;
+        for psn in 0..sends {
+            wire.packet(false, SEND_ONLY, millisecond as u32 * 100 + psn, &[], 1000);
+        }
+    }
+    assert_eq!(wire.run.finish().traffic.iter().map(|traffic| traffic.peak_bytes_per_ms).max(), Some(7000));
+}
