@@ -71,6 +71,15 @@ pub enum Newest {
     Whole(Op),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    None,
+    /// Unpaired, and replies were dropped from the backlog.
+    LostReplies,
+    /// Paired by PSN alone, just as the tap joined: a flow in step with this one may be the real partner.
+    WeakPairing,
+}
+
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 pub struct Flow {
@@ -110,10 +119,7 @@ pub struct Flow {
     /// PSNs skipped less PSNs filled in, wrapping. Only its change over a while means something.
     pub skipped: u16,
     pub sightings_left: u8,
-    /// Replies were dropped from the backlog.
-    pub inbox_overflowed: bool,
-    /// Paired by PSN alone, just as the tap joined: a flow in step with this one may be the real partner.
-    pub pairing_is_weak: bool,
+    pub doubt: Doubt,
 }
 
 impl Flow {
@@ -145,8 +151,7 @@ impl Flow {
             storage: None,
             skipped: 0,
             sightings_left: 0,
-            inbox_overflowed: false,
-            pairing_is_weak: false,
+            doubt: Doubt::None,
         }
     }
 

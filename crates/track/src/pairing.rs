@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 use rocetap_wire::{HostPair, Nak, Packet, Psn};
 
 use crate::burst::Arrival;
-use crate::flow::{Flags, Flow, MAX_JUMP};
+use crate::flow::{Doubt, Flags, Flow, MAX_JUMP};
 use crate::inbox::{Reply, ReplyKind};
 use crate::segment::{Marks, Segment};
 use crate::seq::Seq;
@@ -20,7 +20,7 @@ const BACKLOG: u32 = 128;
 /// How far ahead of its request a reply may be recorded and still be taken for its reply.
 const SKEW_NS: u64 = 1_000_000;
 /// How far from its flow's window a reply may fall before it undoes a pairing that is not confirmed.
-const DOUBT: u32 = 64;
+const SLACK: u32 = 64;
 /// After this silence, an unexpected reply is more likely for a new flow that reuses the QP.
 const QUIET_NS: u64 = 10_000_000;
 
@@ -77,7 +77,7 @@ impl Tracker {
             let slack = if flow.is(Flags::CONFIRMED) || self.flows[entry].is(Flags::CONFIRMED) {
                 MAX_JUMP
             } else {
-                DOUBT
+                SLACK
             };
             let strays =
                 flow.is(Flags::STARTED) && (seq < flow.settled.min(flow.acked) - slack || seq > next + slack);
@@ -111,9 +111,11 @@ impl Tracker {
         let agrees = self.flows[id].udp_port == reply.udp_port;
         path.port_symmetry = (path.port_symmetry + if agrees { 1 } else { -1 }).clamp(-8, 8);
         let (hosts, is_weak) = (path.hosts, !agrees && path.was_just_joined(reply.first_ns));
-        (self.flows[entry].pairing_is_weak, self.flows[id].pairing_is_weak) = (is_weak, is_weak);
         self.trail.erase(self.trail_hash(&hosts, reply.psn, None), id);
         self.pair(entry, id, sink);
+        if is_weak {
+            (self.flows[entry].doubt, self.flows[id].doubt) = (Doubt::WeakPairing, Doubt::WeakPairing);
+        }
     }
 
     /// The one flow that `reply` can answer, if there is just one.
@@ -252,11 +254,11 @@ impl Tracker {
         while backlog.len >= if is_short { 2 } else { BACKLOG } {
             self.tally.frames.unpaired_replies +=
                 self.backlogs.pop(backlog).map_or(0, |dropped| dropped.packets.into());
-            entry.inbox_overflowed = true;
+            entry.doubt = Doubt::LostReplies;
         }
         if self.backlogs.push(backlog, *reply).is_none() {
             self.tally.frames.unpaired_replies += 1;
-            entry.inbox_overflowed = true;
+            entry.doubt = Doubt::LostReplies;
         }
     }
 
@@ -264,7 +266,7 @@ impl Tracker {
         let entry = &mut self.flows[entry];
         while let Some(dropped) = self.backlogs.pop(&mut entry.inbox.backlog) {
             self.tally.frames.unpaired_replies += u64::from(dropped.packets);
-            entry.inbox_overflowed = true;
+            entry.doubt = Doubt::LostReplies;
         }
     }
 
@@ -273,7 +275,7 @@ impl Tracker {
         self.catch_up(other, sink);
         let ends = [(one, other), (other, one)];
         for (entry, id) in ends {
-            if std::mem::take(&mut self.flows[entry].inbox_overflowed) {
+            if std::mem::replace(&mut self.flows[entry].doubt, Doubt::None) == Doubt::LostReplies {
                 let resumes = self.flows[entry].inbox.backlog.head.map(|head| self.backlogs[head].psn);
                 self.settle_unanswered(id, resumes, sink);
             }
@@ -299,8 +301,8 @@ impl Tracker {
                 let flow = &mut self.flows[id];
                 flow.flags -= Flags::REPLIED | Flags::CONFIRMED | Flags::PAIRED_BY_CM | Flags::FROM_TARGET;
                 flow.flags |= Flags::OFF_TRAIL;
-                (flow.peer, flow.acked, flow.replies, flow.pairing_is_weak) =
-                    (None, flow.acked.min(flow.next), 0, false);
+                (flow.peer, flow.acked, flow.replies, flow.doubt) =
+                    (None, flow.acked.min(flow.next), 0, Doubt::None);
                 self.unpaired_flows += u64::from(self.is_seeking(id));
             }
         }

@@ -3,7 +3,7 @@
 use rocetap_wire::Psn;
 
 use crate::ageing::CLOCK_STEP_NS;
-use crate::flow::{Flags, Newest};
+use crate::flow::{Doubt, Flags, Newest};
 use crate::path::PathId;
 use crate::segment::{Marks, Segment};
 use crate::seq::Seq;
@@ -90,7 +90,7 @@ impl Tracker {
             self.retire(id, head, sink);
         }
         let flow = &self.flows[id];
-        if ending != Ending::Interrupted && flow.is(Flags::CONFIRMED) && !flow.pairing_is_weak {
+        if ending != Ending::Interrupted && flow.is(Flags::CONFIRMED) && flow.doubt != Doubt::WeakPairing {
             self.write_off(id, flow.settled, flow.acked);
         }
     }
@@ -238,7 +238,7 @@ impl Tracker {
             && !segment.is(Marks::ASKED_AGAIN)
             && flow.is(Flags::CONFIRMED)
             && !flow.is(Flags::DEAD)
-            && (segment.is(Marks::RESPONDED) || !flow.pairing_is_weak)
+            && (segment.is(Marks::RESPONDED) || flow.doubt != Doubt::WeakPairing)
         {
             let missing = segment.end.min(flow.acked).beyond(segment.start).saturating_sub(segment.responses);
             self.count_capture_loss(self.paths.reverse(flow.path), missing);
