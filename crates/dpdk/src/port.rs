@@ -74,7 +74,10 @@ impl<'eal> Port<'eal> {
     pub fn file(eal: &'eal Eal, file: File) -> Result<Self, Error> {
         // By descriptor, since a driver's arguments have no way to quote a comma or a bracket.
         let device = format!("{},rx_pcap=/proc/self/fd/{}", eal.unique_name("net_pcap"), file.as_raw_fd());
-        Self::adopt(eal, probe(&device)?, Kind::File(file))
+        let id = probe(&device)?;
+        // SAFETY: the driver has just opened its stream, and reads it only when the one queue is polled.
+        unsafe { sys::shim_hasten_stream(file.as_raw_fd()) };
+        Self::adopt(eal, id, Kind::File(file))
     }
 
     pub fn interface_exists(name: &str) -> bool {

@@ -122,7 +122,9 @@ impl<'a> Station<'a> {
         }
         self.report_unclaimed();
         // A point ages even while its ports rest, or are busy with other points' packets.
-        self.idle(now_ns);
+        if !self.on_duty || self.probes.0.len() > 1 {
+            self.idle(now_ns);
+        }
     }
 
     fn change_duty(&mut self, on_duty: bool) {
