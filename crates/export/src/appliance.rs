@@ -14,6 +14,8 @@ pub struct Appliance {
     pub records: Vec<RecordState>,
     /// The input was a file and has been read to its end: the numbers are final.
     pub input_ended: bool,
+    /// The traffic comes from the simulator.
+    pub simulated: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

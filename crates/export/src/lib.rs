@@ -1,6 +1,7 @@
 //! Prometheus, the HTTP API, the page, and text and record output.
 
 pub mod names;
+pub mod page;
 pub mod records;
 pub mod text;
 

@@ -59,6 +59,7 @@ mod findings;
 mod history;
 mod hosts;
 mod merger;
+mod overview;
 mod pair;
 mod pairs;
 mod pauses;

@@ -5,6 +5,7 @@ mod error;
 mod lane;
 mod lists;
 mod mode;
+mod page;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -91,6 +92,7 @@ fn router(app: App) -> Router {
         .route("/api/v1/flows", get(lists::flows))
         .route("/api/v1/findings", get(findings))
         .route("/api/v1/mode", get(mode::get).put(mode::put))
+        .merge(page::routes())
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route: docs/api.md lists them"))
         .method_not_allowed_fallback(async || {
             ApiError::new(

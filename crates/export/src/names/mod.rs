@@ -30,6 +30,14 @@ pub struct Name<'a> {
 }
 
 impl Names {
+    /// Names hosts that the program itself made up.
+    pub fn from_hosts(hosts: impl IntoIterator<Item = (IpAddr, String)>) -> Self {
+        let entry =
+            |(address, host): (IpAddr, String)| (address.into(), [Some(printable(&host).into()), None, None]);
+        let by_prefix: HashMap<IpNet, Fields> = hosts.into_iter().map(entry).collect();
+        Self { prefix_lens: by_prefix.keys().map(IpNet::prefix_len).collect(), by_prefix }
+    }
+
     /// Each part comes from the longest prefix that gives it, so a subnet can name the rack of its hosts.
     pub fn get(&self, address: IpAddr) -> Option<Name<'_>> {
         let mut found = [None; 3];

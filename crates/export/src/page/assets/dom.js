@@ -1,0 +1,68 @@
+// Building elements, and bringing the page up to date without disturbing its reader.
+
+const byId = (id) => document.getElementById(id);
+
+/** `el("td.number", {title}, children)`. Strings among the children become text, never markup. */
+function el(selector, ...content) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  element.classList.add(...classes.filter(Boolean));
+  for (const item of content.flat(Infinity)) {
+    if (item == null || item === false) continue;
+    if (item instanceof Node || typeof item !== "object") element.append(item);
+    else for (const [name, value] of Object.entries(item)) if (value != null) element.setAttribute(name, value);
+  }
+  return element;
+}
+
+/** The attribute that makes a click on an element change the page's state. */
+const goes = (changes) => ({ "data-go": JSON.stringify(changes) });
+const toPair = ({ src, dst, vni }) => goes({ src, dst, vni: vni ?? null, qpn: null });
+
+const head = (title, ...rest) => el(".head", el("h2", title), rest);
+const note = (...text) => el("p.note", text);
+const empty = (text) => el("p.empty", text);
+const tag = (kind, text) => el(`span.tag.${kind}`, text);
+const legend = (entries) => el(".legend", entries.map(([look, text]) => el("span", el(`i.${look}`), text)));
+const host = (address) => el("span.host", { title: hostDetails(address) }, hostName(address));
+const facts = (entries) =>
+  el("dl.facts", entries.filter(Boolean).map(([name, value, isBad]) => el("", el("dt", name), el(isBad ? "dd.bad" : "dd", value))));
+
+const hosts = ({ src, dst, vni }) => [host(src), el("span.arrow", " → "), host(dst), vni != null && tag("plain", `VNI ${vni}`)];
+
+const choices = (entries, chosen, change) =>
+  el(".choices", entries.map(([value, text]) => el("button", goes(change(value)), { "aria-pressed": value === chosen }, text)));
+
+/** Changes only what differs, so that scrolling, focus, open details and a selection all stay. */
+function show(target, ...content) {
+  const selection = getSelection();
+  const isSelecting = !selection.isCollapsed && target.contains(selection.anchorNode);
+  if (!isSelecting) patchChildren(target, el("", content));
+}
+
+function patchChildren(old, fresh) {
+  const keyOf = (node) => node.dataset?.key;
+  const keyed = new Map([...old.children].filter(keyOf).map((child) => [keyOf(child), child]));
+  let place = old.firstChild;
+  for (const node of [...fresh.childNodes]) {
+    const fits = place?.nodeName === node.nodeName && !keyOf(place);
+    const match = keyOf(node) ? keyed.get(keyOf(node)) : fits && place;
+    keyed.delete(keyOf(node));
+    if (match && match === place) place = place.nextSibling;
+    else old.insertBefore(match || node, place);
+    if (match) patch(match, node);
+  }
+  while (place) {
+    const spare = place;
+    place = place.nextSibling;
+    spare.remove();
+  }
+}
+
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.nodeType === Node.TEXT_NODE) return void (old.data = fresh.data);
+  for (const name of old.getAttributeNames()) if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  patchChildren(old, fresh);
+}

@@ -1,0 +1,86 @@
+//! Senders by receivers. A fabric too large to draw is cut down to the hosts of its worst and busiest pairs,
+//! and every pair among those is looked up, so an empty cell always means no traffic.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use rocetap_stats::{Measure, PairRow, Query};
+use rocetap_track::{Addr, HostPair};
+use serde::Serialize;
+
+use super::view::Access;
+
+const SIDE: usize = 64;
+
+/// A host in one overlay network, or in none.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct End {
+    vni: Option<u32>,
+    host: IpAddr,
+}
+
+#[derive(Serialize)]
+struct Cell {
+    row: usize,
+    column: usize,
+    goodput_bytes: u64,
+    faults: u64,
+    retransmitted_packets: u64,
+    ecn_marked_packets: u64,
+    fct_p99_ns: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Heat {
+    senders: Vec<End>,
+    receivers: Vec<End>,
+    cells: Vec<Cell>,
+}
+
+impl Heat {
+    pub fn new(stats: &impl Access, point: usize) -> Self {
+        let (mut senders, mut receivers) = (BTreeSet::new(), BTreeSet::new());
+        let ranked = stats.rank_pairs(point, &Query::top(Measure::Worst, SIDE * SIDE)).rows;
+        for pair in &ranked {
+            let [src, dst] = [pair.src, pair.dst].map(|addr| End { vni: pair.vni.get(), host: addr.ip() });
+            let has_room = |ends: &BTreeSet<End>, end| ends.len() < SIDE || ends.contains(end);
+            if has_room(&senders, &src) && has_room(&receivers, &dst) {
+                senders.insert(src);
+                receivers.insert(dst);
+            }
+        }
+        let (senders, receivers) = (Vec::from_iter(senders), Vec::from_iter(receivers));
+
+        let mut cells = Vec::new();
+        for (row, sender) in senders.iter().enumerate() {
+            let is_own = |pair: &&HostPair| pair.src.ip() == sender.host && pair.vni.get() == sender.vni;
+            let Some(&own) = ranked.iter().find(is_own) else { continue };
+            let peers = receivers.iter().filter(|receiver| receiver.vni == sender.vni);
+            let pairs: Vec<_> = peers.map(|peer| HostPair { dst: Addr::from(peer.host), ..own }).collect();
+            for pair in stats.read(|stats| stats.points()[point].find_pairs(&pairs)) {
+                let column = receivers.binary_search(&End { vni: pair.vni, host: pair.dst });
+                cells.extend(column.map(|column| Cell::new(row, column, &pair)));
+            }
+        }
+        Self { senders, receivers, cells }
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = IpAddr> {
+        self.senders.iter().chain(&self.receivers).map(|end| end.host)
+    }
+}
+
+impl Cell {
+    fn new(row: usize, column: usize, PairRow { counts, .. }: &PairRow) -> Self {
+        let events = &counts.events;
+        Self {
+            row,
+            column,
+            goodput_bytes: counts.goodput_bytes,
+            faults: events.naks.total() + events.timeouts + events.implied_naks + events.unexplained_retries,
+            retransmitted_packets: counts.retransmitted_packets,
+            ecn_marked_packets: counts.ecn_marked_packets,
+            fct_p99_ns: counts.fct.p99_ns,
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! All that the page shows of one point, but for its lists of pairs and QPs.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use rocetap_stats::{
+    Finding, History, IoPath, Page, PointReport, Query, Reader, Report, SizeRow, Stats, Warning,
+};
+use rocetap_track::HostPair;
+use serde::Serialize;
+
+use super::charts::{self, Timelines};
+use super::heat::Heat;
+use super::plot::Chart;
+use crate::names::{Name, Names};
+
+/// Of storage series and of paths, the worst.
+const IO_ROWS: usize = 256;
+
+/// The statistics of a finished capture, or of a running appliance, whose merging waits during a `read`.
+pub(crate) trait Access {
+    fn read<T>(&self, copy: impl FnOnce(&Stats) -> T) -> T;
+    fn rank_pairs(&self, point: usize, query: &Query) -> Page<HostPair>;
+}
+
+impl Access for Stats {
+    fn read<T>(&self, copy: impl FnOnce(&Stats) -> T) -> T {
+        copy(self)
+    }
+
+    fn rank_pairs(&self, point: usize, query: &Query) -> Page<HostPair> {
+        self.points()[point].rank_pairs(query)
+    }
+}
+
+impl Access for Reader {
+    fn read<T>(&self, copy: impl FnOnce(&Stats) -> T) -> T {
+        Reader::read(self, copy)
+    }
+
+    fn rank_pairs(&self, point: usize, query: &Query) -> Page<HostPair> {
+        Reader::rank_pairs(self, point, query)
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct View<'a> {
+    points: Vec<String>,
+    findings: Vec<Finding>,
+    warnings: Vec<Warning>,
+    /// `None` where the input is a file.
+    present_ns: Option<u64>,
+    point: PointReport,
+    pair_count: u64,
+    io_count: usize,
+    io_paths: Vec<IoPath>,
+    io_path_count: usize,
+    history: History,
+    timelines: Timelines,
+    sizes: Vec<SizeRow>,
+    size_chart: Option<Chart>,
+    heat: Heat,
+    names: BTreeMap<IpAddr, Name<'a>>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(stats: &impl Access, report: Report, index: usize, names: &'a Names) -> Self {
+        let Report { mut points, mut io_paths, findings, warnings, .. } = report;
+        let point_names = points.iter().map(|point| point.name.clone()).collect();
+        let mut point = points.swap_remove(index);
+        let pair_count = std::mem::take(&mut point.pairs).len() as u64 + point.pairs_omitted;
+
+        let (io_count, io_path_count) = (point.io.len(), io_paths.len());
+        point.io.sort_by_key(|row| Reverse((row.errors + row.abandoned, row.iol.p99_ns)));
+        point.io.truncate(IO_ROWS);
+        io_paths.sort_by_key(|path| {
+            Reverse(path.mean_ns.map(|split| split.parts().map(u128::from).iter().sum::<u128>()))
+        });
+        io_paths.truncate(IO_ROWS);
+
+        let (mut history, sizes, present_ns) = stats.read(|stats| {
+            let point = &stats.points()[index];
+            (point.history(), point.fct_by_size(), stats.present_ns(index))
+        });
+        // The step under way lacks the messages that still wait for a reply, and would show as a dip.
+        let step_ns = history.step_ns;
+        history
+            .steps
+            .retain(|step| present_ns.is_none_or(|now| step.start_ns.saturating_add(step_ns) <= now));
+
+        let heat = Heat::new(stats, index);
+        let hosts = (heat.hosts())
+            .chain(point.io.iter().flat_map(|row| [row.host, row.target]))
+            .chain(io_paths.iter().flat_map(|path| [path.host, path.target]))
+            .chain(findings.iter().flat_map(|finding| [finding.src, finding.dst]).flatten());
+        Self {
+            names: named(names, hosts),
+            timelines: Timelines::new(&history, present_ns, point.start_ns),
+            size_chart: charts::sizes(&sizes),
+            points: point_names,
+            findings,
+            warnings,
+            present_ns,
+            point,
+            pair_count,
+            io_count,
+            io_paths,
+            io_path_count,
+            history,
+            sizes,
+            heat,
+        }
+    }
+}
+
+pub(super) fn named(names: &Names, hosts: impl Iterator<Item = IpAddr>) -> BTreeMap<IpAddr, Name<'_>> {
+    hosts.filter_map(|host| Some((host, names.get(host)?))).collect()
+}
