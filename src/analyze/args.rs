@@ -35,6 +35,9 @@ pub struct Args {
     /// Write a record per storage I/O, in the same way
     #[arg(long, value_name = "FILE")]
     pub(super) ios: Option<PathBuf>,
+    /// Write the report with its charts as one HTML file; - replaces the text
+    #[arg(long, value_name = "FILE")]
+    pub(super) html: Option<PathBuf>,
     /// Name addresses from a CSV file with the columns address, host, rack and job
     #[arg(long, value_name = "FILE")]
     pub(super) names: Option<PathBuf>,
@@ -84,8 +87,12 @@ impl Args {
         }
     }
 
-    pub(super) fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(super) fn record_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.messages.iter().chain(&self.ios)
+    }
+
+    pub(super) fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.record_files().chain(&self.html)
     }
 
     /// Wrong usage that takes a look at the files to find.
@@ -110,13 +117,13 @@ impl Args {
         for path in self.outputs() {
             let (identity, shown) = (Identity::of(path), path.display());
             if is_dash(path) && self.json {
-                return Err("the records and --json would share standard output; name a file".to_owned());
+                return Err("- and --json would share standard output; name a file".to_owned());
             } else if inputs.contains(&identity) {
-                return Err(format!("{shown} is also an input; write the records to another file"));
+                return Err(format!("{shown} is also an input; write to another file"));
             } else if path.is_file() && Reader::open(&[path], Some).is_ok() {
-                return Err(format!("{shown} holds a capture; write the records to another file"));
+                return Err(format!("{shown} holds a capture; write to another file"));
             } else if !outputs.insert(identity) {
-                return Err(format!("--messages and --ios name one file, {shown}; give each its own"));
+                return Err(format!("two outputs name one file, {shown}; give each its own"));
             }
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! `rocetap analyze`: capture files in, a report out, in one thread.
 
 mod args;
+mod html;
 mod pass;
 mod records;
 

@@ -10,6 +10,7 @@ use rocetap_stats::{Config, Recorder, Report, Side, Stats, Warning, WarningKind}
 use rocetap_track::{Frame, LinkType, Tracker};
 
 use super::args::Args;
+use super::html::Html;
 use super::records::Records;
 
 /// Bursts between two looks at the progress bar and the outputs.
@@ -28,10 +29,12 @@ pub fn measure(args: &Args, names: &Names) -> Result<Report> {
     loop {
         let mut pass = Pass::open(args, clock_offset_ns)?;
         let mut records = Records::create(args, names)?;
+        let html = args.html.as_deref().map(Html::create).transpose()?;
         let total_len: Option<u64> = pass.lanes.iter().map(|lane| lane.reader.total_len()).sum();
         // Two captures that overlap only far from their starts are read again, once the offset is known.
-        let may_restart =
-            clock_offset_ns.is_none() && total_len.is_some() && args.outputs().all(|path| path.is_file());
+        let may_restart = clock_offset_ns.is_none()
+            && total_len.is_some()
+            && args.record_files().all(|path| path.is_file());
         let progress = progress_bar(total_len)?;
         let mut more = true;
         while more && !(may_restart && pass.stats.restart_offset_ns().is_some()) {
@@ -42,7 +45,9 @@ pub fn measure(args: &Args, names: &Names) -> Result<Report> {
         clock_offset_ns = pass.stats.restart_offset_ns().filter(|_| may_restart);
         if clock_offset_ns.is_none() {
             records.finish()?;
-            return Ok(pass.report());
+            let report = pass.report();
+            html.map(|html| html.write(args, &pass.stats, &report, names)).transpose()?;
+            return Ok(report);
         }
     }
 }
@@ -104,7 +109,7 @@ impl Pass {
         Ok(true)
     }
 
-    fn report(self) -> Report {
+    fn report(&self) -> Report {
         let mut report = self.stats.report();
         for lane in &self.lanes {
             report.warnings.extend(lane.reader.warnings().iter().map(|(file, warning)| Warning {
