@@ -43,6 +43,9 @@ pub struct Config {
     pub records: Option<Records>,
     #[serde(rename = "point")]
     pub points: Vec<Point>,
+    /// The simulator feeds the points. No file can ask for it.
+    #[serde(skip)]
+    pub simulated: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -84,6 +87,7 @@ impl Default for Config {
             monitoring: ModeSetting::default(),
             records: None,
             points: Vec::new(),
+            simulated: false,
         }
     }
 }

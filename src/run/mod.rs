@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use rocetap_export::names::Names;
-use rocetap_stats::Report;
+use rocetap_stats::{Report, Side};
 
 use crate::config::{Config, MAX_WORKERS, Point};
 
@@ -26,7 +26,7 @@ pub type PrintReport = fn(&Report, &Names, bool) -> std::io::Result<()>;
 pub struct Args {
     #[command(flatten)]
     input: Input,
-    /// Where to serve metrics and the API [default: 127.0.0.1:9791]
+    /// Where to serve the page, metrics and the API [default: 127.0.0.1:9791]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// Worker threads; host pairs are spread over them [default: one for each point]
@@ -52,14 +52,18 @@ struct Input {
     /// Capture on a kernel interface; needs CAP_NET_RAW
     #[arg(long, value_name = "NAME")]
     interface: Option<String>,
+    /// Measure simulated traffic with a fault every half minute; needs no NIC, root or hugepages
+    #[arg(long)]
+    demo: bool,
 }
 
 impl Args {
     /// Flags override the file.
     pub fn config(&self) -> Result<Config> {
-        let Input { config, pcap, interface } = &self.input;
+        let Input { config, pcap, interface, demo } = &self.input;
         let mut config = match config {
             Some(path) => Config::load(path)?,
+            None if *demo => demo_config(),
             None => {
                 let (files, interfaces) = (Vec::from_iter(pcap.clone()), Vec::from_iter(interface.clone()));
                 let point = Point { name: "capture".into(), files, interfaces, ..Point::default() };
@@ -70,6 +74,19 @@ impl Args {
         config.workers = self.workers.map(usize::from).or(config.workers);
         Ok(config)
     }
+}
+
+/// The points are in the order of the simulator's taps. Like kernel interfaces, their ports let a worker nap.
+fn demo_config() -> Config {
+    let point = |side: Side| Point {
+        name: side.name().into(),
+        side: Some(side),
+        interfaces: vec![format!("demo-{}", side.name())],
+        link_gbps: Some(100.0),
+        ..Point::default()
+    };
+    let points = [Side::Compute, Side::Storage].map(point).into();
+    Config { points, workers: Some(1), qp_pairs: 4096, simulated: true, ..Config::default() }
 }
 
 #[cfg(feature = "dpdk")]

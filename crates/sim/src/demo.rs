@@ -1,6 +1,7 @@
 //! An endless feed of training and storage traffic. It is a chain of episodes, each a fabric of its own
 //! with one fault in the middle, so memory stays flat and a QP that failed comes back.
 
+use std::net::IpAddr;
 use std::ops::Range;
 
 use rand::{Rng, SeedableRng};
@@ -8,7 +9,9 @@ use rand_pcg::Pcg64Mcg;
 
 use crate::fabric::{MS, US};
 use crate::scenario::ECN_BYTES;
-use crate::{Connection, Effect, Fabric, Fault, Frame, Nvme, Op, Rules, Simulation, Tap, Verbs, Workload};
+use crate::{
+    Connection, Effect, Fabric, Fault, Frame, Nvme, Op, Rules, Simulation, Tap, Verbs, Workload, host_address,
+};
 
 const EPISODE_NS: u64 = 30_000 * MS;
 const FAULT_DURING: Range<u64> = 8_000 * MS..20_000 * MS;
@@ -42,6 +45,16 @@ impl Demo {
     /// `start_ns` is the instant, since 1970, at which the feed begins.
     pub fn new(seed: u64, start_ns: u64) -> Self {
         Self { seed, episode: 0, simulation: Simulation::new(episode(seed, 0, start_ns)), last_ns: start_ns }
+    }
+
+    /// Every host, with a name for its part.
+    pub fn hosts() -> impl Iterator<Item = (IpAddr, String)> {
+        let named = |part, hosts: Range<u32>| {
+            hosts
+                .zip(1..)
+                .map(move |(host, number)| (host_address(host, false), format!("{part}-{number:02}")))
+        };
+        named("gpu", TRAINERS).chain(named("nvme", TARGETS))
     }
 
     pub fn next_frame(&mut self) -> Frame<&[u8]> {

@@ -23,7 +23,10 @@ const FRAME_LEN: u16 = 256;
 const NAP: Duration = Duration::from_millis(1);
 
 pub fn run(mut service: Service, config: &Config, plan: &Plan) -> Result<Outcome> {
-    let eal = Eal::start(&EalOptions { memory: Memory::Ordinary { mebibytes: MEBIBYTES }, pci_devices: Vec::new() })?;
+    let eal = Eal::start(&EalOptions {
+        memory: Memory::Ordinary { mebibytes: MEBIBYTES },
+        pci_devices: Vec::new(),
+    })?;
     let (mut ports, mut feeders) = (Vec::new(), Vec::new());
     for group in &plan.groups {
         let (mut port, feeder) = Port::ring(&eal, 1, RING_FRAMES, FRAME_LEN)?;
@@ -46,7 +49,8 @@ fn feed(mut feeders: Vec<Feeder>, board: &Board) {
     let mut demo = Demo::new(SEED, start_ns);
     while !board.stop.load(Relaxed) {
         let frame = demo.next_frame();
-        let early = Duration::from_nanos(frame.time_ns.saturating_sub(start_ns)).saturating_sub(started.elapsed());
+        let early =
+            Duration::from_nanos(frame.time_ns.saturating_sub(start_ns)).saturating_sub(started.elapsed());
         if early > NAP {
             thread::sleep(early);
         }

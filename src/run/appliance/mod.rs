@@ -6,6 +6,7 @@
 mod board;
 mod collector;
 mod crew;
+mod demo;
 mod merge;
 mod monitor;
 mod ports;
@@ -34,7 +35,9 @@ pub fn main(args: Args, print_report: PrintReport) -> Result<()> {
     preflight::leave_cores_to_workers(&config.cores)?;
     let service = Service::new(&config, args.input.config.clone(), args.exit_at_end)?;
 
-    let outcome = {
+    let outcome = if config.simulated {
+        demo::run(service, &config, &plan)?
+    } else {
         let eal = ports::start_eal(&config, &plan)?;
         let ports = ports::start_ports(&eal, &config, &plan)?;
         let pace = if config.replays_files() { Pace::File } else { Pace::Live };

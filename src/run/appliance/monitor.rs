@@ -172,6 +172,7 @@ impl<'a> Monitor<'a> {
             ports: self.ports().cloned().collect(),
             workers: self.workers.iter().map(|watch| watch.state.clone()).collect(),
             points,
+            simulated: config.simulated,
             ..Appliance::default()
         }
     }

@@ -73,7 +73,16 @@ impl Service {
     }
 
     /// Measures and serves until a signal comes or, if asked, until the input ends.
-    pub fn run(mut self, setup: Setup<'_>) -> Result<Outcome> {
+    pub fn run(self, setup: Setup<'_>) -> Result<Outcome> {
+        self.run_beside(setup, None::<fn(&Board)>)
+    }
+
+    /// `feed` gets a thread once the workers poll, and must return when [`Board::stop`] is set.
+    pub(super) fn run_beside(
+        mut self,
+        setup: Setup<'_>,
+        feed: Option<impl FnOnce(&Board) + Send>,
+    ) -> Result<Outcome> {
         let board = Board::new(setup.plan);
         let modes = self.modes.subscribe();
         let orders = Orders::from(&modes.recv()?);
@@ -100,6 +109,9 @@ impl Service {
             let mut monitor = Monitor::new(setup, &board);
             monitor.sample();
             let server = self.start_server(setup.config, &stats, &monitor)?;
+            if let Some(feed) = feed {
+                thread::Builder::new().name("feed".into()).spawn_scoped(scope, || feed(&board))?;
+            }
             Supervisor::new(&self, setup.config, &board, monitor, server).run()
         })?;
         Ok(Outcome { stats, names })
