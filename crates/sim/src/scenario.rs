@@ -30,7 +30,7 @@ const fn scenario(name: &'static str, about: &'static str, stage: fn(&mut Stage)
 }
 
 impl Scenario {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         scenario("healthy", "Sends, writes, reads and atomics among eight hosts", healthy),
         scenario("ring-all-reduce", "A ring of eight hosts whose QPs all start at PSN 0", |stage| {
             stage.ring(2)
@@ -56,6 +56,7 @@ impl Scenario {
         scenario("slow-network", "One NVMe host's packets take a long way", |stage| {
             stage.slow_storage("slow_network", NVME_HOSTS, Effect::Delay);
         }),
+        scenario("disk-slows-down", "The only target's disk turns slow after 40 seconds", disk_slows_down),
     ];
 
     pub fn named(name: &str) -> Option<Self> {
@@ -286,4 +287,14 @@ fn capture_loss(stage: &mut Stage) {
     stage.fabric.taps[0].drops = stage.share(0.01..0.04);
     stage.fabric.taps[0].bursts = stage.share(0.0..0.001);
     stage.expect("capture_loss", []);
+}
+
+/// One host and one target have no peers, so only their past shows the change.
+fn disk_slows_down(stage: &mut Stage) {
+    let queue = Nvme { connect: stage.cm, depth: 1, think_ns: 50 * MS..=70 * MS, ..Nvme::new(1, 900) };
+    stage.victim = stage.rng.random_range(TARGETS);
+    stage.connect(0, stage.victim, queue).rules.timeout_exponent = PATIENT_TIMEOUT;
+    stage.fabric.taps = Tap::both_ends();
+    let delay = stage.rng.random_range(MS / 2..3 * MS);
+    stage.strike("slow_storage", Effect::SlowDisk(delay), 40_000 * MS);
 }

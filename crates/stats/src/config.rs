@@ -97,6 +97,13 @@ impl Config {
         Self { points, source: Source::Live, seed, limits: Limits::default(), clock_offset_ns: None }
     }
 
+    /// Whether I/Os can be matched across points.
+    pub(crate) fn has_both_sides(&self) -> bool {
+        [Side::Compute, Side::Storage]
+            .iter()
+            .all(|&side| self.points.iter().any(|point| point.side == Some(side)))
+    }
+
     pub fn file(points: Vec<Point>, seed: u64) -> Self {
         Self { source: Source::File, ..Self::live(points, seed) }
     }

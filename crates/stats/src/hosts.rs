@@ -9,7 +9,7 @@ use crate::table::{Table, table};
 use crate::{ByNak, Config};
 
 /// The place of a host that did not fit.
-const NOWHERE: u32 = u32::MAX;
+pub(crate) const NOWHERE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct HostCounts {
@@ -87,6 +87,11 @@ impl Hosts {
         self.messages[place as usize] = [0; 2];
         self.places.insert(addr, place);
         place
+    }
+
+    /// How many hosts it talks to, given that replies make a pair of their own.
+    pub fn peers(&self, addr: Addr) -> usize {
+        self.places.get(&addr).map_or(0, |&place| self.slots[place as usize].pairs as usize / 2)
     }
 
     pub fn release(&mut self, place: u32) {

@@ -148,6 +148,10 @@ impl Pair {
         self.peak_bytes_per_ms = self.peak_bytes_per_ms.max(traffic.peak_bytes_per_ms);
     }
 
+    pub fn packets(&self) -> u64 {
+        self.packets.roce_packets
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.sketch.heap_bytes()
             + self.other_ops.as_deref().map_or(0, size_of_val)

@@ -82,7 +82,7 @@ impl Pairs {
         guess: usize,
         fct: Option<Measured>,
         fet: Option<Measured>,
-    ) -> &mut Listed {
+    ) -> &mut Pair {
         let place = self.place(&message.hosts, guess);
         let pair = &mut self.table[place];
         pair.last_ns = pair.last_ns.max(message.start_ns);
@@ -91,7 +91,7 @@ impl Pairs {
         if message.outcome == Outcome::Complete {
             self.hosts.count_message(pair.hosts);
         }
-        &mut pair.listed
+        pair
     }
 
     pub fn incident(&mut self, incident: &Incident) -> &mut Listed {

@@ -6,6 +6,7 @@ use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, Qpn, Sig
 use serde::Serialize;
 
 use crate::counts::{coverage, ratio};
+use crate::findings::Detector;
 use crate::history::{Sizes, Timeline};
 use crate::pair::Room;
 use crate::pairs::Pairs;
@@ -40,6 +41,8 @@ pub struct Losses {
     pub unlisted_ios: u64,
     /// Pauses whose time is unknown because the table of senders was full.
     pub untimed_pauses: u64,
+    /// Samples that found a table of the findings full, and so name no host.
+    pub unattributed_samples: u64,
 }
 
 /// The totals that rates come from, at one time.
@@ -70,6 +73,7 @@ pub struct PointStats {
     pub(crate) pauses: Pauses,
     pub(crate) ios: Ios,
     pub(crate) history: Timeline,
+    pub(crate) detector: Detector,
     pub(crate) now_ns: u64,
     pub(crate) closed: bool,
     qps: Qps,
@@ -81,13 +85,15 @@ pub struct PointStats {
 }
 
 impl PointStats {
-    pub(crate) fn new(point: Point, config: &Config) -> Self {
+    pub(crate) fn new(index: usize, config: &Config) -> Self {
+        let point = config.points[index].clone();
         Self {
             totals: Totals::new(),
             pairs: Pairs::new(config),
             pauses: Pauses::new(point.link_bps, config.seed),
             ios: Ios::new(config),
             history: Timeline::new(config.source),
+            detector: Detector::new(index, config),
             now_ns: 0,
             closed: false,
             qps: Qps::new(config),
@@ -123,8 +129,9 @@ impl PointStats {
     pub(crate) fn message(&mut self, message: &Message, fet_bps: Option<u64>, guesses: &Guesses, nth: usize) {
         let fct = message.fct_ns.filter(|_| message.outcome == Outcome::Complete).map(Measured::new);
         let fet = fct.and(fet_bps).map(Measured::new);
-        let listed = self.pairs.message(message, guesses.pairs[nth], fct, fet);
-        self.qps.message(listed, message, guesses.qps[nth]);
+        let pair = self.pairs.message(message, guesses.pairs[nth], fct, fet);
+        self.detector.message(message, fet_bps, pair.hosts);
+        self.qps.message(&mut pair.listed, message, guesses.qps[nth]);
         self.history.message(message.start_ns, fct, fet);
         if let Some(fct) = fct {
             self.sizes.record(message.bytes, fct);
@@ -133,6 +140,7 @@ impl PointStats {
 
     pub(crate) fn incident(&mut self, incident: &Incident) {
         self.qps.incident(self.pairs.incident(incident), incident);
+        self.detector.incident(incident, &self.pairs);
         if matches!(incident.kind, IncidentKind::Nak { nak, .. } if !nak.is_fatal()) {
             self.history.nak(incident.time_ns);
         }
@@ -140,6 +148,7 @@ impl PointStats {
 
     pub(crate) fn traffic(&mut self, traffic: &Traffic, guesses: &Guesses, nth: usize) {
         self.pairs.traffic(traffic, guesses.pairs[nth]);
+        self.detector.traffic(traffic);
     }
 
     pub(crate) fn sighting(&mut self, sighting: &Sighting) {
@@ -226,6 +235,7 @@ impl PointStats {
             unlisted_qp_events: self.qps.unlisted,
             unlisted_ios: self.ios.unlisted,
             untimed_pauses: self.pauses.untimed,
+            unattributed_samples: self.detector.unlisted(),
         }
     }
 

@@ -1,7 +1,8 @@
 //! All points together. Every sample passes through [`Stats::apply`], and time through [`Stats::advance`].
 
-use rocetap_track::Tracker;
+use rocetap_track::{Io, Tracker};
 
+use crate::findings::Ledger;
 use crate::point::Guesses;
 use crate::sample::{Batch, Sample};
 use crate::storage::{Matched, Matcher};
@@ -16,15 +17,16 @@ pub struct Stats {
     pub(crate) points: Vec<PointStats>,
     /// Present if there are points on both sides.
     pub(crate) matcher: Option<Matcher>,
+    pub(crate) ledger: Ledger,
     pub(crate) finished: bool,
 }
 
 impl Stats {
     pub fn new(config: Config) -> Self {
-        let has = |side| config.points.iter().any(|point| point.side == Some(side));
         Self {
-            points: config.points.iter().map(|point| PointStats::new(point.clone(), &config)).collect(),
-            matcher: (has(Side::Compute) && has(Side::Storage)).then(|| Matcher::new(&config)),
+            points: (0..config.points.len()).map(|index| PointStats::new(index, &config)).collect(),
+            matcher: config.has_both_sides().then(|| Matcher::new(&config)),
+            ledger: Ledger::new(&config),
             finished: false,
             config,
         }
@@ -66,6 +68,9 @@ impl Stats {
         if let Some(matcher) = &mut self.matcher {
             matcher.finish();
         }
+        for point in &mut self.points {
+            point.detector.judge(&point.pairs, &mut self.ledger);
+        }
         self.finished = true;
     }
 
@@ -89,7 +94,10 @@ impl Stats {
                 Sample::Message(message, fet_bps) => point.message(message, *fet_bps, &guesses, nth),
                 Sample::Incident(incident) => point.incident(incident),
                 Sample::Traffic(traffic) => point.traffic(traffic, &guesses, nth),
-                Sample::Pause(frame) => point.pauses.frame(frame),
+                Sample::Pause(frame) => {
+                    point.pauses.frame(frame);
+                    point.detector.pause(frame);
+                }
                 Sample::Sighting(sighting, _) => point.sighting(sighting),
                 Sample::Goodput { start_ns, end_ns, bytes } => {
                     point.history.goodput(*start_ns, *end_ns, *bytes);
@@ -97,10 +105,12 @@ impl Stats {
                 Sample::IosStarted(key, count) => point.ios.started(key, *count, now_ns),
                 Sample::Io(io) => {
                     point.ios.ended(io);
-                    if let (Some(matcher), Some(side)) = (&mut self.matcher, point.point.side)
-                        && let Some(matched) = matcher.offer(index, side, io)
-                    {
-                        self.matched(&matched);
+                    let (Some(matcher), Some(side)) = (&mut self.matcher, point.point.side) else {
+                        point.detector.lone_io(io);
+                        continue;
+                    };
+                    if let Some(matched) = matcher.offer(index, side, io) {
+                        self.matched(io, &matched);
                     }
                 }
             }
@@ -108,14 +118,20 @@ impl Stats {
     }
 
     /// The one place that every I/O seen at both sides passes.
-    fn matched(&mut self, matched: &Matched) {
-        self.points[matched.compute_point].ios.matched(matched);
+    fn matched(&mut self, io: &Io, matched: &Matched) {
+        let point = &mut self.points[matched.compute_point];
+        point.ios.matched(matched);
+        if let Some(split) = &matched.split {
+            point.detector.split_io(io, matched.start_ns, split);
+        }
     }
 
     /// The one place where a point's packet time moves. It can step back, and samples can be older than it
     /// by as long as a message waits for its reply.
     pub(crate) fn advance(&mut self, index: usize, now_ns: u64) {
-        self.points[index].advance(now_ns);
+        let point = &mut self.points[index];
+        point.advance(now_ns);
+        point.detector.advance(now_ns, &point.pairs, &mut self.ledger);
         if let (Some(matcher), Source::Live) = (&mut self.matcher, self.config.source) {
             matcher.expire(index, now_ns);
         }
@@ -159,8 +175,8 @@ impl Stats {
         IoPath::gather(self.points.iter().map(|point| &point.ios))
     }
 
-    /// Worst first.
+    /// Worst first. Live, those that go on come before those that ended within the idle time.
     pub fn findings(&self) -> Vec<Finding> {
-        Vec::new()
+        self.ledger.findings(self.finished)
     }
 }

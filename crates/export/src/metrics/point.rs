@@ -24,6 +24,7 @@ pub(super) fn totals(stats: &Stats, index: usize) -> Vec<Sample> {
             ("unlisted_qp_events", losses.unlisted_qp_events),
             ("unlisted_ios", losses.unlisted_ios),
             ("untimed_pauses", losses.untimed_pauses),
+            ("unattributed_samples", losses.unattributed_samples),
             ("unmatched_ios", stats.unmatched_ios(index)),
         ]
         .map(named),

@@ -3,9 +3,8 @@
 mod page;
 mod point;
 mod storage;
-mod units;
 
-use rocetap_stats::{Finding, Report, Severity};
+use rocetap_stats::{Finding, Report, Severity, units};
 
 use crate::names::Names;
 use page::Page;

@@ -38,6 +38,10 @@ impl Stats {
         }
         let matching = self.matcher.as_ref().and_then(|matcher| about_matching(matcher, self.finished));
         warnings.extend(matching.map(|(kind, message)| Warning { kind, point: None, message }));
+        if let count @ 1.. = self.ledger.dropped {
+            let message = format!("{count} of the mildest findings are left out: look at a shorter time");
+            warnings.push(Warning { kind: WarningKind::TableFull, point: None, message });
+        }
         warnings
     }
 }

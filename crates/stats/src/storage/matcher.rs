@@ -43,6 +43,8 @@ struct Seen {
 pub(crate) struct Matched {
     pub key: IoKey,
     pub compute_point: usize,
+    /// At the compute side.
+    pub start_ns: u64,
     pub rtt_ns: u64,
     pub split: Option<Split>,
 }
@@ -135,7 +137,13 @@ impl Matcher {
         self.matches += 1;
         self.negative_rtts += u64::from(compute.iol_ns < storage.iol_ns);
         let rtt_ns = compute.iol_ns.saturating_sub(storage.iol_ns);
-        Some(Matched { key, compute_point: compute.point, rtt_ns, split: split(&compute, &storage, rtt_ns) })
+        Some(Matched {
+            key,
+            compute_point: compute.point,
+            start_ns: compute.start_ns,
+            rtt_ns,
+            split: split(&compute, &storage, rtt_ns),
+        })
     }
 
     fn wait(&mut self, side: Side, name: Name, seen: Seen) {

@@ -1,29 +1,29 @@
 //! Numbers as a person reads them.
 
 /// Stands for a value that is absent.
-pub(super) const ABSENT: &str = "-";
+pub const ABSENT: &str = "-";
 
-pub(super) fn count(value: u64) -> String {
+pub fn count(value: u64) -> String {
     match value {
         ..1000 => value.to_string(),
         _ => format!("{},{:03}", count(value / 1000), value % 1000),
     }
 }
 
-pub(super) fn time(ns: Option<u64>) -> String {
+pub fn time(ns: Option<u64>) -> String {
     scaled(ns, &["ns", "µs", "ms", "s"])
 }
 
-pub(super) fn bytes(bytes: u64) -> String {
+pub fn bytes(bytes: u64) -> String {
     scaled(Some(bytes), &["B", "kB", "MB", "GB", "TB", "PB"])
 }
 
-pub(super) fn rate(bps: Option<u64>) -> String {
+pub fn rate(bps: Option<u64>) -> String {
     scaled(bps, &["b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s"])
 }
 
 /// Two digits, however small: a rare NAK must not read as none.
-pub(super) fn ratio(value: Option<f64>) -> String {
+pub fn ratio(value: Option<f64>) -> String {
     match value {
         None => ABSENT.to_owned(),
         Some(0.0) => "0".to_owned(),
@@ -32,7 +32,7 @@ pub(super) fn ratio(value: Option<f64>) -> String {
 }
 
 /// Rounded down, so that only all of it reads as 100%.
-pub(super) fn percent(share: f64) -> String {
+pub fn percent(share: f64) -> String {
     format!("{}%", (share * 1e4).floor() / 100.0)
 }
 
