@@ -8,7 +8,7 @@ use axum::extract::{self, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use rocetap_stats::{Query, Stats};
+use rocetap_stats::{PointStats, Query, Stats};
 use rocetap_track::Qpn;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ use super::error::ApiError;
 use super::lists::find_point;
 use super::{App, Shared, json};
 use crate::page::trace::Trace;
-use crate::page::view::View;
+use crate::page::view::{View, named};
 use crate::page::{self, LIVE_POLICY, SCRIPT, STYLE};
 use crate::parse::{Bits, Hosts};
 
@@ -26,6 +26,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/page/style.css", get(async || asset("text/css; charset=utf-8", STYLE)))
         .route("/page/app.js", get(async || asset("text/javascript; charset=utf-8", SCRIPT)))
         .route("/page/view", get(view))
+        .route("/page/names", get(names))
         .route("/page/trace", get(trace))
 }
 
@@ -63,6 +64,16 @@ struct Live<'a> {
     #[serde(flatten)]
     view: View<'a>,
     appliance: &'a crate::Appliance,
+}
+
+/// The name of every host that has traffic.
+async fn names(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
+    let answer = |shared: &Shared| {
+        let hosts: Vec<_> =
+            shared.stats.read(|stats| stats.points().iter().flat_map(PointStats::hosts).collect());
+        Ok(json(&serde_json::json!({ "names": named(&shared.names(), hosts.iter().map(|row| row.host)) })))
+    };
+    app.query(answer).await
 }
 
 #[derive(Deserialize)]

@@ -1,11 +1,11 @@
 //! Senders by receivers. A fabric too large to draw is cut down to the hosts of its worst and busiest pairs,
 //! and every pair among those is looked up, so an empty cell always means no traffic.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::net::IpAddr;
 
-use rocetap_stats::{Measure, PairRow, Query};
-use rocetap_track::{Addr, HostPair};
+use rocetap_stats::{Measure, Page, PairRow, Query};
+use rocetap_track::HostPair;
 use serde::Serialize;
 
 use super::view::Access;
@@ -40,7 +40,7 @@ pub(super) struct Heat {
 impl Heat {
     pub fn new(stats: &impl Access, point: usize) -> Self {
         let (mut senders, mut receivers) = (BTreeSet::new(), BTreeSet::new());
-        let ranked = stats.rank_pairs(point, &Query::top(Measure::Worst, SIDE * SIDE)).rows;
+        let Page { total, rows: ranked } = stats.rank_pairs(point, &Query::top(Measure::Worst, SIDE * SIDE));
         for pair in &ranked {
             let [src, dst] = [pair.src, pair.dst].map(|addr| End { vni: pair.vni.get(), host: addr.ip() });
             let has_room = |ends: &BTreeSet<End>, end| ends.len() < SIDE || ends.contains(end);
@@ -49,14 +49,22 @@ impl Heat {
                 receivers.insert(dst);
             }
         }
+        // A few hosts with very many peers can fill the ranking, and leave one side nearly empty.
+        if total > ranked.len() && senders.len().min(receivers.len()) < SIDE {
+            let hosts = stats.read(|stats| stats.points()[point].hosts());
+            top_up(&mut senders, hosts.iter().map(|row| (row.sent.goodput_bytes, row.host)));
+            top_up(&mut receivers, hosts.iter().map(|row| (row.received.goodput_bytes, row.host)));
+        }
         let (senders, receivers) = (Vec::from_iter(senders), Vec::from_iter(receivers));
 
         let mut cells = Vec::new();
         for (row, sender) in senders.iter().enumerate() {
-            let is_own = |pair: &&HostPair| pair.src.ip() == sender.host && pair.vni.get() == sender.vni;
-            let Some(&own) = ranked.iter().find(is_own) else { continue };
+            let Some(&HostPair { vni, .. }) = ranked.iter().find(|pair| pair.vni.get() == sender.vni) else {
+                continue;
+            };
             let peers = receivers.iter().filter(|receiver| receiver.vni == sender.vni);
-            let pairs: Vec<_> = peers.map(|peer| HostPair { dst: Addr::from(peer.host), ..own }).collect();
+            let pairs: Vec<_> =
+                peers.map(|peer| HostPair { src: sender.host.into(), dst: peer.host.into(), vni }).collect();
             for pair in stats.read(|stats| stats.points()[point].find_pairs(&pairs)) {
                 let column = receivers.binary_search(&End { vni: pair.vni, host: pair.dst });
                 cells.extend(column.map(|column| Cell::new(row, column, &pair)));
@@ -67,6 +75,17 @@ impl Heat {
 
     pub fn hosts(&self) -> impl Iterator<Item = IpAddr> {
         self.senders.iter().chain(&self.receivers).map(|end| end.host)
+    }
+}
+
+/// Adds the hosts with the most bytes. Their counts span all overlays, so they join the first.
+fn top_up(ends: &mut BTreeSet<End>, hosts: impl Iterator<Item = (u64, IpAddr)>) {
+    let vni = ends.first().and_then(|end| end.vni);
+    let mut busiest: BinaryHeap<_> = hosts.filter(|&(bytes, _)| bytes > 0).collect();
+    while ends.len() < SIDE
+        && let Some((_, host)) = busiest.pop()
+    {
+        ends.insert(End { vni, host });
     }
 }
 

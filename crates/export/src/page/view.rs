@@ -93,7 +93,10 @@ impl<'a> View<'a> {
         let hosts = (heat.hosts())
             .chain(point.io.iter().flat_map(|row| [row.host, row.target]))
             .chain(io_paths.iter().flat_map(|path| [path.host, path.target]))
-            .chain(findings.iter().flat_map(|finding| [finding.src, finding.dst]).flatten());
+            .chain(findings.iter().flat_map(|finding| {
+                let ends = finding.qps.iter().flat_map(|qp| [qp.src, qp.dst]);
+                ends.chain(finding.src).chain(finding.dst).chain(finding.hosts.iter().copied())
+            }));
         Self {
             names: named(names, hosts),
             timelines: Timelines::new(&history, present_ns, point.start_ns),
@@ -114,6 +117,6 @@ impl<'a> View<'a> {
     }
 }
 
-pub(super) fn named(names: &Names, hosts: impl Iterator<Item = IpAddr>) -> BTreeMap<IpAddr, Name<'_>> {
+pub(crate) fn named(names: &Names, hosts: impl Iterator<Item = IpAddr>) -> BTreeMap<IpAddr, Name<'_>> {
     hosts.filter_map(|host| Some((host, names.get(host)?))).collect()
 }

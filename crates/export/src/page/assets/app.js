@@ -18,8 +18,9 @@ let view;
 /** Answers that arrive after the state has changed again are dropped. */
 let generation = 0;
 let timer;
+let heatShown;
 
-/** A refusal, such as of a sort over too many pairs, is shown in the place of what was asked for. */
+/** A refusal is shown in the place of what was asked for. */
 async function fill(id, build) {
   const asked = generation;
   const content = await build().catch((error) => (error.isRefusal ? empty(error.message) : Promise.reject(error)));
@@ -38,22 +39,31 @@ async function findingsOf(state) {
 
 async function pairsOf(state) {
   const typed = state.host?.trim();
-  const named = typed && [...names].find(([, name]) => name.host?.toLowerCase() === typed.toLowerCase());
-  const host = named?.[0] ?? (typed || null);
-  if (host && !prefixBits(host)) return empty("Give a host's whole name, its address, or a prefix such as 10.0.0.0/24.");
-  const { sort, only, offset } = state;
-  return pairs(await source.pairs({ point: view.point.name, sort, host, only, offset, limit: PAGE_ROWS }), view, state);
+  const named = () => [...names].find(([, name]) => name.host?.toLowerCase() === typed.toLowerCase())?.[0];
+  if (typed && !prefixBits(typed) && !named()) await source.learnAllNames?.();
+  const host = !typed ? null : prefixBits(typed) ? typed : named();
+  if (typed && !host) return empty("Give a host's whole name, its address, or a prefix such as 10.0.0.0/24.");
+  const listed = async (sort) => {
+    const query = { point: view.point.name, sort, host, only: state.only, offset: state.offset, limit: PAGE_ROWS };
+    return pairs(await source.pairs(query), view, { ...state, sort });
+  };
+  // A very large fabric cannot be sorted by a quantile. The table stays, so that another order can be chosen.
+  return listed(state.sort).catch(async (error) => {
+    if (!error.isRefusal) throw error;
+    return [el("p.banner", `Shown worst first, because ${error.message}.`), await listed(undefined)];
+  });
 }
 
 async function pairOf(state) {
   const { src, dst, vni } = state;
   const query = { point: view.point.name, src, dst, vni };
-  const [found, list] = await Promise.all([
+  const [found, list, chosen] = await Promise.all([
     source.pairs({ ...query, limit: PAGE_ROWS }),
     source.flows({ ...query, sort: state.qpsort, offset: state.qpoffset, limit: QP_ROWS }),
+    state.qpn && source.flows({ ...query, qpn: state.qpn, limit: 1 }),
   ]);
   const pair = found.pairs.find((row) => String(row.vni ?? undefined) === String(vni)) ?? found.pairs[0];
-  const flow = list.flows.find((row) => row.qpn === +state.qpn) ?? list.flows[0];
+  const flow = (chosen || list).flows[0];
   return pairPanel(state, { pair, list, flow, drawn: flow?.has_trace && (await source.trace(query.point, flow)) });
 }
 
@@ -62,7 +72,9 @@ function showView(state) {
   show(byId("top"), header(view, state.paused));
   show(byId("health"), health(view));
   show(byId("timelines"), timelines(view));
-  show(byId("heat"), heat(view, state.heat));
+  // Its thousands of cells would slow down every click.
+  if (heatShown?.view !== view || heatShown.measure !== state.heat) show(byId("heat"), heat(view, state.heat));
+  heatShown = { view, measure: state.heat };
   show(byId("sizes"), sizes(view));
   show(byId("split"), split(view, state.splits));
   show(byId("ios"), ios(view, state.ios));
@@ -87,7 +99,11 @@ async function update(mustAsk) {
       fill("pairs", () => pairsOf(state)),
     ]);
     if (asked !== generation) return;
-    if (isOpen !== byId("pair").open) isOpen ? byId("pair").showModal() : byId("pair").close();
+    if (!isOpen) byId("pair").close();
+    else if (!byId("pair").open) {
+      byId("pair").showModal();
+      byId("pair").focus();
+    }
     show(byId("trouble"));
   } catch (error) {
     // Anything but a failed request is a fault of this script, and belongs in the console.

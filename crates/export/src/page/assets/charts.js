@@ -78,23 +78,25 @@ function heat({ heat: { senders, receivers, cells }, pair_count }, chosen) {
   if (cells.length === 0) return [title, empty("No host pairs.")];
 
   const most = Math.max(...cells.map((cell) => cell[field] ?? 0));
+  const isFlagged = (cell) => hue === "calm" && cell.faults > 0;
   const grid = senders.map(() => receivers.map(() => el("td")));
   for (const cell of cells) {
     const [{ host: src, vni }, { host: dst }] = [senders[cell.row], receivers[cell.column]];
     const level = cell[field] ? Math.ceil((HEAT_LEVELS * cell[field]) / most) : 0;
     const tip = [`${hostName(src)} → ${hostName(dst)}`, ...measures.map(([, [name, field, format]]) => `${name}: ${format(cell[field])}`)];
-    grid[cell.row][cell.column] = el(`td.level-${level}`, toPair({ src, dst, vni }), { "data-tip": tip.join("\n") });
+    grid[cell.row][cell.column] = el(`td.level-${level}.${isFlagged(cell) ? "faulty" : ""}`, toPair({ src, dst, vni }), { "data-tip": tip.join("\n") });
   }
   // Where labels would collide, only every few is shown.
   const label = (ends, index) => index % Math.ceil(ends.length / 32) === 0 && host(ends[index].host);
-  const longest = Math.max(senders.length, receivers.length);
+  const density = senders.length > 32 ? "fine" : senders.length > 20 ? "dense" : senders.length > 6 || receivers.length > 6 ? "" : "few";
   return [
     title,
-    el(`table.heat.${hue}.${longest > 32 ? "fine" : longest > 20 ? "dense" : longest > 6 ? "" : "few"}`,
+    el(`table.heat.${hue}.${density}.${receivers.length > 32 ? "narrow" : ""}`,
       el("thead", el("tr", el("th.corner", "from ↓ to →"), receivers.map((_, column) => el("th", label(receivers, column))))),
       el("tbody", grid.map((row, index) => el("tr", el("th", label(senders, index)), row)))),
     el(`.legend.scale.${hue}`, el("span", el("i.unused"), "no traffic"), el("span", el("i.level-0"), "0"),
-      most > 0 && el("span", Array.from({ length: HEAT_LEVELS }, (_, level) => el(`i.level-${level + 1}`)), `up to ${format(most)}`)),
+      most > 0 && el("span", Array.from({ length: HEAT_LEVELS }, (_, level) => el(`i.level-${level + 1}`)), `up to ${format(most)}`),
+      cells.some(isFlagged) && el("span", el("i.faulty"), "had NAKs or retries")),
     cells.length < pair_count && note(`The hosts of the worst and busiest pairs: ${count(cells.length)} of ${count(pair_count)} pairs.`),
   ];
 }

@@ -14,6 +14,8 @@ const server = {
   pairs: (query) => server.ask("api/v1/pairs", query),
   flows: (query) => server.ask("api/v1/flows", query),
   findings: (period) => server.ask("api/v1/findings", period),
+  /** A view names only the hosts that it shows. */
+  learnAllNames: () => server.ask("page/names", {}),
   trace: (point, { src, dst, vni, qpn }) => server.ask("page/trace", { point, src, dst, vni, qpn }),
 };
 
@@ -54,13 +56,14 @@ function prefixBits(text) {
 function fileSource({ title, points }) {
   points.forEach((point) => [point, point.view].forEach(learnNames));
   const find = (name) => points.find(({ view }) => view.point.name === name) ?? points[0];
-  const list = (key) => async ({ point, sort = "worst", host, src, dst, vni, only, offset = 0, limit }) => {
+  const list = (key) => async ({ point, sort = "worst", host, src, dst, vni, qpn, only, offset = 0, limit }) => {
     const prefix = host && prefixBits(host);
     const isNear = (address) => addressBits(address)?.startsWith(prefix);
     const matches = (row) =>
       (!host || isNear(row.src) || isNear(row.dst)) &&
       (!src || (row.src === src && row.dst === dst)) &&
       (vni == null || row.vni === +vni) &&
+      (qpn == null || row.qpn === +qpn) &&
       (!only || row.faulty);
     const score = (row) => (ORDERS[sort] ?? ORDERS.worst)(row) ?? 0;
     const rows = find(point)[key].filter(matches).sort((one, other) => score(other) - score(one));

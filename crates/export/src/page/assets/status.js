@@ -2,9 +2,9 @@
 
 const FINDINGS_AT_FIRST = 5;
 const FINDINGS_AT_MOST = 500;
+const NAMED_HOSTS = 3;
 
 const KINDS = {
-  packet_loss: "Packet loss",
   fatal_nak: "Fatal NAK",
   pfc_storm: "PFC storm",
   in_network_congestion: "In-network congestion",
@@ -30,38 +30,47 @@ function header(view, isPaused) {
 
 /** A key's ending gives its unit. */
 function evidence([key, value]) {
-  const units = { _ns: time, _bps: rate, _bytes: bytes, _share: percent };
-  const ending = Object.keys(units).find((ending) => key.endsWith(ending));
-  const plain = /port|qpn|psn/.test(key) ? String : Math.abs(value) >= 100 || Number.isInteger(value) ? count : ratio;
-  const name = ending && ending !== "_share" ? key.slice(0, -ending.length) : key;
-  return [words(name).replace(/\b(fct|fet|fnr|ecn|rnr|nak|cnp|qp|udp|rtt|iol|dal|dpl|pfc|psn|qpn)(?=s?\b)/g, (term) => term.toUpperCase()), (units[ending] ?? plain)(value)];
+  const [, name, unit] = key.match(/^(.*?)(?:_(ns|bps))?$/);
+  const plain = Math.abs(value) >= 100 || Number.isInteger(value) ? count : ratio;
+  const format = { ns: time, bps: rate }[unit] ?? { coverage: percent, against_own_past: (is) => (is ? "yes" : "no") }[key] ?? plain;
+  return [words(name).replace(/\b(fet|ecn|rnr|nak|cnp|qp)(?=s?\b)/g, (term) => term.toUpperCase()).replace(/^ios$/, "I/Os"), format(value)];
 }
 
-function finding(found, view) {
+/** The one host at fault, or else the pair, or else those that suffer. */
+function culprits(found) {
+  if (found.src && found.dst) return hosts({ ...found, vni: null });
+  const named = found.hosts.slice(0, NAMED_HOSTS).map((address, index) => [index > 0 && ", ", host(address)]);
+  return [named, found.hosts.length > NAMED_HOSTS && ` and ${found.hosts.length - NAMED_HOSTS} more`];
+}
+
+function finding(found, view, isOpen) {
   const { src, dst, point, start_ns, end_ns } = found;
-  const ends = src && dst ? hosts(found) : src ? ["from ", host(src)] : dst && ["to ", host(dst)];
-  const look = src && dst
-    ? el("button.action", goes({ point, src, dst, vni: found.vni ?? null, qpn: null }), "Open the pair")
-    : (src ?? dst) && el("button.action", goes({ point, host: src ?? dst, offset: null }), { "data-scroll": "pairs-card" }, "List its pairs");
-  return el(`details.finding.${found.severity}`, { "data-key": found.id },
+  const link = (changes, ...text) => el("button.action", goes({ point, ...changes }), text);
+  const toQp = ({ src, dst, vni, qpn }) => link({ src, dst, vni, qpn }, hosts({ src, dst, vni }), qpn != null && ` QP ${qpName(qpn)}`);
+  const one = src ?? dst;
+  const links = found.qps.length > 0 ? found.qps.map(toQp)
+    : src && dst ? toQp({ src, dst, vni: null, qpn: null })
+    : one && link({ host: one, offset: null }, { "data-scroll": "pairs-card" }, "Pairs of ", host(one));
+  return el("details.finding", { "data-key": `${point} ${found.id}`, open: isOpen ? "" : null },
     el("summary",
-      el(".line", tag(found.severity, found.severity), el("strong", kindName(found.kind)), el("span", ends),
+      el(".line", tag(found.severity, found.severity), el("strong", kindName(found.kind)), el("span", culprits(found), found.ongoing && tag("ongoing", "ongoing")),
         el("span.when", view.points.length > 1 && `${point} · `, clock(start_ns), end_ns > start_ns && ` for ${duration(end_ns - start_ns)}`)),
       el("p", found.summary)),
+    el("p", el("strong", "What to do: "), found.advice),
     facts(Object.entries(found.evidence).map(evidence)),
-    el("p", el("strong", "Check next: "), found.advice),
-    look);
+    el(".links", links));
 }
 
 function findings(list, view, { when, all }) {
   if (list.length === 0) {
     if (when) return empty("No findings in this period.");
     if (view.point.totals.roce_packets === 0) return empty("No RoCE traffic has been seen, so there is nothing to judge.");
-    return el("p.empty.fine", view.present_ns ? "No faults at present." : "No faults found.");
+    return el("p.empty.fine", "No faults found.");
   }
+  // With nothing else to read, a lone finding starts open.
   const shown = list.slice(0, all ? FINDINGS_AT_MOST : FINDINGS_AT_FIRST);
   return [
-    shown.map((found) => finding(found, view)),
+    shown.map((found) => finding(found, view, list.length === 1)),
     all && list.length > shown.length && note(`The worst ${count(shown.length)} of ${count(list.length)}.`),
     list.length > FINDINGS_AT_FIRST && el("button.more", goes({ all: all ? null : 1 }), all ? "Show fewer" : `Show ${count(list.length - shown.length)} more`),
   ];

@@ -1,7 +1,7 @@
 // The lists: host pairs, a pair's QPs, and storage I/O.
 
 const PAGE_ROWS = 25;
-const QP_ROWS = 10;
+const QP_ROWS = 6;
 const IOS_AT_FIRST = 8;
 
 /** `sort` is the API's name for its order. Where `alarms`, a value above zero stands out. */
@@ -111,8 +111,8 @@ function pairFacts(pair) {
 function pairPanel(state, { pair, list, flow, drawn }) {
   const { src, dst, vni } = state;
   const sorting = { by: state.qpsort ?? "worst", change: (qpsort) => ({ qpsort, qpoffset: null }) };
-  const attributes = (row) => ({ ...goes({ qpn: row.qpn }), "aria-current": row === flow || null });
-  const remark = "A QP counts from when it was listed: faulty and watched QPs are, and a few others.";
+  const attributes = (row) => ({ ...goes({ qpn: row.qpn }), "aria-current": row.qpn === flow?.qpn || null });
+  const remark = "Faulty and watched QPs are listed, with a few others. Each counts from when it was listed.";
   return [
     el(".head", el("h2.large", hosts(state), pair && flags(pair)),
       el("span", el("button.action", toPair({ src: dst, dst: src, vni }), "Other direction"), " ", el("button.action", goes(NO_PAIR), "Close"))),
@@ -121,7 +121,7 @@ function pairPanel(state, { pair, list, flow, drawn }) {
     list.total > 0
       ? [head("QPs"), table({ title: "Destination QP", first: (row) => [qpName(row.qpn), flags(row)], attributes, columns: QP_COLUMNS, rows: list.flows, sorting }), pager(list, QP_ROWS, "qpoffset", remark)]
       : pair && empty("No QP is listed. A QP belongs to its requester: try the other direction."),
-    flow && el("", { id: "trace" }, trace(flow, drawn)),
+    flow ? el("", { id: "trace" }, trace(flow, drawn)) : state.qpn && empty(`QP ${qpName(+state.qpn)} is no longer kept.`),
   ];
 }
 
