@@ -44,7 +44,10 @@ fn it_follows_the_traffic_and_keeps_the_readers_place() {
     rig.nak(write(hosts(70, 170)));
     rig.merge();
     browser.expect("#trace .legend", "NAK 2");
-    assert_eq!(browser.evaluate("[scrollY, document.querySelector('#pair').open]"), serde_json::json!([scrolled, true]));
+    assert_eq!(
+        browser.evaluate("[scrollY, document.querySelector('#pair').open]"),
+        serde_json::json!([scrolled, true])
+    );
     browser.assert_quiet();
 
     drop(rig);

@@ -22,7 +22,8 @@ fn a_lossy_capture_leads_down_to_its_qp_and_names_stay_text() {
     const SENDER: &str = "<script>";
     const RECEIVER: &str = "</script><!--<img src=x onerror=alert(1)>";
     let scratch = Scratch::new();
-    let names = scratch.file("names.csv", format!("address,host\n192.0.2.1,{SENDER}\n192.0.2.2,{RECEIVER}\n"));
+    let names =
+        scratch.file("names.csv", format!("address,host\n192.0.2.1,{SENDER}\n192.0.2.2,{RECEIVER}\n"));
     let lossy = scratch.file("<b>lossy.pcap", fs::read(capture("write-loss.pcap")).unwrap());
     let browser = Browser::open(&report_url(&scratch, "r.html", &[&lossy, &"--names", &names]));
 
@@ -52,7 +53,8 @@ fn a_lossy_capture_leads_down_to_its_qp_and_names_stay_text() {
 fn pairs_sort_and_filter_and_two_points_split_the_io() {
     let scratch = Scratch::new();
     let [compute, storage] = ["nvme.pcap", "nvme.storage-side.pcap"].map(capture);
-    let browser = Browser::open(&report_url(&scratch, "r.html", &[&"--compute", &compute, &"--storage", &storage]));
+    let browser =
+        Browser::open(&report_url(&scratch, "r.html", &[&"--compute", &compute, &"--storage", &storage]));
     browser.expect("#split .foot", "2 of 2 paths");
     assert_eq!(browser.texts("#split rect").len(), 2 * 4);
     assert_eq!(browser.texts("#sizes svg").len(), 1);

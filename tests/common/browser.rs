@@ -21,7 +21,8 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(address: &str) -> Self {
-        let driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
+        let driver =
+            Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
         let mut driver = driver.expect("chromedriver is on PATH: install chromium and chromium-driver");
         let mut out = BufReader::new(driver.stdout.take().unwrap());
         let port = out.by_ref().lines().map(Result::unwrap).find_map(|line| {
@@ -40,7 +41,8 @@ impl Browser {
         ];
         // As root, Chromium does not start with its sandbox.
         args.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
-        let wanted = json!({ "goog:chromeOptions": { "args": args }, "goog:loggingPrefs": { "browser": "ALL" } });
+        let wanted =
+            json!({ "goog:chromeOptions": { "args": args }, "goog:loggingPrefs": { "browser": "ALL" } });
         let session = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } })).unwrap();
         browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
         browser.visit(address);
@@ -63,7 +65,8 @@ impl Browser {
 
     /// The text of each element that matches, as of now.
     pub fn texts(&self, selector: &str) -> Vec<String> {
-        let script = format!("[...document.querySelectorAll({})].map((node) => node.textContent)", json!(selector));
+        let script =
+            format!("[...document.querySelectorAll({})].map((node) => node.textContent)", json!(selector));
         serde_json::from_value(self.evaluate(&script)).unwrap()
     }
 
