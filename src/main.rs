@@ -1,11 +1,13 @@
 //! The `rocetap` command.
 
 mod analyze;
+mod doctor;
+mod manual;
 mod simulate;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use rocetap::run;
 
 const VERSION: &str = concat!(
@@ -27,6 +29,11 @@ enum Command {
     Run(run::Args),
     /// Write a capture of a simulated fabric, with the true answers beside it.
     Simulate(simulate::Args),
+    /// Check that this host is ready to capture, and say how to mend what is not.
+    Doctor(doctor::Args),
+    /// Write the man pages and shell completions for a package.
+    #[command(hide = true)]
+    WriteManual(manual::Args),
 }
 
 fn main() -> ExitCode {
@@ -36,6 +43,8 @@ fn main() -> ExitCode {
         Command::Analyze(args) => analyze::main(args),
         Command::Run(args) => run::main(args, analyze::print_report),
         Command::Simulate(args) => simulate::main(args),
+        Command::Doctor(args) => doctor::main(args),
+        Command::WriteManual(args) => manual::main(args, Command::command()),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,84 @@
+//! Reads sysfs and procfs. What is absent or unreadable is `None` or empty.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{env, fs};
+
+pub struct Host {
+    root: PathBuf,
+}
+
+impl Host {
+    /// Tests set `ROCETAP_SYSROOT` to a tree of their own.
+    pub fn new() -> Self {
+        Self { root: env::var_os("ROCETAP_SYSROOT").map_or("/".into(), PathBuf::from) }
+    }
+
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.root.join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
+    }
+
+    pub fn directory(&self, path: &str) -> Directory {
+        Directory(self.path(path))
+    }
+
+    pub fn pci_device(&self, address: &str) -> Directory {
+        self.directory("/sys/bus/pci/devices").child(address)
+    }
+
+    pub fn interface(&self, name: &str) -> Directory {
+        self.directory("/sys/class/net").child(name)
+    }
+}
+
+pub struct Directory(PathBuf);
+
+impl Directory {
+    pub fn name(&self) -> String {
+        self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self(self.0.join(name))
+    }
+
+    /// In the order of their names.
+    pub fn children(&self, of: &str) -> Vec<Self> {
+        let entries = fs::read_dir(self.0.join(of)).into_iter().flatten().flatten();
+        let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+        paths.sort();
+        paths.into_iter().map(Self).collect()
+    }
+
+    pub fn read<T: FromStr>(&self, file: &str) -> Option<T> {
+        fs::read_to_string(self.0.join(file)).ok()?.trim().parse().ok()
+    }
+
+    pub fn text(&self, file: &str) -> String {
+        self.read(file).unwrap_or_default()
+    }
+
+    /// The last part of a symbolic link's target.
+    pub fn link(&self, name: &str) -> Option<String> {
+        fs::read_link(self.0.join(name)).ok().map(|target| Self(target).name())
+    }
+
+    /// Whether a list such as `0-3,8` holds the CPU.
+    pub fn lists_cpu(&self, file: &str, cpu: usize) -> bool {
+        self.text(file).split(',').any(|range| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            matches!((first.parse(), last.parse()), (Ok(first), Ok(last)) if (first..=last).contains(&cpu))
+        })
+    }
+
+    /// Of a PCI device. The kernel says -1 where it has none.
+    pub fn numa_node(&self) -> Option<u32> {
+        self.read("numa_node")
+    }
+
+    /// Of a PCI device. A virtio device has a level in between.
+    pub fn interfaces(&self) -> Vec<Self> {
+        let virtio = self.children("").into_iter().filter(|child| child.name().starts_with("virtio"));
+        virtio.flat_map(|child| child.children("net")).chain(self.children("net")).collect()
+    }
+}
