@@ -33,6 +33,7 @@ pub fn wait_for<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
 }
 
 /// Goes past the test harness, which hides what a passing test prints.
+#[expect(clippy::explicit_write)]
 pub fn skip(reason: &str) {
     let test = thread::current();
     writeln!(io::stderr(), "SKIPPED {}: {reason}", test.name().unwrap_or_default()).unwrap();

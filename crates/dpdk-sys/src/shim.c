@@ -15,6 +15,13 @@ static rte_mbuf_timestamp_t *stamp_of(struct rte_mbuf *mbuf, struct shim_stamp_f
 	return RTE_MBUF_DYNFIELD(mbuf, stamp.offset, rte_mbuf_timestamp_t *);
 }
 
+/* The RoCE headers end in the second cache line. */
+static void prefetch_headers(const uint8_t *data)
+{
+	rte_prefetch0(data);
+	rte_prefetch0(data + RTE_CACHE_LINE_SIZE);
+}
+
 uint16_t shim_receive(uint16_t port, uint16_t queue, struct shim_stamp_field stamp,
 		      struct shim_packet *packets, uint16_t room)
 {
@@ -25,9 +32,7 @@ uint16_t shim_receive(uint16_t port, uint16_t queue, struct shim_stamp_field sta
 		struct rte_mbuf *mbuf = mbufs[i];
 		const uint8_t *data = rte_pktmbuf_mtod(mbuf, const uint8_t *);
 
-		/* The RoCE headers end in the second cache line. */
-		rte_prefetch0(data);
-		rte_prefetch0(data + RTE_CACHE_LINE_SIZE);
+		prefetch_headers(data);
 		/* Further segments are payload. Without them a packet holds exactly one buffer. */
 		if (unlikely(mbuf->nb_segs > 1)) {
 			rte_pktmbuf_free(mbuf->next);
@@ -43,6 +48,12 @@ uint16_t shim_receive(uint16_t port, uint16_t queue, struct shim_stamp_field sta
 		};
 	}
 	return count;
+}
+
+void shim_prefetch(const struct shim_packet *packets, uint16_t count)
+{
+	for (uint16_t i = 0; i < count; i++)
+		prefetch_headers(packets[i].data);
 }
 
 void shim_free(const struct shim_packet *packets, uint16_t count)

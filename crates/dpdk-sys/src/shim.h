@@ -37,6 +37,9 @@ struct shim_packet {
 uint16_t shim_receive(uint16_t port, uint16_t queue, struct shim_stamp_field stamp,
 		      struct shim_packet *packets, uint16_t room);
 
+/* For packets that another core received. */
+void shim_prefetch(const struct shim_packet *packets, uint16_t count);
+
 /* Frees up to SHIM_BURST packets. */
 void shim_free(const struct shim_packet *packets, uint16_t count);
 

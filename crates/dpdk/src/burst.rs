@@ -75,6 +75,13 @@ impl<'eal> Burst<'eal> {
         self.0.drain(..)
     }
 
+    /// Starts to load the packets' headers. Receiving does so too, but for its own core.
+    #[inline]
+    pub fn prefetch(&self) {
+        // SAFETY: the packets are laid out as the shim's, and the count is theirs.
+        unsafe { sys::shim_prefetch(self.0.as_ptr().cast(), self.0.len() as u16) };
+    }
+
     /// Frees all the packets in one call.
     #[inline]
     pub fn clear(&mut self) {

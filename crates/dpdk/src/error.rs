@@ -20,7 +20,9 @@ pub struct Error {
 impl Error {
     /// DPDK's error numbers say little, so the last lines that it logged stand in for them.
     pub(crate) fn new(action: &'static str, errno: c_int) -> Self {
-        let lines = take_log();
+        let mut lines = take_log();
+        // The EAL follows a driver's reason with lines of its own that add none.
+        lines.retain(|line| !line.contains("cannot attach the device") && !line.contains("Failed to attach"));
         let reason = match &lines[lines.len().saturating_sub(3)..] {
             [] => io::Error::from_raw_os_error(errno.abs()).to_string(),
             last => last.join("; "),

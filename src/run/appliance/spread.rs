@@ -1,8 +1,9 @@
 //! Deals host pairs out to workers in software, where the device cannot.
 //!
-//! The worker that polls the ports keeps a share and passes the rest on in bursts, which come back empty.
-//! It receives only while every other worker has room, so nothing is lost on the way: under overload the
-//! port's own queue overflows, and its counter shows it.
+//! The worker that polls the ports keeps a share and passes the rest on in bursts. Those come back with
+//! their packets for it to free, so that the mbufs' own fields never leave its cache. It receives only while
+//! every other worker has room, so nothing is lost on the way: under overload the port's own queue
+//! overflows, and its counter shows it.
 
 use std::mem;
 use std::sync::Arc;
@@ -34,7 +35,8 @@ impl Outbox<'_> {
     }
 
     fn send(&mut self) {
-        if let Some(spare) = self.link.spare.pop() {
+        if let Some(mut spare) = self.link.spare.pop() {
+            spare.clear();
             // Either queue can hold every burst.
             let _ = self.link.full.push(mem::replace(&mut self.filling, spare));
         }
@@ -104,12 +106,14 @@ impl<'a> Spreader<'a> {
 }
 
 impl<'a> Inbox<'a> {
-    /// Trades an empty burst for a full one, if one is waiting.
+    /// Lends the next burst to `work`, if one is waiting.
     #[inline]
-    pub fn receive(&mut self, burst: &mut Burst<'a>) {
-        if let Some(full) = self.0.full.pop() {
-            let _ = self.0.spare.push(mem::replace(burst, full));
-        }
+    pub fn receive<T>(&mut self, work: impl FnOnce(&Burst<'a>) -> T) -> Option<T> {
+        let burst = self.0.full.pop()?;
+        burst.prefetch();
+        let result = work(&burst);
+        let _ = self.0.spare.push(burst);
+        Some(result)
     }
 
     pub fn has_ended(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use rocetap_dpdk::Burst;
+use rocetap_dpdk::{Burst, Packet};
 use rocetap_stats::Source;
 use rocetap_track::Tracker;
 
@@ -69,10 +69,12 @@ impl<'a> Station<'a> {
         if !self.on_duty {
             return false;
         }
+        let latest = |burst: &Burst| burst.last().map(Packet::time_ns);
+        let mut track = |burst: &Burst| self.unclaimed += self.probes.track(burst) as u64;
         let latest_ns = match &mut self.intake {
             Intake::Queues(merge) => {
                 merge.receive(burst);
-                burst.last().map(|packet| packet.time_ns())
+                latest(burst).inspect(|_| track(burst))
             }
             Intake::Dealer(_, spreader) if !spreader.has_room() => {
                 self.is_behind = true;
@@ -80,24 +82,21 @@ impl<'a> Station<'a> {
             }
             Intake::Dealer(merge, spreader) => {
                 merge.receive(burst);
-                let latest_ns = burst.last().map(|packet| packet.time_ns());
+                let latest_ns = latest(burst);
                 spreader.deal(burst);
-                latest_ns
+                latest_ns.inspect(|_| track(burst))
             }
-            Intake::Inbox(inbox) => {
-                inbox.receive(burst);
-                burst.last().map(|packet| packet.time_ns())
-            }
+            Intake::Inbox(inbox) => inbox.receive(|burst| latest(burst).inspect(|_| track(burst))).flatten(),
         };
+        match latest_ns {
+            Some(latest_ns) => {
+                self.clock_offset_ns = latest_ns.wrapping_sub(now_ns);
+                burst.clear();
+            }
+            None => self.idle(now_ns),
+        }
         self.is_behind = latest_ns.is_some();
-        let Some(latest_ns) = latest_ns else {
-            self.idle(now_ns);
-            return false;
-        };
-        self.clock_offset_ns = latest_ns.wrapping_sub(now_ns);
-        self.unclaimed += self.probes.track(burst) as u64;
-        burst.clear();
-        true
+        self.is_behind
     }
 
     /// A file's time stands still between its packets.
