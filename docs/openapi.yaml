@@ -9,6 +9,11 @@ servers:
   - url: http://127.0.0.1:9791
 
 paths:
+  /:
+    get:
+      summary: The page, as described in docs/page.md
+      responses:
+        "200": { description: For a browser., content: { text/html: {} } }
   /healthz:
     get:
       summary: Whether the workers and the statistics thread are running
