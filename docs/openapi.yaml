@@ -117,15 +117,26 @@ paths:
   /api/v1/findings:
     get:
       summary: The faults that have been named, worst first
+      parameters:
+        - name: since
+          in: query
+          description: Nanoseconds or seconds since 1970, or an RFC 3339 time.
+          schema: { type: string }
+        - name: until
+          in: query
+          description: As since.
+          schema: { type: string }
       responses:
         "200":
-          description: The findings of the report.
+          description: The findings of the report or, given a time, those of the journal that overlap the period.
           content:
             application/json:
               schema:
                 type: object
                 properties:
                   findings: { type: array, items: { $ref: "#/components/schemas/Finding" } }
+                  omitted: { type: integer }
+        "400": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/mode:
     get:
@@ -308,6 +319,19 @@ components:
         dst: { type: [string, "null"] }
         start_ns: { type: integer }
         end_ns: { type: integer }
+        ongoing: { type: boolean }
+        hosts: { type: array, items: { type: string } }
+        qps:
+          type: array
+          items:
+            type: object
+            properties:
+              src: { type: string }
+              dst: { type: string }
+              vni: { type: [integer, "null"] }
+              qpn: { type: [integer, "null"] }
+              udp_port: { type: [integer, "null"] }
+              events: { type: integer }
         summary: { type: string }
         evidence: { type: object, additionalProperties: true }
         advice: { type: string }

@@ -39,6 +39,7 @@ pub struct Config {
     pub names_file: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
     pub state_file: Option<PathBuf>,
+    pub findings_file: Option<PathBuf>,
     pub monitoring: ModeSetting,
     pub records: Option<Records>,
     #[serde(rename = "point")]
@@ -84,6 +85,7 @@ impl Default for Config {
             names_file: None,
             token_file: None,
             state_file: None,
+            findings_file: None,
             monitoring: ModeSetting::default(),
             records: None,
             points: Vec::new(),
@@ -121,7 +123,13 @@ impl Config {
 
     fn resolve_paths(&mut self, directory: &Path) {
         let records = self.records.as_mut().map(|records| &mut records.directory);
-        let single = [self.names_file.as_mut(), self.token_file.as_mut(), self.state_file.as_mut(), records];
+        let single = [
+            self.names_file.as_mut(),
+            self.token_file.as_mut(),
+            self.state_file.as_mut(),
+            self.findings_file.as_mut(),
+            records,
+        ];
         let captures = self.points.iter_mut().flat_map(|point| &mut point.files);
         single.into_iter().flatten().chain(captures).for_each(|path| *path = directory.join(&*path));
     }

@@ -94,7 +94,7 @@ impl Rig {
     pub fn with(config: Config, modes: Arc<ModeStore>) -> Self {
         let points = 0..config.points.len();
         let mut merger = Merger::new(config);
-        let sources = Sources { stats: merger.reader(), modes };
+        let sources = Sources { stats: merger.reader(), modes, findings: Arc::default() };
         // A test may take its time, which the health check must not read as a stuck thread.
         let appliance = Appliance { input_ended: true, ..Appliance::default() };
         Self {

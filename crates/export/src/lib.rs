@@ -6,6 +6,7 @@ pub mod records;
 pub mod text;
 
 mod appliance;
+mod findings;
 mod http;
 mod metrics;
 mod mode;
@@ -14,6 +15,7 @@ mod parse;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use appliance::{Appliance, Build, PointState, PortState, RecordState, WorkerState};
+pub use findings::FindingsJournal;
 pub use http::{Server, Sources};
 pub use mode::{Mode, ModeError, ModeFiles, ModeSetting, ModeStore, OtherTraffic, WatchEntry};
 

@@ -80,7 +80,7 @@ mod worker;
 pub use config::{Config, Limits, Point, Side, Source};
 pub use counts::{ByNak, ByOp, Counts, EventCounts, Rates};
 pub use distribution::{Distribution, Fet, Times};
-pub use findings::{Finding, FindingQp, Severity};
+pub use findings::{Finding, FindingCount, FindingQp, Severity};
 pub use history::{History, HistoryStep, SizeRow};
 pub use hosts::{HostCounts, HostRow};
 pub use merger::{Merger, Reader};

@@ -6,7 +6,7 @@ use crate::findings::Ledger;
 use crate::point::Guesses;
 use crate::sample::{Batch, Sample};
 use crate::storage::{Matched, Matcher};
-use crate::{Config, Finding, IoPath, Observer, PointStats, Recorder, SECOND_NS, Side, Source};
+use crate::{Config, Finding, FindingCount, IoPath, Observer, PointStats, Recorder, SECOND_NS, Side, Source};
 
 /// An inline recorder is emptied once it holds this many samples, so that what they share is fetched once.
 const ABSORB_SAMPLES: usize = 1024;
@@ -173,6 +173,11 @@ impl Stats {
 
     pub fn io_paths(&self) -> Vec<IoPath> {
         IoPath::gather(self.points.iter().map(|point| &point.ios))
+    }
+
+    /// One for each kind.
+    pub fn finding_counts(&self, point: usize) -> Vec<FindingCount> {
+        self.ledger.counts(point, self.finished)
     }
 
     /// Worst first. Live, those that go on come before those that ended within the idle time.

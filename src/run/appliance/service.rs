@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow};
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use rocetap_export::names::Names;
 use rocetap_export::records::Journal;
-use rocetap_export::{Mode, ModeStore, Server, Sources};
+use rocetap_export::{FindingsJournal, Mode, ModeStore, Server, Sources};
 use rocetap_stats::Reader;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -39,6 +39,7 @@ pub struct Service {
     pub(super) events: Receiver<Event>,
     pub(super) modes: Arc<ModeStore>,
     journal: Option<Journal>,
+    findings: Arc<FindingsJournal>,
     pub(super) names: Arc<Names>,
     sender: Sender<Event>,
 }
@@ -69,7 +70,22 @@ impl Service {
                 )
             })
         });
-        Ok(Self { config_path, exit_at_end, events, modes, journal: journal.transpose()?, names, sender })
+        let findings = config.findings_file.as_ref().map(|path| {
+            FindingsJournal::open(path).map_err(|error| {
+                anyhow!("cannot keep findings in {}: {error}; name another findings_file", path.display())
+            })
+        });
+        let findings = Arc::new(findings.transpose()?.unwrap_or_default());
+        Ok(Self {
+            findings,
+            config_path,
+            exit_at_end,
+            events,
+            modes,
+            journal: journal.transpose()?,
+            names,
+            sender,
+        })
     }
 
     /// Measures and serves until a signal comes or, if asked, until the input ends.
@@ -122,7 +138,8 @@ impl Service {
     }
 
     fn start_server(&self, config: &Config, stats: &Reader, monitor: &Monitor) -> Result<Server> {
-        let sources = Sources { stats: stats.clone(), modes: self.modes.clone() };
+        let sources =
+            Sources { stats: stats.clone(), modes: self.modes.clone(), findings: self.findings.clone() };
         let server =
             Server::start(preflight::listen(config.listen)?, sources, monitor.appliance(self.take_turns()))?;
         server.set_names(self.names.clone());

@@ -2,6 +2,7 @@
 
 mod connections;
 mod error;
+mod findings;
 mod lane;
 mod lists;
 mod mode;
@@ -27,6 +28,7 @@ use tokio::sync::oneshot;
 use self::connections::Connections;
 use self::error::ApiError;
 use self::lane::Lane;
+use crate::findings::{FindingsJournal, Keeper};
 use crate::metrics::Metrics;
 use crate::names::Names;
 use crate::{Appliance, ModeStore, lock};
@@ -36,12 +38,14 @@ const STALE_AFTER: Duration = Duration::from_secs(30);
 
 /// What the server answers from.
 pub struct Sources {
+    pub findings: Arc<FindingsJournal>,
     pub stats: Reader,
     pub modes: Arc<ModeStore>,
 }
 
 /// What handlers and the collector read.
 pub(crate) struct Shared {
+    pub findings: Arc<FindingsJournal>,
     pub stats: Reader,
     pub modes: Arc<ModeStore>,
     names: Mutex<Arc<Names>>,
@@ -90,7 +94,7 @@ fn router(app: App) -> Router {
         .route("/api/v1/report", get(report))
         .route("/api/v1/pairs", get(lists::pairs))
         .route("/api/v1/flows", get(lists::flows))
-        .route("/api/v1/findings", get(findings))
+        .route("/api/v1/findings", get(findings::get))
         .route("/api/v1/mode", get(mode::get).put(mode::put))
         .merge(page::routes())
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route: docs/api.md lists them"))
@@ -118,10 +122,6 @@ async fn report(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
     app.query(|shared| Ok(json(&shared.names().annotate(&shared.stats.read(Stats::report))))).await
 }
 
-async fn findings(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
-    app.query(|shared| Ok(json(&serde_json::json!({ "findings": shared.stats.read(Stats::findings) })))).await
-}
-
 /// Takes no lock that slow work holds.
 async fn health(State(app): State<Arc<App>>) -> (StatusCode, String) {
     let (appliance, published) = lock(&app.shared.appliance).clone();
@@ -140,6 +140,7 @@ pub struct Server {
     shared: Arc<Shared>,
     address: SocketAddr,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    _keeper: Keeper,
 }
 
 impl Server {
@@ -150,6 +151,7 @@ impl Server {
             tokio::runtime::Builder::new_current_thread().thread_name("http-work").enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
         let shared = Arc::new(Shared {
+            findings: sources.findings,
             stats: sources.stats,
             modes: sources.modes,
             names: Mutex::default(),
@@ -168,7 +170,8 @@ impl Server {
         let thread = thread::Builder::new().name("http".into()).spawn(move || {
             let _ = runtime.block_on(stopped);
         })?;
-        Ok(Self { shared, address, running: Some((stop, thread)) })
+        let keeper = Keeper::start(shared.findings.clone(), shared.stats.clone())?;
+        Ok(Self { shared, address, running: Some((stop, thread)), _keeper: keeper })
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -18,7 +18,7 @@ use prometheus::proto::MetricFamily;
 use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Query, Reader};
 
 use self::roster::{Candidates, Roster};
-use self::sheet::{Sheet, gauge};
+use self::sheet::{Sheet, counter, gauge};
 use self::subjects::{MIN_SERIES_PER_FLOW, MIN_SERIES_PER_PAIR, SERIES_PER_HOST};
 use crate::http::Shared;
 use crate::lock;
@@ -68,8 +68,10 @@ impl Collector for Metrics {
         // Read before the statistics, so that a scrape that calls its numbers final holds the final ones.
         let appliance = shared.appliance();
         own::write(&mut sheet, &appliance, &shared.modes.current(), shared.dropped_connections());
+        let help = "Times that the journal of findings could not be written.";
+        sheet.add("", &[], [counter("findings_failed_writes", help, shared.findings.failed_writes())]);
         let points = Points::new(&shared.stats);
-        for samples in [point::totals, point::classes] {
+        for samples in [point::totals, point::findings, point::classes] {
             for (index, name) in points.names.iter().enumerate() {
                 sheet.add("", &[("point", name.clone())], shared.stats.read(|stats| samples(stats, index)));
             }

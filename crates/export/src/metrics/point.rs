@@ -58,6 +58,16 @@ pub(super) fn totals(stats: &Stats, index: usize) -> Vec<Sample> {
     samples
 }
 
+pub(super) fn findings(stats: &Stats, index: usize) -> Vec<Sample> {
+    let counts = stats.finding_counts(index).into_iter().flat_map(|count| {
+        let ongoing =
+            gauge("ongoing_findings", "Findings above info that are going on.", count.ongoing as f64);
+        [counter("findings", "Findings that have been made.", count.made), ongoing]
+            .map(|sample| sample.with("kind", count.kind))
+    });
+    counts.collect()
+}
+
 /// The many series of a point: distributions, and congestion by DSCP and priority.
 pub(super) fn classes(stats: &Stats, index: usize) -> Vec<Sample> {
     let (point, with_unused) = (&stats.points()[index], stats.points().len() <= FEW_POINTS);

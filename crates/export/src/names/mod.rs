@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use rocetap_stats::Report;
+use rocetap_stats::{Finding, Report};
 use serde::Serialize;
 
 pub use file::NamesError;
@@ -63,7 +63,7 @@ impl Names {
 
         let pairs = report.points.iter().flat_map(|point| &point.pairs).flat_map(|pair| [pair.src, pair.dst]);
         let ios = report.points.iter().flat_map(|point| &point.io).flat_map(|io| [io.host, io.target]);
-        let findings = report.findings.iter().flat_map(|finding| [finding.src, finding.dst]).flatten();
+        let findings = report.findings.iter().flat_map(Finding::addresses);
         let named =
             pairs.chain(ios).chain(findings).filter_map(|address| Some((address, self.get(address)?)));
         Annotated { report, names: (!self.is_empty()).then(|| named.collect()) }

@@ -4,13 +4,14 @@ mod page;
 mod point;
 mod storage;
 
-use rocetap_stats::{Finding, Report, Severity, units};
+use rocetap_stats::{Finding, Report, units};
 
 use crate::names::Names;
 use page::Page;
 
 /// The most rows in one table, and the most findings.
 const ROWS: usize = 10;
+const WORST_QPS: usize = 2;
 
 /// Plain text of at most 100 columns, with no control characters but line ends.
 pub fn render(report: &Report, names: &Names) -> String {
@@ -39,17 +40,26 @@ fn findings(page: &mut Page, findings: &[Finding], several_points: bool) {
         page.heading("Findings");
     }
     for finding in findings.iter().take(ROWS) {
-        let severity = match finding.severity {
-            Severity::Critical => "critical",
-            Severity::Warning => "warning",
-            Severity::Info => "info",
-        };
         let hosts: Vec<_> =
             [finding.src, finding.dst].into_iter().flatten().map(|host| page.host(host)).collect();
-        let place =
-            [several_points.then(|| finding.point.clone()), (!hosts.is_empty()).then(|| hosts.join(" -> "))];
-        let parts: Vec<_> = place.into_iter().flatten().chain([finding.summary.clone()]).collect();
-        page.field(severity, &parts.join(": "));
+        let hosts = if hosts.is_empty() { String::new() } else { format!(": {}", hosts.join(" -> ")) };
+        let point = if several_points { format!(" at {}", finding.point) } else { String::new() };
+        page.field(finding.severity.name(), &format!("{}{point}{hosts}", finding.kind));
+        page.field("", &finding.summary);
+        let start = jiff::Timestamp::from_nanosecond(finding.start_ns.into()).unwrap_or_default();
+        let when = match finding.end_ns.saturating_sub(finding.start_ns) {
+            0 => format!("At {start:.3}."),
+            ns => format!("From {start:.3}, for {}.", units::time(Some(ns))),
+        };
+        page.field("", &when);
+        let qps = finding.qps.iter().take(WORST_QPS).map(|qp| {
+            let qpn = qp.qpn.map(|qpn| format!(" QP {qpn:#x}")).unwrap_or_default();
+            page.hosts(qp.src, qp.dst, qp.vni) + &qpn
+        });
+        let qps = qps.collect::<Vec<_>>().join(", ");
+        if !qps.is_empty() {
+            page.field("", &format!("Worst: {qps}."));
+        }
         page.field("", &finding.advice);
     }
     page.omitted(findings.len().saturating_sub(ROWS) as u64);

@@ -58,7 +58,9 @@ pub(crate) struct Detector {
     storms: Storms,
     lanes: Lanes,
     port_messages: u64,
-    /// The mirror's holes and, as `Count::Packets`, all that it showed.
+    /// Of this window.
+    packets: u64,
+    /// What the mirror missed.
     holes: Evidence,
     unlisted: u64,
 }
@@ -82,6 +84,7 @@ impl Detector {
             storms: Storms::new(config.points[point].link_bps, config.seed),
             lanes: Lanes::new(config.seed, !config.has_both_sides()),
             port_messages: 0,
+            packets: 0,
             holes: Evidence::default(),
             unlisted: 0,
         }
@@ -222,7 +225,7 @@ impl Detector {
     #[inline]
     pub fn traffic(&mut self, traffic: &Traffic) {
         let (counts, span) = (&traffic.counts, Span { start_ns: traffic.start_ns, end_ns: traffic.end_ns });
-        self.holes[Count::Packets] += counts.roce_packets;
+        self.packets += counts.roce_packets;
         if counts.capture_lost_packets > 0 {
             self.holes.events += counts.capture_lost_packets;
             self.holes.span.cover(span);
@@ -297,12 +300,13 @@ impl Detector {
         for family in [Family::Straggler, Family::SlowStorage, Family::SlowCompute, Family::SlowNetwork] {
             self.settle(family, pairs, ledger);
         }
-        (self.port_messages, self.is_first_window) = (0, false);
+        (self.packets, self.port_messages, self.is_first_window) = (0, 0, false);
     }
 
     fn judge_mirror(&mut self, ledger: &mut Ledger) -> bool {
-        let holes = take(&mut self.holes);
-        let is_lossy = holes.events.saturating_mul(UNSEEN_ONE_IN) > holes[Count::Packets];
+        let mut holes = take(&mut self.holes);
+        holes[Count::Packets] = self.packets;
+        let is_lossy = holes.events.saturating_mul(UNSEEN_ONE_IN) > self.packets;
         if is_lossy && holes.events >= Family::Capture.threshold() {
             ledger.file(self.point, Family::Capture, Subject::Fabric, holes);
         }
@@ -320,7 +324,7 @@ impl Detector {
 
     /// Sets aside the retries that something other than a lossy link explains.
     fn sift_losses(&mut self, mirror_loses: bool, is_stormy: bool, pairs: &Pairs, ledger: &Ledger) {
-        let [.., congested, lossy, _, _, _, _] = &mut self.suspects;
+        let [.., unready, congested, lossy, _, _, _, _] = &mut self.suspects;
         lossy.retain(|key, suspect| {
             let (hosts, pending) = (&key.0, &mut suspect.pending);
             let packets = packets_of(pairs, hosts);
@@ -330,8 +334,10 @@ impl Detector {
                 // A packet that the tap never saw may have been the mirror's loss first.
                 pending[Count::LostSomewhere] += take(&mut pending[Count::LostAhead]);
             }
-            let stalls = [Family::BlackHole, Family::Refusal, Family::NotReady];
-            if pending.is_silent() && (is_stormy || ledger.explains(&stalls, hosts)) {
+            let is_stalled = is_stormy
+                || ledger.explains(&[Family::BlackHole, Family::Refusal], hosts)
+                || unready.get(key).is_some_and(|unready| unready.recent >= pending.events);
+            if pending.is_silent() && is_stalled {
                 return false;
             }
             // A queue that marks this much is the likeliest to have dropped, too.
@@ -367,6 +373,12 @@ impl Detector {
                     .pairs
                     .iter()
                     .for_each(|hosts| evidence.merge(take(&mut suspects[&PairKey(*hosts)].pending)));
+                if (family, group.subject) == (Family::Loss, Subject::Fabric)
+                    && group.events < family.threshold() * group.pairs.len() as u64
+                {
+                    // Where a pair loses a packet now and then, those that lost none are part of the picture.
+                    evidence[Count::Packets] = self.packets;
+                }
                 ledger.file(self.point, family, group.subject, evidence);
             }
         }

@@ -8,7 +8,7 @@ use rocetap_track::HostPair;
 
 use super::blame::Subject;
 use super::evidence::{Evidence, Family};
-use super::{Finding, wording};
+use super::{Finding, FindingCount, Severity, wording};
 use crate::{Config, SECOND_NS, Source};
 
 /// A case that has been quiet this long is closed, and the same fault opens another.
@@ -27,6 +27,20 @@ pub(super) struct Case {
     pub evidence: Evidence,
     /// By its point's clock.
     quiet_ns: u64,
+    /// Put into words when the evidence changes, since readers hold up merging.
+    finding: Option<Finding>,
+    /// A bit for each kind that it has counted as.
+    counted: u16,
+}
+
+impl Case {
+    fn is_ongoing(&self) -> bool {
+        self.quiet_ns < ONGOING_NS
+    }
+
+    fn matters(&self) -> bool {
+        self.is_ongoing() && self.finding.as_ref().is_some_and(|finding| finding.severity > Severity::Info)
+    }
 }
 
 pub(crate) struct Ledger {
@@ -36,6 +50,8 @@ pub(crate) struct Ledger {
     open: Vec<Case>,
     /// With the point and the quiet time of each, oldest first.
     closed: Vec<(usize, u64, Finding)>,
+    /// By point and kind.
+    made: Vec<[u64; Finding::KINDS.len()]>,
     pub dropped: u64,
 }
 
@@ -46,6 +62,7 @@ impl Ledger {
             keep_ns: if config.source == Source::Live { config.limits.idle_ns } else { u64::MAX },
             open: Vec::new(),
             closed: Vec::new(),
+            made: vec![Default::default(); config.points.len()],
             dropped: 0,
         }
     }
@@ -61,7 +78,7 @@ impl Ledger {
             case.quiet_ns > CLOSE_NS
         };
         for case in self.open.extract_if(.., is_over) {
-            self.closed.push((point, CLOSE_NS, wording::finding(&case, &self.points[point], false)));
+            self.closed.extend(case.finding.map(|finding| (point, CLOSE_NS, finding)));
         }
         while self.closed.len() > MAX_CLOSED {
             let mildest = (0..self.closed.len()).min_by_key(|&index| self.closed[index].2.severity);
@@ -70,9 +87,9 @@ impl Ledger {
         }
     }
 
-    /// Whether a case of one of `families` that is going on, at any point, takes in the pair.
+    /// Whether a case of one of `families` that is going on and above info, at any point, takes in the pair.
     pub(super) fn explains(&self, families: &[Family], hosts: &HostPair) -> bool {
-        let mut cases = self.open.iter().filter(|case| case.quiet_ns < ONGOING_NS);
+        let mut cases = self.open.iter().filter(|case| case.matters());
         cases.any(|case| families.contains(&case.family) && case.subject.includes(Subject::pair(*hosts)))
     }
 
@@ -88,9 +105,8 @@ impl Ledger {
             self.open.iter().position(|case| case.point == point && fits(case))
         };
         let same = find(&|case| case.family == family && case.subject.includes(subject));
-        let is_told = |case: &Case| {
-            case.family == family && case.quiet_ns < ONGOING_NS && case.subject.includes(subject)
-        };
+        let is_told =
+            |case: &Case| case.family == family && case.is_ongoing() && case.subject.includes(subject);
         if same.is_none() && subject != Subject::Fabric && self.open.iter().any(is_told) {
             return;
         }
@@ -108,15 +124,26 @@ impl Ledger {
                     && case.evidence.span.start_ns.saturating_add(SECOND_NS) >= evidence.span.start_ns
             })
         };
-        let Some(index) = same.or_else(narrower).or_else(background).or_else(mistaken) else {
+        let index = same.or_else(narrower).or_else(background).or_else(mistaken).unwrap_or_else(|| {
             let id = FixedState::with_seed(0).hash_one((
                 &self.points[point],
                 family,
                 subject,
                 evidence.span.start_ns,
             ));
-            return self.open.push(Case { id, point, family, subject, evidence, quiet_ns: 0 });
-        };
+            let evidence = Evidence::default();
+            self.open.push(Case {
+                id,
+                point,
+                family,
+                subject,
+                evidence,
+                quiet_ns: 0,
+                finding: None,
+                counted: 0,
+            });
+            self.open.len() - 1
+        });
         let case = &mut self.open[index];
         if case.family != family {
             (case.family, case.evidence) = (family, Evidence::default());
@@ -126,19 +153,33 @@ impl Ledger {
         }
         case.evidence.merge(evidence);
         case.quiet_ns = 0;
+        let finding = wording::finding(case, &self.points[point]);
+        let rank = case.finding.insert(finding).rank();
+        self.made[point][rank] += u64::from(case.counted & 1 << rank == 0);
+        case.counted |= 1 << rank;
+    }
+
+    pub fn counts(&self, point: usize, finished: bool) -> Vec<FindingCount> {
+        let ongoing = self.open.iter().filter(|case| case.point == point && !finished && case.matters());
+        let ongoing = ongoing.flat_map(|case| &case.finding);
+        let count = |(kind, made)| FindingCount {
+            kind,
+            made,
+            ongoing: ongoing.clone().filter(|finding| finding.kind == kind).count() as u64,
+        };
+        Finding::KINDS.into_iter().zip(self.made[point]).map(count).collect()
     }
 
     /// Worst first, and what goes on before what is over.
     pub fn findings(&self, finished: bool) -> Vec<Finding> {
-        let open = self.open.iter().map(|case| {
-            wording::finding(case, &self.points[case.point], !finished && case.quiet_ns < ONGOING_NS)
+        let open = self.open.iter().filter_map(|case| {
+            Some(Finding { ongoing: !finished && case.is_ongoing(), ..case.finding.clone()? })
         });
         let mut findings: Vec<_> =
             open.chain(self.closed.iter().map(|(.., finding)| finding.clone())).collect();
         findings.sort_by_key(|finding| {
-            let rank = Finding::KINDS.iter().position(|&kind| kind == finding.kind);
             let events: u64 = finding.qps.iter().map(|qp| qp.events).sum();
-            (Reverse((finding.ongoing, finding.severity)), rank, Reverse(events), finding.start_ns)
+            (Reverse((finding.ongoing, finding.severity)), finding.rank(), Reverse(events), finding.start_ns)
         });
         findings
     }

@@ -20,12 +20,12 @@ mod wording;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use detector::Detector;
 pub(crate) use ledger::Ledger;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     Info,
@@ -87,6 +87,25 @@ impl Finding {
         "slow_compute",
         "capture_loss",
     ];
+
+    /// Every host that it mentions, some more than once.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.hosts.iter().copied().chain(self.qps.iter().flat_map(|qp| [qp.src, qp.dst]))
+    }
+
+    fn rank(&self) -> usize {
+        Self::KINDS.iter().position(|&kind| kind == self.kind).unwrap_or(0)
+    }
+}
+
+/// One point's findings of one kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FindingCount {
+    pub kind: &'static str,
+    /// A finding that changes its kind counts under each.
+    pub made: u64,
+    /// Those above [`Severity::Info`].
+    pub ongoing: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -26,7 +26,7 @@ struct Words {
     advice: String,
 }
 
-pub(super) fn finding(case: &Case, point: &str, ongoing: bool) -> Finding {
+pub(super) fn finding(case: &Case, point: &str) -> Finding {
     let evidence = &case.evidence;
     let words = match (case.family, &evidence.storm, &evidence.lag) {
         (_, Some(storm), _) => pfc_storm(storm),
@@ -60,7 +60,7 @@ pub(super) fn finding(case: &Case, point: &str, ongoing: bool) -> Finding {
         hosts: hosts.into_iter().map(Addr::ip).collect(),
         start_ns: evidence.span.start_ns.min(evidence.span.end_ns),
         end_ns: evidence.span.end_ns,
-        ongoing,
+        ongoing: false,
         summary: words.summary,
         evidence: words.evidence.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
         qps: qps.collect(),
@@ -173,7 +173,7 @@ fn loss(case: &Case) -> Words {
         ("implied_naks", implied as f64),
         ("timeouts", timeouts as f64),
         ("packets", packets as f64),
-        ("loss_ratio", rate),
+        ("loss_share", rate),
         ("pairs", pair_count(evidence) as f64),
     ];
     let extent = extent(case);
@@ -314,7 +314,7 @@ fn congestion(case: &Case) -> Words {
             ("ecn_marked_packets", marks as f64),
             ("cnps", cnps as f64),
             ("packets", packets as f64),
-            ("marked_ratio", share(marks, packets)),
+            ("marked_share", share(marks, packets)),
             ("losses", evidence[Count::Overflows] as f64),
             ("pairs", pair_count(evidence) as f64),
         ],
@@ -327,7 +327,7 @@ fn pfc_storm(storm: &Storm) -> Words {
     let mut evidence = vec![
         ("pause_frames", storm.frames as f64),
         ("paused_ns", storm.paused_ns as f64),
-        ("paused_ratio", paused),
+        ("paused_share", paused),
     ];
     evidence.extend(storm.priority.map(|priority| ("priority", priority.into())));
     Words {

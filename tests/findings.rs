@@ -1,0 +1,111 @@
+//! Findings on the lab captures, whose faults were set on the wire, and the journal behind the API.
+
+#[cfg(feature = "dpdk")]
+#[path = "common/appliance.rs"]
+mod appliance;
+mod common;
+
+use common::{analyze, capture, expected, report, stdout};
+use serde_json::{Value, json};
+
+fn findings(name: &str) -> Vec<Value> {
+    report(&[&capture(name)])["findings"].as_array().unwrap().clone()
+}
+
+#[test]
+fn each_lab_capture_gets_its_own_finding_and_no_other() {
+    for name in expected().keys() {
+        let kinds: &[_] = match name.trim_end_matches(".pcap").trim_end_matches(".storage-side") {
+            // Behind the hole, nothing shows.
+            _ if name == "black-hole.storage-side.pcap" => &[],
+            "write-loss" | "read-loss" | "mix-loss" => &["packet_loss"],
+            "small-write-loss" => &["silent_loss"],
+            "black-hole" => &["black_hole"],
+            "receiver-not-ready" => &["receiver_not_ready"],
+            "remote-access-error" => &["fatal_nak"],
+            _ => &[],
+        };
+        let found = findings(name);
+        assert_eq!(
+            found.iter().map(|finding| &finding["kind"]).collect::<Vec<_>>(),
+            kinds,
+            "{name}: {found:#?}"
+        );
+        for finding in found {
+            assert_eq!([&finding["src"], &finding["dst"]], ["192.0.2.1", "192.0.2.2"], "{name}");
+            assert!(
+                finding["qps"][0]["qpn"].is_u64()
+                    && finding["start_ns"].as_u64() <= finding["end_ns"].as_u64()
+            );
+        }
+    }
+}
+
+#[test]
+fn loss_between_two_taps_is_behind_one_and_ahead_of_the_other() {
+    let (near, far) = ("write-loss.pcap", "write-loss.storage-side.pcap");
+    let naks = expected()[near]["naks"]["sequence"].as_f64();
+    assert_eq!(findings(near)[0]["evidence"]["lost_behind_tap"].as_f64(), naks);
+    // By tshark, one of the 19 NAKs asks for a packet that this tap had shown before.
+    assert_eq!(findings(far)[0]["evidence"]["lost_ahead_of_tap"], 18.0);
+    let both = report(&[&"--compute", &capture(near), &"--storage", &capture(far)]);
+    assert_eq!(both["findings"].as_array().unwrap().len(), 1);
+
+    let text = stdout(analyze(&[&capture(near)]));
+    assert!(text.starts_with("Findings\n") && text.contains("lost behind the tap"), "{text}");
+}
+
+#[test]
+fn a_mirror_with_holes_never_blames_the_network() {
+    let scratch = common::Scratch::new();
+    for name in ["write.pcap", "read.pcap", "mix.pcap", "write-cm-4qp.pcap"] {
+        let mut frames = common::frames(name);
+        let mut index = 0..;
+        frames.retain(|_| index.next().unwrap() % 23 != 22);
+        let found = &report(&[&scratch.pcap(name, &frames)])["findings"];
+        assert_eq!(
+            (&found[0]["kind"], &found[0]["hosts"], &found[1]),
+            (&json!("capture_loss"), &json!([]), &json!(null)),
+            "{name}"
+        );
+    }
+}
+
+#[cfg(feature = "dpdk")]
+#[test]
+fn the_journal_answers_for_an_earlier_run() {
+    use appliance::{Appliance, wait_for};
+    use nix::sys::signal::Signal;
+
+    let scratch = common::Scratch::new();
+    let replay = |name: &str| {
+        let text = format!(
+            "findings_file = 'findings.jsonl'\n[[point]]\nname = 'lab'\nfiles = [{:?}]\n",
+            capture(name)
+        );
+        Appliance::replay(&[&"--config", &scratch.file("rocetap.toml", text)])
+    };
+    let first = replay("black-hole.pcap");
+    let hole = first.json("/api/v1/findings")["findings"][0].clone();
+    assert_eq!(first.metrics().sum(r#"rocetap_findings_total kind="black_hole""#), 1.0);
+    wait_for(|| {
+        let text = std::fs::read_to_string(scratch.path("findings.jsonl")).unwrap();
+        if text.ends_with("\n") && text.contains("black_hole") { Ok(()) } else { Err(text) }
+    });
+    drop(first); // Killed, with no time to save.
+    replay("remote-access-error.pcap").stop(Signal::SIGTERM);
+
+    let third = replay("write.pcap");
+    let ask =
+        |query: &str| third.json(&format!("/api/v1/findings{query}"))["findings"].as_array().unwrap().clone();
+    let [start_ns, end_ns] = ["start_ns", "end_ns"].map(|key| hole[key].as_u64().unwrap());
+    assert_eq!(ask("").len(), 0);
+    assert_eq!(ask("?since=2001-01-01T03:00:00+01:00").len(), 2);
+    assert_eq!(ask(&format!("?until={}", end_ns / 1_000_000_000 + 86_400)).len(), 2);
+    assert_eq!(ask(&format!("?since={end_ns}&until={end_ns}")), std::slice::from_ref(&hole));
+    assert!(!ask(&format!("?since={}", end_ns + 1)).contains(&hole));
+    assert!(!ask(&format!("?until={}", start_ns - 1)).contains(&hole));
+    for query in ["since=03:00", "since=2&until=1", "from=1"] {
+        assert_eq!(third.get(&format!("/api/v1/findings?{query}")).0, 400, "{query}");
+    }
+}
