@@ -55,6 +55,29 @@ fn it_follows_the_traffic_and_keeps_the_readers_place() {
 }
 
 #[test]
+fn a_past_period_shows_the_findings_of_that_time_alone() {
+    let (mut rig, frames) = (Rig::new(), common::frames("write-loss.pcap"));
+    rig.replay(0, &frames);
+    rig.finish(0);
+    let browser = Browser::open(&rig.url("/"));
+    // The fields take local times, whatever the browser's zone is.
+    let local = |hours: i64| {
+        let ms = (frames[0].time_ns / 1_000_000) as i64 + hours * 3_600_000;
+        let time = browser.evaluate(&format!("new Date({ms}).toLocaleString('sv-SE').slice(0, 16)"));
+        time.as_str().unwrap().replace(' ', "T")
+    };
+    rig::wait_for("the finding", || {
+        rig.now_ns += 10 * rig::SECOND_NS;
+        rig.merge();
+        rig.get("/api/v1/findings").1.contains("packet_loss").then_some(())
+    });
+    for (from, to, text) in [(-2, -1, "No findings"), (-1, 1, "Packet loss"), (1, 2, "No findings")] {
+        browser.visit(&rig.url(&format!("/#when=between&since={}&until={}", local(from), local(to))));
+        browser.expect("#findings", text);
+    }
+}
+
+#[test]
 fn it_may_load_nothing_from_elsewhere() {
     let rig = Rig::new();
     let response = agent().get(rig.url("/")).call().unwrap();

@@ -79,7 +79,7 @@ pub(super) fn sizes(rows: &[SizeRow]) -> Option<Chart> {
     let span = extent(stops.iter().copied());
     let x = Axis {
         range: span.start - 0.5..span.end + 0.5,
-        ticks: 8,
+        ticks: 7,
         label: whole(|power| scaled(power.exp2(), 1024.0, &["B", "KiB", "MiB", "GiB"])),
     };
     Plot { size: (480, 210), x: &x, y: Axis::decades(heights(layers), time), stops: &stops }.draw(layers)

@@ -34,7 +34,8 @@ async function findingsOf(state) {
   const period = state.when === "between"
     ? { since: ns(Date.parse(state.since)) ?? 0, until: ns(Date.parse(state.until)) }
     : { since: ns(now - state.when * HOUR_MS) };
-  return findings((await source.findings(period)).findings, view, state);
+  const [past] = await Promise.all([source.findings(period), source.learnAllNames()]);
+  return findings(past.findings, view, state, past.omitted);
 }
 
 async function pairsOf(state) {
@@ -126,7 +127,7 @@ function navigate() {
   for (const field of [...byId("period"), ...byId("filter")]) {
     if (field.type === "checkbox") field.checked = state[field.name] === field.value;
     else if (field.value !== (state[field.name] ?? "")) field.value = state[field.name] ?? "";
-    if (field.type === "datetime-local") field.hidden = state.when !== "between";
+    if (field.type === "datetime-local") field.parentNode.hidden = state.when !== "between";
   }
   byId("period").hidden = !source.findings;
   byId("tip").hidden = true;

@@ -15,7 +15,12 @@ const server = {
   flows: (query) => server.ask("api/v1/flows", query),
   findings: (period) => server.ask("api/v1/findings", period),
   /** A view names only the hosts that it shows. */
-  learnAllNames: () => server.ask("page/names", {}),
+  async learnAllNames() {
+    if (Date.now() < server.namesFreshUntil) return;
+    await server.ask("page/names", {});
+    server.namesFreshUntil = Date.now() + 60_000;
+  },
+  namesFreshUntil: 0,
   trace: (point, { src, dst, vni, qpn }) => server.ask("page/trace", { point, src, dst, vni, qpn }),
 };
 

@@ -61,9 +61,9 @@ function finding(found, view, isOpen) {
     el(".links", links));
 }
 
-function findings(list, view, { when, all }) {
+function findings(list, view, { when, all }, omitted = 0) {
   if (list.length === 0) {
-    if (when) return empty("No findings in this period.");
+    if (when) return empty("No findings are on record for this period.");
     if (view.point.totals.roce_packets === 0) return empty("No RoCE traffic has been seen, so there is nothing to judge.");
     return el("p.empty.fine", "No faults found.");
   }
@@ -71,8 +71,8 @@ function findings(list, view, { when, all }) {
   const shown = list.slice(0, all ? FINDINGS_AT_MOST : FINDINGS_AT_FIRST);
   return [
     shown.map((found) => finding(found, view, list.length === 1)),
-    all && list.length > shown.length && note(`The worst ${count(shown.length)} of ${count(list.length)}.`),
-    list.length > FINDINGS_AT_FIRST && el("button.more", goes({ all: all ? null : 1 }), all ? "Show fewer" : `Show ${count(list.length - shown.length)} more`),
+    all && list.length > shown.length && note(`The worst ${count(shown.length)} of ${count(list.length + omitted)}.`),
+    list.length > FINDINGS_AT_FIRST && el("button.more", goes({ all: all ? null : 1 }), all ? "Show fewer" : `Show ${count(Math.min(list.length, FINDINGS_AT_MOST) - shown.length)} more`),
   ];
 }
 
