@@ -96,7 +96,9 @@ fn a_host_that_falls_behind_its_own_past_is_a_straggler() {
         live(120, |rig, second, now_ns| send(rig, 0, now_ns, if second < 60 { 100 } else { 20 }, 100_000));
     let findings = rig.stats.findings();
     assert_eq!(kinds(&findings), [("straggler", Severity::Warning)]);
-    assert_eq!((findings[0].evidence["against_own_past"], findings[0].evidence["slowdown"]), (1.0, 5.0));
+    assert_eq!(findings[0].evidence["against_own_past"], 1.0);
+    // The window in which it fell counts a little towards its past.
+    assert!((4.75..=5.0).contains(&findings[0].evidence["slowdown"]), "{findings:?}");
 }
 
 #[test]

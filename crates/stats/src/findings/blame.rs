@@ -101,7 +101,7 @@ fn gather(parts: impl Iterator<Item = Group>) -> Vec<Group> {
     groups
 }
 
-/// Takes the host with the most suffering peers, sets its pairs aside, and looks again.
+/// Takes the host with the most events beyond its worst peer, sets its pairs aside, and looks again.
 fn shared_hosts(suspects: &[(HostPair, u64)], peers: impl Fn(Addr) -> usize) -> Vec<Addr> {
     let mut suffering = BTreeMap::<Addr, BTreeMap<Addr, u64>>::new();
     for &(HostPair { src, dst, .. }, events) in suspects {
@@ -116,7 +116,7 @@ fn shared_hosts(suspects: &[(HostPair, u64)], peers: impl Fn(Addr) -> usize) -> 
             let (events, most) = (others.values().sum::<u64>(), *others.values().max()?);
             let is_spread = 20 * (events - most) >= events;
             (is_spread && others.len() >= peers(host).div_ceil(4).clamp(2, MANY_PEERS)).then_some((
-                others.len(),
+                events - most,
                 events,
                 host,
             ))
