@@ -32,7 +32,8 @@ function header(view, isPaused) {
 function evidence([key, value]) {
   const [, name, unit] = key.match(/^(.*?)(?:_(ns|bps))?$/);
   const plain = Math.abs(value) >= 100 || Number.isInteger(value) ? count : ratio;
-  const format = { ns: time, bps: rate }[unit] ?? { coverage: percent, against_own_past: (is) => (is ? "yes" : "no") }[key] ?? plain;
+  const share = key.endsWith("_share") ? (part) => `${(100 * part).toLocaleString("en-US", { maximumSignificantDigits: 3 })}%` : null;
+  const format = share ?? { ns: time, bps: rate }[unit] ?? { coverage: percent, against_own_past: (is) => (is ? "yes" : "no") }[key] ?? plain;
   return [words(name).replace(/\b(fet|ecn|rnr|nak|cnp|qp)(?=s?\b)/g, (term) => term.toUpperCase()).replace(/^ios$/, "I/Os"), format(value)];
 }
 
