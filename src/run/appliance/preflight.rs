@@ -80,7 +80,7 @@ fn check_pci_device(address: &str) -> Result<()> {
     let driver = driver.file_name().map_or("no driver".into(), |name| name.to_string_lossy());
     ensure!(
         USABLE_DRIVERS.contains(&&*driver),
-        "PCI device {address} is bound to {driver}; run `dpdk-devbind.py --bind vfio-pci {address}`"
+        "PCI device {address} is bound to {driver}; run `rocetap-setup-host {address}`"
     );
     Ok(())
 }
