@@ -17,7 +17,7 @@ const PAGES: &str = "sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr
 /// Stand-ins for the programs that would change the machine. `udevadm settle` plays the kernel's probe.
 const PROGRAMS: [(&str, &str); 4] = [
     ("modprobe", "mkdir -p sys/module/mlx5_ib sys/module/ib_uverbs"),
-    ("getent", "echo rocetap:x:0:"),
+    ("getent", "echo rocetap:x:$(id -g):"),
     ("devlink", r#"case $3 in show) echo "value $(cat roce)" ;; set) echo "$8" >roce ;; esac"#),
     (
         "udevadm",
@@ -43,8 +43,11 @@ fn host() -> Sysroot {
 fn set_up(root: &Sysroot, network: &str, arguments: &str) -> (Option<i32>, String) {
     let commands = format!("link add tap0 up type veth peer name far; link set far up; {network}");
     root.write("network", &commands.replace("; ", "\n"));
+    // Root needs no user namespace, and gets none in a chroot.
+    let as_root = (!nix::unistd::geteuid().is_root()).then_some("--map-root-user");
     let output = Command::new("unshare")
-        .args(["--net", "--map-root-user", "sh", "-c", r#"ip -batch network || exit 99; exec "$@""#, "-"])
+        .args(as_root)
+        .args(["--net", "sh", "-c", r#"ip -batch network || exit 99; exec "$@""#, "-"])
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/setup-host"))
         .args(arguments.split_whitespace())
         .current_dir(root.path(""))
