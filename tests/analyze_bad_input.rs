@@ -64,6 +64,19 @@ fn a_capture_with_no_roce_says_how_to_take_one() {
 }
 
 #[test]
+fn one_direction_alone_is_warned_of() {
+    const LAST_BYTE_OF_SOURCE: usize = 29;
+    let frames = frames("write-loss.pcap");
+    assert_eq!(measure(&pcap(&frames, ETHERNET)).1, "");
+    for host in [1, 2] {
+        let sent =
+            Vec::from_iter(frames.iter().filter(|frame| frame.data[LAST_BYTE_OF_SOURCE] == host).cloned());
+        let warnings = measure(&pcap(&sent, ETHERNET)).1;
+        assert!(warnings.contains("both directions"), "{warnings}");
+    }
+}
+
+#[test]
 fn malformed_packets_are_counted_and_skipped() {
     let mut frames = frames("atomic.pcap");
     let sound = frames.iter().find(|frame| frame.bth_at().is_some()).unwrap().clone();

@@ -11,6 +11,7 @@ pub enum WarningKind {
     NoRoce,
     SnapLength,
     Malformed,
+    OneDirection,
     TableFull,
     SamplesDropped,
     NoIoInCommon,
@@ -81,6 +82,12 @@ fn about_capture(point: &PointStats, finished: bool) -> Vec<(WarningKind, String
             "{count} packets were malformed or nested too deeply, and skipped: check the mirror's encapsulation"
         );
         found.push((WarningKind::Malformed, message));
+    }
+    let counts = point.totals.counts();
+    if counts.ack_latency.count == 0 && counts.events.unexplained_retries + frames.unpaired_replies > 0 {
+        let message = "no request was seen with its reply, so NAKs, timeouts and I/Os may be missing: \
+                       mirror both directions of the link";
+        found.push((WarningKind::OneDirection, message.into()));
     }
     found
 }
