@@ -186,6 +186,23 @@ fn a_million_pairs_keep_to_the_budget_with_every_host_and_the_pairs_that_matter(
 }
 
 #[test]
+fn of_more_io_series_than_fit_the_busiest_are_scraped_and_all_are_reported() {
+    let mut rig = two_sides();
+    (0..2000).for_each(|host| store(&mut rig, host, 3000));
+    rig.now_ns += 1_000_000;
+    store(&mut rig, 1999, 3000);
+    rig.merge();
+
+    let scrape = rig.scrape();
+    assert_eq!(scrape.select("rocetap_io_bytes_total", r#"host="10.0.7.207""#), [8192.0, 8192.0]);
+    assert!(scrape.select("rocetap_io_series_omitted", "").iter().all(|&omitted| omitted > 0.0));
+    let report = rig.json("/api/v1/report");
+    for rows in [&report["points"][0]["io"], &report["points"][1]["io"], &report["io_paths"]] {
+        assert_eq!(rows.as_array().unwrap().len(), 2000);
+    }
+}
+
+#[test]
 fn a_flow_has_series_only_while_watched_and_they_leave_out_its_past() {
     let mut rig = Rig::new();
     let flow_messages = |rig: &Rig| rig.scrape().select("rocetap_flow_messages_total", "");

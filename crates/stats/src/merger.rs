@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use parking_lot::{FairMutex, Mutex};
-use rocetap_track::{HostPair, Occupancy};
+use rocetap_track::{HostPair, IoKey, Occupancy};
 
 use crate::query::Ranking;
 use crate::worker::Link;
-use crate::{Config, Observer, Page, PairRow, Query, Recorder, Report, Source, Stats};
+use crate::{Config, IoDetail, Observer, Page, PairRow, Query, Recorder, Report, Source, Stats};
 
 /// Taken from one recorder before the next has its turn.
 const BATCHES_PER_TURN: usize = 16;
@@ -15,6 +15,8 @@ const BATCHES_PER_TURN: usize = 16;
 /// The pairs that a reader ranks, and those that it makes rows of, before merging has its turn.
 const RANKED_PER_TURN: usize = 8192;
 const ROWS_PER_TURN: usize = 512;
+/// An I/O series has five distributions to build.
+const IOS_PER_TURN: usize = 128;
 
 struct Shared {
     stats: FairMutex<Stats>,
@@ -156,12 +158,37 @@ impl Reader {
         Page { total, rows: steps.flatten().collect() }
     }
 
-    /// [`Stats::report`], with its pairs found in steps. While traffic flows, they are a moment older than
-    /// the totals.
+    /// The counters and whole distributions of those of `keys` that exist, likewise in steps.
+    pub fn ios(&self, point: usize, keys: &[IoKey]) -> Vec<IoDetail> {
+        let steps = keys.chunks(IOS_PER_TURN).map(|keys| {
+            self.read(|stats| {
+                Vec::from_iter(keys.iter().filter_map(|key| stats.points[point].ios.detail(key)))
+            })
+        });
+        steps.flatten().collect()
+    }
+
+    /// [`Stats::report`], with its pairs and I/Os found in steps. While traffic flows, they are a moment
+    /// older than the totals.
     pub fn report(&self) -> Report {
-        let (points, query) = self.read(|stats| (stats.points.len(), stats.report_query()));
-        let pairs: Vec<_> = (0..points).map(|point| self.pairs(point, &query)).collect();
-        self.read(|stats| stats.report_with(pairs.into_iter()))
+        let query = self.read(Stats::report_query);
+        self.report_with(|point| self.pairs(point, &query))
+    }
+
+    /// The report with every pair omitted, at a cost that does not grow with their number.
+    pub fn overview(&self) -> Report {
+        self.report_with(|point| Page {
+            total: self.read(|stats| stats.points[point].pair_count()),
+            rows: Vec::new(),
+        })
+    }
+
+    fn report_with(&self, pairs: impl Fn(usize) -> Page<PairRow>) -> Report {
+        let all_ios =
+            |point| self.ios(point, &self.read(|stats| stats.points[point].rank_ios(usize::MAX)).rows);
+        let points = 0..self.read(|stats| stats.points.len());
+        let (pairs, ios): (Vec<_>, _) = points.map(|point| (pairs(point), all_ios(point))).unzip();
+        self.read(|stats| stats.report_without_ios(pairs.into_iter())).with_ios(ios)
     }
 
     /// Call it when the watch list changes. Pairs and QPs are marked again as watched traffic is seen.

@@ -2,14 +2,9 @@
 
 use rocetap_track::HostPair;
 
-use crate::{Page, PairRow, PointStats, Report, Source, Stats};
+use crate::{PairRow, PointStats, Source, Stats};
 
 impl Stats {
-    /// The report with every pair omitted.
-    pub fn overview(&self) -> Report {
-        self.report_with(self.points.iter().map(|point| Page { total: point.pair_count(), rows: Vec::new() }))
-    }
-
     /// The present on a point's own clock. `None` for a file, which has no present.
     pub fn present_ns(&self, point: usize) -> Option<u64> {
         (self.config.source == Source::Live).then(|| self.points[point].now_ns)

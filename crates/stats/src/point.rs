@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, Qpn, Sighting, Traffic};
+use rocetap_track::{HostPair, Incident, IncidentKind, IoKey, Message, Outcome, Qpn, Sighting, Traffic};
 use serde::Serialize;
 
 use crate::counts::{coverage, ratio};
@@ -18,8 +18,8 @@ use crate::sketch::Measured;
 use crate::storage::Ios;
 use crate::table::NO_GUESS;
 use crate::{
-    Config, History, HostRow, IoDetail, Mark, Page, PairDetail, PairRow, PauseRow, Point, QpRow, Query,
-    Rates, SECOND_NS, SizeRow, Source, Totals,
+    Config, History, HostRow, Mark, Page, PairDetail, PairRow, PauseRow, Point, QpRow, Query, Rates,
+    SECOND_NS, SizeRow, Source, Totals,
 };
 
 const INTERVAL_NS: u64 = 15 * SECOND_NS;
@@ -291,9 +291,9 @@ impl PointStats {
         self.pauses.rows()
     }
 
-    /// In order of host, target, namespace and op.
-    pub fn ios(&self) -> Vec<IoDetail> {
-        self.ios.details()
+    /// The first `limit` I/O series: those with errors or abandoned commands, then the busiest.
+    pub fn rank_ios(&self, limit: usize) -> Page<IoKey> {
+        self.ios.rank(limit)
     }
 
     pub fn history(&self) -> History {

@@ -95,7 +95,7 @@ fn live_what_goes_idle_expires_and_comes_back_from_zero() {
         rig.reach(now_ns);
     }
     let point = &rig.stats.points()[0];
-    assert_eq!((point.pair(&quiet), point.losses().expired_pairs, point.ios().len()), (None, 1, 0));
+    assert_eq!((point.pair(&quiet), point.losses().expired_pairs, point.rank_ios(0).total), (None, 1, 0));
     assert!(!point.pair(&busy).unwrap().faulty);
     assert_eq!(point.hosts().iter().map(|host| host.received.messages).collect::<Vec<_>>(), [2002, 0]);
     let qps = point.qps(&Query::top(Measure::Worst, 10)).rows;

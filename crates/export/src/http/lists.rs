@@ -8,7 +8,7 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{self, State};
 use axum::http::StatusCode;
 use axum::response::Response;
-use rocetap_stats::{Measure, Page, PointStats, Query, Stats};
+use rocetap_stats::{Measure, Page, Query, Reader, Stats};
 use rocetap_track::Qpn;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ use crate::parse::{Bits, Hosts};
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 4096;
 const MAX_OFFSET: usize = 100_000;
-/// Sorting by a quantile works out a distribution per pair, while the statistics thread waits.
+/// Sorting by a quantile works out a distribution per pair.
 const MAX_PAIRS_BY_QUANTILE: usize = 1 << 14;
 
 #[derive(Default, Deserialize)]
@@ -74,8 +74,8 @@ impl Params {
 }
 
 /// The point of that name, or the first.
-pub(super) fn find_point<'a>(stats: &'a Stats, name: Option<&str>) -> Result<&'a PointStats, ApiError> {
-    let found = stats.points().iter().find(|point| name.is_none_or(|name| point.point().name == name));
+pub(super) fn point_index(stats: &Stats, name: Option<&str>) -> Result<usize, ApiError> {
+    let found = stats.points().iter().position(|point| name.is_none_or(|name| point.point().name == name));
     found.ok_or_else(|| {
         let known: Vec<_> = stats.points().iter().map(|point| &point.point().name).collect();
         ApiError::new(StatusCode::NOT_FOUND, format!("no such point: choose one of {known:?}"))
@@ -96,14 +96,15 @@ fn list<Row: Serialize>(
     shared: &Shared,
     params: &Params,
     key: &'static str,
-    page: impl FnOnce(&PointStats, &Query) -> Result<Page<Row>, ApiError>,
+    page: impl FnOnce(&Reader, usize, &Query) -> Result<Page<Row>, ApiError>,
     ends: fn(&Row) -> [IpAddr; 2],
 ) -> Result<Response, ApiError> {
     let query = params.query()?;
-    let (point, Page { total, rows }) = shared.stats.read(|stats| {
-        let point = find_point(stats, params.point.as_deref())?;
-        Ok::<_, ApiError>((point.point().name.clone(), page(point, &query)?))
+    let (index, point) = shared.stats.read(|stats| {
+        let index = point_index(stats, params.point.as_deref())?;
+        Ok::<_, ApiError>((index, stats.points()[index].point().name.clone()))
     })?;
+    let Page { total, rows } = page(&shared.stats, index, &query)?;
     let names = shared.names();
     let names = rows.iter().flat_map(ends).filter_map(|host| Some((host, names.get(host)?))).collect();
     Ok(json(&Listing { point, total, offset: query.offset, rows: [(key, rows)].into(), names }))
@@ -114,9 +115,12 @@ pub(super) async fn pairs(State(app): State<Arc<App>>, params: Parsed) -> Result
     if params.qpn.is_some() {
         return Err(ApiError::bad_request("a pair has no qpn: ask /api/v1/flows"));
     }
-    let page = |point: &PointStats, query: &Query| {
-        let selected =
-            || point.rank_pairs(&Query { by: Measure::Goodput, offset: 0, limit: 0, ..query.clone() }).total;
+    let page = |stats: &Reader, point, query: &Query| {
+        let selected = || {
+            stats
+                .rank_pairs(point, &Query { by: Measure::Goodput, offset: 0, limit: 0, ..query.clone() })
+                .total
+        };
         if matches!(query.by, Measure::Fct | Measure::Fet | Measure::AckLatency)
             && selected() > MAX_PAIRS_BY_QUANTILE
         {
@@ -124,7 +128,7 @@ pub(super) async fn pairs(State(app): State<Arc<App>>, params: Parsed) -> Result
                 "this sort takes at most {MAX_PAIRS_BY_QUANTILE} pairs: filter by host, src, dst or only"
             )));
         }
-        Ok(point.pairs(query))
+        Ok(stats.pairs(point, query))
     };
     app.query(move |shared| list(shared, &params, "pairs", page, |row| [row.src, row.dst])).await
 }
@@ -134,6 +138,8 @@ pub(super) async fn flows(State(app): State<Arc<App>>, params: Parsed) -> Result
     if matches!(params.sort, Measure::PeakGoodput | Measure::EcnMarks | Measure::Cnps | Measure::Coverage) {
         return Err(ApiError::bad_request("that measure is kept per pair alone: ask /api/v1/pairs"));
     }
-    let page = |point: &PointStats, query: &Query| Ok(point.qps(query));
+    let page = |stats: &Reader, point: usize, query: &Query| {
+        Ok(stats.read(|stats| stats.points()[point].qps(query)))
+    };
     app.query(move |shared| list(shared, &params, "flows", page, |row| [row.src, row.dst])).await
 }

@@ -21,7 +21,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use prometheus::TextEncoder;
 use prometheus::core::Collector;
-use rocetap_stats::{Reader, Stats};
+use rocetap_stats::Reader;
 use serde::Serialize;
 use tokio::sync::oneshot;
 
@@ -119,7 +119,7 @@ async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
 }
 
 async fn report(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
-    app.query(|shared| Ok(json(&shared.names().annotate(&shared.stats.read(Stats::report))))).await
+    app.query(|shared| Ok(json(&shared.names().annotate(&shared.stats.report())))).await
 }
 
 /// Takes no lock that slow work holds.

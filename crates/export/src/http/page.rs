@@ -8,12 +8,12 @@ use axum::extract::{self, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use rocetap_stats::{PointStats, Query, Stats};
+use rocetap_stats::{PointStats, Query};
 use rocetap_track::Qpn;
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
-use super::lists::find_point;
+use super::lists::point_index;
 use super::{App, Shared, json};
 use crate::page::trace::Trace;
 use crate::page::view::{View, named};
@@ -51,7 +51,7 @@ struct ViewParams {
 async fn view(State(app): State<Arc<App>>, params: Parsed<ViewParams>) -> Result<Response, ApiError> {
     let name = params?.0.point;
     let answer = move |shared: &Shared| {
-        let (report, names) = (shared.stats.read(Stats::overview), shared.names());
+        let (report, names) = (shared.stats.overview(), shared.names());
         let index = report.points.iter().position(|point| Some(&point.name) == name.as_ref()).unwrap_or(0);
         let view = View::new(&shared.stats, report, index, &names);
         Ok(json(&Live { view, appliance: &shared.appliance() }))
@@ -92,7 +92,7 @@ async fn trace(State(app): State<Arc<App>>, params: Parsed<TraceParams>) -> Resu
         Query { src: Some(src.0), dst: Some(dst.0), vni, qpn: Some(qpn), limit: 64, ..Query::default() };
     let answer = move |shared: &Shared| {
         let marks = shared.stats.read(|stats| {
-            let point = find_point(stats, point.as_deref())?;
+            let point = &stats.points()[point_index(stats, point.as_deref())?];
             let row = point.qps(&query).rows.into_iter().find(|row| row.vni == vni);
             Ok::<_, ApiError>(row.map(|row| point.trace(&row.hosts, qpn)).unwrap_or_default())
         })?;

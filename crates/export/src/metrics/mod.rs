@@ -19,7 +19,7 @@ use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Q
 
 use self::roster::{Candidates, Roster};
 use self::sheet::{Sheet, counter, gauge};
-use self::subjects::{MIN_SERIES_PER_FLOW, MIN_SERIES_PER_PAIR, SERIES_PER_HOST};
+use self::subjects::{MIN_SERIES_PER_FLOW, MIN_SERIES_PER_IO, MIN_SERIES_PER_PAIR, SERIES_PER_HOST};
 use crate::http::Shared;
 use crate::lock;
 use crate::names::Names;
@@ -109,14 +109,6 @@ impl<'a> Points<'a> {
         };
         self.names.iter().enumerate().map(of_point).collect()
     }
-
-    fn all<S>(&self, list: fn(&PointStats) -> Vec<S>) -> Vec<Candidates<S>> {
-        self.candidates(|index| {
-            let subjects = self.read(index, list);
-            let total = subjects.len();
-            (subjects, total)
-        })
-    }
 }
 
 /// Each tier takes up to its share of what is left, and leaves what it does not need to the next.
@@ -124,7 +116,12 @@ impl Tiers {
     fn write_hosts(&mut self, sheet: &mut Sheet, points: &Points, names: &Names) {
         let promised = points.names.len() * (PROMISED_HOSTS * SERIES_PER_HOST + 1);
         let budget = promised.min(sheet.room().saturating_sub(AFTER_HOSTS)).max(sheet.room() / 2);
-        self.hosts.write(sheet, budget, &points.all(PointStats::hosts), |_, _| false);
+        let candidates = points.candidates(|index| {
+            let hosts = points.read(index, PointStats::hosts);
+            let total = hosts.len();
+            (hosts, total)
+        });
+        self.hosts.write(sheet, budget, &candidates, |_, _| false);
 
         let hosts: BTreeSet<_> =
             (0..points.names.len()).flat_map(|point| self.hosts.members(point)).collect();
@@ -161,7 +158,12 @@ impl Tiers {
     }
 
     fn write_ios(&mut self, sheet: &mut Sheet, points: &Points) {
-        self.ios.write(sheet, sheet.room() * 2 / 3, &points.all(PointStats::ios), |_, _| false);
+        let budget = sheet.room() * 2 / 3;
+        let candidates = points.candidates(|index| {
+            let ranked = points.read(index, |point| point.rank_ios(budget / MIN_SERIES_PER_IO));
+            (points.stats.ios(index, &self.ios.with_members(index, ranked.rows)), ranked.total)
+        });
+        self.ios.write(sheet, budget, &candidates, |_, _| false);
     }
 
     fn write_pairs(&mut self, sheet: &mut Sheet, points: &Points, input_ended: bool) {
@@ -172,13 +174,10 @@ impl Tiers {
         }
         let query = Query::top(Measure::Watched, sheet.room() / MIN_SERIES_PER_PAIR);
         let candidates = points.candidates(|index| {
-            let (mut keys, total) = points.read(index, |point| {
-                let ranks = is_due || point.pair_count() <= QUICK_TO_RANK;
-                (if ranks { point.rank_pairs(&query).rows } else { Vec::new() }, point.pair_count())
-            });
-            keys.extend(self.pairs.members(index));
-            keys.sort_unstable();
-            keys.dedup();
+            let total = points.read(index, PointStats::pair_count);
+            let ranks = is_due || total <= QUICK_TO_RANK;
+            let ranked = if ranks { points.stats.rank_pairs(index, &query).rows } else { Vec::new() };
+            let keys = self.pairs.with_members(index, ranked);
             let details = keys.chunks(PAIRS_PER_READ).flat_map(|keys| {
                 points.read(index, |point| {
                     keys.iter().filter_map(|hosts| point.pair(hosts)).collect::<Vec<_>>()

@@ -73,6 +73,14 @@ impl<S: Subject> Roster<S> {
         self.members.keys().filter(move |(at, _)| *at == point).map(|(_, key)| *key)
     }
 
+    /// `keys` and those of the point's members, each once.
+    pub fn with_members(&self, point: usize, mut keys: Vec<S::Key>) -> Vec<S::Key> {
+        keys.extend(self.members(point));
+        keys.sort_unstable();
+        keys.dedup();
+        keys
+    }
+
     /// Adds at most `budget` series. `has_past` tells of a subject that existed, unlisted, at the last scrape.
     pub fn write(
         &mut self,

@@ -13,6 +13,8 @@ pub(super) const SERIES_PER_HOST: usize = 12;
 /// Those of a pair that has had no message.
 pub(super) const MIN_SERIES_PER_PAIR: usize = 19;
 pub(super) const MIN_SERIES_PER_FLOW: usize = 13;
+/// Six counts, and the histogram of IOL.
+pub(super) const MIN_SERIES_PER_IO: usize = 28;
 
 const IO_BUCKETS: Buckets = Buckets { lowest: 10_000, ..time_buckets(&[10, 20, 50]) };
 

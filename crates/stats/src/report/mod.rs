@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use rocetap_track::{FrameCounts, HostPair};
 use serde::{Serialize, Serializer};
 
-use crate::{Counts, Finding, IoPath, IoRow, Losses, Measure, Page, PauseRow, Query, Side, Stats};
+use crate::{Counts, Finding, IoDetail, IoPath, IoRow, Losses, Measure, Page, PauseRow, Query, Side, Stats};
 pub use warnings::{Warning, WarningKind};
 
 const SCHEMA: u32 = 1;
@@ -79,10 +79,24 @@ pub struct DscpRow {
     pub cnps: u64,
 }
 
+impl Report {
+    /// `ios` holds each point's series. Their quantiles are worked out here, where no lock is needed.
+    pub(crate) fn with_ios(mut self, mut ios: Vec<Vec<IoDetail>>) -> Self {
+        for (point, series) in self.points.iter_mut().zip(&mut ios) {
+            let span_ns = point.start_ns.zip(point.end_ns).map_or(0, |(start_ns, end_ns)| end_ns - start_ns);
+            series.sort_unstable_by_key(|detail| detail.key);
+            point.io = series.iter().map(|detail| detail.row(point.side, span_ns)).collect();
+        }
+        self.io_paths = IoPath::gather(ios.iter().flatten());
+        self
+    }
+}
+
 impl Stats {
     pub fn report(&self) -> Report {
         let query = self.report_query();
-        self.report_with(self.points.iter().map(|point| point.pairs(&query)))
+        let report = self.report_without_ios(self.points.iter().map(|point| point.pairs(&query)));
+        report.with_ios(self.points.iter().map(|point| point.ios.details()).collect())
     }
 
     pub(crate) fn report_query(&self) -> Query {
@@ -90,7 +104,7 @@ impl Stats {
     }
 
     /// `pairs` holds each point's answer to [`Stats::report_query`].
-    pub(crate) fn report_with(&self, pairs: impl Iterator<Item = Page<PairRow>>) -> Report {
+    pub(crate) fn report_without_ios(&self, pairs: impl Iterator<Item = Page<PairRow>>) -> Report {
         let points: Vec<_> =
             pairs.enumerate().map(|(index, pairs)| self.point_report(index, pairs)).collect();
         Report {
@@ -98,7 +112,7 @@ impl Stats {
             start_ns: points.iter().filter_map(|point| point.start_ns).min(),
             end_ns: points.iter().filter_map(|point| point.end_ns).max(),
             points,
-            io_paths: self.io_paths(),
+            io_paths: Vec::new(),
             findings: self.findings(),
             warnings: self.warnings(),
         }
@@ -107,7 +121,6 @@ impl Stats {
     fn point_report(&self, index: usize, pairs: Page<PairRow>) -> PointReport {
         let point = &self.points[index];
         let tally = &point.totals.tally;
-        let span_ns = tally.span_ns.map_or(0, |(start_ns, end_ns)| end_ns - start_ns);
         let congestion = (0..)
             .zip(tally.by_dscp)
             .map(|(dscp, counts)| DscpRow {
@@ -124,7 +137,7 @@ impl Stats {
             totals: TotalsRow { frames: tally.frames, counts: point.totals.counts() },
             pairs_omitted: (pairs.total - pairs.rows.len()) as u64,
             pairs: pairs.rows,
-            io: point.ios().iter().map(|detail| detail.row(point.point.side, span_ns)).collect(),
+            io: Vec::new(),
             unmatched_ios: self.unmatched_ios(index),
             congestion: congestion.collect(),
             pauses: point.pauses(),

@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::Matched;
 use crate::distribution::Summary;
+use crate::query::Ranking;
 use crate::sketch::{Scratch, Sketch, bucket_of};
 use crate::table::{PairKey, Sweep, Table, table};
-use crate::{Config, Distribution, Side, Times};
+use crate::{Config, Distribution, Page, Query, Side, Times};
 
 // The sketch's series.
 const IOL: usize = 0;
@@ -126,11 +127,11 @@ impl Series {
         }
     }
 
-    fn detail(&self, &(hosts, namespace, op): &Key) -> IoDetail {
+    fn detail(&self, key: IoKey) -> IoDetail {
         let spread =
             |series| Distribution::new(self.sketch.buckets(series..series + 1), self.summaries[series]);
         IoDetail {
-            key: IoKey { hosts: hosts.0, namespace, op },
+            key,
             generation: self.generation,
             ios: self.ios,
             bytes: self.bytes,
@@ -231,14 +232,23 @@ impl Ios {
         self.sweep.remove(&mut self.table, |series| is_idle(series.last_ns));
     }
 
-    pub fn details(&self) -> Vec<IoDetail> {
-        let mut details: Vec<_> = self.table.iter().map(|(key, series)| series.detail(key)).collect();
-        details.sort_unstable_by_key(|detail| detail.key);
-        details
+    pub fn rank(&self, limit: usize) -> Page<IoKey> {
+        let mut ranking = Ranking::new(&Query { limit, ..Query::default() });
+        for (&(hosts, namespace, op), series) in &self.table {
+            let is_faulty = series.errors + series.abandoned > 0;
+            ranking.enter([is_faulty.into(), series.ios, 0], IoKey { hosts: hosts.0, namespace, op });
+        }
+        ranking.page()
     }
 
-    pub(super) fn matched_details(&self) -> impl Iterator<Item = IoDetail> {
-        let has_rtt = |series: &Series| series.summaries[RTT] != Summary::default();
-        self.table.iter().filter(move |(_, series)| has_rtt(series)).map(|(key, series)| series.detail(key))
+    pub fn detail(&self, key: &IoKey) -> Option<IoDetail> {
+        Some(self.table.get(&(PairKey(key.hosts), key.namespace, key.op))?.detail(*key))
+    }
+
+    pub fn details(&self) -> Vec<IoDetail> {
+        let series = self.table.iter();
+        series
+            .map(|(&(hosts, namespace, op), series)| series.detail(IoKey { hosts: hosts.0, namespace, op }))
+            .collect()
     }
 }

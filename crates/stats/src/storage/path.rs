@@ -5,8 +5,7 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::Ios;
-use crate::{Distribution, Times};
+use crate::{Distribution, IoDetail, Times};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,9 +65,9 @@ pub struct IoPath {
 }
 
 impl IoPath {
-    pub(crate) fn gather<'a>(points: impl Iterator<Item = &'a Ios>) -> Vec<Self> {
+    pub(crate) fn gather<'a>(series: impl Iterator<Item = &'a IoDetail>) -> Vec<Self> {
         let mut paths = BTreeMap::<_, (Distribution, [u128; 4], u64)>::new();
-        for detail in points.flat_map(Ios::matched_details) {
+        for detail in series.filter(|detail| detail.rtt.count() > 0) {
             let (rtt, part_ns, split_ios) = paths.entry((detail.key.hosts, detail.key.op)).or_default();
             rtt.merge(&detail.rtt);
             part_ns.iter_mut().zip(detail.part_ns).for_each(|(sum, ns)| *sum += ns);
