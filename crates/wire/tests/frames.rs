@@ -1,0 +1,46 @@
+//! The parser against one known frame, and against damage to it.
+
+use proptest::prelude::*;
+use rocetap_wire::{Fault, LinkType, Parsed, Verb, parse, parse_plain};
+
+/// A WRITE Only of 1,021 bytes from 192.0.2.1 to QP 0x11 of 192.0.2.2, cut after its RETH.
+const WRITE: [u8; 70] = [
+    2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 0x08, 0x00, // Ethernet
+    0x45, 0x6b, 0x04, 0x3c, 0x12, 0x34, 0x40, 0, 64, 17, 0, 0, 192, 0, 2, 1, 192, 0, 2, 2, // IPv4
+    0xc0, 0x01, 0x12, 0xb7, 0x04, 0x28, 0, 0, // UDP
+    0x0a, 0x30, 0xff, 0xff, 0, 0, 0, 0x11, 0x80, 0xab, 0xcd, 0xef, // BTH
+    0, 0, 0, 0, 0, 0, 0x10, 0, 0, 0, 0, 7, 0, 0, 0x03, 0xfd, // RETH
+];
+
+#[test]
+fn lengths_come_from_the_headers() {
+    let (Ok(Parsed::Roce(packet)), None) = parse(LinkType::Ethernet, &WRITE) else { panic!("not RoCE") };
+    assert_eq!((packet.opcode.verb(), packet.qpn.get(), packet.psn.get()), (Verb::Write, 0x11, 0xab_cdef));
+    assert_eq!((packet.payload_len, packet.reth().map(|reth| reth.len)), (1021, Some(1021)));
+    assert_eq!((packet.dscp(), packet.congestion_experienced(), packet.ip_id), (26, true, 0x1234));
+    assert_eq!(packet.hosts.src.to_string(), "192.0.2.1");
+}
+
+#[test]
+fn a_cut_header_and_a_contradiction_are_told_apart() {
+    assert_eq!(parse(LinkType::Ethernet, &WRITE[..50]).0.err(), Some(Fault::Truncated));
+    let mut longer_than_its_ip_packet = WRITE;
+    longer_than_its_ip_packet[38] = 0x05;
+    assert_eq!(parse(LinkType::Ethernet, &longer_than_its_ip_packet).0.err(), Some(Fault::Malformed));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(5000))]
+    #[test]
+    fn the_short_cut_agrees_with_the_full_parser(
+        damage in prop::collection::vec((0..70usize, any::<u8>()), 0..3),
+        len in 30..=70usize,
+    ) {
+        let mut frame = WRITE;
+        damage.into_iter().for_each(|(at, byte)| frame[at] = byte);
+        let full = parse(LinkType::Ethernet, &frame[..len]).0;
+        if let Some(packet) = parse_plain(&frame[..len]) {
+            prop_assert_eq!(format!("{full:?}"), format!("{:?}", Ok::<_, Fault>(Parsed::Roce(packet))));
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Any bytes, as a frame of every link type and as a payload of every kind.
+
+#![no_main]
+
+use std::hint::black_box;
+
+use rocetap_wire::{LinkType, Parsed, cm, nvme, parse, parse_plain};
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    for link in [LinkType::Ethernet, LinkType::RawIp, LinkType::LinuxCooked, LinkType::LinuxCooked2] {
+        if let (Ok(Parsed::Roce(packet)), _) = parse(link, data) {
+            assert!(packet.payload().len() <= packet.payload_len.into());
+            black_box((packet.syndrome(), packet.msn(), packet.reth()));
+        }
+    }
+    if let Some(plain) = parse_plain(data) {
+        let (Ok(Parsed::Roce(full)), None) = parse(LinkType::Ethernet, data) else {
+            panic!("only the short cut takes it")
+        };
+        assert_eq!(format!("{plain:?}"), format!("{full:?}"));
+    }
+    let command = nvme::Command::parse(data)
+        .map(|command| (command.blocks(), command.log_page_len(), command.connects_queue()));
+    black_box((command, nvme::Completion::parse(data), cm::Message::parse(data)));
+});
