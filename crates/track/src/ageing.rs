@@ -74,7 +74,9 @@ impl Tracker {
         for position in flows.clone() {
             let id = Id::at(position % extent);
             if self.flows[id].is(Flags::IN_USE) {
-                self.catch_up(id, sink);
+                if self.flows[id].epoch != self.epoch {
+                    self.catch_up(id, sink);
+                }
                 match position < extent {
                     true => self.pair_from_backlog(id, Attempt::Last, sink),
                     false => self.stop(id, Ending::Finished, sink),

@@ -8,6 +8,7 @@ use crate::duplicates::fingerprint;
 use crate::flow::Flags;
 use crate::path::PathId;
 use crate::table::{Id, prefetch};
+use crate::trail::BLOCK;
 use crate::{PauseFrame, SightingKind, Sink, Tracker};
 
 /// A frame as it was captured, however short.
@@ -125,7 +126,7 @@ impl Tracker {
     /// Loads what an entry points to: its path, the flow that a reply answers, and anything that waits.
     #[inline(always)]
     fn prefetch_neighbours(&self, arrival: &Arrival<'_>) {
-        let Some(id) = arrival.guess else { return };
+        let Some(id) = arrival.guess else { return self.prefetch_candidates(&arrival.packet) };
         let entry = &self.flows[id];
         self.paths.prefetch(entry.path);
         match entry.peer {
@@ -133,8 +134,11 @@ impl Tracker {
             Some(_) if !entry.is(Flags::BUSY) => {}
             Some(_) => prefetch(&entry.queue),
             None => {
-                prefetch(&entry.queue);
-                self.prefetch_trail(&arrival.packet);
+                let packet = &arrival.packet;
+                if packet.opcode.is_first() || packet.psn.get().is_multiple_of(BLOCK) {
+                    prefetch(&entry.queue);
+                    self.prefetch_trail(packet);
+                }
             }
         }
     }

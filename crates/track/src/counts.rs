@@ -73,6 +73,8 @@ counters! {
         truncated_commands,
         /// Storage commands that were not followed because a queue or the pool was full.
         dropped_commands,
+        /// Storage commands that were not measured, because their completion may have gone by unseen.
+        unfinished_commands,
         /// Storage completions whose command was not seen.
         orphan_completions,
     }

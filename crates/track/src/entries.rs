@@ -128,7 +128,10 @@ impl Tracker {
             | Flags::CLOSED;
         flow.replies = 0;
         let answered_at = flow.peer.unwrap_or(id);
-        self.flows[answered_at].inbox.forget_responses(&mut self.gaps);
+        // At the end of the input this would be a cache miss per flow, mostly for nothing.
+        if ending != Ending::Finished || self.gaps.len() > 0 {
+            self.flows[answered_at].inbox.forget_responses(&mut self.gaps);
+        }
     }
 
     /// Ends the connection that an entry was part of, so that its QPN can serve another.

@@ -12,7 +12,7 @@ use crate::flow::{Doubt, Flags, Flow, MAX_JUMP};
 use crate::inbox::{Reply, ReplyKind};
 use crate::segment::{Marks, Segment};
 use crate::seq::Seq;
-use crate::table::Id;
+use crate::table::{Id, prefetch};
 use crate::trail::{BLOCK, WAYS};
 use crate::{Op, Sink, Tracker};
 
@@ -49,6 +49,17 @@ impl Tracker {
     pub(crate) fn prefetch_trail(&self, packet: &Packet<'_>) {
         let requests = if packet.opcode.is_reply() { packet.hosts.reversed() } else { packet.hosts };
         self.trail.prefetch(self.trail_hash(&requests, packet.psn, None));
+    }
+
+    /// Loads the flows that a QP's first reply may answer, once their marks have been loaded.
+    #[inline(never)]
+    pub(crate) fn prefetch_candidates(&self, packet: &Packet<'_>) {
+        if packet.opcode.is_reply() {
+            for id in self.trail.marked(self.trail_hash(&packet.hosts.reversed(), packet.psn, None)) {
+                prefetch(&self.flows[id]);
+                prefetch(&self.flows[id].queue);
+            }
+        }
     }
 
     /// In a crowd, a flow can still be found by its port.

@@ -123,7 +123,11 @@ pub struct Paths {
 }
 
 fn ordered(hosts: &HostPair) -> (HostPair, u32) {
-    if hosts.src <= hosts.dst { (*hosts, 0) } else { (hosts.reversed(), 1) }
+    if u128::from_ne_bytes(hosts.src.0) <= u128::from_ne_bytes(hosts.dst.0) {
+        (*hosts, 0)
+    } else {
+        (hosts.reversed(), 1)
+    }
 }
 
 fn hash(keys: &Keys, ordered: &HostPair) -> u32 {

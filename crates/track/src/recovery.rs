@@ -12,15 +12,17 @@ use crate::seq::Seq;
 
 /// A silence shorter than this is never taken to separate two rounds.
 const SHORTEST_STALL_NS: u64 = 1_000_000;
+/// Until it is measured, the way to the requester is taken to be at most this many times that to the responder.
+const FAR_REQUESTER: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Nak,
     ImpliedNak,
-    /// Nothing that crossed the tap.
+    /// Nothing that has crossed the tap, after a stall.
     Silence,
-    /// Nothing that crossed the tap, and too soon after the last one for a timeout.
-    Unclear,
+    /// Nothing that has crossed the tap, with no stall.
+    Haste,
 }
 
 #[derive(Clone, Copy)]
@@ -100,6 +102,8 @@ pub struct Resend {
     /// Since the flow's previous request.
     pub silence_ns: u64,
     pub ack_latency_ns: u64,
+    /// A read, an atomic or a flush.
+    pub is_fetch: bool,
     /// A later reply has passed this read or atomic, so the requester may have seen a gap.
     pub is_passed_fetch: bool,
     /// The tap has seen that gap itself.
@@ -111,6 +115,9 @@ pub struct Resend {
 pub struct Suspect {
     pub seq: Seq,
     pub time_ns: u64,
+    pub is_fetch: bool,
+    /// The flow had not stalled, so its prompt may yet be recorded: mirrors delay one direction.
+    pub is_hasty: bool,
 }
 
 #[derive(Clone, Default)]
@@ -144,8 +151,10 @@ impl Recovery {
         let is_rnr = nak == Nak::Rnr;
         self.last_rnr = if is_rnr { Some(seq) } else { self.last_rnr };
         self.active_ns = time_ns;
-        // From a backlog, a NAK comes after the going back that it explains.
-        if let Some(explained) = self.suspects.iter().position(|suspect| suspect.time_ns > time_ns) {
+        // From a backlog, or in a delayed direction, a NAK comes after the going back that it explains.
+        let explains =
+            |suspect: &Suspect| suspect.time_ns > time_ns || (suspect.is_hasty && suspect.seq == seq);
+        if let Some(explained) = self.suspects.iter().position(explains) {
             self.suspects.remove(explained);
         } else if is_rnr || !self.prompts.iter().any(|prompt| prompt.is_rnr && prompt.seq == seq) {
             if self.prompts.is_full() {
@@ -167,14 +176,11 @@ impl Recovery {
     }
 
     /// A first sighting that fills a hole: a retransmission of what was lost ahead of the tap, or reordering.
-    pub fn late(&mut self, seq: Seq, end: Seq, time_ns: u64) {
+    pub fn late(&mut self, seq: Seq, end: Seq, time_ns: u64, ack_latency_ns: u64) {
         if let Some(prompt) = self.prompts.iter().find(|prompt| prompt.seq == seq && !prompt.is_answered) {
             // Reordering makes this too short, and a lost NAK far too long.
             let reaction_ns = time_ns.saturating_sub(prompt.time_ns);
-            if self
-                .reaction_ns
-                .is_none_or(|known| reaction_ns < known.saturating_mul(16).max(SHORTEST_STALL_NS))
-            {
+            if self.is_plausible(reaction_ns, ack_latency_ns) {
                 self.reaction_ns = self.reaction_ns.max(Some(reaction_ns));
             }
         }
@@ -182,6 +188,13 @@ impl Recovery {
         if let Some(round) = self.round.as_mut().filter(|round| round.end == seq) {
             round.add(seq, end);
         }
+    }
+
+    fn is_plausible(&self, reaction_ns: u64, ack_latency_ns: u64) -> bool {
+        let longest_ns = self
+            .reaction_ns
+            .map_or(ack_latency_ns.saturating_mul(FAR_REQUESTER), |known| known.saturating_mul(16));
+        reaction_ns < longest_ns.max(SHORTEST_STALL_NS)
     }
 
     fn stall_ns(&self, resend: &Resend) -> u64 {
@@ -212,6 +225,10 @@ impl Recovery {
             return None;
         }
         let cause = self.take_cause(resend, asked_for, &recent);
+        if resend.silence_ns > time_ns.saturating_sub(recent.start) {
+            // After a stall, the requester has acted on all that it is going to.
+            self.prompts.clear();
+        }
         self.interval_ns = self.round.map_or(0, |round| time_ns.saturating_sub(round.start_ns));
         self.round = Some(Round::begin(resend, cause));
         self.rounds = self.rounds.checked_add(1).unwrap_or(1);
@@ -221,25 +238,28 @@ impl Recovery {
 
     fn take_cause(&mut self, resend: &Resend, asked_for: Option<usize>, recent: &RangeFrom<u64>) -> Cause {
         if let Some(prompt) = asked_for.map(|at| self.prompts.remove(at)) {
-            if !prompt.is_rnr && !prompt.is_answered {
-                let reaction_ns = resend.time_ns.saturating_sub(prompt.time_ns);
+            let reaction_ns = resend.time_ns.saturating_sub(prompt.time_ns);
+            if !prompt.is_rnr && !prompt.is_answered && self.is_plausible(reaction_ns, resend.ack_latency_ns)
+            {
                 self.reaction_ns = Some(self.reaction_ns.map_or(reaction_ns, |known| known.min(reaction_ns)));
             }
             return Cause::Nak;
         }
         // One gap sends a requester back once. A gap behind the tap shows only in how soon it does.
         let is_new_gap = resend.is_passed_fetch && self.round.is_none_or(|round| round.start != resend.seq);
-        let was_prompt = self.reaction_ns.is_none() || recent.contains(&self.replied_ns);
+        let quiet_ns = resend.silence_ns.min(resend.time_ns.saturating_sub(self.replied_ns));
+        let was_prompt = recent.contains(&resend.time_ns.saturating_sub(quiet_ns))
+            || (self.reaction_ns.is_none() && quiet_ns / FAR_REQUESTER < resend.ack_latency_ns);
         if is_new_gap && (resend.gap_is_visible || (was_prompt && self.prompts.is_empty())) {
             return Cause::ImpliedNak;
         }
-        if self.prompts.pop_at(0).is_some() {
+        if self.prompts.pop().is_some() {
             return Cause::Nak;
         }
         match self.round.filter(|round| self.unanswered == 0 && recent.contains(&round.start_ns)) {
-            Some(round) if round.passed_a_gap || resend.is_passed_fetch => Cause::ImpliedNak,
-            Some(_) => Cause::Unclear,
-            None => Cause::Silence,
+            Some(round) if round.passed_a_gap || resend.is_fetch => Cause::ImpliedNak,
+            _ if recent.contains(&resend.time_ns.saturating_sub(resend.silence_ns)) => Cause::Haste,
+            _ => Cause::Silence,
         }
     }
 }

@@ -111,7 +111,7 @@ impl Tracker {
             let seq = flow.next.nearest(packet.psn);
             let was_prompted = || {
                 flow.recovery.is_some()
-                    || flow.acked > seq + 1
+                    || flow.acked > seq
                     || self.paths[flow.path].unpaired_nak_ns.abs_diff(arrival.time_ns) < PROMPT_NS
             };
             if seq < flow.next && self.is_copy(flow.path, arrival, was_prompted()) {

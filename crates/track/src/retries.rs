@@ -96,7 +96,7 @@ impl Tracker {
 
     pub(crate) fn note_late(&mut self, id: Id, segment: &Segment, time_ns: u64) {
         if let Some(at) = self.flows[id].recovery {
-            self.recoveries[at].late(segment.start, segment.end, time_ns);
+            self.recoveries[at].late(segment.start, segment.end, time_ns, 1 << self.flows[id].latency_log2);
         }
     }
 
@@ -113,9 +113,10 @@ impl Tracker {
             return 0;
         };
         let (flow, seq, time_ns) = (&self.flows[id], again.start, again.first_ns);
-        let is_passed_fetch = again.fetches() && flow.is(Flags::REPLIED) && flow.acked > seq + 1;
         let lacks_responses =
             |at: Id| !self.segments[at].is(Marks::DONE) && !self.segments[at].has_all_responses();
+        let is_fetch = again.fetches();
+        let gap_is_visible = is_fetch && flow.acked > seq && holder.is_some_and(lacks_responses);
         let cause = self.recoveries[at].resend(&Resend {
             seq,
             end: again.end,
@@ -124,27 +125,31 @@ impl Tracker {
             acked: flow.acked,
             silence_ns: time_ns.saturating_sub(flow.last_ns),
             ack_latency_ns: 1 << flow.latency_log2,
-            is_passed_fetch,
-            gap_is_visible: is_passed_fetch && holder.is_some_and(lacks_responses),
+            is_fetch,
+            is_passed_fetch: gap_is_visible || (is_fetch && flow.acked > seq + 1),
+            gap_is_visible,
         });
         match cause {
             Some(Cause::ImpliedNak) => {
                 self.report_incident(id, IncidentKind::ImpliedNak, seq.psn(), time_ns, sink)
             }
-            Some(Cause::Unclear) => {
-                self.report_incident(id, IncidentKind::UnexplainedRetry, seq.psn(), time_ns, sink)
-            }
-            Some(Cause::Silence) => {
+            Some(cause @ (Cause::Silence | Cause::Haste)) => {
                 if self.recoveries[at].suspects.is_full() {
                     self.judge_oldest(id, at, sink);
                 }
-                self.recoveries[at].suspects.push(Suspect { seq, time_ns });
+                self.recoveries[at].suspects.push(Suspect {
+                    seq,
+                    time_ns,
+                    is_fetch,
+                    is_hasty: cause == Cause::Haste,
+                });
                 self.trace(id);
             }
             Some(Cause::Nak) | None => {}
         }
         let Recovery { unanswered: retries, interval_ns, rounds, .. } = self.recoveries[at];
-        if cause.is_some() && retries >= UNANSWERED_RETRIES && self.flows[id].replies_are_seen() {
+        if cause == Some(Cause::Silence) && retries >= UNANSWERED_RETRIES && self.flows[id].replies_are_seen()
+        {
             self.report_incident(
                 id,
                 IncidentKind::Unanswered { retries, interval_ns },
@@ -157,7 +162,10 @@ impl Tracker {
     }
 
     fn judge_oldest(&mut self, id: Id, at: Id, sink: &mut impl Sink) {
-        let Some(Suspect { seq, time_ns }) = self.recoveries[at].suspects.pop_at(0) else { return };
+        let Some(Suspect { seq, time_ns, is_fetch, is_hasty }) = self.recoveries[at].suspects.pop_at(0)
+        else {
+            return;
+        };
         let flow = &self.flows[id];
         let was_losing = |path: PathId| {
             let loss_ns = self.paths[path].capture_loss_ns;
@@ -167,7 +175,11 @@ impl Tracker {
             || self.capture.could_miss_prompt_of(time_ns)
             || was_losing(flow.path)
             || was_losing(self.paths.reverse(flow.path));
-        let kind = if doubtful { IncidentKind::UnexplainedRetry } else { IncidentKind::Timeout };
+        let kind = match doubtful {
+            _ if is_fetch && is_hasty && flow.replies_are_seen() => IncidentKind::ImpliedNak,
+            true => IncidentKind::UnexplainedRetry,
+            false => IncidentKind::Timeout,
+        };
         self.report_incident(id, kind, seq.psn(), time_ns, sink);
     }
 

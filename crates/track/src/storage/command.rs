@@ -60,7 +60,7 @@ pub struct Command {
     pub psn: Psn,
     pub is_announced: bool,
     pub was_paired: bool,
-    /// `Flow::skipped` of the host's flow and of the target's, when it began.
+    /// `Flow::skipped` of the host's flow and of the target's, when it last could not yet have completed.
     pub skipped: [u16; 2],
     pub start_ns: u64,
     /// Its last packet.
@@ -70,6 +70,7 @@ pub struct Command {
     pub transfer_ns: Option<u64>,
     saw_first_transfer: bool,
     first_read: Option<Seq>,
+    saw_first_response: bool,
     /// The first and last READ responses, and the length of the READs whose last response has come.
     fetched_ns: Option<(u64, u64)>,
     fetched_bytes: u32,
@@ -90,9 +91,15 @@ impl Command {
             transfer_ns: None,
             saw_first_transfer: false,
             first_read: None,
+            saw_first_response: false,
             fetched_ns: None,
             fetched_bytes: 0,
         }
+    }
+
+    /// Whether the target has yet to begin its transfer, or to fetch all of the data.
+    pub fn awaits_data(&self) -> bool {
+        self.transfer_ns.is_none() || (self.first_read.is_some() && self.fetched_bytes < self.capsule.bytes)
     }
 
     pub fn age_ns(&self, now_ns: u64) -> u64 {
@@ -112,6 +119,7 @@ impl Command {
 
     pub fn note_fetched(&mut self, seq: Seq, reply: &Reply, finished_bytes: u32) {
         if self.first_read.is_some_and(|first| first <= seq) {
+            self.saw_first_response |= self.fetched_ns.is_none() && self.first_read == Some(seq);
             self.fetched_ns =
                 Some((self.fetched_ns.map_or(reply.first_ns, |(first_ns, _)| first_ns), reply.last_ns));
             self.fetched_bytes = self.fetched_bytes.saturating_add(finished_bytes);
@@ -134,7 +142,7 @@ impl Command {
                 (
                     dal_ns,
                     transfer_ns
-                        .zip(self.fetched_ns)
+                        .zip(self.fetched_ns.filter(|_| self.saw_first_response))
                         .and_then(|(asked_ns, (first_ns, _))| first_ns.checked_sub(asked_ns)),
                 )
             }

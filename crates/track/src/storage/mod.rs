@@ -262,6 +262,9 @@ impl Tracker {
             (verb @ (Verb::Write | Verb::ReadRequest), Some(reth)) => {
                 let Some(at) = self.command_for(host_flow, queue, &reth) else { return };
                 self.storage.queues[queue].transferring = Some(at);
+                if self.storage.commands[at].awaits_data() {
+                    self.storage.commands[at].skipped = self.skipped(host_flow);
+                }
                 let read = (verb == Verb::ReadRequest).then(|| self.flows[id].next.nearest(packet.psn));
                 // The rest of a WRITE may have crossed ahead of its first packet, with no address to know it by.
                 let was_overtaken =
@@ -348,6 +351,7 @@ impl Tracker {
         if !command.is_announced {
             sink.io_started(&key);
         }
+        self.tally.frames.unfinished_commands += u64::from(outcome == IoOutcome::Unfinished);
         sink.io(&command.finish(key, flow, outcome, time_ns));
     }
 

@@ -133,7 +133,12 @@ impl Differences {
                 io.dal_ns,
                 truth.dal_ns.filter(|_| io.dal_ns.is_some() || !truth.disturbed),
             );
-            self.check("DPL", truth, io.dpl_ns, truth.dpl_ns);
+            self.check(
+                "DPL",
+                truth,
+                io.dpl_ns,
+                truth.dpl_ns.filter(|_| io.dpl_ns.is_some() || !truth.disturbed),
+            );
         }
     }
 }
