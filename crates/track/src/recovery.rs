@@ -11,7 +11,7 @@ use rocetap_wire::Nak;
 use crate::seq::Seq;
 
 /// A silence shorter than this is never taken to separate two rounds.
-const SHORTEST_STALL_NS: u64 = 1_000_000;
+pub const SHORTEST_STALL_NS: u64 = 1_000_000;
 /// Until it is measured, the way to the requester is taken to be at most this many times that to the responder.
 const FAR_REQUESTER: u64 = 128;
 
@@ -115,7 +115,8 @@ pub struct Resend {
 pub struct Suspect {
     pub seq: Seq,
     pub time_ns: u64,
-    pub is_fetch: bool,
+    /// A read or an atomic, asked for again far sooner than any timeout.
+    pub is_implied: bool,
     /// The flow had not stalled, so its prompt may yet be recorded: mirrors delay one direction.
     pub is_hasty: bool,
 }

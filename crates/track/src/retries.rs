@@ -5,7 +5,7 @@ use rocetap_wire::{Nak, Psn};
 use crate::flow::{Flags, Newest};
 use crate::path::PathId;
 use crate::queue::Cursor;
-use crate::recovery::{Cause, Recovery, Resend, Suspect};
+use crate::recovery::{Cause, Recovery, Resend, SHORTEST_STALL_NS, Suspect};
 use crate::segment::{Marks, Segment};
 use crate::seq::Seq;
 use crate::table::Id;
@@ -115,7 +115,8 @@ impl Tracker {
         let (flow, seq, time_ns) = (&self.flows[id], again.start, again.first_ns);
         let lacks_responses =
             |at: Id| !self.segments[at].is(Marks::DONE) && !self.segments[at].has_all_responses();
-        let is_fetch = again.fetches();
+        let (is_fetch, silence_ns) = (again.fetches(), time_ns.saturating_sub(flow.last_ns));
+        let is_implied = is_fetch && silence_ns < SHORTEST_STALL_NS;
         let gap_is_visible = is_fetch && flow.acked > seq && holder.is_some_and(lacks_responses);
         let cause = self.recoveries[at].resend(&Resend {
             seq,
@@ -123,7 +124,7 @@ impl Tracker {
             time_ns,
             flow_next: flow.next,
             acked: flow.acked,
-            silence_ns: time_ns.saturating_sub(flow.last_ns),
+            silence_ns,
             ack_latency_ns: 1 << flow.latency_log2,
             is_fetch,
             is_passed_fetch: gap_is_visible || (is_fetch && flow.acked > seq + 1),
@@ -140,7 +141,7 @@ impl Tracker {
                 self.recoveries[at].suspects.push(Suspect {
                     seq,
                     time_ns,
-                    is_fetch,
+                    is_implied,
                     is_hasty: cause == Cause::Haste,
                 });
                 self.trace(id);
@@ -162,8 +163,7 @@ impl Tracker {
     }
 
     fn judge_oldest(&mut self, id: Id, at: Id, sink: &mut impl Sink) {
-        let Some(Suspect { seq, time_ns, is_fetch, is_hasty }) = self.recoveries[at].suspects.pop_at(0)
-        else {
+        let Some(Suspect { seq, time_ns, is_implied, .. }) = self.recoveries[at].suspects.pop_at(0) else {
             return;
         };
         let flow = &self.flows[id];
@@ -176,7 +176,7 @@ impl Tracker {
             || was_losing(flow.path)
             || was_losing(self.paths.reverse(flow.path));
         let kind = match doubtful {
-            _ if is_fetch && is_hasty && flow.replies_are_seen() => IncidentKind::ImpliedNak,
+            _ if is_implied && flow.replies_are_seen() => IncidentKind::ImpliedNak,
             true => IncidentKind::UnexplainedRetry,
             false => IncidentKind::Timeout,
         };

@@ -238,7 +238,7 @@ impl Tracker {
             && !segment.is(Marks::ASKED_AGAIN)
             && flow.is(Flags::CONFIRMED)
             && !flow.is(Flags::DEAD)
-            && (segment.is(Marks::RESPONDED) || flow.doubt != Doubt::WeakPairing)
+            && (flow.doubt != Doubt::WeakPairing || (segment.is(Marks::RESPONDED) && flow.replies == u8::MAX))
         {
             let missing = segment.end.min(flow.acked).beyond(segment.start).saturating_sub(segment.responses);
             self.count_capture_loss(self.paths.reverse(flow.path), missing);

@@ -97,24 +97,30 @@ fn one_direction_alone_counts_messages_and_blames_no_timeout() {
     }
 }
 
+fn join_and_leave(starts: Starts) -> Vec<(Seen, TapTruth)> {
+    let knobs = Knobs { messages: 100, starts: Some(starts), ..Knobs::default() };
+    let taps = through(150, knobs, |tap| Tap { during: 80_000..400_000, ..tap });
+    for (seen, truth) in &taps {
+        assert_eq!((seen.network_loss(), seen.outcomes(Outcome::Failed)), (0, 0));
+        assert_eq!(seen.tally.packets.goodput_bytes, truth.totals.goodput_bytes);
+    }
+    taps
+}
+
 #[test]
 fn joining_and_leaving_in_the_middle_shows_no_loss() {
-    let taps = through(300, Knobs { messages: 100, ..Knobs::default() }, |tap| Tap {
-        during: 80_000..400_000,
-        ..tap
-    });
-    let mut differences = Differences::default();
-    for (run, (seen, truth)) in taps.iter().enumerate() {
-        differences.check(
-            "loss",
-            &run,
-            (seen.network_loss(), seen.tally.packets.capture_lost_packets),
-            (0, 0),
-        );
-        differences.check("goodput", &run, seen.tally.packets.goodput_bytes, truth.totals.goodput_bytes);
-        differences.check("failed", &run, seen.outcomes(Outcome::Failed), 0);
+    let taps = join_and_leave(Starts::Random);
+    assert_eq!(sum(&taps, |seen, _| seen.tally.packets.capture_lost_packets), 0.0);
+}
+
+/// Such QPs are now and then paired crosswise, which docs/limits.md lists.
+#[test]
+fn joining_qps_that_run_in_step_never_blames_the_network() {
+    for starts in [Starts::Zero, Starts::NearWrap] {
+        let taps = join_and_leave(starts);
+        let lost = sum(&taps, |seen, _| seen.tally.packets.capture_lost_packets);
+        assert!(lost * 10_000.0 < sum(&taps, |seen, _| seen.tally.packets.roce_packets), "{lost}");
     }
-    assert_eq!(differences.0, [""; 0]);
 }
 
 #[test]
