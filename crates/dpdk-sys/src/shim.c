@@ -84,6 +84,11 @@ bool shim_feed(struct rte_ring *ring, struct rte_mempool *pool, struct shim_stam
 	return false;
 }
 
+unsigned int shim_ring_count(const struct rte_ring *ring)
+{
+	return rte_ring_count(ring);
+}
+
 struct rte_mempool *shim_pool_create(const char *name, unsigned int count, unsigned int cache,
 				     uint16_t room, int socket, bool dma)
 {

@@ -47,6 +47,8 @@ void shim_free(const struct shim_packet *packets, uint16_t count);
 bool shim_feed(struct rte_ring *ring, struct rte_mempool *pool, struct shim_stamp_field stamp,
 	       uint64_t time, const uint8_t *data, size_t len);
 
+unsigned int shim_ring_count(const struct rte_ring *ring);
+
 /* Like rte_pktmbuf_pool_create. Without `dma`, buffers may straddle pages, which packs them densely. */
 struct rte_mempool *shim_pool_create(const char *name, unsigned int count, unsigned int cache,
 				     uint16_t room, int socket, bool dma);

@@ -32,6 +32,12 @@ impl Feeder<'_> {
         // SAFETY: the ring and the pool last as long as the EAL, and the length is the frame's.
         unsafe { sys::shim_feed(ring, pool, self.stamp_field, time_ns, frame.as_ptr(), frame.len()) }
     }
+
+    /// Whether every frame has been received.
+    pub fn is_drained(&self) -> bool {
+        // SAFETY: the ring lasts as long as the EAL, and any thread may count it.
+        unsafe { sys::shim_ring_count(self.ring.as_ptr()) == 0 }
+    }
 }
 
 impl Drop for Feeder<'_> {

@@ -1,0 +1,49 @@
+//! Rows of the table in docs/performance.md, for what cannot be timed from outside the process.
+//!
+//! `cargo bench --bench speed -- [engine] [pause] [rings]`
+
+mod engine;
+mod freeze;
+mod rings;
+
+use anyhow::{Context, Result, bail};
+use rocetap_sim::load::Load;
+use rocetap_track::Settings;
+
+/// 400 GbE at 4096-byte payloads.
+const LINE_MPPS: f64 = 12.0;
+
+fn main() -> Result<()> {
+    let mut words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let [flag, load, workers] = &words[..]
+        && flag == rings::ONE_CASE
+    {
+        return rings::one_case(load, workers.parse()?);
+    }
+    if words.is_empty() {
+        words = ["engine", "pause", "rings"].map(String::from).into();
+    }
+    words.iter().try_for_each(|section| match section.as_str() {
+        "engine" => engine::rates(),
+        "pause" => engine::pauses(),
+        "rings" => rings::all_cases(),
+        _ => bail!("there is no section {section}; name engine, pause or rings"),
+    })
+}
+
+fn load(name: &str) -> Result<Load> {
+    Load::named(name).with_context(|| format!("there is no stream {name}"))
+}
+
+/// The default table, or one with the room that the sizing guide asks for.
+fn qp_pairs(load: &Load) -> u32 {
+    Settings::live(0).qp_pairs.max(load.qps + load.qps / 4)
+}
+
+fn row(measure: &str, result: &str) {
+    println!("| {measure} | {result} | | |");
+}
+
+fn judged_row(measure: &str, result: &str, target: &str, is_met: bool) {
+    println!("| {measure} | {result} | {target} | {} |", if is_met { "yes" } else { "**no**" });
+}
