@@ -10,9 +10,6 @@ use anyhow::{Context, Result, bail};
 use rocetap_sim::load::Load;
 use rocetap_track::Settings;
 
-/// 400 GbE at 4096-byte payloads.
-const LINE_MPPS: f64 = 12.0;
-
 fn main() -> Result<()> {
     let mut words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     if let [flag, load, workers] = &words[..]

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rocetap::config::{Config, Point};
@@ -51,9 +51,13 @@ struct Figures {
 }
 
 pub fn all_cases() -> Result<()> {
+    row(
+        "The rings' buffers lie on",
+        if memory()? == Memory::Hugepages { "hugepages" } else { "4 KiB pages" },
+    );
     let one = case("10k-qps", 1)?;
     report_rate("10k-qps", &one);
-    for name in ["1m-qps", "one-pair"] {
+    for name in ["1m-qps", "loss", "one-pair"] {
         report_rate(name, &case(name, 1)?);
     }
     let all_to_all = case("all-to-all", 1)?;
@@ -98,6 +102,14 @@ fn case(name: &str, workers: u16) -> Result<Figures> {
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
+/// Hugepages, as with a NIC, if enough of them are free.
+fn memory() -> Result<Memory> {
+    const MEBIBYTES: usize = 1024;
+    let free = fs::read_to_string("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages");
+    let has_room = 2 * free.map_or(Ok(0), |pages| pages.trim().parse::<usize>())? >= MEBIBYTES;
+    Ok(if has_room { Memory::Hugepages } else { Memory::Ordinary { mebibytes: MEBIBYTES } })
+}
+
 pub fn one_case(name: &str, workers: u16) -> Result<()> {
     let load = load(name)?;
     let cpus = allowed_cpus()?;
@@ -112,7 +124,7 @@ pub fn one_case(name: &str, workers: u16) -> Result<()> {
     let config = Config { listen, cores, qp_pairs: qp_pairs(&load), points, ..Config::default() };
     let (plan, service) = (config.plan()?, Service::new(&config, None, true)?);
 
-    let eal = Eal::start(&EalOptions { memory: Memory::Ordinary { mebibytes: 1024 }, pci_devices: vec![] })?;
+    let eal = Eal::start(&EalOptions { memory: memory()?, pci_devices: vec![] })?;
     let depth = (ROUND + ROUND / 8) / u32::from(workers);
     let (mut port, feeders) = Port::ring(&eal, workers, depth, FRAME_LEN as u16)?;
     let threads = u32::from(workers) + 1;
