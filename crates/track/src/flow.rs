@@ -76,7 +76,9 @@ pub enum Doubt {
     None,
     /// Unpaired, and replies were dropped from the backlog.
     LostReplies,
-    /// Paired by PSN alone, just as the tap joined: a flow in step with this one may be the real partner.
+    /// Paired by PSN alone: the UDP ports differ.
+    PairedByPsn,
+    /// The same, just as the tap joined: a flow in step with this one may be the real partner.
     WeakPairing,
 }
 

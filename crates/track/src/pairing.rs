@@ -121,11 +121,13 @@ impl Tracker {
         let path = &mut self.paths[self.flows[id].path];
         let agrees = self.flows[id].udp_port == reply.udp_port;
         path.port_symmetry = (path.port_symmetry + if agrees { 1 } else { -1 }).clamp(-8, 8);
-        let (hosts, is_weak) = (path.hosts, !agrees && path.was_just_joined(reply.first_ns));
+        let hosts = path.hosts;
+        let doubt =
+            if path.was_just_joined(reply.first_ns) { Doubt::WeakPairing } else { Doubt::PairedByPsn };
         self.trail.erase(self.trail_hash(&hosts, reply.psn, None), id);
         self.pair(entry, id, sink);
-        if is_weak {
-            (self.flows[entry].doubt, self.flows[id].doubt) = (Doubt::WeakPairing, Doubt::WeakPairing);
+        if !agrees {
+            (self.flows[entry].doubt, self.flows[id].doubt) = (doubt, doubt);
         }
     }
 
@@ -250,6 +252,16 @@ impl Tracker {
             seen_from = segment.start;
         }
         (seen_from <= from).then_some(messages)
+    }
+
+    /// Whether what a flow's replies seem to show about the capture may come from a wrong pairing instead.
+    pub(crate) fn is_weakly_paired(&self, flow: &Flow, time_ns: u64) -> bool {
+        let just_joined = || {
+            [flow.path, self.paths.reverse(flow.path)]
+                .iter()
+                .any(|&path| self.paths[path].was_just_joined(time_ns))
+        };
+        flow.doubt == Doubt::WeakPairing || (flow.doubt == Doubt::PairedByPsn && just_joined())
     }
 
     pub(crate) fn hold_reply(&mut self, entry: Id, reply: &Reply) {

@@ -3,7 +3,7 @@
 use rocetap_wire::Psn;
 
 use crate::ageing::CLOCK_STEP_NS;
-use crate::flow::{Doubt, Flags, Newest};
+use crate::flow::{Flags, Newest};
 use crate::path::PathId;
 use crate::segment::{Marks, Segment};
 use crate::seq::Seq;
@@ -90,7 +90,10 @@ impl Tracker {
             self.retire(id, head, sink);
         }
         let flow = &self.flows[id];
-        if ending != Ending::Interrupted && flow.is(Flags::CONFIRMED) && flow.doubt != Doubt::WeakPairing {
+        if ending != Ending::Interrupted
+            && flow.is(Flags::CONFIRMED)
+            && !self.is_weakly_paired(flow, flow.last_ns)
+        {
             self.write_off(id, flow.settled, flow.acked);
         }
     }
@@ -238,7 +241,8 @@ impl Tracker {
             && !segment.is(Marks::ASKED_AGAIN)
             && flow.is(Flags::CONFIRMED)
             && !flow.is(Flags::DEAD)
-            && (flow.doubt != Doubt::WeakPairing || (segment.is(Marks::RESPONDED) && flow.replies == u8::MAX))
+            && (!self.is_weakly_paired(flow, segment.tail_ns)
+                || (segment.is(Marks::RESPONDED) && flow.replies == u8::MAX))
         {
             let missing = segment.end.min(flow.acked).beyond(segment.start).saturating_sub(segment.responses);
             self.count_capture_loss(self.paths.reverse(flow.path), missing);
