@@ -42,9 +42,8 @@ pub struct PortState {
     pub error_packets: u64,
     /// Buffers that could not be allocated (`rx_nombuf`).
     pub pool_empty: u64,
-    /// Received, then dropped because a worker's ring was full.
-    pub ring_dropped_packets: u64,
-    /// Received, then discarded because it was not the port's time slice.
+    /// Received, then discarded: before the start, outside the port's time slice, or of an ERSPAN session
+    /// that no point takes.
     pub skipped_packets: u64,
 }
 

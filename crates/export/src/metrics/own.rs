@@ -53,8 +53,7 @@ pub(super) fn write(sheet: &mut Sheet, appliance: &Appliance, mode: &ModeSetting
 }
 
 fn port_samples(port: &PortState) -> impl Iterator<Item = Sample> {
-    let drops =
-        [("missed", port.missed_packets), ("error", port.error_packets), ("ring", port.ring_dropped_packets)];
+    let drops = [("missed", port.missed_packets), ("error", port.error_packets)];
     let drops = drops.map(|(reason, count)| {
         counter("dropped_packets", "Packets that reached the port but no worker.", count)
             .with("reason", reason)
@@ -68,7 +67,7 @@ fn port_samples(port: &PortState) -> impl Iterator<Item = Sample> {
         counter("received_packets", "Packets received.", port.received_packets),
         counter(
             "skipped_packets",
-            "Packets outside the port's time slice or sessions.",
+            "Packets from before the start, or outside the port's time slice or ERSPAN sessions.",
             port.skipped_packets,
         ),
         counter("pool_empty", "Buffers that could not be allocated for the port.", port.pool_empty),

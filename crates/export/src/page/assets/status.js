@@ -98,7 +98,7 @@ function doubts({ appliance, warnings, point, points, present_ns }) {
   return found;
 }
 
-const portDrops = (port) => port.missed_packets + port.error_packets + port.ring_dropped_packets;
+const portDrops = (port) => port.missed_packets + port.error_packets;
 
 function health(view) {
   const { appliance, point } = view;
