@@ -55,9 +55,10 @@ impl<'eal> Port<'eal> {
         depth: u32,
         frame_len: u16,
     ) -> Result<(Self, Vec<Feeder<'eal>>), Error> {
-        let buffers = depth.saturating_add(4 * HELD_PER_THREAD).saturating_mul(queues.into());
-        let pool = Pool::new(eal, buffers, frame_len, ANY_SOCKET, false)?;
         let feeder = |_| {
+            // Here a worker frees buffers and takes none, so workers would contend for a common pool.
+            let pool =
+                Pool::new(eal, depth.saturating_add(4 * HELD_PER_THREAD), frame_len, ANY_SOCKET, false)?;
             let name = c_string(eal.unique_name("ring"))?;
             let flags = sys::RING_F_SP_ENQ | sys::RING_F_SC_DEQ | sys::RING_F_EXACT_SZ;
             // SAFETY: the EAL is up, and the name is copied.
@@ -74,6 +75,8 @@ impl<'eal> Port<'eal> {
         // which nothing uses.
         let id = unsafe { sys::rte_eth_from_rings(name.as_ptr(), rings, count, rings, count, 0) };
         let id = u16::try_from(id).map_err(|_| Error::from_errno(CREATE))?;
+        // The driver wants a pool too, and never uses it.
+        let pool = feeders.first().ok_or_else(|| Error::from_errno(CREATE))?.pool;
         let closed = feeders.iter().map(|feeder| feeder.closed.clone()).collect();
         Ok((Self::adopt(eal, id, Kind::Ring { pool, depth, closed })?, feeders))
     }
