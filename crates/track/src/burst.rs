@@ -48,7 +48,10 @@ impl Tracker {
                 arrival.guess = self.flow_index.find(arrival.hash as u32, |_| true);
                 match arrival.guess {
                     Some(id) => self.flows.prefetch(id),
-                    None => self.prefetch_trail(&arrival.packet),
+                    None => {
+                        self.prefetch_trail(&arrival.packet);
+                        self.paths.prefetch_index(&self.keys, &arrival.packet.hosts);
+                    }
                 }
             }
             for arrival in &burst {
@@ -126,7 +129,10 @@ impl Tracker {
     /// Loads what an entry points to: its path, the flow that a reply answers, and anything that waits.
     #[inline(always)]
     fn prefetch_neighbours(&self, arrival: &Arrival<'_>) {
-        let Some(id) = arrival.guess else { return self.prefetch_candidates(&arrival.packet) };
+        let Some(id) = arrival.guess else {
+            self.paths.prefetch_pair(&self.keys, &arrival.packet.hosts);
+            return self.prefetch_candidates(&arrival.packet);
+        };
         let entry = &self.flows[id];
         self.paths.prefetch(entry.path);
         match entry.peer {

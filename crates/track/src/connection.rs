@@ -7,7 +7,7 @@ use rocetap_wire::{Psn, Qpn, cm};
 use crate::flow::Flags;
 use crate::path::PathId;
 use crate::seq::Seq;
-use crate::table::filled;
+use crate::table::{Region, filled};
 use crate::{Sink, Tracker};
 
 /// Requests that wait for their reply. One that is overwritten leaves its QPs to be paired by PSN.
@@ -24,7 +24,7 @@ struct Handshake {
     private: Option<[u8; 8]>,
 }
 
-pub struct Handshakes(Vec<Option<Handshake>>);
+pub struct Handshakes(Region<Option<Handshake>>);
 
 impl Handshakes {
     pub fn new() -> io::Result<Self> {

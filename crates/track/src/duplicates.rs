@@ -7,17 +7,17 @@ use std::io;
 
 use rocetap_wire::{Packet, Verb};
 
-use crate::table::filled;
+use crate::table::{Region, filled};
 
 /// The ring is sized for a packet this often.
 const PACKET_NS: u64 = 10;
 const CHUNK: usize = 16;
 
 pub struct Recent {
-    prints: Vec<u64>,
+    prints: Region<u64>,
     /// The time of the packet last written to each chunk.
-    chunk_ns: Vec<u64>,
-    times_ns: Vec<u32>,
+    chunk_ns: Region<u64>,
+    times_ns: Region<u32>,
     next: usize,
     window_ns: u64,
 }

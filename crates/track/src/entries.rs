@@ -37,7 +37,8 @@ impl Tracker {
             self.catch_up(id, sink);
         }
         let path = self.path_for(arrival)?;
-        let id = self.find_or_add(path, arrival.packet.qpn, arrival.time_ns, sink);
+        let id =
+            self.find_or_add_by_hash(arrival.hash as u32, path, arrival.packet.qpn, arrival.time_ns, sink);
         if id.is_none() {
             self.tally.frames.untracked_packets += 1;
             self.count_packet(path, arrival, 0);
@@ -78,6 +79,17 @@ impl Tracker {
         sink: &mut impl Sink,
     ) -> Option<Id> {
         let hash = self.flow_hash(&self.paths[path].hosts, qpn) as u32;
+        self.find_or_add_by_hash(hash, path, qpn, time_ns, sink)
+    }
+
+    fn find_or_add_by_hash(
+        &mut self,
+        hash: u32,
+        path: PathId,
+        qpn: Qpn,
+        time_ns: u64,
+        sink: &mut impl Sink,
+    ) -> Option<Id> {
         if let Some(id) = self.find_by_hash(hash, path, qpn) {
             self.catch_up(id, sink);
             return Some(id);

@@ -117,8 +117,15 @@ impl Path {
     }
 }
 
+/// Five cache lines long, so that the first lines of all pairs spread over every set of the cache.
+#[repr(C)]
+pub struct Pair {
+    paths: [Path; 2],
+    _padding: [u8; 64],
+}
+
 pub struct Paths {
-    pairs: Slab<[Path; 2]>,
+    pairs: Slab<Pair>,
     index: table::Index,
 }
 
@@ -143,12 +150,12 @@ impl Paths {
     pub fn find_or_add(&mut self, keys: &Keys, hosts: &HostPair) -> Option<PathId> {
         let (ordered, direction) = ordered(hosts);
         let hash = hash(keys, &ordered);
-        if let Some(pair) = self.index.find(hash, |pair| self.pairs[pair][0].hosts == ordered) {
+        if let Some(pair) = self.index.find(hash, |pair| self.pairs[pair].paths[0].hosts == ordered) {
             return Some(PathId::new(pair, direction));
         }
         let paths =
             [ordered, ordered.reversed()].map(|hosts| Path { hosts, in_use: true, ..Path::default() });
-        let pair = self.index.insert_with(hash, || self.pairs.insert(paths))?;
+        let pair = self.index.insert_with(hash, || self.pairs.insert(Pair { paths, _padding: [0; 64] }))?;
         Some(PathId::new(pair, direction))
     }
 
@@ -163,19 +170,35 @@ impl Paths {
         table::prefetch(&self[id]);
     }
 
+    #[inline(never)]
+    pub fn prefetch_index(&self, keys: &Keys, hosts: &HostPair) {
+        self.index.prefetch(hash(keys, &ordered(hosts).0));
+    }
+
+    /// Loads all that a new flow between these hosts will touch, once the index has been loaded.
+    #[inline(never)]
+    pub fn prefetch_pair(&self, keys: &Keys, hosts: &HostPair) {
+        if let Some(pair) = self.index.find(hash(keys, &ordered(hosts).0), |_| true) {
+            for path in &self.pairs[pair].paths {
+                table::prefetch(path);
+                table::prefetch(&path.first_ns);
+            }
+        }
+    }
+
     /// Both directions of the pair at `position`, if one is there.
     pub fn pair_at(&mut self, position: usize) -> Option<&mut [Path; 2]> {
-        Some(&mut self.pairs[Id::at(position)]).filter(|pair| pair[0].in_use)
+        Some(&mut self.pairs[Id::at(position)].paths).filter(|pair| pair[0].in_use)
     }
 
     pub fn remove_at(&mut self, keys: &Keys, position: usize) {
         let pair = Id::at(position);
-        self.pairs[pair][0].in_use = false;
-        self.index.remove(hash(keys, &self.pairs[pair][0].hosts), pair);
+        self.pairs[pair].paths[0].in_use = false;
+        self.index.remove(hash(keys, &self.pairs[pair].paths[0].hosts), pair);
         self.pairs.release(pair);
     }
 
-    pub fn slab(&self) -> &Slab<[Path; 2]> {
+    pub fn slab(&self) -> &Slab<Pair> {
         &self.pairs
     }
 }
@@ -185,14 +208,14 @@ impl Index<PathId> for Paths {
 
     #[inline(always)]
     fn index(&self, id: PathId) -> &Path {
-        &self.pairs[id.pair()][id.0 as usize & 1]
+        &self.pairs[id.pair()].paths[id.0 as usize & 1]
     }
 }
 
 impl IndexMut<PathId> for Paths {
     #[inline(always)]
     fn index_mut(&mut self, id: PathId) -> &mut Path {
-        &mut self.pairs[id.pair()][id.0 as usize & 1]
+        &mut self.pairs[id.pair()].paths[id.0 as usize & 1]
     }
 }
 

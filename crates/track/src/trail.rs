@@ -7,7 +7,7 @@
 use std::io;
 
 use crate::Memory;
-use crate::table::{Id, filled, prefetch};
+use crate::table::{Id, Region, filled, prefetch};
 
 pub const BLOCK: u32 = 16;
 pub const WAYS: usize = 7;
@@ -26,7 +26,7 @@ struct Bucket {
 }
 
 pub struct Trail {
-    buckets: Vec<Bucket>,
+    buckets: Region<Bucket>,
     shift: u32,
 }
 

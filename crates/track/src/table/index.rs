@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Id, filled, prefetch};
+use super::{Id, Region, filled, prefetch};
 use crate::Memory;
 
 const FIRST_SLOTS: usize = 1 << 10;
@@ -15,7 +15,7 @@ struct Slot {
 }
 
 pub struct Index {
-    slots: Vec<Slot>,
+    slots: Region<Slot>,
     shift: u32,
     len: usize,
 }
@@ -73,7 +73,7 @@ impl Index {
     #[cold]
     fn grow(&mut self) -> Option<()> {
         let mut larger = Self::with_slots(2 * self.slots.len()).ok()?;
-        for slot in &self.slots {
+        for slot in self.slots.iter() {
             if let Some(id) = slot.id {
                 larger.place(slot.hash, id);
             }

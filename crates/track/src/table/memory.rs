@@ -1,46 +1,109 @@
-//! Huge pages and prefetching, the two things that the tables need `unsafe` for. With a million QPs every
-//! packet misses the cache and the TLB; docs/performance.md has what each is worth.
+//! Huge pages and prefetching, the two things that the tables need `unsafe` for. On small pages the packet
+//! path stalls on the TLB even with 10,000 QPs, and a `Vec` cannot start on a huge page's boundary.
 
 #![allow(unsafe_code)]
 
+use std::alloc::{self, Layout};
 use std::io;
-use std::mem::MaybeUninit;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 
 use crate::Memory;
 
-/// An empty vector with room for `capacity` items. Growing memory costs nothing until it is used.
-pub fn reserved<T>(capacity: usize, memory: Memory) -> io::Result<Vec<T>> {
-    let mut items = Vec::new();
-    items.try_reserve_exact(capacity)?;
-    let room = items.spare_capacity_mut();
-    ask_for_huge_pages(room);
-    if memory == Memory::Fixed {
-        room.fill_with(MaybeUninit::zeroed);
+const HUGE_PAGE: usize = 2 << 20;
+/// Anything smaller takes few enough TLB entries as it is.
+const WORTH_A_HUGE_PAGE: usize = 128 << 10;
+
+/// A vector of fixed capacity. It never drops its items.
+pub struct Region<T> {
+    start: NonNull<T>,
+    len: usize,
+    capacity: usize,
+    layout: Layout,
+}
+
+// SAFETY: a region owns its items, as a vector does.
+unsafe impl<T: Send> Send for Region<T> {}
+
+impl<T> Region<T> {
+    /// Growing memory costs nothing until it is used.
+    pub fn new(capacity: usize, memory: Memory) -> io::Result<Self> {
+        let items = Layout::array::<T>(capacity.max(1)).ok().filter(|layout| layout.size() > 0);
+        let layout = items.and_then(|items| match items.size() {
+            ..WORTH_A_HUGE_PAGE => Some(items),
+            _ => items.align_to(HUGE_PAGE).ok().map(|aligned| aligned.pad_to_align()),
+        });
+        let layout = layout.ok_or(io::ErrorKind::OutOfMemory)?;
+        // SAFETY: the layout's size is above 0.
+        let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or(io::ErrorKind::OutOfMemory)?;
+        #[cfg(target_os = "linux")]
+        if layout.align() == HUGE_PAGE {
+            // SAFETY: the range is the allocation, and this advice changes no contents. If it is refused,
+            // the region just stays on small pages.
+            unsafe { libc::madvise(start.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
+        }
+        if memory == Memory::Fixed {
+            // SAFETY: the range is the allocation. The byte is not 0, which could be left to the kernel.
+            unsafe { start.write_bytes(0xff, layout.size()) };
+        }
+        Ok(Self { start: start.cast(), len: 0, capacity, layout })
     }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Fails if the region is full.
+    #[inline]
+    pub fn push(&mut self, item: T) -> Option<()> {
+        (self.len < self.capacity).then(|| {
+            // SAFETY: `len` is below the capacity that was allocated.
+            unsafe { self.start.add(self.len).write(item) };
+            self.len += 1;
+        })
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<T>
+    where
+        T: Copy,
+    {
+        let last = *self.last()?;
+        self.len -= 1;
+        Some(last)
+    }
+}
+
+impl<T> Deref for Region<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the first `len` items have been written.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> DerefMut for Region<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as above, and the borrow of `self` is exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> Drop for Region<T> {
+    fn drop(&mut self) {
+        // SAFETY: this is the allocation made in `new`, with its layout.
+        unsafe { alloc::dealloc(self.start.as_ptr().cast(), self.layout) };
+    }
+}
+
+pub fn filled<T: Copy>(len: usize, item: T) -> io::Result<Region<T>> {
+    let mut items = Region::new(len, Memory::Growing)?;
+    while items.push(item).is_some() {}
     Ok(items)
 }
-
-pub fn filled<T: Clone>(len: usize, item: T) -> io::Result<Vec<T>> {
-    let mut items = reserved(len, Memory::Growing)?;
-    items.resize(len, item);
-    Ok(items)
-}
-
-#[cfg(target_os = "linux")]
-fn ask_for_huge_pages<T>(room: &mut [MaybeUninit<T>]) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let start = room.as_mut_ptr().cast::<u8>();
-    let skipped = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
-    let len = size_of_val(room).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
-    if len > 0 {
-        // SAFETY: the range lies inside `room`, and this advice changes no contents. If it is refused, the
-        // table just stays on small pages.
-        unsafe { libc::madvise(start.wrapping_add(skipped).cast(), len, libc::MADV_HUGEPAGE) };
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn ask_for_huge_pages<T>(_room: &mut [MaybeUninit<T>]) {}
 
 /// Starts to load the cache line at `item`, which need not be valid.
 #[inline(always)]

@@ -9,5 +9,5 @@ mod slab;
 pub use index::Index;
 pub use keys::Keys;
 pub use list::{List, Pool};
-pub use memory::{filled, prefetch};
+pub use memory::{Region, filled, prefetch};
 pub use slab::{Id, Slab};

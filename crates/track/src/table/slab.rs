@@ -4,7 +4,7 @@ use std::io;
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
-use super::memory::{prefetch, reserved};
+use super::memory::{Region, prefetch};
 use crate::Memory;
 
 /// A place in a [`Slab`]. `Option<Id>` is no larger.
@@ -30,14 +30,13 @@ impl Id {
 
 /// A released item stays readable until its place is reused, so a stale `Id` is wrong but never unsafe.
 pub struct Slab<T> {
-    items: Vec<T>,
-    released: Vec<Id>,
-    capacity: usize,
+    items: Region<T>,
+    released: Region<Id>,
 }
 
 impl<T> Slab<T> {
     pub fn new(capacity: usize, memory: Memory) -> io::Result<Self> {
-        Ok(Self { items: reserved(capacity, memory)?, released: reserved(capacity, memory)?, capacity })
+        Ok(Self { items: Region::new(capacity, memory)?, released: Region::new(capacity, memory)? })
     }
 
     #[inline]
@@ -46,10 +45,7 @@ impl<T> Slab<T> {
             self[id] = item;
             return Some(id);
         }
-        (self.items.len() < self.capacity).then(|| {
-            self.items.push(item);
-            Id::at(self.items.len() - 1)
-        })
+        self.items.push(item).map(|()| Id::at(self.items.len() - 1))
     }
 
     #[inline]
@@ -62,7 +58,7 @@ impl<T> Slab<T> {
     }
 
     pub fn capacity(&self) -> usize {
-        self.capacity
+        self.items.capacity()
     }
 
     /// How many places have ever been used.
