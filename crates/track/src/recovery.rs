@@ -9,6 +9,7 @@ use arrayvec::ArrayVec;
 use rocetap_wire::Nak;
 
 use crate::seq::Seq;
+use crate::settle::SKEW_NS;
 
 /// A silence shorter than this is never taken to separate two rounds.
 pub const SHORTEST_STALL_NS: u64 = 1_000_000;
@@ -153,8 +154,9 @@ impl Recovery {
         self.last_rnr = if is_rnr { Some(seq) } else { self.last_rnr };
         self.active_ns = time_ns;
         // From a backlog, or in a delayed direction, a NAK comes after the going back that it explains.
-        let explains =
-            |suspect: &Suspect| suspect.time_ns > time_ns || (suspect.is_hasty && suspect.seq == seq);
+        let explains = |suspect: &Suspect| {
+            suspect.time_ns > time_ns || (suspect.is_hasty && time_ns - suspect.time_ns < SKEW_NS)
+        };
         if let Some(explained) = self.suspects.iter().position(explains) {
             self.suspects.remove(explained);
         } else if is_rnr || !self.prompts.iter().any(|prompt| prompt.is_rnr && prompt.seq == seq) {

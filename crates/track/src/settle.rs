@@ -11,7 +11,7 @@ use crate::table::Id;
 use crate::{Message, Op, Outcome, Sink, Tracker};
 
 /// How long after its ACK a packet may still be recorded. Mirrors delay one direction against the other.
-const SKEW_NS: u64 = 20_000_000;
+pub const SKEW_NS: u64 = 20_000_000;
 /// How long a read that later replies have passed may go without being asked for again.
 const REPEAT_READ_NS: u64 = 5_000_000_000;
 const FAILING_RESENDS: u8 = 3;

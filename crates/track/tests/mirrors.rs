@@ -4,7 +4,7 @@ mod common;
 
 use common::compare::{Differences, Time};
 use common::{Run, Seen, observe};
-use rocetap_sim::{End, Fabric, Knobs, Op, Starts, Tap, TapTruth};
+use rocetap_sim::{End, Fabric, Kind, Knobs, Op, Starts, Tap, TapTruth};
 use rocetap_track::{IncidentKind, IoOutcome, Nak, Outcome};
 
 fn through(seeds: u64, knobs: Knobs, tap: impl Fn(Tap) -> Tap) -> Vec<(Seen, TapTruth)> {
@@ -131,9 +131,8 @@ fn replies_recorded_before_their_requests_change_no_count() {
             ..Knobs::default()
         };
         let (mut frames, truth) = Fabric::random(seed, &knobs).run();
-        let is_request = |frame: &rocetap_sim::Frame| {
-            matches!(frame.label.unwrap().kind, rocetap_sim::Kind::Request { .. })
-        };
+        let is_request =
+            |frame: &rocetap_sim::Frame| matches!(frame.label.unwrap().kind, Kind::Request { .. });
         frames.iter_mut().filter(|frame| is_request(frame)).for_each(|frame| frame.time_ns += 900);
         frames.sort_by_key(|frame| frame.time_ns);
         let mut run = Run::new();
@@ -184,4 +183,35 @@ fn storage_behind_a_lossy_mirror_gets_right_latencies_or_nearly_always_none() {
     // A burst can take a completion, the next command with its ID and that command's ACK, and leave no trace.
     assert!(wrong * 2000 <= measured, "{wrong} of {measured}");
     assert_near(f64::from(measured), sum(&whole, |_, truth| truth.ios.len() as u64), 0.2);
+}
+
+#[test]
+fn replies_recorded_after_the_retries_that_they_prompted_invent_no_timeouts() {
+    let (mut measured, mut true_count, mut naks) = (0, 0, 0);
+    for seed in 0..60 {
+        let ops = vec![Op::Send, Op::Write];
+        let knobs = Knobs {
+            loss: 0.01,
+            ops,
+            both_ways: Some(false),
+            taps: vec![Tap::at(End::Active)],
+            ..long_runs()
+        };
+        let (mut frames, truth) = Fabric::random(seed, &knobs).run();
+        let is_reply = |kind| matches!(kind, Kind::Ack { .. } | Kind::Nak { .. });
+        frames
+            .iter_mut()
+            .filter(|frame| is_reply(frame.label.unwrap().kind))
+            .for_each(|frame| frame.time_ns += 100_000);
+        frames.sort_by_key(|frame| frame.time_ns);
+        let mut run = Run::new();
+        run.feed_all(frames.iter().map(|frame| (frame.time_ns, &frame.data[..])));
+        let seen = run.finish();
+        (measured, naks) = (measured + seen.count(IncidentKind::Timeout), naks + seen.naks(Nak::Sequence));
+        true_count += truth.taps[0].totals.timeouts;
+    }
+    assert!(
+        naks > 1000 && measured <= true_count,
+        "{measured} timeouts, truly {true_count}, among {naks} NAKs"
+    );
 }
