@@ -11,6 +11,9 @@ use crate::table::{Id, prefetch};
 use crate::trail::BLOCK;
 use crate::{PauseFrame, SightingKind, Sink, Tracker};
 
+/// Packets between one stage and the next: enough work to cover a load from memory.
+const STAGE_GAP: usize = 8;
+
 /// A frame as it was captured, however short.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Frame<'a> {
@@ -27,7 +30,7 @@ pub struct Arrival<'a> {
     pub frame: &'a Frame<'a>,
     /// Of the hosts and the destination QP.
     pub hash: u64,
-    /// The entry with that hash when the burst began.
+    /// The entry with that hash a few packets ago.
     pub guess: Option<Id>,
 }
 
@@ -44,24 +47,19 @@ impl Tracker {
         for frames in frames.chunks(Self::BURST) {
             let mut burst = ArrayVec::<Arrival<'_>, { Self::BURST }>::new();
             self.parse(frames, &mut burst, sink);
-            for arrival in &mut burst {
-                arrival.guess = self.flow_index.find(arrival.hash as u32, |_| true);
-                match arrival.guess {
-                    Some(id) => self.flows.prefetch(id),
-                    None => {
-                        self.prefetch_trail(&arrival.packet);
-                        self.paths.prefetch_index(&self.keys, &arrival.packet.hosts);
-                    }
-                }
-            }
-            for arrival in &burst {
-                self.prefetch_neighbours(arrival);
-            }
             let end_ns = self.now_ns;
             self.capture.note_packets(burst.len(), end_ns);
-            for arrival in &burst {
-                self.now_ns = arrival.time_ns;
-                self.track(arrival, sink);
+            for lead in 0..burst.len() + 2 * STAGE_GAP {
+                if let Some(arrival) = burst.get_mut(lead) {
+                    self.look_up(arrival);
+                }
+                if let Some(arrival) = burst.get(lead.wrapping_sub(STAGE_GAP)) {
+                    self.prefetch_neighbours(arrival);
+                }
+                if let Some(arrival) = burst.get(lead.wrapping_sub(2 * STAGE_GAP)) {
+                    self.now_ns = arrival.time_ns;
+                    self.track(arrival, sink);
+                }
             }
             self.idle(end_ns, sink);
         }
@@ -124,6 +122,18 @@ impl Tracker {
             }
         }
         None
+    }
+
+    #[inline(always)]
+    fn look_up(&self, arrival: &mut Arrival<'_>) {
+        arrival.guess = self.flow_index.find(arrival.hash as u32, |_| true);
+        match arrival.guess {
+            Some(id) => self.flows.prefetch(id),
+            None => {
+                self.prefetch_trail(&arrival.packet);
+                self.paths.prefetch_index(&self.keys, &arrival.packet.hosts);
+            }
+        }
     }
 
     /// Loads what an entry points to: its path, the flow that a reply answers, and anything that waits.

@@ -8,6 +8,7 @@ use std::ops::RangeFrom;
 use arrayvec::ArrayVec;
 use rocetap_wire::Nak;
 
+use crate::IncidentKind;
 use crate::seq::Seq;
 use crate::settle::SKEW_NS;
 
@@ -116,8 +117,8 @@ pub struct Resend {
 pub struct Suspect {
     pub seq: Seq,
     pub time_ns: u64,
-    /// A read or an atomic, asked for again far sooner than any timeout.
-    pub is_implied: bool,
+    /// What it is unless a NAK turns up or the capture is in doubt.
+    pub likely: IncidentKind,
     /// The flow had not stalled, so its prompt may yet be recorded: mirrors delay one direction.
     pub is_hasty: bool,
 }
@@ -129,6 +130,8 @@ pub struct Recovery {
     /// From a NAK to the retransmission that it prompted: the round trip from tap to requester.
     reaction_ns: Option<u64>,
     last_rnr: Option<Seq>,
+    /// When a stall last ended in a late packet, and how long it had been.
+    stall_before_late: (u64, u64),
     pub suspects: ArrayVec<Suspect, 8>,
     pub rounds: u8,
     /// Goings back since the last reply, and the time between the last two.
@@ -179,7 +182,8 @@ impl Recovery {
     }
 
     /// A first sighting that fills a hole: a retransmission of what was lost ahead of the tap, or reordering.
-    pub fn late(&mut self, seq: Seq, end: Seq, time_ns: u64, ack_latency_ns: u64) {
+    pub fn late(&mut self, seq: Seq, end: Seq, time_ns: u64, silence_ns: u64, ack_latency_ns: u64) {
+        self.stall_before_late = (time_ns, self.silence_before(time_ns, silence_ns));
         if let Some(prompt) = self.prompts.iter().find(|prompt| prompt.seq == seq && !prompt.is_answered) {
             // Reordering makes this too short, and a lost NAK far too long.
             let reaction_ns = time_ns.saturating_sub(prompt.time_ns);
@@ -190,6 +194,14 @@ impl Recovery {
         self.answer(time_ns, |asked| asked == seq);
         if let Some(round) = self.round.as_mut().filter(|round| round.end == seq) {
             round.add(seq, end);
+        }
+    }
+
+    /// The silence before a going back, whose first packets may have been new to the tap.
+    pub fn silence_before(&self, time_ns: u64, silence_ns: u64) -> u64 {
+        match self.stall_before_late {
+            (late_ns, stall_ns) if time_ns.saturating_sub(late_ns) <= silence_ns => stall_ns.max(silence_ns),
+            _ => silence_ns,
         }
     }
 
@@ -224,7 +236,7 @@ impl Recovery {
             round.passed_a_gap |= resend.is_passed_fetch;
             round.add(seq, resend.end);
             (round.flow_next, round.last_ns) = (resend.flow_next, time_ns);
-            self.answer(time_ns, |asked| asked == seq);
+            self.answer(time_ns, |asked| asked <= seq);
             return None;
         }
         let cause = self.take_cause(resend, asked_for, &recent);

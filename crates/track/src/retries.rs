@@ -18,6 +18,7 @@ const DOUBT_NS: u64 = 1_000_000_000;
 /// Loss on other host pairs casts doubt once it is one packet in this many.
 const LOSSY_ONE_IN: u64 = 10_000;
 const KEEP_RECOVERY_NS: u64 = 2_000_000_000;
+const SHORTEST_TIMEOUT_NS: u64 = 100_000;
 const UNANSWERED_RETRIES: u8 = 3;
 
 /// Whether the capture as a whole has lately been losing packets.
@@ -96,7 +97,14 @@ impl Tracker {
 
     pub(crate) fn note_late(&mut self, id: Id, segment: &Segment, time_ns: u64) {
         if let Some(at) = self.flows[id].recovery {
-            self.recoveries[at].late(segment.start, segment.end, time_ns, 1 << self.flows[id].latency_log2);
+            let (flow, recovery) = (&self.flows[id], &mut self.recoveries[at]);
+            recovery.late(
+                segment.start,
+                segment.end,
+                time_ns,
+                time_ns.saturating_sub(flow.last_ns),
+                1 << flow.latency_log2,
+            );
         }
     }
 
@@ -115,8 +123,14 @@ impl Tracker {
         let (flow, seq, time_ns) = (&self.flows[id], again.start, again.first_ns);
         let lacks_responses =
             |at: Id| !self.segments[at].is(Marks::DONE) && !self.segments[at].has_all_responses();
-        let (is_fetch, silence_ns) = (again.fetches(), time_ns.saturating_sub(flow.last_ns));
-        let is_implied = is_fetch && silence_ns < SHORTEST_STALL_NS;
+        let is_fetch = again.fetches();
+        let silence_ns = self.recoveries[at].silence_before(time_ns, time_ns.saturating_sub(flow.last_ns));
+        let likely = match silence_ns {
+            ..SHORTEST_STALL_NS if is_fetch => IncidentKind::ImpliedNak,
+            // Its ACK has only just crossed: replies that were reordered behind the tap do this.
+            ..SHORTEST_TIMEOUT_NS if flow.acked > seq => IncidentKind::UnexplainedRetry,
+            _ => IncidentKind::Timeout,
+        };
         let gap_is_visible = is_fetch && flow.acked > seq && holder.is_some_and(lacks_responses);
         let cause = self.recoveries[at].resend(&Resend {
             seq,
@@ -141,7 +155,7 @@ impl Tracker {
                 self.recoveries[at].suspects.push(Suspect {
                     seq,
                     time_ns,
-                    is_implied,
+                    likely,
                     is_hasty: cause == Cause::Haste,
                 });
                 self.trace(id);
@@ -163,7 +177,7 @@ impl Tracker {
     }
 
     fn judge_oldest(&mut self, id: Id, at: Id, sink: &mut impl Sink) {
-        let Some(Suspect { seq, time_ns, is_implied, .. }) = self.recoveries[at].suspects.pop_at(0) else {
+        let Some(Suspect { seq, time_ns, likely, .. }) = self.recoveries[at].suspects.pop_at(0) else {
             return;
         };
         let flow = &self.flows[id];
@@ -175,11 +189,8 @@ impl Tracker {
             || self.capture.could_miss_prompt_of(time_ns)
             || was_losing(flow.path)
             || was_losing(self.paths.reverse(flow.path));
-        let kind = match doubtful {
-            _ if is_implied && flow.replies_are_seen() => IncidentKind::ImpliedNak,
-            true => IncidentKind::UnexplainedRetry,
-            false => IncidentKind::Timeout,
-        };
+        let stands = !doubtful || (likely == IncidentKind::ImpliedNak && flow.replies_are_seen());
+        let kind = if stands { likely } else { IncidentKind::UnexplainedRetry };
         self.report_incident(id, kind, seq.psn(), time_ns, sink);
     }
 

@@ -60,6 +60,10 @@ fn everything(differences: &mut Differences, knobs: &Knobs, seen: &Seen, truth: 
     differences.messages(seen, truth, if may_wait { &[Time::AckLatency] } else { &[] });
     differences.retries(seen, truth);
     differences.ios(seen, truth);
+    // Replies that are reordered behind the tap send a requester back for no reason that the tap can see.
+    if knobs.reordering == 0.0 {
+        differences.nothing_unexplained(seen, truth);
+    }
 }
 
 #[test]

@@ -95,13 +95,16 @@ impl Differences {
 
     /// Exact, but for the goings back whose cause the simulator says that this tap cannot know.
     pub fn retries(&mut self, seen: &Seen, truth: &TapTruth) {
-        for (kind, true_count) in [
-            (IncidentKind::Timeout, truth.totals.timeouts),
-            (IncidentKind::UnexplainedRetry, truth.totals.unexplained_retries),
-        ] {
-            if seen.count(kind).abs_diff(true_count) > truth.doubts.total() {
-                self.check(&format!("{kind:?}"), &truth.doubts, seen.count(kind), true_count);
-            }
+        let timeouts = seen.count(IncidentKind::Timeout);
+        if timeouts.abs_diff(truth.totals.timeouts) > truth.doubts.total() {
+            self.check("Timeout", &truth.doubts, timeouts, truth.totals.timeouts);
+        }
+    }
+
+    pub fn nothing_unexplained(&mut self, seen: &Seen, truth: &TapTruth) {
+        let unexplained = seen.count(IncidentKind::UnexplainedRetry);
+        if unexplained > truth.doubts.total() {
+            self.check("unexplained", &truth.doubts, unexplained, 0);
         }
     }
 
