@@ -15,7 +15,8 @@ pub trait Sink {
     /// A storage command was sent. Exactly one [`Sink::io`] with the same key follows.
     fn io_started(&mut self, key: &IoKey);
     fn io(&mut self, io: &Io);
-    /// A packet of a watched flow, or one of the few hundred that follow an incident on any flow.
+    /// A packet of a watched flow, or one of the few hundred that follow an incident, for up to a thousand
+    /// incidents a second.
     /// `headers` is the frame without its payload.
     fn sighting(&mut self, sighting: &Sighting, headers: &[u8]);
 }

@@ -37,6 +37,8 @@ pub struct Tracker {
     pub(crate) mirror_clock: Option<MirrorClock>,
     pub(crate) capture: CaptureHealth,
     pub(crate) watch: Arc<Watch>,
+    /// The current second, and how many traces were started in it.
+    pub(crate) traces: (u64, u32),
     pub(crate) epoch: Epoch,
     pub(crate) flow_sweep: Sweep,
     pub(crate) path_sweep: Sweep,
@@ -73,6 +75,7 @@ impl Tracker {
             mirror_clock: settings.erspan_tick_ps.map(MirrorClock::new),
             capture: CaptureHealth::default(),
             watch: Arc::default(),
+            traces: (0, 0),
             epoch: Epoch::default(),
             flow_sweep: Sweep::default(),
             path_sweep: Sweep::default(),

@@ -8,6 +8,9 @@ use crate::flow::Flags;
 use crate::table::Id;
 use crate::{Sighting, SightingKind, Sink, Tracker};
 
+/// When many flows lose packets, their sightings must not crowd messages out of the sink.
+const TRACES_PER_SECOND: u32 = 1000;
+
 /// Matches a flow when every part that is given does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WatchRule {
@@ -65,6 +68,14 @@ impl Tracker {
 
     /// Reports the flow's next packets, so that an incident can be drawn.
     pub(crate) fn trace(&mut self, id: Id) {
+        let (second, started) = &mut self.traces;
+        if std::mem::replace(second, self.now_ns >> 30) != *second {
+            *started = 0;
+        }
+        if *started == TRACES_PER_SECOND {
+            return;
+        }
+        *started += 1;
         self.flows[id].flags |= Flags::TRACED;
         self.flows[id].sightings_left = u8::MAX;
     }
