@@ -158,7 +158,9 @@ impl Recovery {
         self.active_ns = time_ns;
         // From a backlog, or in a delayed direction, a NAK comes after the going back that it explains.
         let explains = |suspect: &Suspect| {
-            suspect.time_ns > time_ns || (suspect.is_hasty && time_ns - suspect.time_ns < SKEW_NS)
+            let may_be_prompted =
+                suspect.is_hasty && (suspect.seq == seq || suspect.likely != IncidentKind::ImpliedNak);
+            suspect.time_ns > time_ns || (may_be_prompted && time_ns - suspect.time_ns < SKEW_NS)
         };
         if let Some(explained) = self.suspects.iter().position(explains) {
             self.suspects.remove(explained);

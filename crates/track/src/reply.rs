@@ -3,7 +3,7 @@
 use rocetap_wire::{Nak, Syndrome, Verb};
 
 use crate::burst::Arrival;
-use crate::flow::{Flags, Newest};
+use crate::flow::{Flags, MAX_JUMP, Newest};
 use crate::inbox::{Reply, ReplyKind, Sight};
 use crate::queue::Cursor;
 use crate::segment::{Marks, Segment};
@@ -111,11 +111,10 @@ impl Tracker {
         let mut settled = None;
         if let Some(flow) = self.flows[entry].peer.map(|id| &mut self.flows[id]) {
             settled = flow.is(Flags::ANCHORED).then_some(flow.settled.psn());
+            let has_lapped = flow.is(Flags::REPLIED)
+                && !(flow.origin - MAX_JUMP..flow.origin + (1 << 23)).contains(&flow.acked);
             // Nothing at or past `acked` has been answered. If the inbox says so, it remembers an earlier lap.
-            if flow.is(Flags::REPLIED)
-                && flow.acked.nearest(psn) >= flow.acked
-                && !self.flows[entry].inbox.is_ahead(psn)
-            {
+            if has_lapped && flow.acked.nearest(psn) >= flow.acked && !self.flows[entry].inbox.is_ahead(psn) {
                 self.flows[entry].inbox.forget_responses(&mut self.gaps);
             }
         }
