@@ -17,7 +17,8 @@ const REPLIES_NOT_ALL_LOST: u8 = 4;
 const RECONNECT_NS: u64 = 10_000_000;
 /// A requester acts on a NAK within this.
 const PROMPT_NS: u64 = 1_000_000;
-/// Longer than the ACK timeouts in use.
+/// Longer than most ACK timeouts, and than all that are in use.
+const USUAL_TIMEOUT_NS: u64 = 500_000_000;
 const LONGEST_TIMEOUT_NS: u64 = 20_000_000_000;
 
 impl Tracker {
@@ -180,8 +181,12 @@ impl Tracker {
         let finished = unreliable || flow.is(Flags::DEAD | Flags::CLOSED) || flow.acked >= flow.next;
         let starts_over =
             seq < flow.acked && (seq == flow.origin || (packet.psn.get() == 0 && seq < flow.origin));
+        // Later replies do not stand in for a lost response, so a first read may be asked for again after many.
+        let is_fetch = !matches!(packet.opcode.verb(), Verb::Send | Verb::Write);
+        let is_past_recall = flow.replies >= REPLIES_NOT_ALL_LOST
+            && (!is_fetch || flow.replies == u8::MAX || quiet_ns > USUAL_TIMEOUT_NS);
         (finished && port_moved)
-            || (starts_over && flow.replies >= REPLIES_NOT_ALL_LOST)
+            || (starts_over && is_past_recall)
             || (seq < flow.next
                 && (unreliable || flow.is(Flags::DEAD | Flags::CLOSED) || quiet_ns > LONGEST_TIMEOUT_NS))
     }
