@@ -195,23 +195,6 @@ impl Tracker {
         }
     }
 
-    /// Whether the packet is a mirror's second copy. Without an IPv4 identification a real repeat looks the
-    /// same, so where a sender `may_repeat`, the path must be known to be doubled.
-    pub(crate) fn is_copy(&self, path: PathId, arrival: &Arrival<'_>, may_repeat: bool) -> bool {
-        (arrival.packet.ip_id != 0
-            || !may_repeat
-            || [path, self.paths.reverse(path)].iter().any(|&path| self.paths[path].doubled))
-            && self.recent.holds(fingerprint(arrival.hash, &arrival.packet), arrival.time_ns)
-    }
-
-    #[cold]
-    pub(crate) fn count_duplicate(&mut self, path: PathId) {
-        let path = &mut self.paths[path];
-        path.doubled = true;
-        path.rare.duplicates = path.rare.duplicates.saturating_add(1);
-        self.tally.packets.duplicate_packets += 1;
-    }
-
     pub(crate) fn count_disorder(&mut self, path: PathId, sight: SightingKind) {
         let (rare, totals) = (&mut self.paths[path].rare, &mut self.tally.packets);
         let (of_path, total) = match sight {

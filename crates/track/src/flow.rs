@@ -15,6 +15,7 @@ use rocetap_wire::{Packet, Qpn};
 
 use crate::Op;
 use crate::inbox::Inbox;
+use crate::pairing::Doubt;
 use crate::path::PathId;
 use crate::queue::Queue;
 use crate::seq::Seq;
@@ -69,17 +70,6 @@ pub enum Newest {
     Open(Op),
     /// The same, through to its last packet.
     Whole(Op),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
-    None,
-    /// Unpaired, and replies were dropped from the backlog.
-    LostReplies,
-    /// Paired by PSN alone: the UDP ports differ.
-    PairedByPsn,
-    /// The same, just as the tap joined: a flow in step with this one may be the real partner.
-    WeakPairing,
 }
 
 #[derive(Clone, Copy)]

@@ -4,6 +4,7 @@ mod ageing;
 mod burst;
 mod connection;
 mod connectionless;
+mod copies;
 mod counts;
 mod duplicates;
 mod entries;

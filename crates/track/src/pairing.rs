@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 use rocetap_wire::{HostPair, Nak, Packet, Psn};
 
 use crate::burst::Arrival;
-use crate::flow::{Doubt, Flags, Flow, MAX_JUMP};
+use crate::flow::{Flags, Flow, MAX_JUMP};
 use crate::inbox::{Reply, ReplyKind};
 use crate::segment::{Marks, Segment};
 use crate::seq::Seq;
@@ -30,6 +30,17 @@ pub enum Attempt {
     Again,
     /// No further reply is expected that could say more.
     Last,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    None,
+    /// Unpaired, and replies were dropped from the backlog.
+    LostReplies,
+    /// Paired by PSN alone: the UDP ports differ.
+    PairedByPsn,
+    /// The same, just as the tap joined: a flow in step with this one may be the real partner.
+    WeakPairing,
 }
 
 type Candidates = ArrayVec<Id, { 2 * WAYS }>;

@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 
 use rocetap_wire::HostPair;
 
+use crate::copies::Doubling;
 use crate::table::{self, Id, Keys, Slab};
 use crate::{Memory, PacketCounts, Traffic};
 
@@ -53,8 +54,7 @@ pub struct Path {
     pub marked_dscp: Option<u8>,
     /// Above 0, replies have tended to carry their flow's UDP source port.
     pub port_symmetry: i8,
-    /// The mirror is known to double this path's packets.
-    pub doubled: bool,
+    pub doubling: Doubling,
     in_use: bool,
 }
 

@@ -91,21 +91,6 @@ impl Tracker {
         Some(sight)
     }
 
-    fn is_reply_copy(&self, entry: Id, arrival: &Arrival<'_>) -> bool {
-        let (entry, packet) = (&self.flows[entry], &arrival.packet);
-        let flow = entry.peer.map(|id| &self.flows[id]).filter(|flow| flow.is(Flags::STARTED));
-        let advances = match packet.opcode.verb() {
-            Verb::ReadResponse => entry.inbox.is_ahead(packet.psn),
-            _ if packet.syndrome() != Syndrome::Ack => false,
-            _ => {
-                flow.map_or(entry.inbox.backlog.len == 0, |flow| flow.acked.nearest(packet.psn) >= flow.acked)
-            }
-        };
-        let is_ack = packet.opcode.verb() == Verb::Acknowledge && packet.syndrome() == Syndrome::Ack;
-        let may_repeat = is_ack || flow.is_some_and(|flow| flow.recovery.is_some());
-        !advances && self.is_copy(entry.path, arrival, may_repeat)
-    }
-
     fn see_response(&mut self, entry: Id, arrival: &Arrival<'_>) -> SightingKind {
         let psn = arrival.packet.psn;
         let mut settled = None;
