@@ -124,7 +124,11 @@ impl Stream {
             self.begin(&mut qp);
         }
         qp.ip_id = qp.ip_id.wrapping_add(1);
-        let port = if self.load.traffic == Traffic::ZeroPsn { 0 } else { qp.serial.wrapping_mul(40_503) };
+        // The top bits: the low ones repeat with the hosts, and a pair's QPs would share a few ports.
+        let port = match self.load.traffic {
+            Traffic::ZeroPsn => 0,
+            _ => qp.serial.wrapping_mul(0x9e37_79b9) >> 18,
+        };
         let forward = Headers {
             src: qp.hosts.0.into(),
             dst: qp.hosts.1.into(),
