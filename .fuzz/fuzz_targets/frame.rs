@@ -4,7 +4,7 @@
 
 use std::hint::black_box;
 
-use rocetap_wire::{LinkType, Parsed, cm, nvme, parse, parse_plain};
+use rocetap_wire::{LinkType, Parsed, Plain, cm, nvme, parse};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for link in [LinkType::Ethernet, LinkType::RawIp, LinkType::LinuxCooked, LinkType::LinuxCooked2] {
@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             black_box((packet.syndrome(), packet.msn(), packet.reth()));
         }
     }
-    if let Some(plain) = parse_plain(data) {
+    if let Some(plain) = Plain::new(data).map(|plain| plain.packet()) {
         let (Ok(Parsed::Roce(full)), None) = parse(LinkType::Ethernet, data) else {
             panic!("only the short cut takes it")
         };

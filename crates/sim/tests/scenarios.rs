@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rocetap_sim::load::Load;
 use rocetap_sim::{Demo, MAX_FRAME_LEN, Scenario, Truth};
-use rocetap_wire::{Nak, Syndrome, Verb, parse_plain};
+use rocetap_wire::{Nak, Plain, Syndrome, Verb};
 
 fn symptoms(truth: &Truth) -> BTreeSet<&'static str> {
     let (tap, totals) = (&truth.taps[0], &truth.taps[0].totals);
@@ -75,7 +75,7 @@ fn benchmark_streams_hold_what_they_expect() {
         let (mut buffer, mut seen) = ([0; MAX_FRAME_LEN], BTreeSet::new());
         let (mut frames, mut goodput, mut again, mut naks, mut firsts) = (0, 0, 0, 0, 0);
         while let Some(filled) = stream.fill(&mut buffer) {
-            let packet = parse_plain(&buffer[..filled.captured_len]).expect(name);
+            let packet = Plain::new(&buffer[..filled.captured_len]).expect(name).packet();
             let verb = packet.opcode.verb();
             frames += 1;
             if verb == Verb::Acknowledge {

@@ -1,18 +1,21 @@
 //! The packet path. A burst goes through it in stages, and each stage starts to load what the next one
 //! reads, so the cache misses of a burst overlap instead of adding up.
+//!
+//! ```text
+//! parse and hash -> index bucket -> flow entry -> path, and the flow that a reply answers -> track
+//! ```
+
+use std::hint::{cold_path, select_unpredictable};
 
 use arrayvec::ArrayVec;
-use rocetap_wire::{Fault, LinkType, Packet, Parsed, Transport};
+use rocetap_wire::{Fault, LinkType, Packet, Parsed, Plain};
 
-use crate::duplicates::fingerprint;
+use crate::duplicates::print_of;
 use crate::flow::Flags;
-use crate::path::PathId;
-use crate::table::{Id, prefetch};
+use crate::headers::{Decoded, Headers};
+use crate::table::{HostsKey, Id, prefetch};
 use crate::trail::BLOCK;
-use crate::{PauseFrame, SightingKind, Sink, Tracker};
-
-/// Packets between one stage and the next: enough work to cover a load from memory.
-const STAGE_GAP: usize = 8;
+use crate::{PauseFrame, Sink, Tracker};
 
 /// A frame as it was captured, however short.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,78 +27,91 @@ pub struct Frame<'a> {
 }
 
 /// A RoCE packet on its way through the stages.
-pub struct Arrival<'a> {
-    pub packet: Packet<'a>,
-    pub time_ns: u64,
+pub struct Slot<'a, H> {
+    pub headers: H,
     pub frame: &'a Frame<'a>,
+    pub time_ns: u64,
     /// Of the hosts and the destination QP.
     pub hash: u64,
     /// The entry with that hash a few packets ago.
     pub guess: Option<Id>,
 }
 
-impl Arrival<'_> {
-    /// Where the payload starts in the frame.
-    pub fn headers_len(&self) -> usize {
-        self.frame.data.len() - self.packet.after_bth.len() + self.packet.opcode.extension_len()
+type Slots<'a, H> = ArrayVec<Slot<'a, H>, { Tracker::BURST }>;
+
+impl<'a, H: Headers<'a>> Slot<'a, H> {
+    /// The direction that its flow's requests take.
+    #[inline(always)]
+    fn requests_key(&self) -> HostsKey {
+        let key = self.headers.key();
+        select_unpredictable(self.headers.packet().opcode.is_reply(), key.reversed(), key)
     }
+}
+
+#[inline(always)]
+fn plain<'a>(frame: &Frame<'a>) -> Option<Plain<'a>> {
+    (frame.link == LinkType::Ethernet).then_some(frame.data).and_then(Plain::new)
 }
 
 impl Tracker {
     /// Tracks the frames, and does a bounded share of the ageing that their time makes due.
     pub fn process(&mut self, frames: &[Frame<'_>], sink: &mut impl Sink) {
         for frames in frames.chunks(Self::BURST) {
-            let mut burst = ArrayVec::<Arrival<'_>, { Self::BURST }>::new();
-            self.parse(frames, &mut burst, sink);
-            let end_ns = self.now_ns;
-            self.capture.note_packets(burst.len(), end_ns);
-            for lead in 0..burst.len() + 2 * STAGE_GAP {
-                if let Some(arrival) = burst.get_mut(lead) {
-                    self.look_up(arrival);
-                }
-                if let Some(arrival) = burst.get(lead.wrapping_sub(STAGE_GAP)) {
-                    self.prefetch_neighbours(arrival);
-                }
-                if let Some(arrival) = burst.get(lead.wrapping_sub(2 * STAGE_GAP)) {
-                    self.now_ns = arrival.time_ns;
-                    self.track(arrival, sink);
-                }
-            }
+            self.tally.frames.frames += frames.len() as u64;
+            let (plain, others) = frames.split_at(self.take_plain(frames, sink));
+            let end_ns = match others {
+                [] => plain[plain.len() - 1].time_ns,
+                _ => self.take_any(others, sink),
+            };
             self.idle(end_ns, sink);
         }
     }
 
+    /// Takes frames up to the first RoCE packet that is not plain, and says how many.
     #[inline(always)]
-    fn parse<'a>(
-        &mut self,
-        frames: &'a [Frame<'a>],
-        burst: &mut ArrayVec<Arrival<'a>, { Self::BURST }>,
-        sink: &mut impl Sink,
-    ) {
-        let (mut earliest_ns, mut latest_ns) = (u64::MAX, 0);
-        for frame in frames {
-            let mut time_ns = frame.time_ns;
-            let plain =
-                if frame.link == LinkType::Ethernet { rocetap_wire::parse_plain(frame.data) } else { None };
-            let mut enqueue = |tracker: &Self, packet: Packet<'a>, time_ns| {
-                let hash = tracker.flow_hash(&packet.hosts, packet.qpn);
-                tracker.flow_index.prefetch(hash as u32);
-                burst.push(Arrival { packet, time_ns, frame, hash, guess: None });
-            };
-            if let Some(packet) = plain {
-                enqueue(self, packet, time_ns);
-            } else if let Some(packet) = self.parse_unusual(frame, &mut time_ns, sink) {
-                enqueue(self, packet, time_ns);
-            }
-            (earliest_ns, latest_ns) = (earliest_ns.min(time_ns), latest_ns.max(time_ns));
-            self.now_ns = time_ns;
+    fn take_plain(&mut self, frames: &[Frame<'_>], sink: &mut impl Sink) -> usize {
+        let (mut slots, mut taken) = (Slots::new(), 0);
+        loop {
+            taken += self.admit_plain(&frames[taken..], &mut slots);
+            let Some(frame) = frames.get(taken) else { break };
+            // Other protocols share the mirror, and must not push the plain packets into the slower form.
+            let (Ok(Parsed::Other), None) = rocetap_wire::parse(frame.link, frame.data) else { break };
+            self.tally.frames.other_frames += 1;
+            self.tally.cover((frame.time_ns, frame.time_ns));
+            taken += 1;
         }
-        self.tally.frames.frames += frames.len() as u64;
-        self.tally.cover((earliest_ns, latest_ns));
+        self.run_stages(&mut slots, sink);
+        taken
     }
 
     #[inline(never)]
-    fn parse_unusual<'a>(
+    fn admit_plain<'a>(&self, frames: &'a [Frame<'a>], slots: &mut Slots<'a, Plain<'a>>) -> usize {
+        let before = slots.len();
+        slots.extend(frames.iter().map_while(|frame| Some(self.admit(plain(frame)?, frame, frame.time_ns))));
+        slots.len() - before
+    }
+
+    /// Returns the time of the last frame.
+    #[inline(never)]
+    fn take_any(&mut self, frames: &[Frame<'_>], sink: &mut impl Sink) -> u64 {
+        let (mut slots, mut time_ns) = (Slots::new(), 0);
+        for frame in frames {
+            time_ns = frame.time_ns;
+            match plain(frame).map(|plain| plain.packet()).or_else(|| self.parse(frame, &mut time_ns, sink)) {
+                Some(packet) => {
+                    let key = self.keys.hosts(&packet.hosts);
+                    slots.push(self.admit(Decoded { packet, key }, frame, time_ns));
+                }
+                None => self.tally.cover((time_ns, time_ns)),
+            }
+        }
+        self.run_stages(&mut slots, sink);
+        time_ns
+    }
+
+    /// Counts a frame that is not RoCE. A mirror's header can correct `time_ns`.
+    #[inline(always)]
+    fn parse<'a>(
         &mut self,
         frame: &Frame<'a>,
         time_ns: &mut u64,
@@ -125,84 +141,102 @@ impl Tracker {
     }
 
     #[inline(always)]
-    fn look_up(&self, arrival: &mut Arrival<'_>) {
-        arrival.guess = self.flow_index.find(arrival.hash as u32, |_| true);
-        match arrival.guess {
-            Some(id) => self.flows.prefetch(id),
-            None => {
-                self.prefetch_trail(&arrival.packet);
-                self.paths.prefetch_index(&self.keys, &arrival.packet.hosts);
-            }
-        }
+    fn admit<'a, H: Headers<'a>>(&self, headers: H, frame: &'a Frame<'a>, time_ns: u64) -> Slot<'a, H> {
+        let hash = self.keys.within(headers.key().bits(), headers.packet().qpn.get().into());
+        self.flow_index.prefetch(hash as u32);
+        Slot { headers, frame, time_ns, hash, guess: None }
     }
 
-    /// Loads what an entry points to: its path, the flow that a reply answers, and anything that waits.
     #[inline(always)]
-    fn prefetch_neighbours(&self, arrival: &Arrival<'_>) {
-        let Some(id) = arrival.guess else {
-            self.paths.prefetch_pair(&self.keys, &arrival.packet.hosts);
-            return self.prefetch_candidates(&arrival.packet);
-        };
-        let entry = &self.flows[id];
-        self.paths.prefetch(entry.path);
-        match entry.peer {
-            Some(peer) if arrival.packet.opcode.is_reply() => self.flows.prefetch(peer),
-            Some(_) if !entry.is(Flags::BUSY) => {}
-            Some(_) => prefetch(&entry.queue),
-            None => {
-                let packet = &arrival.packet;
-                if packet.opcode.is_first() || packet.psn.get().is_multiple_of(BLOCK) {
-                    prefetch(&entry.queue);
-                    self.prefetch_trail(packet);
+    fn run_stages<'a, H: Headers<'a>>(&mut self, slots: &mut [Slot<'a, H>], sink: &mut impl Sink) {
+        let Some(last) = slots.last() else { return };
+        self.capture.note_packets(slots.len(), last.time_ns);
+        self.look_up(slots);
+        self.prefetch_neighbours(slots);
+        self.track_all(slots, sink);
+    }
+
+    #[inline(never)]
+    fn look_up<'a, H: Headers<'a>>(&mut self, slots: &mut [Slot<'a, H>]) {
+        for slot in slots {
+            slot.guess = self.flow_index.guess(slot.hash as u32);
+            match slot.guess {
+                Some(id) => self.flows.prefetch(id),
+                None => {
+                    cold_path();
+                    self.trail.prefetch(self.trail_hash(
+                        slot.requests_key(),
+                        slot.headers.packet().psn,
+                        None,
+                    ));
+                    self.paths.prefetch_index(&self.keys, slot.headers.key());
                 }
             }
         }
     }
 
-    #[inline(always)]
-    fn track(&mut self, arrival: &Arrival<'_>, sink: &mut impl Sink) {
-        let opcode = arrival.packet.opcode;
-        if !matches!(opcode.transport(), Transport::Reliable | Transport::Unreliable) {
-            return self.track_connectionless(arrival, sink);
+    /// Loads what each entry points to: its path, the flow that a reply answers, and anything that waits.
+    /// Meanwhile it notes each packet's fingerprint and time, which gives the loads time to complete.
+    #[inline(never)]
+    fn prefetch_neighbours<'a, H: Headers<'a>>(&mut self, slots: &[Slot<'a, H>]) {
+        let (mut earliest_ns, mut latest_ns) = (u64::MAX, 0);
+        let burst = self.recent.begin_burst(slots.len());
+        for (slot, (print, time_ns)) in slots.iter().zip(burst) {
+            let packet = slot.headers.packet();
+            (*print, *time_ns) = (print_of(slot.hash, &packet, slot.headers.byte_after_bth()), slot.time_ns);
+            (earliest_ns, latest_ns) = (earliest_ns.min(slot.time_ns), latest_ns.max(slot.time_ns));
+            let marks = || crate::trail::hash(&self.keys, slot.requests_key(), packet.psn, None);
+            let Some(id) = slot.guess else {
+                cold_path();
+                self.paths.prefetch_pair(&self.keys, slot.headers.key());
+                if packet.opcode.is_reply() {
+                    for id in self.trail.marked(marks()) {
+                        prefetch(&self.flows[id]);
+                        prefetch(&self.flows[id].queue);
+                    }
+                }
+                continue;
+            };
+            let entry = &self.flows[id];
+            self.paths.prefetch(entry.path, slot.headers.hashed_hosts().is_some());
+            let Some(peer) = entry.peer else {
+                cold_path();
+                if packet.opcode.is_first() || packet.psn.get().is_multiple_of(BLOCK) {
+                    prefetch(&entry.queue);
+                    self.trail.prefetch(marks());
+                }
+                continue;
+            };
+            // A branch on the opcode would be mispredicted once a message.
+            self.flows.prefetch(select_unpredictable(packet.opcode.is_reply(), peer, id));
+            if entry.is(Flags::BUSY) {
+                prefetch(&entry.queue);
+            }
         }
-        let Some(id) = self.entry_for(arrival, sink) else { return };
-        let (sight, flow) = if opcode.is_reply() {
-            (self.reply(id, arrival, sink), self.flows[id].peer)
-        } else {
-            (self.request(id, arrival, sink), Some(id))
-        };
-        let path = self.flows[id].path;
-        let Some(sight) = sight else { return self.count_duplicate(path) };
-        let carries_new_data = matches!(sight, SightingKind::Data | SightingKind::Late);
-        self.count_packet(path, arrival, if carries_new_data { arrival.packet.payload_len } else { 0 });
-        if let Some(flow) = flow.filter(|&flow| self.flows[flow].is(Flags::WATCHED | Flags::TRACED)) {
-            self.report_sighting(flow, arrival, sight, sink);
+        self.tally.cover((earliest_ns, latest_ns));
+    }
+
+    #[inline(never)]
+    fn track_all<'a, H: Headers<'a>>(&mut self, slots: &[Slot<'a, H>], sink: &mut impl Sink) {
+        for slot in slots {
+            if self.take_orderly_data(slot).is_none() {
+                cold_path();
+                self.track_other(slots, slot, sink);
+            }
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn count_packet(&mut self, path: PathId, arrival: &Arrival<'_>, goodput_bytes: u16) {
-        let (packet, path) = (&arrival.packet, &mut self.paths[path]);
-        self.recent.remember(fingerprint(arrival.hash, packet), arrival.time_ns);
-        path.count(arrival.time_ns, goodput_bytes);
-        self.tally.packets.roce_packets += 1;
-        self.tally.packets.goodput_bytes += u64::from(goodput_bytes);
-        if packet.congestion_experienced() {
-            path.rare.ecn_marked = path.rare.ecn_marked.saturating_add(1);
-            path.marked_dscp = Some(packet.dscp());
-            self.tally.packets.ecn_marked_packets += 1;
-            self.tally.by_dscp[usize::from(packet.dscp())].ecn_marked_packets += 1;
+    #[inline(never)]
+    fn track_other<'a, H: Headers<'a>>(
+        &mut self,
+        slots: &[Slot<'a, H>],
+        slot: &Slot<'a, H>,
+        sink: &mut impl Sink,
+    ) {
+        self.now_ns = slot.time_ns;
+        if self.take_orderly_ack(slot, sink).is_none() {
+            self.recent.move_to(slots.element_offset(slot).unwrap_or(0));
+            self.track(&slot.into(), sink);
         }
-    }
-
-    pub(crate) fn count_disorder(&mut self, path: PathId, sight: SightingKind) {
-        let (rare, totals) = (&mut self.paths[path].rare, &mut self.tally.packets);
-        let (of_path, total) = match sight {
-            SightingKind::Late => (&mut rare.late, &mut totals.late_packets),
-            SightingKind::Retransmission => (&mut rare.retransmitted, &mut totals.retransmitted_packets),
-            _ => return,
-        };
-        *of_path = of_path.saturating_add(1);
-        *total += 1;
     }
 }

@@ -2,7 +2,7 @@
 
 use rocetap_wire::{Qpn, Verb, cm};
 
-use crate::burst::Arrival;
+use crate::arrival::Arrival;
 use crate::flow::Flags;
 use crate::path::PathId;
 use crate::{Message, Op, Outcome, Sink, Tracker};
@@ -14,7 +14,7 @@ impl Tracker {
         let (packet, verb) = (&arrival.packet, arrival.packet.opcode.verb());
         // CNPs all look alike, and who knows what a vendor's packets do.
         if self.is_copy(path, arrival, verb != Verb::Send) {
-            return self.count_duplicate(path);
+            return self.drop_copy(path);
         }
         let is_message = verb == Verb::Send && packet.qpn != Qpn::MANAGEMENT;
         self.count_packet(path, arrival, if is_message { packet.payload_len } else { 0 });

@@ -3,7 +3,7 @@
 use rocetap_wire::{Syndrome, Verb};
 
 use crate::Tracker;
-use crate::burst::Arrival;
+use crate::arrival::Arrival;
 use crate::duplicates::fingerprint;
 use crate::flow::Flags;
 use crate::path::PathId;

@@ -1,12 +1,14 @@
 //! The packets of the last few microseconds, to recognise a mirror's second copy of one.
 //!
-//! Every packet is written to a ring, which costs two stores. Only a packet that does not advance its flow
-//! is looked up, and on a healthy mirror few do.
+//! Every packet is written to a ring, which costs two stores. Only a packet that does not
+//! advance its flow is looked up, and on a healthy mirror few do.
 
 use std::io;
+use std::ops::Range;
 
-use rocetap_wire::{Packet, Verb};
+use rocetap_wire::Packet;
 
+use crate::Tracker;
 use crate::table::{Region, filled};
 
 /// The ring is sized for a packet this often.
@@ -15,53 +17,68 @@ const CHUNK: usize = 16;
 
 pub struct Recent {
     prints: Region<u64>,
-    /// The time of the packet last written to each chunk.
-    chunk_ns: Region<u64>,
-    times_ns: Region<u32>,
-    next: usize,
+    times_ns: Region<u64>,
+    burst: Range<usize>,
+    /// The packet that is being tracked. Those after it in its burst have not come yet.
+    current: usize,
+    /// Where the previous lap stopped, since a burst is never split.
+    lap_end: usize,
     window_ns: u64,
 }
 
 /// All that two copies of a packet share, given the hash of its flow.
-#[inline(always)]
 pub fn fingerprint(flow_hash: u64, packet: &Packet<'_>) -> u64 {
-    // An ACK and a NAK share an opcode, and neither has a payload.
-    let detail = match (packet.opcode.verb(), packet.after_bth.first()) {
-        (Verb::Acknowledge, Some(&syndrome)) => syndrome.into(),
-        _ => packet.payload_len,
-    };
-    let sequence = u64::from(packet.psn.get()) << 8 | u64::from(packet.opcode.0);
-    flow_hash ^ (sequence << 32 | u64::from(detail) << 16 | u64::from(packet.ip_id))
+    print_of(flow_hash, packet, packet.after_bth.first().copied().unwrap_or(0))
+}
+
+/// An ACK and a NAK differ only in the byte after the BTH. Fields go back to the wire's order, which
+/// cancels their decoding.
+#[inline(always)]
+pub fn print_of(flow_hash: u64, packet: &Packet<'_>, byte_after_bth: u8) -> u64 {
+    let sequence = packet.psn.get().swap_bytes() | u32::from(packet.opcode.0);
+    let detail = u32::from(packet.payload_len ^ u16::from(byte_after_bth)) << 16;
+    flow_hash ^ (u64::from(sequence) << 32 | u64::from(detail | u32::from(packet.ip_id.swap_bytes())))
 }
 
 impl Recent {
     pub fn new(window_ns: u64) -> io::Result<Self> {
-        let len = (window_ns / PACKET_NS).clamp(1 << 10, 1 << 16).next_power_of_two() as usize;
-        let (prints, chunk_ns, times_ns) = (filled(len, 0)?, filled(len / CHUNK, 0)?, filled(len, 0)?);
-        Ok(Self { prints, chunk_ns, times_ns, next: 0, window_ns: window_ns.min(1 << 30) })
+        let len = (window_ns / PACKET_NS).clamp(1 << 10, 1 << 16) as usize + 2 * Tracker::BURST;
+        let (prints, times_ns) = (filled(len, 0)?, filled(len, 0)?);
+        Ok(Self { prints, times_ns, burst: 0..0, current: 0, lap_end: 0, window_ns })
+    }
+
+    /// Gives the places for the fingerprint and time of each packet.
+    #[inline(always)]
+    pub fn begin_burst(&mut self, packets: usize) -> impl Iterator<Item = (&mut u64, &mut u64)> {
+        if self.burst.end + packets > self.prints.len() {
+            (self.lap_end, self.burst) = (self.burst.end, 0..0);
+        }
+        self.burst = self.burst.end..self.burst.end + packets;
+        self.prints[self.burst.clone()].iter_mut().zip(&mut self.times_ns[self.burst.clone()])
     }
 
     #[inline(always)]
-    pub fn remember(&mut self, print: u64, time_ns: u64) {
-        self.prints[self.next] = print;
-        self.times_ns[self.next] = time_ns as u32;
-        self.chunk_ns[self.next / CHUNK] = time_ns;
-        self.next = (self.next + 1) & (self.prints.len() - 1);
+    pub fn move_to(&mut self, nth_of_burst: usize) {
+        self.current = self.burst.start + nth_of_burst;
+    }
+
+    /// A copy must not prolong the window of its original.
+    pub fn forget_current(&mut self) {
+        self.prints[self.current] = 0;
     }
 
     pub fn holds(&self, print: u64, time_ns: u64) -> bool {
-        let (prints, times_ns) = (self.prints.as_chunks::<CHUNK>().0, self.times_ns.as_chunks::<CHUNK>().0);
-        let newest = self.next.wrapping_sub(1) / CHUNK;
-        let near = |seen_ns: u32| {
-            u64::from((time_ns as u32).wrapping_sub(seen_ns).cast_signed().unsigned_abs()) <= self.window_ns
-        };
+        let earlier = [0..self.current, self.burst.end..self.lap_end.max(self.burst.end)];
+        let newest_first = earlier.into_iter().flat_map(|places| {
+            self.prints[places.clone()].rchunks(CHUNK).zip(self.times_ns[places].rchunks(CHUNK))
+        });
+        let is_near = |seen_ns: u64| seen_ns.abs_diff(time_ns) <= self.window_ns;
         self.window_ns > 0
-            && (0..prints.len())
-                .map(|age| newest.wrapping_sub(age) & (prints.len() - 1))
-                .take_while(|&chunk| time_ns.saturating_sub(self.chunk_ns[chunk]) <= self.window_ns)
-                .filter(|&chunk| prints[chunk].contains(&print))
-                .any(|chunk| {
-                    prints[chunk].iter().zip(times_ns[chunk]).any(|(&seen, ns)| seen == print && near(ns))
+            && newest_first
+                .take_while(|(_, times_ns)| times_ns.last().is_some_and(|&ns| ns > time_ns || is_near(ns)))
+                .filter(|(prints, _)| prints.contains(&print))
+                .any(|(prints, times_ns)| {
+                    prints.iter().zip(times_ns).any(|(&seen, &ns)| seen == print && is_near(ns))
                 })
     }
 }

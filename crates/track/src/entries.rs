@@ -1,8 +1,8 @@
 //! Finding, adding, restarting and removing the entries of the flow table.
 
-use rocetap_wire::{HostPair, Qpn};
+use rocetap_wire::Qpn;
 
-use crate::burst::Arrival;
+use crate::arrival::Arrival;
 use crate::flow::{Flags, Flow};
 use crate::path::PathId;
 use crate::settle::Ending;
@@ -10,9 +10,8 @@ use crate::table::Id;
 use crate::{Sink, Tracker};
 
 impl Tracker {
-    #[inline(always)]
-    pub(crate) fn flow_hash(&self, hosts: &HostPair, qpn: Qpn) -> u64 {
-        self.keys.within(self.keys.hosts(hosts), qpn.get().into())
+    fn flow_hash(&self, path: PathId, qpn: Qpn) -> u32 {
+        self.keys.within(self.paths[path].key.bits(), qpn.get().into()) as u32
     }
 
     /// The entry that a packet is addressed to. `None` if the packet has been counted as not tracked.
@@ -22,7 +21,7 @@ impl Tracker {
             let entry = &self.flows[id];
             if entry.qpn == arrival.packet.qpn
                 && entry.epoch == self.epoch
-                && self.paths[entry.path].hosts == arrival.packet.hosts
+                && self.paths[entry.path].joins(arrival.key, &arrival.packet.hosts)
             {
                 return Some(id);
             }
@@ -54,7 +53,7 @@ impl Tracker {
             self.tally.frames.ignored_packets += 1;
             return None;
         }
-        let path = self.paths.find_or_add(&self.keys, hosts);
+        let path = self.paths.find_or_add(&self.keys, arrival.key, hosts);
         if path.is_none() {
             self.tally.frames.untracked_packets += 1;
             self.tally.packets.roce_packets += 1;
@@ -67,7 +66,7 @@ impl Tracker {
     }
 
     pub(crate) fn find(&self, path: PathId, qpn: Qpn) -> Option<Id> {
-        self.find_by_hash(self.flow_hash(&self.paths[path].hosts, qpn) as u32, path, qpn)
+        self.find_by_hash(self.flow_hash(path, qpn), path, qpn)
     }
 
     #[inline(never)]
@@ -78,7 +77,7 @@ impl Tracker {
         time_ns: u64,
         sink: &mut impl Sink,
     ) -> Option<Id> {
-        let hash = self.flow_hash(&self.paths[path].hosts, qpn) as u32;
+        let hash = self.flow_hash(path, qpn);
         self.find_or_add_by_hash(hash, path, qpn, time_ns, sink)
     }
 
@@ -166,7 +165,7 @@ impl Tracker {
         let flow = &mut self.flows[id];
         flow.flags = Flags::empty();
         let (path, qpn) = (flow.path, flow.qpn);
-        self.flow_index.remove(self.flow_hash(&self.paths[path].hosts, qpn) as u32, id);
+        self.flow_index.remove(self.flow_hash(path, qpn), id);
         self.paths[path].flows -= 1;
         self.flows.release(id);
     }

@@ -57,10 +57,18 @@ bitflags! {
 }
 
 /// Counts changes that every entry must hear of, which each does at its next packet or sweep.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Eq)]
 pub struct Epoch {
     pub slice: u8,
     pub watch: u8,
+}
+
+/// As one word, which the derived comparison is not.
+impl PartialEq for Epoch {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        [self.slice, self.watch] == [other.slice, other.watch]
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,6 +163,12 @@ impl Flow {
     pub fn start_at(&mut self, seq: Seq) {
         (self.origin, self.settled, self.acked, self.next) = (seq, seq, seq, seq);
         self.flags |= Flags::STARTED | Flags::OFF_TRAIL;
+    }
+
+    /// Whether it has sent requests whose replies have not been identified.
+    #[inline(always)]
+    pub fn is_seeking(&self) -> bool {
+        self.peer.is_none() && self.flags & (Flags::STARTED | Flags::UNRELIABLE) == Flags::STARTED
     }
 
     /// Whether replies to this flow are known to reach the tap.

@@ -1,6 +1,7 @@
 //! Follows RDMA flows, messages and storage I/Os, with no I/O and no clock: time comes with the packet.
 
 mod ageing;
+mod arrival;
 mod burst;
 mod connection;
 mod connectionless;
@@ -10,8 +11,10 @@ mod duplicates;
 mod entries;
 mod event;
 mod flow;
+mod headers;
 mod inbox;
 mod mirror_clock;
+mod orderly;
 mod pairing;
 mod path;
 mod queue;
@@ -23,6 +26,7 @@ mod segment;
 mod seq;
 mod settings;
 mod settle;
+mod stamp;
 mod storage;
 mod table;
 mod tracker;

@@ -5,14 +5,13 @@
 //! port. Unless exactly one is left, the reply waits in a backlog, and is applied once a later one decides.
 
 use arrayvec::ArrayVec;
-use rocetap_wire::{HostPair, Nak, Packet, Psn};
+use rocetap_wire::Nak;
 
-use crate::burst::Arrival;
 use crate::flow::{Flags, Flow, MAX_JUMP};
 use crate::inbox::{Reply, ReplyKind};
 use crate::segment::{Marks, Segment};
 use crate::seq::Seq;
-use crate::table::{Id, prefetch};
+use crate::table::Id;
 use crate::trail::{BLOCK, WAYS};
 use crate::{Op, Sink, Tracker};
 
@@ -47,43 +46,7 @@ type Candidates = ArrayVec<Id, { 2 * WAYS }>;
 
 impl Tracker {
     pub(crate) fn is_seeking(&self, id: Id) -> bool {
-        is_seeking(&self.flows[id])
-    }
-
-    #[inline(always)]
-    fn trail_hash(&self, requests: &HostPair, psn: Psn, udp_port: Option<u16>) -> u32 {
-        let port = udp_port.map_or(0, |port| u64::from(port) + 1);
-        self.keys.within(self.keys.hosts(requests), port << 32 | u64::from(psn.get() / BLOCK)) as u32
-    }
-
-    #[inline(never)]
-    pub(crate) fn prefetch_trail(&self, packet: &Packet<'_>) {
-        let requests = if packet.opcode.is_reply() { packet.hosts.reversed() } else { packet.hosts };
-        self.trail.prefetch(self.trail_hash(&requests, packet.psn, None));
-    }
-
-    /// Loads the flows that a QP's first reply may answer, once their marks have been loaded.
-    #[inline(never)]
-    pub(crate) fn prefetch_candidates(&self, packet: &Packet<'_>) {
-        if packet.opcode.is_reply() {
-            for id in self.trail.marked(self.trail_hash(&packet.hosts.reversed(), packet.psn, None)) {
-                prefetch(&self.flows[id]);
-                prefetch(&self.flows[id].queue);
-            }
-        }
-    }
-
-    /// In a crowd, a flow can still be found by its port.
-    #[inline(never)]
-    pub(crate) fn mark_trail(&mut self, id: Id, arrival: &Arrival<'_>) {
-        let packet = &arrival.packet;
-        self.flows[id].flags -= Flags::OFF_TRAIL;
-        if !self.flows[id].is(Flags::UNRELIABLE) {
-            let _ = [None, Some(packet.udp_port)].into_iter().any(|port| {
-                let hash = self.trail_hash(&packet.hosts, packet.psn, port);
-                self.trail.mark(hash, id, arrival.time_ns, |marked| !is_seeking(&self.flows[marked]))
-            });
-        }
+        self.flows[id].is_seeking()
     }
 
     /// Before a reply is applied: pairs its entry if that is now possible, and unpairs it if the reply
@@ -132,10 +95,10 @@ impl Tracker {
         let path = &mut self.paths[self.flows[id].path];
         let agrees = self.flows[id].udp_port == reply.udp_port;
         path.port_symmetry = (path.port_symmetry + if agrees { 1 } else { -1 }).clamp(-8, 8);
-        let hosts = path.hosts;
+        let hosts = path.key;
         let doubt =
             if path.was_just_joined(reply.first_ns) { Doubt::WeakPairing } else { Doubt::PairedByPsn };
-        self.trail.erase(self.trail_hash(&hosts, reply.psn, None), id);
+        self.trail.erase(self.trail_hash(hosts, reply.psn, None), id);
         self.pair(entry, id, sink);
         if !agrees {
             (self.flows[entry].doubt, self.flows[id].doubt) = (doubt, doubt);
@@ -145,12 +108,12 @@ impl Tracker {
     /// The one flow that `reply` can answer, if there is just one.
     fn identify(&mut self, entry: Id, reply: &Reply, attempt: Attempt) -> Option<Id> {
         let path = self.paths.reverse(self.flows[entry].path);
-        let (hosts, symmetry) = (self.paths[path].hosts, self.paths[path].port_symmetry);
-        let by_psn = self.trail_hash(&hosts, reply.psn, None);
+        let (hosts, symmetry) = (self.paths[path].key, self.paths[path].port_symmetry);
+        let by_psn = self.trail_hash(hosts, reply.psn, None);
         let mut candidates: Candidates = self.trail.marked(by_psn).collect();
         let crowded = self.trail.is_crowded(by_psn, reply.first_ns);
         if crowded {
-            let by_port = self.trail_hash(&hosts, reply.psn, Some(reply.udp_port));
+            let by_port = self.trail_hash(hosts, reply.psn, Some(reply.udp_port));
             if self.trail.is_crowded(by_port, reply.first_ns) {
                 return None;
             }
@@ -341,8 +304,4 @@ impl Tracker {
             }
         }
     }
-}
-
-fn is_seeking(flow: &Flow) -> bool {
-    flow.peer.is_none() && flow.flags & (Flags::STARTED | Flags::UNRELIABLE) == Flags::STARTED
 }

@@ -1,28 +1,47 @@
 //! The host-pair table. A path is one direction between two hosts; the two directions live side by side.
 
+use std::hint::select_unpredictable;
 use std::io;
-use std::num::NonZeroU32;
+use std::mem::offset_of;
 use std::ops::{Index, IndexMut};
 
 use rocetap_wire::HostPair;
 
 use crate::copies::Doubling;
-use crate::table::{self, Id, Keys, Slab};
+use crate::stamp::Stamp;
+use crate::table::{self, HostsKey, Id, Keys, Slab};
 use crate::{Memory, PacketCounts, Traffic};
 
 const WINDOW_NS: u64 = 1_000_000;
+
+/// One of the milliseconds that peak goodput is measured over.
+#[derive(Clone, Copy)]
+pub struct Window {
+    start_ns: u64,
+}
+
+impl Window {
+    pub fn around(time_ns: u64) -> Self {
+        Self { start_ns: time_ns - time_ns % WINDOW_NS }
+    }
+
+    #[inline(always)]
+    pub fn holds(self, time_ns: u64) -> bool {
+        time_ns.wrapping_sub(self.start_ns) < WINDOW_NS
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PathId(u32);
 
 impl PathId {
-    fn new(pair: Id, direction: u32) -> Self {
-        Self((pair.position() as u32) << 1 | direction)
+    fn new(pair: Id, side: usize) -> Self {
+        Self((2 * pair.position() + side) as u32)
     }
 
     #[inline(always)]
-    fn pair(self) -> Id {
-        Id::at(self.0 as usize >> 1)
+    pub fn position(self) -> usize {
+        self.0 as usize
     }
 
     pub fn bits(self) -> u32 {
@@ -30,32 +49,36 @@ impl PathId {
     }
 }
 
-/// The first cache line is all that an ordinary packet touches.
+/// The second cache line is all that an ordinary packet or a new flow touches. A flow's is its first, so
+/// the two tables do not compete for the same sets of the cache.
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
 pub struct Path {
     pub hosts: HostPair,
+    pub marked_dscp: Option<u8>,
+    in_use: bool,
+    pub rare: RareCounts,
+
+    pub key: HostsKey,
+    pub last_ns: u64,
+    first_ns: u64,
+    goodput_bytes: u64,
     packets: u32,
     window_bytes: u32,
     peak_bytes: u32,
-    goodput_bytes: u64,
-    pub last_ns: u64,
-
-    first_ns: u64,
+    /// When a packet last showed that its flow began before the tap was looking.
+    joined: Stamp<20>,
     /// When the capture was last found to have missed one of this path's packets.
-    pub capture_loss_ns: u64,
+    pub capture_loss: Stamp<20>,
     /// When a NAK last came for one of its flows, and which flow was not known.
-    pub unpaired_nak_ns: u64,
-    pub rare: RareCounts,
-    /// When, in units of 2^20 ns, a packet last showed that its flow began before the tap was looking.
-    joined: Option<NonZeroU32>,
+    pub unpaired_nak: Stamp<10>,
     /// Flow entries that name this path.
     pub flows: u32,
-    pub marked_dscp: Option<u8>,
     /// Above 0, replies have tended to carry their flow's UDP source port.
     pub port_symmetry: i8,
     pub doubling: Doubling,
-    in_use: bool,
+    /// The host talks to itself, and this path serves both directions.
+    is_loop: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -70,12 +93,24 @@ pub struct RareCounts {
 
 impl Path {
     #[inline(always)]
-    pub fn count(&mut self, time_ns: u64, goodput_bytes: u16) {
+    pub fn joins(&self, key: HostsKey, hosts_if_hashed: &HostPair) -> bool {
+        self.key == key && (!key.is_hashed() || self.hosts == *hosts_if_hashed)
+    }
+
+    /// The field, without loading its cache line if that can be helped.
+    #[inline(always)]
+    pub fn hosts(&self) -> HostPair {
+        self.key.hosts().unwrap_or(self.hosts)
+    }
+
+    /// `window` holds `time_ns`.
+    #[inline(always)]
+    pub fn count(&mut self, window: Window, time_ns: u64, goodput_bytes: u16) {
         if self.packets == 0 {
             self.first_ns = time_ns;
         }
-        let same_window = time_ns / WINDOW_NS == self.last_ns / WINDOW_NS;
-        self.window_bytes = (self.window_bytes * u32::from(same_window)).saturating_add(goodput_bytes.into());
+        let so_far = select_unpredictable(window.holds(self.last_ns), self.window_bytes, 0);
+        self.window_bytes = so_far.saturating_add(goodput_bytes.into());
         self.peak_bytes = self.peak_bytes.max(self.window_bytes);
         self.goodput_bytes += u64::from(goodput_bytes);
         self.packets = self.packets.saturating_add(1);
@@ -83,13 +118,12 @@ impl Path {
     }
 
     pub fn note_joined(&mut self, time_ns: u64) {
-        self.joined = Some(NonZeroU32::MIN | (time_ns >> 20) as u32);
+        self.joined = Stamp::at(time_ns);
     }
 
     /// Whether replies to requests that the tap never saw may still be on their way.
     pub fn was_just_joined(&self, time_ns: u64) -> bool {
-        const ABOUT_20_MS: u32 = 20;
-        self.joined.is_some_and(|joined| ((time_ns >> 20) as u32 | 1).abs_diff(joined.get()) <= ABOUT_20_MS)
+        self.joined.is_within(20 << 20, time_ns)
     }
 
     /// What has not been reported yet, if anything.
@@ -117,28 +151,15 @@ impl Path {
     }
 }
 
-/// Five cache lines long, so that the first lines of all pairs spread over every set of the cache.
-#[repr(C)]
-pub struct Pair {
-    paths: [Path; 2],
-    _padding: [u8; 64],
-}
-
 pub struct Paths {
-    pairs: Slab<Pair>,
+    pairs: Slab<[Path; 2]>,
     index: table::Index,
 }
 
-fn ordered(hosts: &HostPair) -> (HostPair, u32) {
-    if u128::from_ne_bytes(hosts.src.0) <= u128::from_ne_bytes(hosts.dst.0) {
-        (*hosts, 0)
-    } else {
-        (hosts.reversed(), 1)
-    }
-}
-
-fn hash(keys: &Keys, ordered: &HostPair) -> u32 {
-    keys.within(keys.hosts(ordered), 0) as u32
+/// The same for both directions.
+#[inline(always)]
+fn hash(keys: &Keys, key: HostsKey) -> u32 {
+    keys.within(key.bits().min(key.reversed().bits()), 0) as u32
 }
 
 impl Paths {
@@ -147,58 +168,76 @@ impl Paths {
     }
 
     /// `None` if the table is full.
-    pub fn find_or_add(&mut self, keys: &Keys, hosts: &HostPair) -> Option<PathId> {
-        let (ordered, direction) = ordered(hosts);
-        let hash = hash(keys, &ordered);
-        if let Some(pair) = self.index.find(hash, |pair| self.pairs[pair].paths[0].hosts == ordered) {
-            return Some(PathId::new(pair, direction));
-        }
-        let paths =
-            [ordered, ordered.reversed()].map(|hosts| Path { hosts, in_use: true, ..Path::default() });
-        let pair = self.index.insert_with(hash, || self.pairs.insert(Pair { paths, _padding: [0; 64] }))?;
-        Some(PathId::new(pair, direction))
+    #[inline]
+    pub fn find_or_add(&mut self, keys: &Keys, key: HostsKey, hosts: &HostPair) -> Option<PathId> {
+        let hash = hash(keys, key);
+        let side = |paths: &[Path; 2]| usize::from(!paths[0].joins(key, hosts));
+        let holds_them = |pair: Id| self.pairs[pair][side(&self.pairs[pair])].joins(key, hosts);
+        let pair = self.index.find(hash, holds_them).or_else(|| self.add(hash, key, hosts))?;
+        Some(PathId::new(pair, side(&self.pairs[pair])))
     }
 
-    /// A host that talks to itself has one path for both directions.
+    #[inline(never)]
+    fn add(&mut self, hash: u32, key: HostsKey, hosts: &HostPair) -> Option<Id> {
+        let is_loop = hosts.src == hosts.dst;
+        let mut paths = [(key, *hosts), (key.reversed(), hosts.reversed())].map(|(key, hosts)| Path {
+            key,
+            hosts,
+            is_loop,
+            in_use: true,
+            ..Path::default()
+        });
+        // The busier direction tends to come first, and would crowd a quarter of the cache's sets.
+        paths.swap(0, hash as usize & 1);
+        self.index.insert_with(hash, || self.pairs.insert(paths))
+    }
+
+    #[inline]
     pub fn reverse(&self, id: PathId) -> PathId {
-        let hosts = &self[id].hosts;
-        PathId(id.0 ^ u32::from(hosts.src != hosts.dst))
+        PathId(id.0 ^ u32::from(!self[id].is_loop))
+    }
+
+    /// By [`PathId::position`].
+    #[inline(always)]
+    pub fn all_mut(&mut self) -> &mut [Path] {
+        self.pairs.all_mut().as_flattened_mut()
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, id: PathId) {
-        table::prefetch(&self[id]);
+    pub fn prefetch(&self, id: PathId, with_hosts: bool) {
+        let path = self.pairs.all().as_ptr().cast::<Path>().wrapping_add(id.position());
+        table::prefetch(path.wrapping_byte_add(offset_of!(Path, key)));
+        if with_hosts {
+            table::prefetch(path);
+        }
     }
 
-    #[inline(never)]
-    pub fn prefetch_index(&self, keys: &Keys, hosts: &HostPair) {
-        self.index.prefetch(hash(keys, &ordered(hosts).0));
+    #[inline(always)]
+    pub fn prefetch_index(&self, keys: &Keys, key: HostsKey) {
+        self.index.prefetch(hash(keys, key));
     }
 
     /// Loads all that a new flow between these hosts will touch, once the index has been loaded.
-    #[inline(never)]
-    pub fn prefetch_pair(&self, keys: &Keys, hosts: &HostPair) {
-        if let Some(pair) = self.index.find(hash(keys, &ordered(hosts).0), |_| true) {
-            for path in &self.pairs[pair].paths {
-                table::prefetch(path);
-                table::prefetch(&path.first_ns);
-            }
+    #[inline(always)]
+    pub fn prefetch_pair(&self, keys: &Keys, key: HostsKey) {
+        if let Some(pair) = self.index.guess(hash(keys, key)) {
+            (0..2).for_each(|side| self.prefetch(PathId::new(pair, side), key.is_hashed()));
         }
     }
 
     /// Both directions of the pair at `position`, if one is there.
     pub fn pair_at(&mut self, position: usize) -> Option<&mut [Path; 2]> {
-        Some(&mut self.pairs[Id::at(position)].paths).filter(|pair| pair[0].in_use)
+        Some(&mut self.pairs[Id::at(position)]).filter(|pair| pair[0].in_use)
     }
 
     pub fn remove_at(&mut self, keys: &Keys, position: usize) {
         let pair = Id::at(position);
-        self.pairs[pair].paths[0].in_use = false;
-        self.index.remove(hash(keys, &self.pairs[pair].paths[0].hosts), pair);
+        self.pairs[pair][0].in_use = false;
+        self.index.remove(hash(keys, self.pairs[pair][0].key), pair);
         self.pairs.release(pair);
     }
 
-    pub fn slab(&self) -> &Slab<Pair> {
+    pub fn slab(&self) -> &Slab<[Path; 2]> {
         &self.pairs
     }
 }
@@ -208,15 +247,15 @@ impl Index<PathId> for Paths {
 
     #[inline(always)]
     fn index(&self, id: PathId) -> &Path {
-        &self.pairs[id.pair()].paths[id.0 as usize & 1]
+        &self.pairs.all().as_flattened()[id.position()]
     }
 }
 
 impl IndexMut<PathId> for Paths {
     #[inline(always)]
     fn index_mut(&mut self, id: PathId) -> &mut Path {
-        &mut self.pairs[id.pair()].paths[id.0 as usize & 1]
+        &mut self.all_mut()[id.position()]
     }
 }
 
-const _: () = assert!(size_of::<Path>() == 128 && std::mem::offset_of!(Path, first_ns) == 64);
+const _: () = assert!(size_of::<Path>() == 128 && offset_of!(Path, key) == 64);

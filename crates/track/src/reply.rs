@@ -2,14 +2,15 @@
 
 use rocetap_wire::{Nak, Syndrome, Verb};
 
-use crate::burst::Arrival;
+use crate::arrival::Arrival;
 use crate::flow::{Flags, MAX_JUMP, Newest};
 use crate::inbox::{Reply, ReplyKind, Sight};
 use crate::queue::Cursor;
-use crate::segment::{Marks, Segment};
+use crate::segment::Marks;
 use crate::seq::Seq;
+use crate::stamp::Stamp;
 use crate::table::Id;
-use crate::{Incident, IncidentKind, NakCause, Op, Outcome, SightingKind, Sink, Tracker};
+use crate::{Incident, IncidentKind, NakCause, Op, SightingKind, Sink, Tracker};
 
 impl Tracker {
     /// Takes a reply addressed to `entry`. `None` for a mirror's copy.
@@ -31,22 +32,6 @@ impl Tracker {
             return Some(SightingKind::Ack);
         }
         self.unusual_reply(entry, arrival, sink)
-    }
-
-    /// Completes the newest message, if it is whole and all that the flow waits for.
-    #[inline(always)]
-    fn acknowledge_newest(&mut self, id: Id, time_ns: u64, sink: &mut impl Sink) -> bool {
-        let flow = &mut self.flows[id];
-        let alone =
-            matches!(flow.newest, Newest::Whole(_)) && !flow.is(Flags::BUSY) && flow.settled == flow.start;
-        let Some(mut segment) = Segment::of_newest(flow).filter(|_| alone) else { return false };
-        segment.ack_latency_ns = time_ns.checked_sub(segment.tail_ns);
-        flow.note_latency(segment.ack_latency_ns);
-        (flow.newest, flow.acked, flow.settled) = (Newest::None, flow.next, flow.next);
-        flow.flags = (flow.flags | Flags::ANCHORED | Flags::REPLIED) - Flags::MID_REPORTED;
-        flow.replies = flow.replies.saturating_add(1);
-        self.report(id, &segment, Outcome::Complete, sink);
-        true
     }
 
     #[inline(never)]
@@ -132,7 +117,7 @@ impl Tracker {
             return self.report_incident(id, kind, psn, time_ns, sink);
         }
         let requests = self.paths.reverse(self.flows[entry].path);
-        self.paths[requests].unpaired_nak_ns = time_ns;
+        self.paths[requests].unpaired_nak = Stamp::at(time_ns);
         let hosts = self.paths[requests].hosts;
         let watched = self.watch.matches_flow(&hosts, [Some(self.flows[entry].qpn), None], None);
         sink.incident(&Incident { hosts, qpn: None, udp_port: None, psn, time_ns, watched, kind });

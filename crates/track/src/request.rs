@@ -1,14 +1,13 @@
-//! Requests: the next packet of an orderly message in a few instructions, and everything else below.
+//! Requests: where each falls in its flow's sequence, and what that makes it.
 
 use rocetap_wire::{Packet, Transport, Verb};
 
-use crate::burst::Arrival;
+use crate::arrival::Arrival;
 use crate::flow::{Flags, Flow, MAX_JUMP, Newest};
 use crate::queue::Cursor;
 use crate::segment::{Marks, Segment, end_address, op_of, stated_len};
 use crate::seq::Seq;
 use crate::table::Id;
-use crate::trail::BLOCK;
 use crate::{Op, SightingKind, Sink, Tracker};
 
 /// A requester goes back past an ACK that crossed the tap only if that ACK was lost. This many are not.
@@ -41,41 +40,6 @@ impl Tracker {
             self.storage_request(id, arrival, sink);
         }
         Some(sight)
-    }
-
-    /// Takes the packet with the next PSN, if it begins a send or write or continues the newest one.
-    #[inline(always)]
-    fn extend_newest(&mut self, id: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> bool {
-        let packet = &arrival.packet;
-        let op = match packet.opcode.verb() {
-            Verb::Send => Op::Send,
-            Verb::Write => Op::Write,
-            _ => return false,
-        };
-        if packet.opcode.is_first() {
-            if self.flows[id].newest != Newest::None {
-                self.queue_newest(id, sink);
-            }
-            let flow = &mut self.flows[id];
-            (flow.start, flow.first_ns, flow.bytes) = (flow.next, arrival.time_ns, 0);
-            (flow.stated_len, flow.dscp) = (stated_len(packet), packet.dscp());
-            flow.learn_mtu(packet);
-        } else if self.flows[id].newest != Newest::Open(op) || arrival.time_ns < self.flows[id].last_ns {
-            return false;
-        }
-        let flow = &mut self.flows[id];
-        flow.next = flow.next + 1;
-        flow.bytes = flow.bytes.saturating_add(packet.payload_len.into());
-        flow.last_ns = arrival.time_ns;
-        flow.newest = if packet.opcode.is_last() { Newest::Whole(op) } else { Newest::Open(op) };
-        if flow.peer.is_none() && (packet.psn.get().is_multiple_of(BLOCK) || flow.is(Flags::OFF_TRAIL)) {
-            self.mark_trail(id, arrival);
-        }
-        let flow = &self.flows[id];
-        if (flow.is(Flags::UNRELIABLE) || flow.acked >= flow.next) && packet.opcode.is_last() {
-            self.queue_newest(id, sink);
-        }
-        true
     }
 
     /// Moves the newest message to the queue, and settles what that allows.
@@ -113,7 +77,7 @@ impl Tracker {
             let was_prompted = || {
                 flow.recovery.is_some()
                     || flow.acked > seq
-                    || self.paths[flow.path].unpaired_nak_ns.abs_diff(arrival.time_ns) < PROMPT_NS
+                    || self.paths[flow.path].unpaired_nak.is_within(PROMPT_NS, arrival.time_ns)
             };
             if seq < flow.next && self.is_copy(flow.path, arrival, was_prompted()) {
                 return None;

@@ -8,6 +8,7 @@ use crate::queue::Cursor;
 use crate::recovery::{Cause, Recovery, Resend, SHORTEST_STALL_NS, Suspect};
 use crate::segment::{Marks, Segment};
 use crate::seq::Seq;
+use crate::stamp::Stamp;
 use crate::table::Id;
 use crate::{Incident, IncidentKind, NakCause, Sink, Tracker};
 
@@ -71,7 +72,7 @@ impl CaptureHealth {
 impl Tracker {
     /// A reply has covered PSNs that were not seen.
     pub(crate) fn suspect_capture(&mut self, path: PathId, packets: u32) {
-        self.paths[path].capture_loss_ns = self.now_ns;
+        self.paths[path].capture_loss = Stamp::at(self.now_ns);
         self.capture.note_loss(packets, self.now_ns);
     }
 
@@ -182,8 +183,10 @@ impl Tracker {
         };
         let flow = &self.flows[id];
         let was_losing = |path: PathId| {
-            let loss_ns = self.paths[path].capture_loss_ns;
-            loss_ns != 0 && time_ns.saturating_sub(loss_ns) < DOUBT_NS
+            self.paths[path]
+                .capture_loss
+                .age_ns(time_ns)
+                .is_some_and(|age_ns| age_ns < DOUBT_NS.cast_signed())
         };
         let doubtful = !flow.replies_are_seen()
             || self.capture.could_miss_prompt_of(time_ns)

@@ -37,7 +37,7 @@ impl Tracker {
         let spans_clock_step = segment.last_ns.saturating_sub(self.now_ns) > CLOCK_STEP_NS;
         let is_timed = outcome == Outcome::Complete && !segment.is(Marks::UNTIMED) && !spans_clock_step;
         sink.message(&Message {
-            hosts: self.paths[flow.path].hosts,
+            hosts: self.paths[flow.path].hosts(),
             qpn: flow.qpn,
             first_psn: segment.start.psn(),
             udp_port: flow.udp_port,

@@ -9,7 +9,7 @@ use crate::duplicates::Recent;
 use crate::flow::{Epoch, Flow};
 use crate::inbox::{Gap, Reply};
 use crate::mirror_clock::MirrorClock;
-use crate::path::Paths;
+use crate::path::{Paths, Window};
 use crate::recovery::Recovery;
 use crate::retries::CaptureHealth;
 use crate::segment::Segment;
@@ -23,6 +23,8 @@ use crate::{Occupancy, Settings, Tally, Watch};
 pub struct Tracker {
     pub(crate) settings: Settings,
     pub(crate) keys: Keys,
+    /// The millisecond that the latest packet fell in.
+    pub(crate) window: Window,
     pub(crate) paths: Paths,
     pub(crate) flows: Slab<Flow>,
     pub(crate) flow_index: Index,
@@ -61,6 +63,7 @@ impl Tracker {
         Ok(Self {
             settings: settings.clone(),
             keys: Keys::new(settings.seed),
+            window: Window::around(0),
             paths: Paths::new(qp_pairs.min(Settings::MAX_HOST_PAIRS as usize), memory)?,
             flows: Slab::new(2 * qp_pairs, memory)?,
             flow_index: Index::new(2 * qp_pairs, memory)?,

@@ -6,8 +6,12 @@
 
 use std::io;
 
-use crate::Memory;
-use crate::table::{Id, Region, filled, prefetch};
+use rocetap_wire::Psn;
+
+use crate::arrival::Arrival;
+use crate::flow::Flags;
+use crate::table::{HostsKey, Id, Keys, Region, filled, prefetch};
+use crate::{Memory, Tracker};
 
 pub const BLOCK: u32 = 16;
 pub const WAYS: usize = 7;
@@ -28,6 +32,12 @@ struct Bucket {
 pub struct Trail {
     buckets: Region<Bucket>,
     shift: u32,
+}
+
+#[inline(always)]
+pub fn hash(keys: &Keys, requests: HostsKey, psn: Psn, udp_port: Option<u16>) -> u32 {
+    let port = udp_port.map_or(0, |port| u64::from(port) + 1);
+    keys.within(requests.bits(), port << 32 | u64::from(psn.get() / BLOCK)) as u32
 }
 
 fn seconds(time_ns: u64) -> u32 {
@@ -128,5 +138,25 @@ impl Trail {
 
     pub fn is_crowded(&self, hash: u32, time_ns: u64) -> bool {
         self.buckets[self.home(hash)].is_crowded(time_ns)
+    }
+}
+
+impl Tracker {
+    #[inline(always)]
+    pub(crate) fn trail_hash(&self, requests: HostsKey, psn: Psn, udp_port: Option<u16>) -> u32 {
+        hash(&self.keys, requests, psn, udp_port)
+    }
+
+    /// In a crowd, a flow can still be found by its port.
+    #[inline(never)]
+    pub(crate) fn mark_trail(&mut self, id: Id, arrival: &Arrival<'_>) {
+        let packet = &arrival.packet;
+        self.flows[id].flags -= Flags::OFF_TRAIL;
+        if !self.flows[id].is(Flags::UNRELIABLE) {
+            let _ = [None, Some(packet.udp_port)].into_iter().any(|port| {
+                let hash = self.trail_hash(arrival.key, packet.psn, port);
+                self.trail.mark(hash, id, arrival.time_ns, |marked| !self.flows[marked].is_seeking())
+            });
+        }
     }
 }

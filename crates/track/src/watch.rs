@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use rocetap_wire::{Addr, HostPair, Qpn};
 
-use crate::burst::Arrival;
+use crate::arrival::Arrival;
 use crate::flow::Flags;
 use crate::table::Id;
 use crate::{Sighting, SightingKind, Sink, Tracker};

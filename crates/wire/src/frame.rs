@@ -1,27 +1,27 @@
 //! From a captured frame down to the BTH, through tags and tunnels.
 
 use crate::packet::Envelope;
-use crate::{Addr, HostPair, Packet, Pause, Vni, bytes_at, pause};
+use crate::{Addr, Packet, Pause, Vni, bytes_at, pause};
 
 /// Tunnels nested deeper than this are counted and skipped.
 pub const MAX_TUNNEL_DEPTH: u8 = 4;
 /// The same, for VLAN tags or IPv6 extension headers in a row.
 const MAX_CHAIN: usize = 8;
 
-const IPV4: u16 = 0x0800;
+pub(crate) const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 const ROCE_V1: u16 = 0x8915;
 const MAC_CONTROL: u16 = 0x8808;
 const BRIDGED_ETHERNET: u16 = 0x6558;
 const ERSPAN_I_OR_II: u16 = 0x88be;
 const ERSPAN_III: u16 = 0x22eb;
-const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
+pub(crate) const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 
-const UDP: u8 = 17;
+pub(crate) const UDP: u8 = 17;
 const GRE: u8 = 47;
 const GRH_NEXT_IS_BTH: u8 = 0x1b;
 
-const ROCE_PORT: u16 = 4791;
+pub(crate) const ROCE_PORT: u16 = 4791;
 const VXLAN_PORT: u16 = 4789;
 const GENEVE_PORT: u16 = 6081;
 
@@ -98,30 +98,6 @@ pub fn parse(link: LinkType, frame: &[u8]) -> (Outcome<'_>, Option<Erspan>) {
     (outcome, walk.erspan)
 }
 
-/// The short cut for the usual Ethernet frame: untagged, IPv4 without options, RoCEv2. Where it gives a
-/// packet, [`parse`] gives the same one.
-#[inline(always)]
-pub fn parse_plain(frame: &[u8]) -> Option<Packet<'_>> {
-    let (head, bth) = frame.split_first_chunk::<42>()?;
-    let word = |at: usize| u16::from_be_bytes([head[at], head[at + 1]]);
-    let addr = |at: usize| Addr::v4([head[at], head[at + 1], head[at + 2], head[at + 3]]);
-    let udp_len = usize::from(word(38));
-    let plain = word(12) == IPV4
-        && head[14] == 0x45
-        && word(20) & FRAGMENT_BITS == 0
-        && head[23] == UDP
-        && word(36) == ROCE_PORT
-        && udp_len + 20 <= usize::from(word(16));
-    if !plain {
-        return None;
-    }
-    let hosts = HostPair { src: addr(26), dst: addr(30), vni: Vni::NONE };
-    let envelope = Envelope { hosts, traffic_class: head[15], ip_id: word(18), udp_port: word(34) };
-    Packet::parse(envelope, bth, udp_len.checked_sub(8)?).ok()
-}
-
-/// More-fragments and the offset.
-const FRAGMENT_BITS: u16 = 0x3fff;
 const FRAGMENT_OFFSET: u16 = 0x1fff;
 
 fn field<const N: usize>(data: &[u8], at: usize) -> Result<[u8; N], Fault> {

@@ -10,8 +10,14 @@ pub struct Addr(pub [u8; 16]);
 
 impl Addr {
     #[inline]
-    pub const fn v4([a, b, c, d]: [u8; 4]) -> Self {
-        Self([0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, a, b, c, d])
+    pub const fn v4(octets: [u8; 4]) -> Self {
+        Self(((u32::from_le_bytes(octets) as u128) << 96 | 0xffff << 80).to_le_bytes())
+    }
+
+    #[inline(always)]
+    pub const fn as_v4(self) -> Option<[u8; 4]> {
+        let bits = u128::from_le_bytes(self.0);
+        if bits << 32 == 0xffff << 112 { Some(((bits >> 96) as u32).to_le_bytes()) } else { None }
     }
 
     pub fn ip(self) -> IpAddr {

@@ -13,14 +13,16 @@ pub mod nvme;
 mod opcode;
 mod packet;
 mod pause;
+mod plain;
 mod psn;
 
 pub use aeth::{Nak, Syndrome};
-pub use frame::{Erspan, Fault, LinkType, MAX_TUNNEL_DEPTH, Parsed, parse, parse_plain};
+pub use frame::{Erspan, Fault, LinkType, MAX_TUNNEL_DEPTH, Parsed, parse};
 pub use hosts::{Addr, HostPair, Vni};
 pub use opcode::{Opcode, Transport, Verb};
 pub use packet::{Packet, Reth};
 pub use pause::Pause;
+pub use plain::Plain;
 pub use psn::{Psn, Qpn};
 
 /// The `N` bytes at `at`, if they were captured.

@@ -35,12 +35,16 @@ pub enum Verb {
 }
 
 #[derive(Clone, Copy)]
+#[repr(align(8))]
 struct Meaning {
     verb: Verb,
     transport: Transport,
     first: bool,
     last: bool,
+    reply: bool,
     extension_len: u8,
+    /// How much of the extension headers a packet must bring to be measured.
+    needed_len: u8,
 }
 
 const XRCETH_LEN: u8 = 4;
@@ -48,7 +52,8 @@ const DETH_LEN: u8 = 8;
 
 const fn meaning(opcode: u8) -> Meaning {
     const fn bare(verb: Verb) -> Meaning {
-        Meaning { verb, transport: Transport::None, first: true, last: true, extension_len: 0 }
+        let transport = Transport::None;
+        Meaning { verb, transport, first: true, last: true, reply: false, extension_len: 0, needed_len: 0 }
     }
     let operation = opcode & 0x1f;
     let (verb, first, last, extension_len) = match operation {
@@ -85,7 +90,10 @@ const fn meaning(opcode: u8) -> Meaning {
         0x64 | 0x65 => (Transport::Datagram, DETH_LEN),
         _ => return bare(Verb::Reserved),
     };
-    Meaning { verb, transport, first, last, extension_len: extension_len + extra }
+    let extension_len = extension_len + extra;
+    let reply = matches!(verb, Verb::ReadResponse | Verb::Acknowledge | Verb::AtomicAcknowledge);
+    let needed_len = if matches!(verb, Verb::ReadRequest | Verb::Acknowledge) { extension_len } else { 0 };
+    Meaning { verb, transport, first, last, reply, extension_len, needed_len }
 }
 
 static MEANINGS: [Meaning; 256] = {
@@ -117,7 +125,7 @@ impl Opcode {
     /// Sent by the responder.
     #[inline]
     pub fn is_reply(self) -> bool {
-        matches!(self.verb(), Verb::ReadResponse | Verb::Acknowledge | Verb::AtomicAcknowledge)
+        self.meaning().reply
     }
 
     /// First or Only.
@@ -130,6 +138,12 @@ impl Opcode {
     #[inline]
     pub fn is_last(self) -> bool {
         self.meaning().last
+    }
+
+    /// Whether a packet that was cut this many bytes after its BTH is too short to be measured.
+    #[inline]
+    pub(crate) fn lacks_extension(self, captured: usize) -> bool {
+        captured < usize::from(self.meaning().needed_len)
     }
 
     /// Bytes between the BTH and the payload.

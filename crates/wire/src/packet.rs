@@ -1,6 +1,6 @@
 //! One RoCE packet, from the BTH on.
 
-use crate::{Fault, HostPair, Opcode, Psn, Qpn, Syndrome, Verb, bytes_at};
+use crate::{Fault, HostPair, Opcode, Psn, Qpn, Syndrome, bytes_at};
 
 const BTH_LEN: usize = 12;
 const ICRC_LEN: usize = 4;
@@ -41,12 +41,8 @@ impl<'a> Packet<'a> {
             return Err(if len < BTH_LEN + ICRC_LEN { Fault::Malformed } else { Fault::Truncated });
         };
         let opcode = Opcode(bth[0]);
-        let (pad, version) = (usize::from(bth[1] >> 4 & 3), bth[1] & 0x0f);
-        let overhead = BTH_LEN + opcode.extension_len() + pad + ICRC_LEN;
-        if len < overhead || version != 0 {
-            return Err(Fault::Malformed);
-        }
-        if after_bth.len() < opcode.extension_len() && after_bth.len() < needed_extension(opcode) {
+        let payload_len = payload_len(opcode, bth[1], len, 0).ok_or(Fault::Malformed)?;
+        if opcode.lacks_extension(after_bth.len()) {
             return Err(Fault::Truncated);
         }
         Ok(Self {
@@ -54,7 +50,7 @@ impl<'a> Packet<'a> {
             opcode,
             qpn: Qpn::new(u32::from_be_bytes([bth[4], bth[5], bth[6], bth[7]])),
             psn: Psn::new(u32::from_be_bytes([bth[8], bth[9], bth[10], bth[11]])),
-            payload_len: (len - overhead) as u16,
+            payload_len,
             traffic_class: envelope.traffic_class,
             ip_id: envelope.ip_id,
             udp_port: envelope.udp_port,
@@ -113,10 +109,10 @@ pub struct Reth {
     pub len: u32,
 }
 
-/// How much of its extension headers a packet must bring to be measured.
-fn needed_extension(opcode: Opcode) -> usize {
-    match opcode.verb() {
-        Verb::ReadRequest | Verb::Acknowledge => opcode.extension_len(),
-        _ => 0,
-    }
+/// `flags` is the BTH's second byte, and `len` is stated from `before_bth` bytes ahead of it through the ICRC.
+#[inline(always)]
+pub(crate) fn payload_len(opcode: Opcode, flags: u8, len: usize, before_bth: usize) -> Option<u16> {
+    let (pad, version) = (usize::from(flags >> 4 & 3), flags & 0x0f);
+    let overhead = before_bth + BTH_LEN + opcode.extension_len() + pad + ICRC_LEN;
+    len.checked_sub(overhead).filter(|_| version == 0).map(|len| len as u16)
 }

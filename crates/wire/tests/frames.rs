@@ -1,7 +1,7 @@
 //! The parser against one known frame, and against damage to it.
 
 use proptest::prelude::*;
-use rocetap_wire::{Fault, LinkType, Parsed, Verb, parse, parse_plain};
+use rocetap_wire::{Fault, LinkType, Parsed, Plain, Verb, parse};
 
 /// A WRITE Only of 1,021 bytes from 192.0.2.1 to QP 0x11 of 192.0.2.2, cut after its RETH.
 const WRITE: [u8; 70] = [
@@ -34,12 +34,15 @@ proptest! {
     #[test]
     fn the_short_cut_agrees_with_the_full_parser(
         damage in prop::collection::vec((0..70usize, any::<u8>()), 0..3),
-        len in 30..=70usize,
+        cut in 0..=40usize,
+        tagged: bool,
     ) {
-        let mut frame = WRITE;
+        let mut frame = [&WRITE[..12], if tagged { &[0x81, 0, 0x60, 5] } else { &[] }, &WRITE[12..]].concat();
+        prop_assert!(Plain::new(&frame).is_some());
         damage.into_iter().for_each(|(at, byte)| frame[at] = byte);
-        let full = parse(LinkType::Ethernet, &frame[..len]).0;
-        if let Some(packet) = parse_plain(&frame[..len]) {
+        frame.truncate(frame.len() - cut);
+        let full = parse(LinkType::Ethernet, &frame).0;
+        if let Some(packet) = Plain::new(&frame).map(|plain| plain.packet()) {
             prop_assert_eq!(format!("{full:?}"), format!("{:?}", Ok::<_, Fault>(Parsed::Roce(packet))));
         }
     }

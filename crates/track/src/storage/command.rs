@@ -2,7 +2,7 @@
 
 use rocetap_wire::{HostPair, Psn, Reth};
 
-use crate::burst::Arrival;
+use crate::arrival::Arrival;
 use crate::flow::{Flags, Flow};
 use crate::inbox::Reply;
 use crate::seq::Seq;

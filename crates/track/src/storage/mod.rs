@@ -12,7 +12,7 @@ use std::io;
 use rocetap_wire::{Reth, Verb};
 
 use self::command::{Buffer, Capsule, Command, Completion};
-use crate::burst::Arrival;
+use crate::arrival::Arrival;
 use crate::flow::Flags;
 use crate::inbox::Reply;
 use crate::path::PathId;

@@ -1,61 +1,111 @@
-//! From a hash to the places that may hold its key: linear probing, at most half full.
+//! From a hash to the places that may hold its key: buckets of one cache line, at most half full.
+//!
+//! A bucket's hashes are compared all at once, so a lookup has no branch that depends on where its key lies.
+//! What finds its bucket full goes to the next.
 
 use std::io;
 
+use super::tags::{WAYS, Ways, ways_holding};
 use super::{Id, Region, filled, prefetch};
 use crate::Memory;
 
-const FIRST_SLOTS: usize = 1 << 10;
+const FIRST_BUCKETS: usize = 1 << 7;
+const FREE: u32 = 0;
 
-/// The home slot comes from the top bits of the hash, so growing needs no keys and writes in order.
+/// The home bucket comes from the top bits of the hash, so growing needs no keys and writes in order.
 #[derive(Clone, Copy, Default)]
-struct Slot {
-    hash: u32,
-    id: Option<Id>,
+#[repr(align(64))]
+struct Bucket {
+    tags: [u32; WAYS],
+    ids: [Option<Id>; WAYS],
+}
+
+impl Bucket {
+    #[inline(always)]
+    fn holding(&self, tag: u32) -> Ways {
+        ways_holding(&self.tags, tag)
+    }
+
+    #[inline(always)]
+    fn vacancy(&self) -> Option<usize> {
+        self.holding(FREE).next()
+    }
+
+    #[inline(always)]
+    fn set(&mut self, way: usize, tag: u32, id: Option<Id>) {
+        (self.tags[way], self.ids[way]) = (tag, id);
+    }
+}
+
+#[inline(always)]
+fn tag_of(hash: u32) -> u32 {
+    hash | 1
 }
 
 pub struct Index {
-    slots: Region<Slot>,
-    shift: u32,
+    buckets: Region<Bucket>,
     len: usize,
 }
 
 impl Index {
     /// The caller keeps to `capacity`; a fixed index then never grows.
     pub fn new(capacity: usize, memory: Memory) -> io::Result<Self> {
-        Self::with_slots(match memory {
-            Memory::Fixed => (2 * capacity).next_power_of_two().max(FIRST_SLOTS),
-            Memory::Growing => FIRST_SLOTS,
+        Self::with_buckets(match memory {
+            Memory::Fixed => capacity.div_ceil(WAYS / 2).max(FIRST_BUCKETS),
+            Memory::Growing => FIRST_BUCKETS,
         })
     }
 
-    fn with_slots(slots: usize) -> io::Result<Self> {
-        Ok(Self { slots: filled(slots, Slot::default())?, shift: 32 - slots.ilog2(), len: 0 })
+    fn with_buckets(buckets: usize) -> io::Result<Self> {
+        Ok(Self { buckets: filled(buckets, Bucket::default())?, len: 0 })
     }
 
     #[inline(always)]
-    fn home(&self, hash: u32) -> usize {
-        (hash >> self.shift) as usize
+    fn home(&self, tag: u32) -> usize {
+        ((u64::from(tag) * self.buckets.len() as u64) >> 32) as usize
     }
 
     #[inline(always)]
     fn after(&self, at: usize) -> usize {
-        (at + 1) & (self.slots.len() - 1)
+        if at + 1 == self.buckets.len() { 0 } else { at + 1 }
     }
 
     #[inline(always)]
     pub fn prefetch(&self, hash: u32) {
-        prefetch(self.slots.as_ptr().wrapping_add(self.home(hash)));
+        prefetch(self.buckets.as_ptr().wrapping_add(self.home(tag_of(hash))));
+    }
+
+    /// The first item with this hash, whatever its key.
+    #[inline(always)]
+    pub fn guess(&self, hash: u32) -> Option<Id> {
+        let (tag, bucket) = (tag_of(hash), self.buckets.get(self.home(tag_of(hash)))?);
+        match bucket.holding(tag).next() {
+            Some(way) => bucket.ids[way],
+            None if bucket.vacancy().is_some() => None,
+            None => self.guess_further(hash),
+        }
+    }
+
+    #[cold]
+    fn guess_further(&self, hash: u32) -> Option<Id> {
+        self.find(hash, |_| true)
     }
 
     #[inline(always)]
-    pub fn find(&self, hash: u32, mut holds_key: impl FnMut(Id) -> bool) -> Option<Id> {
-        let mut at = self.home(hash);
+    pub fn find(&self, hash: u32, holds_key: impl FnMut(Id) -> bool) -> Option<Id> {
+        self.locate(tag_of(hash), holds_key).and_then(|(at, way)| self.buckets[at].ids[way])
+    }
+
+    #[inline(always)]
+    fn locate(&self, tag: u32, mut holds_key: impl FnMut(Id) -> bool) -> Option<(usize, usize)> {
+        let mut at = self.home(tag);
         loop {
-            let slot = self.slots[at];
-            let id = slot.id?;
-            if slot.hash == hash && holds_key(id) {
-                return Some(id);
+            let bucket = &self.buckets[at];
+            if let Some(way) = bucket.holding(tag).find(|&way| bucket.ids[way].is_some_and(&mut holds_key)) {
+                return Some((at, way));
+            }
+            if bucket.vacancy().is_some() {
+                return None;
             }
             at = self.after(at);
         }
@@ -64,54 +114,55 @@ impl Index {
     /// Indexes the item that `add` stores. Fails if `add` does, or if growing needs memory that cannot be had.
     #[inline]
     pub fn insert_with(&mut self, hash: u32, add: impl FnOnce() -> Option<Id>) -> Option<Id> {
-        if 2 * self.len > self.slots.len() {
+        if self.len > WAYS / 2 * self.buckets.len() {
             self.grow()?;
         }
-        add().inspect(|&id| self.place(hash, id))
+        let id = add()?;
+        self.place(tag_of(hash), Some(id));
+        self.len += 1;
+        Some(id)
     }
 
     #[cold]
     fn grow(&mut self) -> Option<()> {
-        let mut larger = Self::with_slots(2 * self.slots.len()).ok()?;
-        for slot in self.slots.iter() {
-            if let Some(id) = slot.id {
-                larger.place(slot.hash, id);
+        let mut larger = Self { len: self.len, ..Self::with_buckets(2 * self.buckets.len()).ok()? };
+        for bucket in self.buckets.iter() {
+            for way in bucket.holding(FREE).others() {
+                larger.place(bucket.tags[way], bucket.ids[way]);
             }
         }
         *self = larger;
         Some(())
     }
 
-    #[inline]
-    fn place(&mut self, hash: u32, id: Id) {
-        let mut at = self.home(hash);
-        while self.slots[at].id.is_some() {
-            at = self.after(at);
+    #[inline(always)]
+    fn place(&mut self, tag: u32, id: Option<Id>) {
+        let mut at = self.home(tag);
+        loop {
+            match self.buckets[at].vacancy() {
+                Some(way) => return self.buckets[at].set(way, tag, id),
+                None => at = self.after(at),
+            }
         }
-        self.slots[at] = Slot { hash, id: Some(id) };
-        self.len += 1;
     }
 
-    /// Closes the gap by moving later slots back, so that churn leaves no tombstones.
+    /// Fills the gap with an item that had been passed on, so that churn leaves no tombstones.
     pub fn remove(&mut self, hash: u32, id: Id) {
-        let mut gap = self.home(hash);
-        while (self.slots[gap].hash, self.slots[gap].id) != (hash, Some(id)) {
-            if self.slots[gap].id.is_none() {
-                return;
-            }
-            gap = self.after(gap);
-        }
-        let mask = self.slots.len() - 1;
-        let mut at = self.after(gap);
-        while self.slots[at].id.is_some() {
-            let displacement = at.wrapping_sub(self.home(self.slots[at].hash)) & mask;
-            if displacement >= at.wrapping_sub(gap) & mask {
-                self.slots[gap] = self.slots[at];
-                gap = at;
-            }
+        let Some((mut gap, mut gap_way)) = self.locate(tag_of(hash), |other| other == id) else { return };
+        let behind =
+            |from: usize, at: usize, len: usize| if from <= at { at - from } else { at + len - from };
+        let (mut at, len) = (gap, self.buckets.len());
+        while self.buckets[at].vacancy().is_none() {
             at = self.after(at);
+            let bucket = self.buckets[at];
+            let passed_the_gap =
+                |&way: &usize| behind(self.home(bucket.tags[way]), at, len) >= behind(gap, at, len);
+            if let Some(way) = bucket.holding(FREE).others().find(passed_the_gap) {
+                self.buckets[gap].set(gap_way, bucket.tags[way], bucket.ids[way]);
+                (gap, gap_way) = (at, way);
+            }
         }
-        self.slots[gap] = Slot::default();
+        self.buckets[gap].set(gap_way, FREE, None);
         self.len -= 1;
     }
 }

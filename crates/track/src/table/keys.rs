@@ -2,18 +2,56 @@
 
 use rocetap_wire::{Addr, HostPair};
 
-pub struct Keys([u64; 8]);
+/// Both addresses are IPv4 multicast, as no real packet's are.
+const HASHED: u64 = 0x0000_00e0_0000_00e0;
+const HASHED_MASK: u64 = 0x0000_00f0_0000_00f0;
+
+/// A host pair in one word: the addresses themselves for IPv4 outside an overlay, and otherwise their hashes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HostsKey(u64);
+
+impl HostsKey {
+    /// The source's address, then the destination's.
+    #[inline(always)]
+    pub fn of_ipv4(addresses: [u8; 8]) -> Self {
+        Self(u64::from_le_bytes(addresses))
+    }
+
+    #[inline(always)]
+    fn of_halves(src: u32, dst: u32) -> Self {
+        Self(u64::from(dst) << 32 | u64::from(src))
+    }
+
+    /// The hosts, unless they have been hashed. Equal keys of such hosts prove nothing.
+    #[inline(always)]
+    pub fn hosts(self) -> Option<HostPair> {
+        let [src, dst] = [self.0 as u32, (self.0 >> 32) as u32].map(|half| Addr::v4(half.to_le_bytes()));
+        (!self.is_hashed()).then(|| HostPair { src, dst, ..HostPair::default() })
+    }
+
+    #[inline(always)]
+    pub fn is_hashed(self) -> bool {
+        self.0 & HASHED_MASK == HASHED
+    }
+
+    #[inline(always)]
+    pub fn reversed(self) -> Self {
+        Self(self.0.rotate_left(32))
+    }
+
+    #[inline(always)]
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Keys([u64; 6]);
 
 #[inline(always)]
 fn fold(a: u64, b: u64) -> u64 {
     let product = u128::from(a) * u128::from(b);
     product as u64 ^ (product >> 64) as u64
-}
-
-#[inline(always)]
-fn halves(addr: Addr) -> (u64, u64) {
-    let bits = u128::from_ne_bytes(addr.0);
-    (bits as u64, (bits >> 64) as u64)
 }
 
 impl Keys {
@@ -26,18 +64,45 @@ impl Keys {
         }))
     }
 
-    /// Only for use with [`Keys::within`], which finishes the mixing.
     #[inline(always)]
-    pub fn hosts(&self, hosts: &HostPair) -> u64 {
-        let (src, dst, key) = (halves(hosts.src), halves(hosts.dst), &self.0);
-        let vni = u64::from(hosts.vni.bits()).wrapping_mul(key[6]);
-        fold(src.0 ^ key[0], dst.0 ^ key[1]) ^ fold(src.1 ^ key[2], dst.1 ^ key[3]) ^ vni
+    pub fn hosts(&self, hosts: &HostPair) -> HostsKey {
+        if let (Some(src), Some(dst), None) = (hosts.src.as_v4(), hosts.dst.as_v4(), hosts.vni.get()) {
+            return HostsKey::of_halves(u32::from_le_bytes(src), u32::from_le_bytes(dst));
+        }
+        let hash = |addr: Addr| {
+            let bits = u128::from_ne_bytes(addr.0);
+            let mixed = fold(bits as u64 ^ self.0[3], (bits >> 64) as u64 ^ self.0[4]);
+            fold(mixed ^ u64::from(hosts.vni.bits()), self.0[5]) as u32
+        };
+        HostsKey(HostsKey::of_halves(hash(hosts.src), hash(hosts.dst)).0 & !HASHED_MASK | HASHED)
     }
 
     /// Hashes `value` within a scope, such as a pair of hosts.
     #[inline(always)]
     pub fn within(&self, scope: u64, value: u64) -> u64 {
         // One fold leaves consecutive values in a lattice, which some keys turn into long probe runs.
-        fold(fold(scope ^ self.0[4], value ^ self.0[5]), self.0[7])
+        fold(fold(scope ^ self.0[0], value ^ self.0[1]), self.0[2])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use rocetap_wire::Vni;
+
+    use super::*;
+
+    fn addr() -> impl Strategy<Value = Addr> {
+        prop_oneof![any::<[u8; 4]>().prop_map(Addr::v4), any::<[u8; 16]>().prop_map(Addr)]
+    }
+
+    proptest! {
+        #[test]
+        fn a_key_reverses_with_its_hosts_and_never_names_others(src in addr(), dst in addr(), vni: Option<u32>) {
+            let hosts = HostPair { src, dst, vni: vni.map_or(Vni::NONE, Vni::new) };
+            let (keys, key) = (Keys::new(1), Keys::new(1).hosts(&hosts));
+            prop_assert_eq!(key.reversed(), keys.hosts(&hosts.reversed()));
+            prop_assert_eq!(key.hosts().unwrap_or(hosts), hosts);
+        }
     }
 }

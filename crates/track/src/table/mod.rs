@@ -5,9 +5,10 @@ mod keys;
 mod list;
 mod memory;
 mod slab;
+mod tags;
 
 pub use index::Index;
-pub use keys::Keys;
+pub use keys::{HostsKey, Keys};
 pub use list::{List, Pool};
 pub use memory::{Region, filled, prefetch};
 pub use slab::{Id, Slab};

@@ -66,6 +66,17 @@ impl<T> Slab<T> {
         self.items.len()
     }
 
+    /// By position, released items included.
+    #[inline(always)]
+    pub fn all_mut(&mut self) -> &mut [T] {
+        &mut self.items
+    }
+
+    #[inline(always)]
+    pub fn all(&self) -> &[T] {
+        &self.items
+    }
+
     #[inline(always)]
     pub fn prefetch(&self, id: Id) {
         prefetch(self.items.as_ptr().wrapping_add(id.position()));

@@ -1,0 +1,33 @@
+//! Compares all the tags of a bucket at once, with the vector instructions that every target has.
+
+use wide::i32x8;
+
+pub const WAYS: usize = 8;
+
+/// Some of a bucket's ways, lowest first.
+#[derive(Clone, Copy)]
+pub struct Ways(u8);
+
+#[inline(always)]
+pub fn ways_holding(tags: &[u32; WAYS], tag: u32) -> Ways {
+    let equal = i32x8::from_array(tags.map(u32::cast_signed)).simd_eq(i32x8::splat(tag.cast_signed()));
+    Ways(equal.to_bitmask() as u8)
+}
+
+impl Ways {
+    #[inline(always)]
+    pub fn others(self) -> Self {
+        Self(!self.0)
+    }
+}
+
+impl Iterator for Ways {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        let lowest = std::num::NonZeroU8::new(self.0)?.trailing_zeros();
+        self.0 &= self.0 - 1;
+        Some(lowest as usize)
+    }
+}
