@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rocetap_capture::{Reader, Record};
+use rocetap_capture::{Burst, Reader, Record};
 use rocetap_export::names::Names;
 use rocetap_stats::{Config, Recorder, Report, Side, Stats, Warning, WarningKind};
 use rocetap_track::{Frame, LinkType, Tracker};
@@ -94,13 +94,13 @@ impl Pass {
                 return Ok(false);
             };
             let mut frames = [Frame::default(); Tracker::BURST];
-            let count = lane.reader.read_burst(&mut frames, |Record { time_ns, link, data, .. }| Frame {
+            let Burst { len, upcoming } = lane.reader.read_burst(&mut frames, |Record { time_ns, link, data, .. }| Frame {
                 time_ns,
                 link,
                 data,
             })?;
-            if let Some(last) = frames[..count].last() {
-                tracker.process(&frames[..count], recorder);
+            if let Some(last) = frames[..len].last() {
+                tracker.process_ahead_of(&frames[..len], upcoming, recorder);
                 self.stats.absorb(recorder, tracker, last.time_ns, records);
             } else if let Some((mut tracker, recorder)) = lane.engine.take() {
                 self.stats.close(recorder, &mut tracker, records);

@@ -1,17 +1,17 @@
 //! The classic pcap format.
 
-use pcap_parser::{parse_pcap_frame, parse_pcap_frame_be, parse_pcap_header};
+use pcap_parser::parse_pcap_header;
 
 use crate::format::{Decode, Links, Step, frame_len, word};
 use crate::{Problem, Record, SECOND_NS};
 
 pub(crate) const FILE_HEADER_LEN: usize = 24;
 const RECORD_HEADER_LEN: usize = 16;
-const CAPTURED_LEN_AT: usize = 8;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Pcap<L> {
     link: L,
-    big_endian: bool,
+    pub big_endian: bool,
     tick_ns: u64,
 }
 
@@ -31,13 +31,20 @@ impl<L> Pcap<L> {
     }
 }
 
-impl<L: Copy> Decode<L> for Pcap<L> {
+/// Records are read here because `pcap_parser` takes twice the instructions for one.
+pub(crate) struct Records<L, const BIG_ENDIAN: bool>(pub Pcap<L>);
+
+impl<L: Copy, const BIG_ENDIAN: bool> Decode<L> for Records<L, BIG_ENDIAN> {
     #[inline(always)]
     fn step<'a>(&mut self, data: &'a [u8]) -> Result<Step<'a, L>, Problem> {
-        let len = RECORD_HEADER_LEN + frame_len(word(data, CAPTURED_LEN_AT, self.big_endian).unwrap_or(0))?;
-        let parsed = if self.big_endian { parse_pcap_frame_be(data) } else { parse_pcap_frame(data) };
-        let Ok((_, frame)) = parsed else { return Ok(Step::Need(len)) };
-        let time_ns = u64::from(frame.ts_sec) * SECOND_NS + u64::from(frame.ts_usec) * self.tick_ns;
-        Ok(Step::Record(Record { time_ns, link: self.link, data: frame.data, wire_len: frame.origlen }, len))
+        let Some((header, rest)) = data.split_first_chunk::<RECORD_HEADER_LEN>() else {
+            return Ok(Step::Need(RECORD_HEADER_LEN));
+        };
+        let [seconds, ticks, captured, wire_len] =
+            [0, 4, 8, 12].map(|at| word(header, at, BIG_ENDIAN).unwrap_or_default());
+        let captured = frame_len(captured)?;
+        let Some(data) = rest.get(..captured) else { return Ok(Step::Need(RECORD_HEADER_LEN + captured)) };
+        let time_ns = u64::from(seconds) * SECOND_NS + u64::from(ticks) * self.0.tick_ns;
+        Ok(Step::Record(Record { time_ns, link: self.0.link, data, wire_len }, RECORD_HEADER_LEN + captured))
     }
 }

@@ -25,6 +25,14 @@ pub struct Reader<L> {
     warnings: Vec<(String, Warning)>,
 }
 
+/// What [`Reader::read_burst`] gave.
+pub struct Burst<'a> {
+    /// 0 at the end.
+    pub len: usize,
+    /// What the next burst will probably read, for a caller that can prefetch it between other work.
+    pub upcoming: &'a [u8],
+}
+
 struct Capture<L> {
     path: PathBuf,
     source: Option<Source<L>>,
@@ -85,14 +93,14 @@ impl<L: Copy> Reader<L> {
         Ok(reader)
     }
 
-    /// Fills the start of `out` with the next records and says how many; 0 at the end.
+    /// Fills the start of `out` with the next records.
     pub fn read_burst<'a, T>(
         &'a mut self,
         out: &mut [T],
         convert: impl Fn(Record<'a, L>) -> T,
-    ) -> Result<usize, Error> {
+    ) -> Result<Burst<'a>, Error> {
         self.settle_first()?;
-        let mut count = 0;
+        let (mut count, mut upcoming) = (0, &[][..]);
         while let Some(&Reverse((_, index))) = self.queue.peek() {
             let capture = &self.captures[index];
             let Some(source) = capture.source.as_ref().filter(|_| count < out.len()) else { break };
@@ -101,10 +109,12 @@ impl<L: Copy> Reader<L> {
             let until_ns = self.queue.peek().map_or(u64::MAX, |&Reverse((time_ns, other))| {
                 time_ns.saturating_sub(u64::from(other < index))
             });
+            let used = source.used();
             let (added, stop) = source
                 .drain(until_ns, &mut out[count..], &convert)
                 .map_err(|problem| capture.error(problem))?;
             count += added;
+            upcoming = source.upcoming(added, source.used() - used);
             match stop {
                 Stop::Before(time_ns) => self.queue.push(Reverse((time_ns, index))),
                 Stop::Need(_) => {
@@ -113,7 +123,7 @@ impl<L: Copy> Reader<L> {
                 }
             }
         }
-        Ok(count)
+        Ok(Burst { len: count, upcoming })
     }
 
     /// Before decompression.

@@ -5,9 +5,12 @@ use std::cell::{Cell, RefCell};
 use crate::format::{Decode, Links, Step, word};
 use crate::input::Input;
 use crate::mapping::prefetch;
-use crate::pcap::{FILE_HEADER_LEN, Pcap};
+use crate::pcap::{FILE_HEADER_LEN, Pcap, Records};
 use crate::pcapng::Pcapng;
 use crate::{Problem, Record, Warning};
+
+/// Where records are no longer than this, nearly every cache line of the file is read.
+const SHORT_RECORD: usize = 256;
 
 /// The cells let reading go on while earlier records still borrow the input.
 pub(crate) struct Source<L> {
@@ -69,12 +72,15 @@ impl<L: Copy> Source<L> {
         convert: impl Fn(Record<'a, L>) -> T,
     ) -> Result<(usize, Stop), Problem> {
         match &mut *self.format.borrow_mut() {
-            Format::Pcap(decoder) => self.drain_with(decoder, until_ns, out, convert),
+            &mut Format::Pcap(pcap) if pcap.big_endian => {
+                self.drain_with(&mut Records::<L, true>(pcap), until_ns, out, convert)
+            }
+            &mut Format::Pcap(pcap) => self.drain_with(&mut Records::<L, false>(pcap), until_ns, out, convert),
             Format::Pcapng(decoder) => self.drain_with(decoder, until_ns, out, convert),
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn drain_with<'a, T>(
         &'a self,
         decoder: &mut impl Decode<L>,
@@ -82,8 +88,8 @@ impl<L: Copy> Source<L> {
         out: &mut [T],
         convert: impl Fn(Record<'a, L>) -> T,
     ) -> Result<(usize, Stop), Problem> {
-        /// Records tend to have one length, so this is where a later one will start.
-        const RECORDS_AHEAD: usize = 32;
+        /// Long records tend to have one length, so this is where a later one will start.
+        const RECORDS_AHEAD: usize = 6;
         let bytes = self.input.bytes();
         let (mut rest, mut count) = (&bytes[self.used.get()..], 0);
         let stop = loop {
@@ -92,8 +98,10 @@ impl<L: Copy> Source<L> {
                     break Stop::Before(record.time_ns);
                 }
                 Step::Record(record, len) => {
-                    prefetch(rest, RECORDS_AHEAD * len);
-                    prefetch(rest, RECORDS_AHEAD * len + 64);
+                    if len > SHORT_RECORD {
+                        prefetch(rest, RECORDS_AHEAD * len);
+                        prefetch(rest, RECORDS_AHEAD * len + 64);
+                    }
                     out[count] = convert(record);
                     count += 1;
                     rest = &rest[len..];
@@ -104,6 +112,17 @@ impl<L: Copy> Source<L> {
         };
         self.used.set(bytes.len() - rest.len());
         Ok((count, stop))
+    }
+
+    /// The bytes that the next `records` probably take, if the last so many took `taken` and were short.
+    #[inline]
+    pub fn upcoming(&self, records: usize, taken: usize) -> &[u8] {
+        let rest = &self.input.bytes()[self.used.get()..];
+        &rest[..if taken <= records * SHORT_RECORD { taken.min(rest.len()) } else { 0 }]
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.get()
     }
 
     /// At the end. Skipped packets are a warning, unless the capture held no others.

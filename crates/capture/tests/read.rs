@@ -25,7 +25,7 @@ fn drain(reader: &mut Reader<u32>) -> Result<Vec<Row>, Error> {
     let mut rows = Vec::new();
     loop {
         let mut burst = [None; 7];
-        match reader.read_burst(&mut burst, Some)? {
+        match reader.read_burst(&mut burst, Some)?.len {
             0 => return Ok(rows),
             count => {
                 rows.extend(burst[..count].iter().flatten().map(|r| (r.time_ns, r.link, r.data.to_vec())))
@@ -172,7 +172,7 @@ fn no_damaged_byte_panics_or_invents_records() {
 fn a_file_truncated_meanwhile_is_an_error_and_no_crash() {
     let (_dir, paths) = save(&[pcap(&rows(2000, 300))]);
     let mut reader = Reader::open(&paths, links).unwrap();
-    assert_eq!(reader.read_burst(&mut [()], |_| ()).unwrap(), 1);
+    assert_eq!(reader.read_burst(&mut [()], |_| ()).unwrap().len, 1);
     File::create(&paths[0]).unwrap();
     assert!(matches!(drain(&mut reader).unwrap_err().problem, Problem::Shrank));
 }

@@ -9,7 +9,7 @@ use crate::storage::{Matched, Matcher};
 use crate::{Config, Finding, FindingCount, Observer, PointStats, Recorder, SECOND_NS, Side, Source};
 
 /// An inline recorder is emptied once it holds this many samples, so that what they share is fetched once.
-const ABSORB_SAMPLES: usize = 1024;
+const ABSORB_SAMPLES: usize = 4096;
 const ABSORB_NS: u64 = SECOND_NS / 10;
 
 pub struct Stats {

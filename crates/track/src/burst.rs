@@ -17,6 +17,8 @@ use crate::table::{HostsKey, Id, prefetch};
 use crate::trail::BLOCK;
 use crate::{PauseFrame, Sink, Tracker};
 
+const CACHE_LINE: usize = 64;
+
 /// A frame as it was captured, however short.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Frame<'a> {
@@ -56,12 +58,18 @@ fn plain<'a>(frame: &Frame<'a>) -> Option<Plain<'a>> {
 impl Tracker {
     /// Tracks the frames, and does a bounded share of the ageing that their time makes due.
     pub fn process(&mut self, frames: &[Frame<'_>], sink: &mut impl Sink) {
+        self.process_ahead_of(frames, &[], sink);
+    }
+
+    /// The same, and meanwhile brings `upcoming` into the cache, up to two lines for each frame. A reader that
+    /// loads its next burst all at once only waits for it.
+    pub fn process_ahead_of(&mut self, frames: &[Frame<'_>], upcoming: &[u8], sink: &mut impl Sink) {
         for frames in frames.chunks(Self::BURST) {
             self.tally.frames.frames += frames.len() as u64;
-            let (plain, others) = frames.split_at(self.take_plain(frames, sink));
+            let (plain, others) = frames.split_at(self.take_plain(frames, upcoming, sink));
             let end_ns = match others {
                 [] => plain[plain.len() - 1].time_ns,
-                _ => self.take_any(others, sink),
+                _ => self.take_any(others, upcoming, sink),
             };
             self.idle(end_ns, sink);
         }
@@ -69,7 +77,7 @@ impl Tracker {
 
     /// Takes frames up to the first RoCE packet that is not plain, and says how many.
     #[inline(always)]
-    fn take_plain(&mut self, frames: &[Frame<'_>], sink: &mut impl Sink) -> usize {
+    fn take_plain(&mut self, frames: &[Frame<'_>], upcoming: &[u8], sink: &mut impl Sink) -> usize {
         let (mut slots, mut taken) = (Slots::new(), 0);
         loop {
             taken += self.admit_plain(&frames[taken..], &mut slots);
@@ -80,7 +88,7 @@ impl Tracker {
             self.tally.cover((frame.time_ns, frame.time_ns));
             taken += 1;
         }
-        self.run_stages(&mut slots, sink);
+        self.run_stages(&mut slots, upcoming, sink);
         taken
     }
 
@@ -93,7 +101,7 @@ impl Tracker {
 
     /// Returns the time of the last frame.
     #[inline(never)]
-    fn take_any(&mut self, frames: &[Frame<'_>], sink: &mut impl Sink) -> u64 {
+    fn take_any(&mut self, frames: &[Frame<'_>], upcoming: &[u8], sink: &mut impl Sink) -> u64 {
         let (mut slots, mut time_ns) = (Slots::new(), 0);
         for frame in frames {
             time_ns = frame.time_ns;
@@ -105,7 +113,7 @@ impl Tracker {
                 None => self.tally.cover((time_ns, time_ns)),
             }
         }
-        self.run_stages(&mut slots, sink);
+        self.run_stages(&mut slots, upcoming, sink);
         time_ns
     }
 
@@ -148,12 +156,12 @@ impl Tracker {
     }
 
     #[inline(always)]
-    fn run_stages<'a, H: Headers<'a>>(&mut self, slots: &mut [Slot<'a, H>], sink: &mut impl Sink) {
+    fn run_stages<'a, H: Headers<'a>>(&mut self, slots: &mut [Slot<'a, H>], upcoming: &[u8], sink: &mut impl Sink) {
         let Some(last) = slots.last() else { return };
         self.capture.note_packets(slots.len(), last.time_ns);
         self.look_up(slots);
         self.prefetch_neighbours(slots);
-        self.track_all(slots, sink);
+        self.track_all(slots, upcoming, sink);
     }
 
     #[inline(never)]
@@ -217,8 +225,14 @@ impl Tracker {
     }
 
     #[inline(never)]
-    fn track_all<'a, H: Headers<'a>>(&mut self, slots: &[Slot<'a, H>], sink: &mut impl Sink) {
+    fn track_all<'a, H: Headers<'a>>(&mut self, slots: &[Slot<'a, H>], upcoming: &[u8], sink: &mut impl Sink) {
+        // With nothing to load, a line that is at hand is cheaper than a test.
+        let mut ahead = if upcoming.is_empty() { slots.as_ptr().cast() } else { upcoming.as_ptr() };
+        let stride = upcoming.len().div_ceil(slots.len().max(1)).min(2 * CACHE_LINE);
         for slot in slots {
+            prefetch(ahead);
+            prefetch(ahead.wrapping_add(CACHE_LINE));
+            ahead = ahead.wrapping_add(stride);
             if self.take_orderly_data(slot).is_none() {
                 cold_path();
                 self.track_other(slots, slot, sink);
