@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rocetap_wire::Nak;
 
+use super::Outcome;
+use super::retries::Retries;
 use super::transit::{Transit, Unanswered};
-use super::{Doubts, Outcome};
-use crate::{Cause, Message, Retry};
+use crate::{Message, Retry};
 
 /// A message that is sent again this often with no reply has failed.
 const HOPELESS_RETRIES: u32 = 3;
@@ -28,8 +29,6 @@ pub(super) struct Flow {
     /// By their true first PSN.
     transits: BTreeMap<u64, Transit>,
     lowest_request: Option<u64>,
-    /// One past the PSNs of the request that crossed last.
-    position: u64,
     /// For each read, atomic or flush, the response that is due next since it was last asked for.
     awaited: BTreeSet<u64>,
     /// One past the highest PSN of a request, of a response, and that a reply covered.
@@ -38,20 +37,7 @@ pub(super) struct Flow {
     covered: u64,
     replies: u64,
     refused: bool,
-    /// The highest PSN that a NAK, and that a missing response, has asked for since the last retry.
-    nak_prompt: Option<u64>,
-    gap_prompt: Option<u64>,
-    /// The newest retry of which a packet crossed, and what the tap could know of it then.
-    retry: Option<(Retry, Option<Doubt>)>,
-    counted_retry: u32,
-}
-
-#[derive(Clone, Copy)]
-enum Doubt {
-    BeforeAnyReply,
-    Blurred,
-    PromptedTimeout,
-    HiddenPrompt,
+    pub retries: Retries,
 }
 
 impl Flow {
@@ -64,11 +50,14 @@ impl Flow {
     }
 
     pub fn see_request(&mut self, message: &Message, psn: u64, retry: Option<Retry>, now: u64) -> Novelty {
-        let (mtu, replies, refused) = (self.mtu, self.replies, self.refused);
+        let (mtu, replies, refused, covered) = (self.mtu, self.replies, self.refused, self.covered);
         let acknowledged = message.end_psn() <= self.covered;
         let transit = self.transit(message);
         transit.ended |= acknowledged && !message.op.needs_response();
         transit.refused |= refused && !transit.ended;
+        let has_gap = message.op.needs_response()
+            && transit.asked_again_from.is_none()
+            && transit.first_missing_response().is_some_and(|missing| missing < covered);
         let is_new = transit.see_request(psn, mtu, now);
         if let Some(Retry { serial, .. }) = retry.filter(|_| !is_new) {
             let before = transit.unanswered;
@@ -76,54 +65,16 @@ impl Flow {
             let retries = retries + u32::from(serial != before.last_serial);
             transit.unanswered = Unanswered { retries, last_serial: serial, replies };
         }
-        if let Some(retry) =
-            retry.filter(|retry| self.retry.is_none_or(|(known, _)| retry.serial > known.serial))
-        {
-            self.retry = Some((retry, self.doubt(retry, psn)));
-            (self.nak_prompt, self.gap_prompt) = (None, None);
-        }
         let novelty = novelty(is_new, psn, self.requests_end);
-        self.position = psn + 1;
+        let end = if message.op.needs_response() { message.end_psn() } else { psn + 1 };
+        self.retries.see_request(psn..end, retry, is_new, has_gap, now);
         if message.op.needs_response() {
-            self.position = message.end_psn();
             self.awaited.extract_if(message.first_psn..message.end_psn(), |_| true).for_each(drop);
             self.awaited.insert(psn);
         }
-        self.requests_end = self.requests_end.max(self.position);
+        self.requests_end = self.requests_end.max(end);
         self.lowest_request = Some(self.lowest_request.map_or(psn, |lowest| lowest.min(psn)));
         novelty
-    }
-
-    /// A packet of `retry` is a retransmission here. Gives its cause, the first time.
-    pub fn count_retry(&mut self, retry: Retry, doubts: &mut Doubts) -> Option<Cause> {
-        let (newest, doubt) = self.retry?;
-        let overtaken = retry.serial < newest.serial;
-        if retry.serial <= self.counted_retry {
-            doubts.blurred_retries += u64::from(overtaken);
-            return None;
-        }
-        self.counted_retry = retry.serial;
-        match if overtaken { Some(Doubt::Blurred) } else { doubt } {
-            Some(Doubt::BeforeAnyReply) => doubts.retries_before_any_reply += 1,
-            Some(Doubt::Blurred) => doubts.blurred_retries += 1,
-            Some(Doubt::PromptedTimeout) => doubts.prompted_timeouts += 1,
-            Some(Doubt::HiddenPrompt) => doubts.hidden_prompts += 1,
-            None => {}
-        }
-        Some(retry.cause)
-    }
-
-    /// `psn` is that of the first packet of `retry` to cross.
-    fn doubt(&self, retry: Retry, psn: u64) -> Option<Doubt> {
-        let stands = |prompt: Option<u64>| prompt.is_some_and(|asked| asked >= retry.from_psn);
-        let (nak, gap) = (stands(self.nak_prompt), stands(self.gap_prompt));
-        match retry.cause {
-            _ if self.replies == 0 => Some(Doubt::BeforeAnyReply),
-            _ if psn >= self.position => Some(Doubt::Blurred),
-            Cause::Timeout => (nak || gap).then_some(Doubt::PromptedTimeout),
-            Cause::ImpliedNak => (nak || !gap).then_some(Doubt::HiddenPrompt),
-            Cause::SequenceNak | Cause::RnrNak => (!nak).then_some(Doubt::HiddenPrompt),
-        }
     }
 
     pub fn see_response(&mut self, message: &Message, psn: u64, is_read_response: bool, now: u64) -> Novelty {
@@ -141,7 +92,7 @@ impl Flow {
 
     pub fn see_nak(&mut self, nak: Nak, psn: u64, now: u64) {
         self.see_reply(psn, now);
-        self.nak_prompt = self.nak_prompt.max(Some(psn));
+        self.retries.see_nak(psn, now);
         if nak.is_fatal() {
             self.refused = true;
             self.transits.values_mut().for_each(|transit| transit.refused |= !transit.ended);
@@ -151,7 +102,7 @@ impl Flow {
     /// A reply covers the sends and writes below `covered`.
     pub fn see_reply(&mut self, covered: u64, now: u64) {
         self.replies += 1;
-        self.gap_prompt = self.gap_prompt.max(self.awaited.range(..covered).next_back().copied());
+        self.retries.see_reply(covered, self.awaited.range(..covered).next_back().copied(), now);
         let begun = self.transits.range_mut(..covered).rev().map(|(_, transit)| transit);
         for transit in begun.take_while(|transit| transit.message.end_psn() > self.covered) {
             if !transit.message.op.needs_response() && transit.message.end_psn() <= covered {
@@ -186,11 +137,14 @@ impl Flow {
 
     /// The requests and the responses of a message that the mirror can be shown to have lost.
     pub fn capture_lost(&self, transit: &Transit) -> (u64, u64) {
-        let in_view = self.lowest_request.unwrap_or(u64::MAX)..self.covered;
+        // The CM exchange says where the PSNs start.
+        let in_view = if self.saw_cm { 0 } else { self.lowest_request.unwrap_or(u64::MAX) }..self.covered;
         let asked_in_view = transit.message.op.needs_response() && transit.start.is_some();
         let requests = transit.requests.never_seen().filter(|psn| !asked_in_view && in_view.contains(psn));
         let asked_once = transit.message.first_psn..transit.asked_again_from.unwrap_or(u64::MAX);
-        let is_read = asked_in_view && transit.message.op == crate::Op::Read;
+        // The mirror may have dropped the request as well.
+        let is_read = (asked_in_view || in_view.contains(&transit.message.first_psn))
+            && transit.message.op == crate::Op::Read;
         let responses = transit.responses.never_seen().filter(|psn| is_read && asked_once.contains(psn));
         (requests.count() as u64, responses.count() as u64)
     }

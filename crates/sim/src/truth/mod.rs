@@ -4,6 +4,7 @@ mod flow;
 mod io;
 mod observer;
 mod ranges;
+mod retries;
 mod transit;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use crate::{End, Op};
 pub(crate) use io::io_paths;
 pub use io::{IoPath, IoTruth};
 pub(crate) use observer::Observer;
+pub use retries::{Doubt, Doubts, RetryTruth};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Truth {
@@ -51,6 +53,8 @@ pub struct TapTruth {
     /// By start.
     pub messages: Vec<MessageTruth>,
     pub ios: Vec<IoTruth>,
+    #[serde(skip)]
+    pub retries: Vec<RetryTruth>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -127,25 +131,6 @@ impl Times {
         self.sum_ns += time;
         self.min_ns = Some(self.min_ns.map_or(time, |min| min.min(time)));
         self.max_ns = self.max_ns.max(time_ns);
-    }
-}
-
-/// The retries that show at a tap and whose cause it cannot know. Each counts under the first that fits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Doubts {
-    /// No reply of the flow had crossed yet, so the tap could be blind to them.
-    pub retries_before_any_reply: u64,
-    /// The PSNs did not step back here, or packets of two retries were mixed.
-    pub blurred_retries: u64,
-    /// A NAK or a gap in the responses crossed first, and the requester lost or ignored it.
-    pub prompted_timeouts: u64,
-    /// The NAK or the gap that sent the requester back did not show here, or another one did too.
-    pub hidden_prompts: u64,
-}
-
-impl Doubts {
-    pub fn total(&self) -> u64 {
-        self.retries_before_any_reply + self.blurred_retries + self.prompted_timeouts + self.hidden_prompts
     }
 }
 

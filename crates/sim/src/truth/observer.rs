@@ -6,7 +6,8 @@ use rocetap_wire::{Opcode, Verb};
 
 use super::flow::{Flow, Novelty};
 use super::io::Ios;
-use super::{Counts, Doubts, MessageTruth, Outcome, PairTruth, TapTruth};
+use super::retries::Shown;
+use super::{Counts, Doubts, MessageTruth, Outcome, PairTruth, RetryTruth, TapTruth};
 use crate::engine::Packet;
 use crate::{Cause, Cm, End, Fabric, Kind, Label, Tap, Transport, host_address};
 
@@ -61,6 +62,7 @@ impl Observer {
                 pairs: Vec::new(),
                 messages: Vec::new(),
                 ios: Vec::new(),
+                retries: Vec::new(),
             },
             ipv6: fabric.ipv6,
             keep_records: fabric.keep_records,
@@ -124,15 +126,6 @@ impl Observer {
         if flows.transport == Transport::Ud {
             novelty = Novelty::InOrder;
         }
-        let retry = retry.filter(|_| novelty == Novelty::Again);
-        if let Some(cause) = retry.and_then(|retry| flow.count_retry(retry, &mut self.truth.doubts)) {
-            self.ledger.add((headers.src, headers.dst), |counts| match cause {
-                _ if !self.sees_replies => counts.unexplained_retries += 1,
-                Cause::Timeout => counts.timeouts += 1,
-                Cause::ImpliedNak => counts.implied_naks += 1,
-                Cause::SequenceNak | Cause::RnrNak => {}
-            });
-        }
         self.retire(label.connection, label.from, false);
         novelty
     }
@@ -166,6 +159,7 @@ impl Observer {
         for connection in 0..self.connections.len() {
             for end in End::BOTH {
                 self.retire(connection, end, true);
+                self.count_retries(connection, end);
             }
         }
         self.truth.messages.sort_by_key(|message| message.start_ns);
@@ -183,6 +177,27 @@ impl Observer {
         let requester =
             if matches!(label.kind, Kind::Request { .. }) { label.from } else { label.from.other() };
         &mut self.connections[label.connection].by_requester[requester as usize]
+    }
+
+    fn count_retries(&mut self, connection: usize, requester: End) {
+        let flows = &mut self.connections[connection];
+        let (src, dst) = (flows.hosts[requester as usize], flows.hosts[requester.other() as usize]);
+        let flow = &mut flows.by_requester[requester as usize];
+        for Shown { cause, doubt, times_ns, .. } in std::mem::take(&mut flow.retries).finish() {
+            self.ledger.add((src, dst), |counts| match cause {
+                _ if !self.sees_replies => counts.unexplained_retries += 1,
+                Cause::Timeout => counts.timeouts += 1,
+                Cause::ImpliedNak => counts.implied_naks += 1,
+                Cause::SequenceNak | Cause::RnrNak => {}
+            });
+            if let Some(doubt) = doubt {
+                self.truth.doubts.add(doubt);
+            }
+            if self.keep_records {
+                let (dst, qpn) = (host_address(dst, self.ipv6), flow.qpn);
+                self.truth.retries.push(RetryTruth { dst, qpn, times_ns, cause, doubt });
+            }
+        }
     }
 
     fn retire(&mut self, connection: usize, requester: End, all: bool) {
