@@ -23,6 +23,8 @@ pub struct Reply {
     pub kind: ReplyKind,
     pub psn: Psn,
     pub packets: u32,
+    /// Of the first packet's payload.
+    pub len: u16,
     pub msn: Option<Psn>,
     pub udp_port: u16,
     pub first_ns: u64,
@@ -70,6 +72,10 @@ pub struct Inbox {
 impl Inbox {
     fn horizon(&self) -> Option<Psn> {
         self.horizon.checked_sub(1).map(Psn::new)
+    }
+
+    pub fn has_responses(&self) -> bool {
+        self.horizon != 0
     }
 
     pub fn is_ahead(&self, psn: Psn) -> bool {

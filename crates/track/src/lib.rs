@@ -3,6 +3,7 @@
 mod ageing;
 mod arrival;
 mod burst;
+mod candidates;
 mod connection;
 mod connectionless;
 mod copies;

@@ -9,13 +9,18 @@ use arrayvec::ArrayVec;
 use rocetap_wire::Nak;
 
 use crate::IncidentKind;
+use crate::copies::Echoes;
 use crate::seq::Seq;
 use crate::settle::SKEW_NS;
 
 /// A silence shorter than this is never taken to separate two rounds.
 pub const SHORTEST_STALL_NS: u64 = 1_000_000;
+/// No requester is set to time out sooner.
+const SHORTEST_TIMEOUT_NS: u64 = 100_000;
+/// A requester gives up after this many timeouts, and all but the last can be lost ahead of the tap.
+const MOST_TIMEOUTS: u64 = 8;
 /// Until it is measured, the way to the requester is taken to be at most this many times that to the responder.
-const FAR_REQUESTER: u64 = 128;
+const FAR_REQUESTER: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -23,8 +28,8 @@ pub enum Cause {
     ImpliedNak,
     /// Nothing that has crossed the tap, after a stall.
     Silence,
-    /// Nothing that has crossed the tap, with no stall.
-    Haste,
+    /// Nothing that has crossed the tap, with no stall; and what it is unless its prompt is recorded later.
+    Haste(IncidentKind),
 }
 
 #[derive(Clone, Copy)]
@@ -45,12 +50,13 @@ struct Round {
     had: u128,
     /// The flow's `next` at its latest packet.
     flow_next: Seq,
-    start_ns: u64,
     last_ns: u64,
     /// The silence before it, if nothing else prompted it.
     timeout_ns: u64,
     /// It took in a packet that may have begun another going back, after a gap in the responses.
     passed_a_gap: bool,
+    /// Its cause, while all its packets have been new to the tap.
+    unreported: Option<Cause>,
 }
 
 impl Round {
@@ -60,10 +66,10 @@ impl Round {
             end: resend.seq,
             had: 0,
             flow_next: resend.flow_next,
-            start_ns: resend.time_ns,
             last_ns: resend.time_ns,
             timeout_ns: if cause == Cause::Silence { resend.silence_ns } else { 0 },
             passed_a_gap: false,
+            unreported: None,
         };
         round.add(resend.seq, resend.end);
         round
@@ -71,7 +77,8 @@ impl Round {
 
     fn goes_on_with(&self, resend: &Resend, is_asked_for: bool, recent: &RangeFrom<u64>) -> bool {
         let (seq, sent_new_data) = (resend.seq, resend.flow_next != self.flow_next);
-        let was_over = sent_new_data && self.end >= self.flow_next && seq >= self.end;
+        let was_over =
+            sent_new_data && (self.unreported.is_some() || (self.end >= self.flow_next && seq >= self.end));
         if self.has_had(seq) || was_over || (seq < self.start && is_asked_for) {
             return false;
         }
@@ -94,7 +101,7 @@ impl Round {
     }
 }
 
-/// A request seen again, and the state of its flow.
+/// A request seen again or late, and the state of its flow.
 pub struct Resend {
     pub seq: Seq,
     pub end: Seq,
@@ -103,6 +110,8 @@ pub struct Resend {
     pub acked: Seq,
     /// Since the flow's previous request.
     pub silence_ns: u64,
+    /// Since its message, or the one behind its hole, last crossed. No less than the silence.
+    pub waited_ns: u64,
     pub ack_latency_ns: u64,
     /// A read, an atomic or a flush.
     pub is_fetch: bool,
@@ -110,6 +119,7 @@ pub struct Resend {
     pub is_passed_fetch: bool,
     /// The tap has seen that gap itself.
     pub gap_is_visible: bool,
+    pub was_asked_again: bool,
 }
 
 /// A going back whose verdict waits for evidence about the capture, or for the flow to be paired.
@@ -130,13 +140,15 @@ pub struct Recovery {
     /// From a NAK to the retransmission that it prompted: the round trip from tap to requester.
     reaction_ns: Option<u64>,
     last_rnr: Option<Seq>,
-    /// When a stall last ended in a late packet, and how long it had been.
-    stall_before_late: (u64, u64),
+    /// When a response last came behind a later reply.
+    overtaken_ns: Option<u64>,
     pub suspects: ArrayVec<Suspect, 8>,
+    pub echoes: Echoes,
     pub rounds: u8,
     /// Goings back since the last reply, and the time between the last two.
     pub unanswered: u8,
     pub interval_ns: u64,
+    went_back_ns: Option<u64>,
     pub active_ns: u64,
     replied_ns: u64,
     acked: Option<Seq>,
@@ -158,17 +170,15 @@ impl Recovery {
         self.active_ns = time_ns;
         // From a backlog, or in a delayed direction, a NAK comes after the going back that it explains.
         let explains = |suspect: &Suspect| {
-            let may_be_prompted =
-                suspect.is_hasty && (suspect.seq == seq || suspect.likely != IncidentKind::ImpliedNak);
-            suspect.time_ns > time_ns || (may_be_prompted && time_ns - suspect.time_ns < SKEW_NS)
+            suspect.time_ns > time_ns
+                || (suspect.is_hasty && seq <= suspect.seq && time_ns - suspect.time_ns < SKEW_NS)
         };
-        if let Some(explained) = self.suspects.iter().position(explains) {
-            self.suspects.remove(explained);
-        } else if is_rnr || !self.prompts.iter().any(|prompt| prompt.is_rnr && prompt.seq == seq) {
+        let explained = self.suspects.iter().position(explains).map(|at| self.suspects.remove(at));
+        if is_rnr || !self.prompts.iter().any(|prompt| prompt.is_rnr && prompt.seq == seq) {
             if self.prompts.is_full() {
                 self.prompts.remove(0);
             }
-            self.prompts.push(Prompt { seq, is_rnr, is_answered: false, time_ns });
+            self.prompts.push(Prompt { seq, is_rnr, is_answered: explained.is_some(), time_ns });
         }
     }
 
@@ -183,27 +193,29 @@ impl Recovery {
         self.answer(time_ns, |seq| seq < acked);
     }
 
+    pub fn overtaken_response(&mut self, time_ns: u64) {
+        self.overtaken_ns = Some(time_ns);
+    }
+
     /// A first sighting that fills a hole: a retransmission of what was lost ahead of the tap, or reordering.
-    pub fn late(&mut self, seq: Seq, end: Seq, time_ns: u64, silence_ns: u64, ack_latency_ns: u64) {
-        self.stall_before_late = (time_ns, self.silence_before(time_ns, silence_ns));
+    pub fn late(&mut self, late: &Resend) {
+        let (seq, time_ns, recent) = (late.seq, late.time_ns, self.catch_up(late));
+        let has_waited = !recent.contains(&time_ns.saturating_sub(late.waited_ns));
+        if has_waited && self.round.is_none_or(|round| !recent.contains(&round.last_ns)) {
+            let cause = self.take_cause(late, &recent);
+            self.round = Some(Round { unreported: Some(cause), ..Round::begin(late, cause) });
+            return;
+        }
         if let Some(prompt) = self.prompts.iter().find(|prompt| prompt.seq == seq && !prompt.is_answered) {
             // Reordering makes this too short, and a lost NAK far too long.
             let reaction_ns = time_ns.saturating_sub(prompt.time_ns);
-            if self.is_plausible(reaction_ns, ack_latency_ns) {
+            if self.is_plausible(reaction_ns, late.ack_latency_ns) {
                 self.reaction_ns = self.reaction_ns.max(Some(reaction_ns));
             }
         }
         self.answer(time_ns, |asked| asked == seq);
         if let Some(round) = self.round.as_mut().filter(|round| round.end == seq) {
-            round.add(seq, end);
-        }
-    }
-
-    /// The silence before a going back, whose first packets may have been new to the tap.
-    pub fn silence_before(&self, time_ns: u64, silence_ns: u64) -> u64 {
-        match self.stall_before_late {
-            (late_ns, stall_ns) if time_ns.saturating_sub(late_ns) <= silence_ns => stall_ns.max(silence_ns),
-            _ => silence_ns,
+            round.add(seq, late.end);
         }
     }
 
@@ -216,67 +228,97 @@ impl Recovery {
 
     fn stall_ns(&self, resend: &Resend) -> u64 {
         let round_trip_ns = resend.ack_latency_ns.saturating_add(self.reaction_ns.unwrap_or(0));
-        let half_timeout_ns = self.round.map_or(0, |round| round.timeout_ns / 2);
-        let stall_ns = round_trip_ns.saturating_mul(4).max(SHORTEST_STALL_NS);
-        if half_timeout_ns > SHORTEST_STALL_NS { half_timeout_ns } else { stall_ns }
+        let timeout_ns = self.round.map_or(0, |round| round.timeout_ns / MOST_TIMEOUTS);
+        round_trip_ns.saturating_mul(4).max(timeout_ns).max(SHORTEST_STALL_NS)
+    }
+
+    /// Drops the prompts that are spent, and returns the times that are no stall ago.
+    fn catch_up(&mut self, resend: &Resend) -> RangeFrom<u64> {
+        let recent = resend.time_ns.saturating_sub(self.stall_ns(resend))..;
+        self.active_ns = resend.time_ns;
+        // An ACK that completes a lone message does not come by here.
+        if self.acked.replace(resend.acked).is_some_and(|acked| acked < resend.acked) {
+            self.reply(resend.acked, resend.time_ns.saturating_sub(resend.silence_ns));
+        }
+        self.prompts.retain(|prompt| !prompt.is_answered || recent.contains(&prompt.time_ns));
+        recent
     }
 
     /// Returns the cause if this retransmission is the first of a going back.
     pub fn resend(&mut self, resend: &Resend) -> Option<Cause> {
-        let (seq, time_ns) = (resend.seq, resend.time_ns);
-        let recent = time_ns.saturating_sub(self.stall_ns(resend))..;
-        self.active_ns = time_ns;
-        // An ACK that completes a lone message does not come by here.
-        if self.acked.replace(resend.acked).is_some_and(|acked| acked < resend.acked) {
-            self.reply(resend.acked, time_ns.saturating_sub(resend.silence_ns));
-        }
-        self.prompts.retain(|prompt| !prompt.is_answered || recent.contains(&prompt.time_ns));
-        let asked_for = self.prompts.iter().position(|prompt| prompt.seq == seq);
-        if let Some(round) =
-            self.round.as_mut().filter(|round| round.goes_on_with(resend, asked_for.is_some(), &recent))
-        {
-            round.passed_a_gap |= resend.is_passed_fetch;
-            round.add(seq, resend.end);
-            (round.flow_next, round.last_ns) = (resend.flow_next, time_ns);
-            self.answer(time_ns, |asked| asked <= seq);
-            return None;
-        }
-        let cause = self.take_cause(resend, asked_for, &recent);
-        if resend.silence_ns > time_ns.saturating_sub(recent.start) {
-            // After a stall, the requester has acted on all that it is going to.
-            self.prompts.clear();
-        }
-        self.interval_ns = self.round.map_or(0, |round| time_ns.saturating_sub(round.start_ns));
-        self.round = Some(Round::begin(resend, cause));
+        let (seq, time_ns, recent) = (resend.seq, resend.time_ns, self.catch_up(resend));
+        let is_asked_for = self.prompts.iter().any(|prompt| prompt.seq == seq);
+        let cause =
+            match self.round.as_mut().filter(|round| round.goes_on_with(resend, is_asked_for, &recent)) {
+                Some(round) => {
+                    round.passed_a_gap |= resend.is_passed_fetch;
+                    round.add(seq, resend.end);
+                    (round.flow_next, round.last_ns) = (resend.flow_next, time_ns);
+                    let unreported = round.unreported.take();
+                    self.answer(time_ns, |asked| asked <= seq);
+                    unreported?
+                }
+                None => {
+                    let cause = self.take_cause(resend, &recent);
+                    self.round = Some(Round::begin(resend, cause));
+                    cause
+                }
+            };
+        self.interval_ns = self.went_back_ns.replace(time_ns).map_or(0, |last| time_ns.saturating_sub(last));
         self.rounds = self.rounds.checked_add(1).unwrap_or(1);
         self.unanswered = self.unanswered.saturating_add(1);
         Some(cause)
     }
 
-    fn take_cause(&mut self, resend: &Resend, asked_for: Option<usize>, recent: &RangeFrom<u64>) -> Cause {
-        if let Some(prompt) = asked_for.map(|at| self.prompts.remove(at)) {
+    fn take_cause(&mut self, resend: &Resend, recent: &RangeFrom<u64>) -> Cause {
+        let has_stalled = !recent.contains(&resend.time_ns.saturating_sub(resend.silence_ns));
+        let cause = self.take_prompt(resend, recent).unwrap_or_else(|| match has_stalled {
+            true => Cause::Silence,
+            false => self.cause_of_haste(resend, recent),
+        });
+        if has_stalled {
+            // The requester has acted on all that it is going to.
+            self.prompts.clear();
+        }
+        cause
+    }
+
+    fn take_prompt(&mut self, resend: &Resend, recent: &RangeFrom<u64>) -> Option<Cause> {
+        if let Some(at) = self.prompts.iter().position(|prompt| prompt.seq == resend.seq) {
+            let prompt = self.prompts.remove(at);
             let reaction_ns = resend.time_ns.saturating_sub(prompt.time_ns);
             if !prompt.is_rnr && !prompt.is_answered && self.is_plausible(reaction_ns, resend.ack_latency_ns)
             {
                 self.reaction_ns = Some(self.reaction_ns.map_or(reaction_ns, |known| known.min(reaction_ns)));
             }
-            return Cause::Nak;
+            return Some(Cause::Nak);
         }
         // One gap sends a requester back once. A gap behind the tap shows only in how soon it does.
         let is_new_gap = resend.is_passed_fetch && self.round.is_none_or(|round| round.start != resend.seq);
-        let quiet_ns = resend.silence_ns.min(resend.time_ns.saturating_sub(self.replied_ns));
-        let was_prompt = recent.contains(&resend.time_ns.saturating_sub(quiet_ns))
-            || (self.reaction_ns.is_none() && quiet_ns / FAR_REQUESTER < resend.ack_latency_ns);
-        if is_new_gap && (resend.gap_is_visible || (was_prompt && self.prompts.is_empty())) {
-            return Cause::ImpliedNak;
+        let was_prompt =
+            recent.contains(&resend.time_ns.saturating_sub(resend.silence_ns).max(self.replied_ns));
+        let shows = match resend.gap_is_visible {
+            true => was_prompt || !resend.was_asked_again,
+            false => was_prompt && self.prompts.is_empty(),
+        };
+        if is_new_gap && shows { Some(Cause::ImpliedNak) } else { self.prompts.pop().map(|_| Cause::Nak) }
+    }
+
+    /// A requester that is still sending can time out too, but only on a packet that has waited.
+    fn cause_of_haste(&self, resend: &Resend, recent: &RangeFrom<u64>) -> Cause {
+        if !recent.contains(&resend.time_ns.saturating_sub(resend.waited_ns)) {
+            return Cause::Haste(IncidentKind::Timeout);
         }
-        if self.prompts.pop().is_some() {
-            return Cause::Nak;
-        }
-        match self.round.filter(|round| self.unanswered == 0 && recent.contains(&round.start_ns)) {
-            Some(round) if round.passed_a_gap || resend.is_fetch => Cause::ImpliedNak,
-            _ if recent.contains(&resend.time_ns.saturating_sub(resend.silence_ns)) => Cause::Haste,
-            _ => Cause::Silence,
+        let round = self.round.filter(|round| recent.contains(&round.last_ns));
+        let follows_gap = self.overtaken_ns.is_some_and(|time_ns| recent.contains(&time_ns))
+            || round.is_some_and(|round| self.unanswered == 0 && (round.passed_a_gap || resend.is_fetch));
+        match resend.silence_ns {
+            _ if follows_gap => Cause::ImpliedNak,
+            _ if resend.is_fetch => Cause::Haste(IncidentKind::ImpliedNak),
+            SHORTEST_TIMEOUT_NS.. if round.is_none() && resend.acked <= resend.seq => {
+                Cause::Haste(IncidentKind::Timeout)
+            }
+            _ => Cause::Haste(IncidentKind::UnexplainedRetry),
         }
     }
 }

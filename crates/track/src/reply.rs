@@ -57,7 +57,16 @@ impl Tracker {
             }
         };
         let (psn, msn, udp_port) = (packet.psn, packet.msn(), packet.udp_port);
-        let mut reply = Reply { kind, psn, packets: 1, msn, udp_port, first_ns: time_ns, last_ns: time_ns };
+        let mut reply = Reply {
+            kind,
+            psn,
+            packets: 1,
+            len: packet.payload_len,
+            msn,
+            udp_port,
+            first_ns: time_ns,
+            last_ns: time_ns,
+        };
         self.check_pairing(entry, &reply, sink);
         if let ReplyKind::Response { fresh, .. } = &mut reply.kind {
             sight = self.see_response(entry, arrival);
@@ -138,6 +147,8 @@ impl Tracker {
         }
         let flow = &self.flows[id];
         let covered = if matches!(reply.kind, ReplyKind::Nak(_)) { seq } else { seq + reply.packets };
+        let is_overtaken_response =
+            seq < flow.acked && !matches!(reply.kind, ReplyKind::Ack | ReplyKind::Nak(_));
         if matches!(flow.newest, Newest::Whole(_)) && covered >= flow.next {
             self.queue_newest(id, sink);
         }
@@ -147,23 +158,23 @@ impl Tracker {
             ReplyKind::Nak(nak) => self.note_prompt(id, nak, seq, reply.first_ns),
             ReplyKind::AtomicAck | ReplyKind::Response { .. } => self.respond(id, seq, reply, sink),
         }
-        self.cover(id, covered, reply.first_ns, sink);
-        self.note_reply(id, reply.last_ns);
+        self.cover(id, covered, reply, sink);
+        self.note_reply(id, is_overtaken_response, reply.last_ns);
         self.settle(id, sink);
     }
 
     /// Moves `acked` up to `covered`, completing the sends and writes that it passes.
-    fn cover(&mut self, id: Id, covered: Seq, time_ns: u64, sink: &mut impl Sink) {
-        let flow = &mut self.flows[id];
+    fn cover(&mut self, id: Id, covered: Seq, reply: &Reply, sink: &mut impl Sink) {
+        let (flow, time_ns) = (&mut self.flows[id], reply.first_ns);
         let (acked, path) = (flow.acked, flow.path);
         if covered > acked || !flow.is(Flags::REPLIED) {
             flow.acked = covered;
             flow.replies = flow.replies.saturating_add(1);
         }
         flow.flags |= Flags::REPLIED;
-        let (mut seen_up_to, origin) = (acked, flow.origin);
+        let (mut seen_up_to, mut reached, origin) = (acked, acked, flow.origin);
         let mut cursor = flow.queue.seek(&self.segments, Cursor::Replies, acked).or(flow.queue.list.head);
-        while let Some(at) = cursor.filter(|_| seen_up_to < covered) {
+        while let Some(at) = cursor.filter(|_| reached < covered) {
             let segment = &mut self.segments[at];
             let unseen =
                 if segment.start == origin { 0 } else { segment.start.min(covered).beyond(seen_up_to) };
@@ -174,13 +185,17 @@ impl Tracker {
                 if segment.retransmitted > 0 && segment.last_ns > time_ns {
                     segment.marks |= Marks::UNTIMED;
                 }
-                self.flows[id].note_latency(segment.ack_latency_ns);
+                if reply.kind == ReplyKind::Ack && segment.end == covered {
+                    self.note_round_trip(id, at);
+                }
             }
             if unseen > 0 {
                 self.suspect_capture(path, unseen);
             }
             let at = self.finish_if_due(id, at, sink);
+            // A read of unknown length leaves no hole, but it may end before what follows it.
             seen_up_to = seen_up_to.max(self.segments[at].latest_end());
+            reached = reached.max(self.segments[at].end);
             cursor = self.segments.next(at);
         }
     }
@@ -207,11 +222,12 @@ impl Tracker {
             segment.marks |= Marks::RESPONDED;
             segment.marks.set(Marks::SEVERAL, reply.packets > 1);
             segment.ack_latency_ns = reply.first_ns.checked_sub(segment.tail_ns);
-            self.flows[id].note_latency(segment.ack_latency_ns);
             if segment.op == Op::Read {
                 (segment.first_ns, segment.last_ns) = (reply.first_ns, reply.first_ns);
             }
+            self.note_round_trip(id, at);
         }
+        let segment = &mut self.segments[at];
         segment.note_data(reply.last_ns);
         if fresh || segment.op != Op::Read {
             segment.responses += reply.packets;

@@ -4,6 +4,7 @@ use rocetap_wire::{Packet, Transport, Verb};
 
 use crate::arrival::Arrival;
 use crate::flow::{Flags, Flow, MAX_JUMP, Newest};
+use crate::pairing::is_on_trial;
 use crate::queue::Cursor;
 use crate::segment::{Marks, Segment, end_address, op_of, stated_len};
 use crate::seq::Seq;
@@ -14,8 +15,6 @@ use crate::{Op, SightingKind, Sink, Tracker};
 const REPLIES_NOT_ALL_LOST: u8 = 4;
 /// Setting up a connection takes longer than this.
 const RECONNECT_NS: u64 = 10_000_000;
-/// A requester acts on a NAK within this.
-const PROMPT_NS: u64 = 1_000_000;
 /// Longer than most ACK timeouts, and than all that are in use.
 const USUAL_TIMEOUT_NS: u64 = 500_000_000;
 const LONGEST_TIMEOUT_NS: u64 = 20_000_000_000;
@@ -71,18 +70,12 @@ impl Tracker {
         arrival: &Arrival<'_>,
         sink: &mut impl Sink,
     ) -> Option<SightingKind> {
-        let (packet, flow) = (&arrival.packet, &self.flows[id]);
-        if flow.is(Flags::STARTED) {
-            let seq = flow.next.nearest(packet.psn);
-            let was_prompted = || {
-                flow.recovery.is_some()
-                    || flow.acked > seq
-                    || self.paths[flow.path].unpaired_nak.is_within(PROMPT_NS, arrival.time_ns)
-            };
-            if seq < flow.next && self.is_copy(flow.path, arrival, was_prompted()) {
+        let packet = &arrival.packet;
+        if self.flows[id].is(Flags::STARTED) {
+            if self.is_request_copy(id, arrival) {
                 return None;
             }
-            if self.is_new_connection(flow, arrival) {
+            if self.is_new_connection(&self.flows[id], arrival) {
                 self.disconnect(id, sink);
             }
         }
@@ -182,7 +175,8 @@ impl Tracker {
             if !flow.is(Flags::REPLIED) {
                 flow.acked = flow.settled;
             }
-            self.note_late(id, &segment, arrival.time_ns);
+            let behind = previous.map_or(flow.queue.list.head, |previous| self.segments.next(previous));
+            self.note_late(id, behind, &segment);
         } else {
             flow.skipped = flow.skipped.wrapping_add(skipped as u16);
             let (was_acked, path) = (flow.acked > flow.next, flow.path);
@@ -220,10 +214,12 @@ impl Tracker {
         segment
     }
 
-    /// Both directions of a connection share a path MTU.
+    /// Both directions of a connection share a path MTU. A peer on trial must have had a response to count.
     pub(crate) fn mtu_log2(&self, id: Id) -> u8 {
         let flow = &self.flows[id];
-        flow.peer.map_or(0, |peer| self.flows[peer].mtu_log2).max(flow.mtu_log2)
+        let peer = flow.peer.map(|peer| &self.flows[peer]);
+        let peer = peer.filter(|peer| !is_on_trial(flow) || peer.inbox.has_responses());
+        peer.map_or(0, |peer| peer.mtu_log2).max(flow.mtu_log2)
     }
 
     /// Fixes the end of a read that was seen before the MTU was known.

@@ -19,7 +19,6 @@ const DOUBT_NS: u64 = 1_000_000_000;
 /// Loss on other host pairs casts doubt once it is one packet in this many.
 const LOSSY_ONE_IN: u64 = 10_000;
 const KEEP_RECOVERY_NS: u64 = 2_000_000_000;
-const SHORTEST_TIMEOUT_NS: u64 = 100_000;
 const UNANSWERED_RETRIES: u8 = 3;
 
 /// Whether the capture as a whole has lately been losing packets.
@@ -90,22 +89,50 @@ impl Tracker {
         }
     }
 
-    pub(crate) fn note_reply(&mut self, id: Id, time_ns: u64) {
+    pub(crate) fn note_reply(&mut self, id: Id, is_overtaken_response: bool, time_ns: u64) {
         if let Some(at) = self.flows[id].recovery {
             self.recoveries[at].reply(self.flows[id].acked, time_ns);
+            if is_overtaken_response {
+                self.recoveries[at].overtaken_response(time_ns);
+            }
         }
     }
 
-    pub(crate) fn note_late(&mut self, id: Id, segment: &Segment, time_ns: u64) {
-        if let Some(at) = self.flows[id].recovery {
-            let (flow, recovery) = (&self.flows[id], &mut self.recoveries[at]);
-            recovery.late(
-                segment.start,
-                segment.end,
-                time_ns,
-                time_ns.saturating_sub(flow.last_ns),
-                1 << flow.latency_log2,
-            );
+    /// Takes a segment's ACK latency for the round trip, unless a recovery may have held its reply up.
+    pub(crate) fn note_round_trip(&mut self, id: Id, at: Id) {
+        let (flow, segment) = (&mut self.flows[id], &self.segments[at]);
+        if flow.recovery.is_none_or(|at| self.recoveries[at].active_ns <= segment.tail_ns) {
+            flow.note_latency(segment.ack_latency_ns);
+        }
+    }
+
+    /// `behind` is the segment that follows the hole.
+    pub(crate) fn note_late(&mut self, id: Id, behind: Option<Id>, segment: &Segment) {
+        let late = self.describe(id, behind, segment);
+        // Mere reordering needs no record.
+        let at = if late.waited_ns < SHORTEST_STALL_NS { self.flows[id].recovery } else { self.recovery(id) };
+        if let Some(at) = at {
+            self.recoveries[at].late(&late);
+        }
+    }
+
+    fn describe(&self, id: Id, waiting: Option<Id>, request: &Segment) -> Resend {
+        let (flow, time_ns) = (&self.flows[id], request.first_ns);
+        let waiting = waiting.map(|at| &self.segments[at]).filter(|segment| !segment.is(Marks::DONE));
+        let sent_ns = waiting.map_or(flow.last_ns, |segment| segment.last_ns.max(segment.tail_ns));
+        Resend {
+            seq: request.start,
+            end: request.end,
+            time_ns,
+            flow_next: flow.next,
+            acked: flow.acked,
+            silence_ns: time_ns.saturating_sub(flow.last_ns),
+            waited_ns: time_ns.saturating_sub(sent_ns.min(flow.last_ns)),
+            ack_latency_ns: 1 << flow.latency_log2,
+            is_fetch: request.fetches(),
+            is_passed_fetch: false,
+            gap_is_visible: false,
+            was_asked_again: false,
         }
     }
 
@@ -117,39 +144,29 @@ impl Tracker {
         again: &Segment,
         sink: &mut impl Sink,
     ) -> u8 {
+        self.paths[self.flows[id].path].doubling.has_resent = true;
         let Some(at) = self.recovery(id) else {
             self.tally.frames.unclassified_retransmissions += 1;
             return 0;
         };
         let (flow, seq, time_ns) = (&self.flows[id], again.start, again.first_ns);
-        let lacks_responses =
-            |at: Id| !self.segments[at].is(Marks::DONE) && !self.segments[at].has_all_responses();
-        let is_fetch = again.fetches();
-        let silence_ns = self.recoveries[at].silence_before(time_ns, time_ns.saturating_sub(flow.last_ns));
-        let likely = match silence_ns {
-            ..SHORTEST_STALL_NS if is_fetch => IncidentKind::ImpliedNak,
-            // Its ACK has only just crossed: replies that were reordered behind the tap do this.
-            ..SHORTEST_TIMEOUT_NS if flow.acked > seq => IncidentKind::UnexplainedRetry,
-            _ => IncidentKind::Timeout,
-        };
-        let gap_is_visible = is_fetch && flow.acked > seq && holder.is_some_and(lacks_responses);
-        let cause = self.recoveries[at].resend(&Resend {
-            seq,
-            end: again.end,
-            time_ns,
-            flow_next: flow.next,
-            acked: flow.acked,
-            silence_ns,
-            ack_latency_ns: 1 << flow.latency_log2,
-            is_fetch,
-            is_passed_fetch: gap_is_visible || (is_fetch && flow.acked > seq + 1),
+        let fetch =
+            holder.map(|at| &self.segments[at]).filter(|held| again.fetches() && !held.is(Marks::DONE));
+        let gap_is_visible = flow.acked > seq
+            && fetch.is_some_and(|fetch| fetch.end.min(flow.acked).beyond(fetch.start) > fetch.responses);
+        let resend = Resend {
+            is_passed_fetch: gap_is_visible || (again.fetches() && flow.acked > seq + 1),
             gap_is_visible,
-        });
+            was_asked_again: fetch.is_some_and(|fetch| fetch.is(Marks::ASKED_AGAIN)),
+            ..self.describe(id, holder, again)
+        };
+        let cause = self.recoveries[at].resend(&resend);
         match cause {
             Some(Cause::ImpliedNak) => {
                 self.report_incident(id, IncidentKind::ImpliedNak, seq.psn(), time_ns, sink)
             }
-            Some(cause @ (Cause::Silence | Cause::Haste)) => {
+            Some(cause @ (Cause::Silence | Cause::Haste(_))) => {
+                let likely = if let Cause::Haste(likely) = cause { likely } else { IncidentKind::Timeout };
                 if self.recoveries[at].suspects.is_full() {
                     self.judge_oldest(id, at, sink);
                 }
@@ -157,7 +174,7 @@ impl Tracker {
                     seq,
                     time_ns,
                     likely,
-                    is_hasty: cause == Cause::Haste,
+                    is_hasty: cause != Cause::Silence,
                 });
                 self.trace(id);
             }

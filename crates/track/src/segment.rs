@@ -1,10 +1,11 @@
 //! A run of consecutive PSNs that belong to one message, or that are done with.
 
 use bitflags::bitflags;
-use rocetap_wire::{Packet, Verb};
+use rocetap_wire::{Nak, Packet, Verb};
 
 use crate::Op;
 use crate::flow::{Flow, Newest};
+use crate::inbox::{Reply, ReplyKind};
 use crate::seq::Seq;
 use crate::table::Id;
 
@@ -197,6 +198,31 @@ impl Segment {
             && !later.is(Marks::FIRST | Marks::DONE)
             && self.op == later.op
             && (self.end == later.start || self.stated_end(mtu_log2).is_none_or(|end| later.end <= end))
+    }
+
+    /// Whether `reply`, at `seq` inside this segment, can be an answer to it.
+    pub fn admits(&self, seq: Seq, reply: &Reply) -> bool {
+        match reply.kind {
+            _ if self.is(Marks::DONE) => true,
+            ReplyKind::Ack => !self.fetches() || seq + 1 >= self.end,
+            ReplyKind::Nak(nak) => nak != Nak::Rnr || !self.fetches(),
+            ReplyKind::AtomicAck => self.op == Op::Atomic,
+            ReplyKind::Response { first, last, .. } if self.op != Op::Read => {
+                self.fetches() && first && last && reply.len == 0
+            }
+            // What is asked for again may be any part of it.
+            ReplyKind::Response { .. } if self.is(Marks::ASKED_AGAIN) => true,
+            ReplyKind::Response { first: false, .. } => seq != self.start,
+            ReplyKind::Response { last, .. } => {
+                let psns = self.bytes.div_ceil(reply.len.max(1).into());
+                let len_fits = match (last, reply.packets) {
+                    (true, 1) => self.bytes == reply.len.into(),
+                    (true, packets) => psns == packets,
+                    (false, packets) => psns > packets,
+                };
+                seq == self.start && len_fits
+            }
+        }
     }
 
     pub fn absorb(&mut self, later: &Self) {

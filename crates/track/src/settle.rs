@@ -105,7 +105,8 @@ impl Tracker {
         while let Some(head) =
             self.flows[id].queue.list.head.filter(|&head| self.segments[head].start < limit)
         {
-            if !self.segments[head].is(Marks::LAST) && self.segments.next(head).is_none() {
+            let has_ended = self.segments[head].is(Marks::LAST) && !self.segments[head].is(Marks::LOOSE);
+            if !has_ended && self.segments.next(head).is_none() {
                 break;
             }
             self.retire(id, head, sink);

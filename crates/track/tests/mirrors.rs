@@ -97,28 +97,27 @@ fn one_direction_alone_counts_messages_and_blames_no_timeout() {
     }
 }
 
-fn join_and_leave(starts: Starts) -> Vec<(Seen, TapTruth)> {
+fn join_and_leave(starts: Starts) {
     let knobs = Knobs { messages: 100, starts: Some(starts), ..Knobs::default() };
-    let taps = through(150, knobs, |tap| Tap { during: 80_000..400_000, ..tap });
-    for (seen, truth) in &taps {
-        assert_eq!((seen.network_loss(), seen.outcomes(Outcome::Failed)), (0, 0));
-        assert_eq!(seen.tally.packets.goodput_bytes, truth.totals.goodput_bytes);
+    for (seen, truth) in through(150, knobs, |tap| Tap { during: 80_000..400_000, ..tap }) {
+        let packets = &seen.tally.packets;
+        assert_eq!(
+            (seen.network_loss(), seen.outcomes(Outcome::Failed), packets.capture_lost_packets),
+            (0, 0, 0)
+        );
+        assert_eq!(packets.goodput_bytes, truth.totals.goodput_bytes);
     }
-    taps
 }
 
 #[test]
 fn joining_and_leaving_in_the_middle_shows_no_loss() {
-    let taps = join_and_leave(Starts::Random);
-    assert_eq!(sum(&taps, |seen, _| seen.tally.packets.capture_lost_packets), 0.0);
+    join_and_leave(Starts::Random);
 }
 
-/// Such QPs are now and then paired crosswise, which can show as capture loss; docs/limits.md lists it.
 #[test]
-fn joining_qps_that_run_in_step_never_blames_the_network() {
-    for starts in [Starts::Zero, Starts::NearWrap] {
-        join_and_leave(starts);
-    }
+fn joining_qps_that_run_in_step_shows_no_loss() {
+    join_and_leave(Starts::Zero);
+    join_and_leave(Starts::NearWrap);
 }
 
 #[test]

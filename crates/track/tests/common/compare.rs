@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use rocetap_sim::TapTruth;
+use rocetap_sim::{Cause, TapTruth};
 use rocetap_track::{IncidentKind, IoOutcome, Nak, Outcome};
 
 use super::Seen;
@@ -93,12 +93,17 @@ impl Differences {
         }
     }
 
-    /// Exact, but for the goings back whose cause the simulator says that this tap cannot know.
+    /// No timeout is invented, and none is missed unless the simulator says that this tap cannot know of it.
     pub fn retries(&mut self, seen: &Seen, truth: &TapTruth) {
-        let timeouts = seen.count(IncidentKind::Timeout);
-        if timeouts.abs_diff(truth.totals.timeouts) > truth.doubts.total() {
-            self.check("Timeout", &truth.doubts, timeouts, truth.totals.timeouts);
+        let mut matched = 0;
+        for retry in truth.retries.iter().filter(|retry| retry.cause == Cause::Timeout) {
+            let timeouts = seen.verdicts(retry, IncidentKind::Timeout);
+            matched += timeouts;
+            if timeouts > 0 || retry.doubt.is_none() {
+                self.check("timeouts", retry, timeouts, 1);
+            }
         }
+        self.check("timeouts, less those invented", &(), seen.count(IncidentKind::Timeout), matched);
     }
 
     pub fn nothing_unexplained(&mut self, seen: &Seen, truth: &TapTruth) {

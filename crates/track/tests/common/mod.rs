@@ -4,7 +4,7 @@
 
 pub mod compare;
 
-use rocetap_sim::{Fabric, TapTruth};
+use rocetap_sim::{Fabric, RetryTruth, TapTruth};
 use rocetap_track::*;
 
 #[derive(Default)]
@@ -52,6 +52,16 @@ impl Sink for Seen {
 impl Seen {
     pub fn count(&self, kind: IncidentKind) -> u64 {
         self.incidents.iter().filter(|incident| incident.kind == kind).count() as u64
+    }
+
+    /// The incidents of this kind at the packets of one true going back.
+    pub fn verdicts(&self, retry: &RetryTruth, kind: IncidentKind) -> u64 {
+        let is_verdict = |incident: &&Incident| {
+            (incident.kind, incident.hosts.dst.ip(), incident.qpn)
+                == (kind, retry.dst, Some(Qpn::new(retry.qpn)))
+                && retry.times_ns.contains(&incident.time_ns)
+        };
+        self.incidents.iter().filter(is_verdict).count() as u64
     }
 
     pub fn naks(&self, wanted: Nak) -> u64 {
