@@ -94,11 +94,12 @@ impl Pass {
                 return Ok(false);
             };
             let mut frames = [Frame::default(); Tracker::BURST];
-            let Burst { len, upcoming } = lane.reader.read_burst(&mut frames, |Record { time_ns, link, data, .. }| Frame {
-                time_ns,
-                link,
-                data,
-            })?;
+            let Burst { len, upcoming } =
+                lane.reader.read_burst(&mut frames, |Record { time_ns, link, data, .. }| Frame {
+                    time_ns,
+                    link,
+                    data,
+                })?;
             if let Some(last) = frames[..len].last() {
                 tracker.process_ahead_of(&frames[..len], upcoming, recorder);
                 self.stats.absorb(recorder, tracker, last.time_ns, records);

@@ -62,6 +62,7 @@ pub fn write(hosts: HostPair) -> Message {
     Message {
         hosts,
         qpn: Qpn::new(17),
+        pair_number: 0,
         first_psn: Psn::new(0),
         udp_port: 49152,
         dscp: 26,
@@ -124,8 +125,14 @@ impl Rig {
     pub fn send(&mut self, point: usize, message: Message) {
         let counts = PacketCounts { goodput_bytes: message.bytes.into(), ..PacketCounts::default() };
         let (start_ns, end_ns) = (self.now_ns, self.now_ns);
-        let traffic =
-            Traffic { hosts: message.hosts, start_ns, end_ns, counts, peak_bytes_per_ms: message.bytes };
+        let traffic = Traffic {
+            hosts: message.hosts,
+            pair_number: 0,
+            start_ns,
+            end_ns,
+            counts,
+            peak_bytes_per_ms: message.bytes,
+        };
         self.recorders[point].message(&Message { start_ns, ..message });
         assert!(self.recorders[point].traffic(&traffic));
         self.unmerged += 1;

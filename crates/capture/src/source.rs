@@ -75,7 +75,9 @@ impl<L: Copy> Source<L> {
             &mut Format::Pcap(pcap) if pcap.big_endian => {
                 self.drain_with(&mut Records::<L, true>(pcap), until_ns, out, convert)
             }
-            &mut Format::Pcap(pcap) => self.drain_with(&mut Records::<L, false>(pcap), until_ns, out, convert),
+            &mut Format::Pcap(pcap) => {
+                self.drain_with(&mut Records::<L, false>(pcap), until_ns, out, convert)
+            }
             Format::Pcapng(decoder) => self.drain_with(decoder, until_ns, out, convert),
         }
     }

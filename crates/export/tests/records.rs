@@ -24,6 +24,7 @@ fn message(start_ns: u64) -> Message {
     Message {
         hosts: HOSTS,
         qpn: QPN,
+        pair_number: 0,
         first_psn: Psn::new(0),
         udp_port: 50000,
         dscp: 26,

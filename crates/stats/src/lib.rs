@@ -58,6 +58,7 @@ mod distribution;
 mod findings;
 mod history;
 mod hosts;
+mod lookahead;
 mod merger;
 mod overview;
 mod pair;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::{FairMutex, Mutex};
 use rocetap_track::{HostPair, IoKey, Occupancy};
 
+use crate::lookahead::PairPlaces;
 use crate::query::Ranking;
 use crate::worker::Link;
 use crate::{Config, IoDetail, Observer, Page, PairRow, Query, Recorder, Report, Source, Stats};
@@ -27,6 +28,7 @@ struct Shared {
 struct Feed {
     point: usize,
     link: Arc<Link>,
+    places: PairPlaces,
     occupancy: Occupancy,
     now_ns: u64,
 }
@@ -50,7 +52,8 @@ impl Merger {
     /// before the first poll.
     pub fn recorder(&mut self, point: usize) -> Recorder {
         let link = Arc::new(Link::new());
-        self.feeds.push(Feed { point, link: link.clone(), occupancy: Occupancy::default(), now_ns: 0 });
+        let (places, occupancy) = Default::default();
+        self.feeds.push(Feed { point, link: link.clone(), places, occupancy, now_ns: 0 });
         Recorder::linked(point, link, self.source)
     }
 
@@ -80,13 +83,13 @@ impl Merger {
     }
 
     fn drain(&mut self, index: usize, observer: &mut impl Observer) -> bool {
-        let Feed { point, link, occupancy, now_ns } = &mut self.feeds[index];
+        let Feed { point, link, places, occupancy, now_ns } = &mut self.feeds[index];
         // One turn holds the lock once, so that a stream of readers cannot starve it batch by batch.
         let batches = link.batches.drain(BATCHES_PER_TURN, |batches| {
             batches.iter().for_each(|batch| batch.show(*point, observer));
             let mut stats = self.shared.stats.lock();
             for batch in batches {
-                stats.take(*point, batch);
+                stats.apply(*point, batch, places);
                 *now_ns = batch.now_ns;
                 batch.clear();
             }

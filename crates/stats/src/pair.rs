@@ -70,23 +70,19 @@ pub struct PairDetail {
 }
 
 impl Pair {
+    pub const USED_BY_MESSAGES: usize = std::mem::offset_of!(Self, sketch);
+
     pub fn new(generation: u64, hosts: [u32; 2]) -> Self {
         Self { generation, hosts, ..Self::default() }
     }
 
-    /// Reads from each cache line of the pair that a message uses.
-    #[inline]
-    pub fn touch(&self) -> u64 {
-        self.sketch.heap_bytes() as u64 ^ self.first.fct.min ^ self.ack_latency.min ^ self.last_ns
-    }
-
-    #[inline]
-    pub fn touch_sketch(&self) -> u64 {
-        self.sketch.touch()
+    #[inline(always)]
+    pub fn prefetch_sketch(&self) {
+        self.sketch.prefetch();
     }
 
     /// Returns by how many bytes the pair grew.
-    #[inline]
+    #[inline(always)]
     pub fn message(
         &mut self,
         message: &Message,

@@ -1,6 +1,5 @@
 //! A point's host pairs, under a memory cap.
 
-use std::hint::black_box;
 use std::ops::Range;
 
 use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, Sighting, Traffic};
@@ -10,7 +9,7 @@ use crate::pair::{Pair, Room};
 use crate::qps::Listed;
 use crate::query::Ranking;
 use crate::sketch::{Measured, Scratch};
-use crate::table::{NO_GUESS, PairKey, Sweep, Table, find, guess, table};
+use crate::table::{PairKey, Sweep, Table, find, guess, prefetch_entry, table};
 use crate::{Config, Query};
 
 /// An entry with its stored hash, and its share of the index.
@@ -48,22 +47,25 @@ impl Pairs {
         guess(&self.table, &PairKey(*hosts))
     }
 
-    /// Brings the pairs at the guessed places into the cache. Nothing in a loop waits for an earlier read,
-    /// so the misses overlap.
-    pub fn fetch(&self, guesses: &[usize]) {
-        let guessed = || guesses.iter().filter_map(|&place| self.table.get_index(place));
-        black_box(guessed().fold(0, |all, (key, pair)| all ^ key.touch() ^ pair.touch()));
-        black_box(guessed().fold(0, |all, (_, pair)| all ^ pair.touch_sketch()));
+    /// Starts to load what a message uses of the pair at `place`, and returns that.
+    #[inline(always)]
+    pub fn prefetch(&self, place: usize) -> usize {
+        prefetch_entry(&self.table, place, Pair::USED_BY_MESSAGES)
     }
 
     #[inline]
-    pub fn listed_at(&self, guess: usize) -> Option<&Listed> {
-        self.table.get_index(guess).map(|(_, pair)| &pair.listed)
+    pub fn prefetch_whole(&self, place: usize) -> usize {
+        prefetch_entry(&self.table, place, 0)
+    }
+
+    #[inline(always)]
+    pub fn at(&self, place: usize) -> Option<&Pair> {
+        self.table.get_index(place).map(|(_, pair)| pair)
     }
 
     /// The pair's place, made if need be.
-    #[inline]
-    fn place(&mut self, hosts: &HostPair, guess: usize) -> usize {
+    #[inline(always)]
+    pub fn place(&mut self, hosts: &HostPair, guess: usize) -> usize {
         find(&self.table, &PairKey(*hosts), guess).unwrap_or_else(|| self.insert(hosts))
     }
 
@@ -75,15 +77,14 @@ impl Pairs {
         self.table.insert_full(PairKey(*hosts), pair).0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn message(
         &mut self,
+        place: usize,
         message: &Message,
-        guess: usize,
         fct: Option<Measured>,
         fet: Option<Measured>,
     ) -> &mut Pair {
-        let place = self.place(&message.hosts, guess);
         let pair = &mut self.table[place];
         pair.last_ns = pair.last_ns.max(message.start_ns);
         pair.watched |= message.watched;
@@ -94,8 +95,8 @@ impl Pairs {
         pair
     }
 
-    pub fn incident(&mut self, incident: &Incident) -> &mut Listed {
-        let place = self.place(&incident.hosts, NO_GUESS);
+    pub fn incident(&mut self, incident: &Incident, guess: usize) -> &mut Listed {
+        let place = self.place(&incident.hosts, guess);
         let pair = &mut self.table[place];
         pair.last_ns = pair.last_ns.max(incident.time_ns);
         pair.watched |= incident.watched;
@@ -110,8 +111,7 @@ impl Pairs {
         &mut pair.listed
     }
 
-    pub fn traffic(&mut self, traffic: &Traffic, guess: usize) {
-        let place = self.place(&traffic.hosts, guess);
+    pub fn traffic(&mut self, place: usize, traffic: &Traffic) {
         let pair = &mut self.table[place];
         // Not the larger of the two, so that one wild timestamp does not outlive the next traffic.
         pair.last_ns = traffic.end_ns;
@@ -123,8 +123,8 @@ impl Pairs {
         });
     }
 
-    pub fn sighting(&mut self, sighting: &Sighting) -> &mut Listed {
-        let place = self.place(&sighting.hosts, NO_GUESS);
+    pub fn sighting(&mut self, sighting: &Sighting, guess: usize) -> &mut Listed {
+        let place = self.place(&sighting.hosts, guess);
         let pair = &mut self.table[place];
         pair.last_ns = pair.last_ns.max(sighting.time_ns);
         pair.watched |= sighting.watched;

@@ -8,15 +8,14 @@ use serde::Serialize;
 use crate::counts::{coverage, ratio};
 use crate::findings::Detector;
 use crate::history::{Sizes, Timeline};
+use crate::lookahead::{Guess, PairPlaces};
 use crate::pair::Room;
 use crate::pairs::Pairs;
 use crate::pauses::Pauses;
 use crate::qps::Qps;
 use crate::query::Ranking;
-use crate::sample::Sample;
 use crate::sketch::Measured;
 use crate::storage::Ios;
-use crate::table::NO_GUESS;
 use crate::{
     Config, History, HostRow, Mark, Page, PairDetail, PairRow, PauseRow, Point, QpRow, Query, Rates,
     SECOND_NS, SizeRow, Source, Totals,
@@ -55,17 +54,6 @@ struct Reading {
     lost: u64,
 }
 
-/// Where the pair and the QP of each of some samples probably are.
-pub(crate) struct Guesses {
-    pairs: [usize; Self::SAMPLES],
-    qps: [usize; Self::SAMPLES],
-}
-
-impl Guesses {
-    /// Enough to overlap the misses, and few enough that what is fetched stays close.
-    pub const SAMPLES: usize = 128;
-}
-
 pub struct PointStats {
     pub(crate) point: Point,
     pub(crate) totals: Totals,
@@ -76,7 +64,7 @@ pub struct PointStats {
     pub(crate) detector: Detector,
     pub(crate) now_ns: u64,
     pub(crate) closed: bool,
-    qps: Qps,
+    pub(crate) qps: Qps,
     sizes: Sizes,
     source: Source,
     idle_ns: u64,
@@ -105,54 +93,61 @@ impl PointStats {
         }
     }
 
-    /// Fetches what some samples will use, a stage at a time for all of them. One by one, each would wait
-    /// for a chain of five cache misses.
-    pub(crate) fn fetch(&self, samples: &[Sample]) -> Guesses {
-        let mut guesses = Guesses { pairs: [NO_GUESS; Guesses::SAMPLES], qps: [NO_GUESS; Guesses::SAMPLES] };
-        for (sample, pair) in samples.iter().zip(&mut guesses.pairs) {
-            if let Sample::Message(Message { hosts, .. }, _) | Sample::Traffic(Traffic { hosts, .. }) = sample
-            {
-                *pair = self.pairs.guess(hosts);
-            }
+    /// The pair's place, made if need be.
+    #[inline(always)]
+    fn place_of_numbered(
+        &mut self,
+        hosts: &HostPair,
+        number: u32,
+        guess: Guess,
+        places: &mut PairPlaces,
+    ) -> usize {
+        let place = self.pairs.place(hosts, guess.owner);
+        if place != guess.owner {
+            places.note(number, place);
         }
-        self.pairs.fetch(&guesses.pairs[..samples.len()]);
-        for ((sample, qp), &pair) in samples.iter().zip(&mut guesses.qps).zip(&guesses.pairs) {
-            if let Sample::Message(message, _) = sample {
-                *qp = self.qps.guess(self.pairs.listed_at(pair), message);
-            }
-        }
-        self.qps.fetch(&guesses.qps[..samples.len()]);
-        guesses
+        place
     }
 
-    #[inline]
-    pub(crate) fn message(&mut self, message: &Message, fet_bps: Option<u64>, guesses: &Guesses, nth: usize) {
+    #[inline(always)]
+    pub(crate) fn message(
+        &mut self,
+        message: &Message,
+        fet_bps: Option<u64>,
+        guess: Guess,
+        places: &mut PairPlaces,
+    ) {
+        let place = self.place_of_numbered(&message.hosts, message.pair_number, guess, places);
         let fct = message.fct_ns.filter(|_| message.outcome == Outcome::Complete).map(Measured::new);
         let fet = fct.and(fet_bps).map(Measured::new);
-        let pair = self.pairs.message(message, guesses.pairs[nth], fct, fet);
+        let pair = self.pairs.message(place, message, fct, fet);
         self.detector.message(message, fet_bps, pair.hosts);
-        self.qps.message(&mut pair.listed, message, guesses.qps[nth]);
+        self.qps.message(&mut pair.listed, message, guess.part);
         self.history.message(message.start_ns, fct, fet);
         if let Some(fct) = fct {
             self.sizes.record(message.bytes, fct);
         }
     }
 
-    pub(crate) fn incident(&mut self, incident: &Incident) {
-        self.qps.incident(self.pairs.incident(incident), incident);
+    #[inline(never)]
+    pub(crate) fn incident(&mut self, incident: &Incident, guess: Guess) {
+        self.qps.incident(self.pairs.incident(incident, guess.owner), incident, guess.part);
         self.detector.incident(incident, &self.pairs);
         if matches!(incident.kind, IncidentKind::Nak { nak, .. } if !nak.is_fatal()) {
             self.history.nak(incident.time_ns);
         }
     }
 
-    pub(crate) fn traffic(&mut self, traffic: &Traffic, guesses: &Guesses, nth: usize) {
-        self.pairs.traffic(traffic, guesses.pairs[nth]);
+    #[inline(never)]
+    pub(crate) fn traffic(&mut self, traffic: &Traffic, guess: Guess, places: &mut PairPlaces) {
+        let place = self.place_of_numbered(&traffic.hosts, traffic.pair_number, guess, places);
+        self.pairs.traffic(place, traffic);
         self.detector.traffic(traffic);
     }
 
-    pub(crate) fn sighting(&mut self, sighting: &Sighting) {
-        self.qps.sighting(self.pairs.sighting(sighting), sighting);
+    #[inline(never)]
+    pub(crate) fn sighting(&mut self, sighting: &Sighting, guess: Guess) {
+        self.qps.sighting(self.pairs.sighting(sighting, guess.owner), sighting, guess.part);
     }
 
     pub(crate) fn advance(&mut self, now_ns: u64) {

@@ -89,6 +89,8 @@ pub(crate) struct Qp {
 }
 
 impl Qp {
+    pub const USED_BY_MESSAGES: usize = std::mem::offset_of!(Self, events);
+
     pub fn new(reason: Reason, whole: bool, since_ns: u64) -> Self {
         Self {
             reason,
@@ -108,13 +110,6 @@ impl Qp {
             events: EventCounts::default(),
             trace: None,
         }
-    }
-
-    /// Reads from each cache line of the QP that a message uses.
-    #[inline]
-    pub fn touch(&self) -> u64 {
-        let EventCounts { messages, message_bytes, .. } = &self.events;
-        messages.0[1] ^ message_bytes.0[1] ^ self.last_ns ^ self.fct_max_ns
     }
 
     #[inline]

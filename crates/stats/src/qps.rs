@@ -4,14 +4,13 @@
 //! filter of its listed QPs, so a message of any other QP costs one test and no lookup.
 
 use std::collections::VecDeque;
-use std::hint::black_box;
 
 use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, Qpn, Sighting, SightingKind};
 
 use crate::pairs::Pairs;
 use crate::qp::{Qp, Reason};
 use crate::query::Ranking;
-use crate::table::{NO_GUESS, PairKey, Sweep, Table, guess, table};
+use crate::table::{NO_GUESS, PairKey, Sweep, Table, find, guess, prefetch_entry, table};
 use crate::{Config, Mark, MarkKind, Page, QpRow, Query};
 
 /// Healthy QPs are all listed up to this many, and from then on only a few per pair.
@@ -85,22 +84,15 @@ impl Qps {
             && (reason != Reason::Healthy || listed.healthy < HEALTHY_PER_PAIR || count < ALL_HEALTHY)
     }
 
-    #[inline]
-    pub fn guess(&self, listed: Option<&Listed>, message: &Message) -> usize {
-        let Some(listed) = listed else { return NO_GUESS };
-        match listed.place_of(message.qpn) {
+    /// Also starts to load the QP.
+    #[inline(always)]
+    pub fn guess(&self, listed: &Listed, hosts: &HostPair, qpn: Qpn) -> usize {
+        let place = match listed.place_of(qpn) {
             Some(place) => place,
-            None if listed.in_filter(message.qpn) => {
-                guess(&self.table, &(PairKey(message.hosts), message.qpn))
-            }
-            None => NO_GUESS,
-        }
-    }
-
-    /// Brings the QPs at the guessed places into the cache.
-    pub fn fetch(&self, guesses: &[usize]) {
-        let guessed = guesses.iter().filter_map(|&place| self.table.get_index(place));
-        black_box(guessed.fold(0, |all, ((key, _), qp)| all ^ key.touch() ^ qp.touch()));
+            None if listed.in_filter(qpn) => guess(&self.table, &(PairKey(*hosts), qpn)),
+            None => return NO_GUESS,
+        };
+        prefetch_entry(&self.table, place, Qp::USED_BY_MESSAGES)
     }
 
     /// The QP's place, if it is listed or can be.
@@ -108,10 +100,11 @@ impl Qps {
         &mut self,
         listed: &mut Listed,
         key: (PairKey, Qpn),
+        guess: usize,
         reason: Reason,
         time_ns: u64,
     ) -> Option<usize> {
-        let place = match self.table.get_index_of(&key) {
+        let place = match find(&self.table, &key, guess) {
             Some(place) => place,
             None if self.has_room(listed, reason) => {
                 // While healthy QPs of the pair are still taken, none of its messages has been passed over.
@@ -132,7 +125,7 @@ impl Qps {
         Some(place)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn message(&mut self, listed: &mut Listed, message: &Message, guess: usize) {
         if let Some((key, qp)) = self.table.get_index_mut(guess)
             && *key == (PairKey(message.hosts), message.qpn)
@@ -151,16 +144,16 @@ impl Qps {
             _ => return,
         };
         if let Some(place) =
-            self.place(listed, (PairKey(message.hosts), message.qpn), reason, message.start_ns)
+            self.place(listed, (PairKey(message.hosts), message.qpn), guess, reason, message.start_ns)
         {
             self.table[place].message(message);
         }
     }
 
-    pub fn incident(&mut self, listed: &mut Listed, incident: &Incident) {
+    pub fn incident(&mut self, listed: &mut Listed, incident: &Incident, guess: usize) {
         let Incident { hosts, qpn: Some(qpn), time_ns, watched, .. } = *incident else { return };
         let reason = if watched { Reason::Watched } else { Reason::Faulty };
-        let Some(place) = self.place(listed, (PairKey(hosts), qpn), reason, time_ns) else {
+        let Some(place) = self.place(listed, (PairKey(hosts), qpn), guess, reason, time_ns) else {
             return;
         };
         let qp = &mut self.table[place];
@@ -175,7 +168,7 @@ impl Qps {
         self.mark(place, Mark { time_ns, psn: incident.psn.get(), kind });
     }
 
-    pub fn sighting(&mut self, listed: &mut Listed, sighting: &Sighting) {
+    pub fn sighting(&mut self, listed: &mut Listed, sighting: &Sighting, guess: usize) {
         let kind = match sighting.kind {
             SightingKind::Data => MarkKind::Data,
             SightingKind::Late => MarkKind::Late,
@@ -186,9 +179,9 @@ impl Qps {
         };
         let key = (PairKey(sighting.hosts), sighting.qpn);
         let place = if sighting.watched {
-            self.place(listed, key, Reason::Watched, sighting.time_ns)
+            self.place(listed, key, guess, Reason::Watched, sighting.time_ns)
         } else {
-            self.table.get_index_of(&key)
+            find(&self.table, &key, guess)
         };
         if let Some(place) = place {
             self.mark(place, Mark { time_ns: sighting.time_ns, psn: sighting.psn.get(), kind });

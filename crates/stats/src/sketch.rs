@@ -120,10 +120,10 @@ impl Sketch {
         self.log.push((series as u16) << BUCKET_BITS | bucket);
     }
 
-    /// Reads from where the next values go.
-    #[inline]
-    pub fn touch(&self) -> u64 {
-        self.log.last().copied().unwrap_or(0).into()
+    /// Starts to load where the next values go.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        rocetap_track::prefetch(self.log.as_ptr().wrapping_add(self.log.len() + 1));
     }
 
     /// Each as its series, bucket and count.

@@ -3,13 +3,13 @@
 use rocetap_track::{Io, Tracker};
 
 use crate::findings::Ledger;
-use crate::point::Guesses;
+use crate::lookahead::{Lookahead, PairPlaces};
 use crate::sample::{Batch, Sample};
 use crate::storage::{Matched, Matcher};
 use crate::{Config, Finding, FindingCount, Observer, PointStats, Recorder, SECOND_NS, Side, Source};
 
 /// An inline recorder is emptied once it holds this many samples, so that what they share is fetched once.
-const ABSORB_SAMPLES: usize = 4096;
+const ABSORB_SAMPLES: usize = 1024;
 const ABSORB_NS: u64 = SECOND_NS / 10;
 
 pub struct Stats {
@@ -76,37 +76,34 @@ impl Stats {
 
     fn empty(&mut self, recorder: &mut Recorder, observer: &mut impl Observer) {
         recorder.batch.show(recorder.point, observer);
-        self.take(recorder.point, &recorder.batch);
+        self.apply(recorder.point, &recorder.batch, &mut recorder.places);
         self.advance(recorder.point, recorder.batch.now_ns);
         recorder.batch.clear();
     }
 
-    pub(crate) fn take(&mut self, index: usize, batch: &Batch) {
-        batch.samples.chunks(Guesses::SAMPLES).for_each(|samples| self.apply(index, samples, batch.now_ns));
-    }
-
-    /// The one place that every sample passes.
-    fn apply(&mut self, index: usize, samples: &[Sample], now_ns: u64) {
-        let guesses = self.points[index].fetch(samples);
-        for (nth, sample) in samples.iter().enumerate() {
+    /// The one place that every sample passes. `places` belongs to the tracker that made the batch.
+    pub(crate) fn apply(&mut self, index: usize, batch: &Batch, places: &mut PairPlaces) {
+        let mut ahead = Lookahead::new(&batch.samples, &self.points[index], places);
+        for sample in &batch.samples {
             let point = &mut self.points[index];
+            let guess = ahead.next(point, places);
             match sample {
-                Sample::Message(message, fet_bps) => point.message(message, *fet_bps, &guesses, nth),
-                Sample::Incident(incident) => point.incident(incident),
-                Sample::Traffic(traffic) => point.traffic(traffic, &guesses, nth),
+                Sample::Message(message, fet_bps) => point.message(message, *fet_bps, guess, places),
+                Sample::Incident(incident) => point.incident(incident, guess),
+                Sample::Traffic(traffic) => point.traffic(traffic, guess, places),
                 Sample::Pause(frame) => {
                     point.pauses.frame(frame);
                     point.detector.pause(frame);
                 }
-                Sample::Sighting(sighting, _) => point.sighting(sighting),
+                Sample::Sighting(sighting, _) => point.sighting(sighting, guess),
                 Sample::Goodput { start_ns, end_ns, bytes } => {
                     point.history.goodput(*start_ns, *end_ns, *bytes);
                 }
-                Sample::IosStarted(key, count) => point.ios.started(key, *count, now_ns),
+                Sample::IosStarted(key, count) => point.ios.started(key, guess.owner, *count, batch.now_ns),
                 Sample::Io(io) => {
-                    point.ios.ended(io);
+                    point.ios.ended(io, guess.owner);
                     let (Some(matcher), Some(side)) = (&mut self.matcher, point.point.side) else {
-                        point.detector.lone_io(io);
+                        point.detector.lone_io(io, guess.part);
                         continue;
                     };
                     if let Some(matched) = matcher.offer(index, side, io) {

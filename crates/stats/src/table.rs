@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use foldhash::SharedSeed;
 use foldhash::fast::SeedableRandomState;
 use indexmap::map::RawEntryApiV1;
-use rocetap_track::HostPair;
+use rocetap_track::{HostPair, prefetch};
 
 pub(crate) type Table<K, V> = indexmap::IndexMap<K, V, SeedableRandomState>;
 
@@ -21,26 +21,33 @@ pub(crate) fn guess<K: Hash, V>(table: &Table<K, V>, key: &K) -> usize {
 
 pub(crate) const NO_GUESS: usize = usize::MAX;
 
+/// Starts to load the entry at `place`, less the first `skipped` bytes of its value, and returns `place`.
+#[inline(always)]
+pub(crate) fn prefetch_entry<K, V>(table: &Table<K, V>, place: usize, skipped: usize) -> usize {
+    if let Some((key, value)) = table.get_index(place) {
+        let (key, value) = (std::ptr::from_ref(key), std::ptr::from_ref(value));
+        (skipped..size_of::<V>()).step_by(64).for_each(|offset| prefetch(value.wrapping_byte_add(offset)));
+        prefetch(key);
+        prefetch(key.wrapping_byte_add(size_of::<K>() - 1));
+    }
+    place
+}
+
 /// Where `key` is. A right guess saves the lookup, and a wrong one does no harm.
-#[inline]
+#[inline(always)]
 pub(crate) fn find<K: Hash + Eq, V>(table: &Table<K, V>, key: &K, guess: usize) -> Option<usize> {
     match table.get_index(guess) {
         Some((found, _)) if found == key => Some(guess),
-        _ => table.get_index_of(key),
+        _ => {
+            std::hint::cold_path();
+            table.get_index_of(key)
+        }
     }
 }
 
 /// A host pair that hashes as three integers, which is cheaper than as byte strings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PairKey(pub HostPair);
-
-impl PairKey {
-    /// Reads from both of its ends.
-    #[inline]
-    pub fn touch(&self) -> u64 {
-        u64::from(self.0.vni.bits()) ^ u64::from(self.0.src.0[0] ^ self.0.dst.0[15])
-    }
-}
 
 impl Hash for PairKey {
     #[inline]

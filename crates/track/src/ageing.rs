@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::flow::{Flags, Newest};
 use crate::pairing::Attempt;
+use crate::path::PathId;
 use crate::segment::Segment;
 use crate::settle::Ending;
 use crate::table::Id;
@@ -26,6 +27,13 @@ pub struct Sweep {
     lap_start_ns: u64,
     /// How far the last lap, which ends the input, has come.
     finished: usize,
+}
+
+/// The entries that may yet be paired when the input ends.
+#[derive(Default)]
+pub struct Unsettled {
+    ids: Vec<Id>,
+    sweep: Sweep,
 }
 
 impl Sweep {
@@ -65,25 +73,24 @@ impl Tracker {
     /// Settles a bounded share of what is open, at the end of the input. Call it, making room in the sink
     /// between calls, until it returns `true`.
     pub fn finish(&mut self, sink: &mut impl Sink) -> bool {
-        // Two laps: the replies that still wait must find their flows before any flow is closed.
-        let extent = self.flows.extent();
-        if self.backlogs.len() == 0 {
-            self.flow_sweep.finished = self.flow_sweep.finished.max(extent);
-        }
-        let flows = self.flow_sweep.last_lap(2 * extent);
-        for position in flows.clone() {
-            let id = Id::at(position % extent);
-            if self.flows[id].is(Flags::IN_USE) {
-                if self.flows[id].epoch != self.epoch {
-                    self.catch_up(id, sink);
-                }
-                match position < extent {
-                    true => self.pair_from_backlog(id, Attempt::Last, sink),
-                    false => self.stop(id, Ending::Finished, sink),
-                }
-            }
+        let flows = self.flow_sweep.last_lap(self.flows.extent());
+        for id in flows.clone().map(Id::at) {
+            self.finish_or_keep(id, sink);
         }
         if !flows.is_empty() {
+            return false;
+        }
+        // Two laps of what is left: the replies that still wait must find their flows before any is closed.
+        let count = self.unsettled.ids.len();
+        let steps = self.unsettled.sweep.last_lap(2 * count);
+        for step in steps.clone() {
+            let id = self.unsettled.ids[step % count];
+            match step < count {
+                true => self.pair_from_backlog(id, Attempt::Last, sink),
+                false => self.stop(id, Ending::Finished, sink),
+            }
+        }
+        if !steps.is_empty() {
             return false;
         }
         let paths = self.path_sweep.last_lap(self.paths.slab().extent());
@@ -91,9 +98,25 @@ impl Tracker {
             self.path_sweep.finished = refused;
         }
         if paths.is_empty() {
-            (self.flow_sweep, self.path_sweep) = Default::default();
+            (self.flow_sweep, self.path_sweep, self.unsettled) = Default::default();
         }
         paths.is_empty()
+    }
+
+    fn finish_or_keep(&mut self, id: Id, sink: &mut impl Sink) {
+        self.flows.prefetch_whole(Id::at(id.position() + 8));
+        if !self.flows[id].is(Flags::IN_USE) {
+            return;
+        }
+        if self.flows[id].epoch != self.epoch {
+            self.catch_up(id, sink);
+        }
+        if self.flows[id].peer.is_none() && self.backlogs.len() > 0 {
+            self.renew_mark(id);
+            self.unsettled.ids.push(id);
+        } else {
+            self.stop(id, Ending::Finished, sink);
+        }
     }
 
     fn age_flow(&mut self, id: Id, sink: &mut impl Sink) {
@@ -105,6 +128,9 @@ impl Tracker {
             self.catch_up(id, sink);
         }
         self.notice_clock_step(id, sink);
+        if self.backlogs.len() > 0 {
+            self.renew_mark(id);
+        }
         if let Some(latest) = self.flows[id].inbox.backlog.tail {
             let is_quiet = self.now_ns.saturating_sub(self.backlogs[latest].last_ns) > PATH_LAP_NS;
             self.pair_from_backlog(id, if is_quiet { Attempt::Last } else { Attempt::Again }, sink);
@@ -155,8 +181,8 @@ impl Tracker {
     fn age_path(&mut self, position: usize, sink: &mut impl Sink) -> bool {
         let now_ns = self.now_ns;
         let Some(pair) = self.paths.pair_at(position) else { return true };
-        for path in pair.iter_mut() {
-            match path.traffic(now_ns) {
+        for (side, path) in pair.iter_mut().enumerate() {
+            match path.traffic(PathId::new(Id::at(position), side), now_ns) {
                 Some(traffic) if !sink.traffic(&traffic) => return false,
                 Some(_) => path.mark_reported(),
                 None => {}

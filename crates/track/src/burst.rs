@@ -156,7 +156,12 @@ impl Tracker {
     }
 
     #[inline(always)]
-    fn run_stages<'a, H: Headers<'a>>(&mut self, slots: &mut [Slot<'a, H>], upcoming: &[u8], sink: &mut impl Sink) {
+    fn run_stages<'a, H: Headers<'a>>(
+        &mut self,
+        slots: &mut [Slot<'a, H>],
+        upcoming: &[u8],
+        sink: &mut impl Sink,
+    ) {
         let Some(last) = slots.last() else { return };
         self.capture.note_packets(slots.len(), last.time_ns);
         self.look_up(slots);
@@ -225,7 +230,12 @@ impl Tracker {
     }
 
     #[inline(never)]
-    fn track_all<'a, H: Headers<'a>>(&mut self, slots: &[Slot<'a, H>], upcoming: &[u8], sink: &mut impl Sink) {
+    fn track_all<'a, H: Headers<'a>>(
+        &mut self,
+        slots: &[Slot<'a, H>],
+        upcoming: &[u8],
+        sink: &mut impl Sink,
+    ) {
         // With nothing to load, a line that is at hand is cheaper than a test.
         let mut ahead = if upcoming.is_empty() { slots.as_ptr().cast() } else { upcoming.as_ptr() };
         let stride = upcoming.len().div_ceil(slots.len().max(1)).min(2 * CACHE_LINE);

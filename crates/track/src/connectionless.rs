@@ -21,6 +21,7 @@ impl Tracker {
         match verb {
             Verb::Send if is_message => sink.message(&Message {
                 hosts: packet.hosts,
+                pair_number: path.bits(),
                 qpn: packet.qpn,
                 first_psn: packet.psn,
                 udp_port: packet.udp_port,

@@ -97,7 +97,6 @@ impl Tracker {
             .flow_index
             .insert_with(hash, || self.flows.insert(Flow::new(path, qpn, self.epoch, time_ns)))?;
         self.paths[path].flows += 1;
-        self.trail.fit(self.flows.len());
         Some(id)
     }
 

@@ -65,6 +65,8 @@ impl Outcome {
 pub struct Message {
     /// `src` is the requester.
     pub hosts: HostPair,
+    /// A small number that stands for `hosts` in this tracker until they go idle. It can spare a lookup.
+    pub pair_number: u32,
     /// The destination QP of the requests.
     pub qpn: Qpn,
     pub first_psn: Psn,
@@ -87,7 +89,8 @@ impl Message {
     #[inline]
     pub fn fet_bps(&self) -> Option<u64> {
         let fct_ns = self.fct_ns.filter(|&ns| ns > 0)?;
-        Some((f64::from(self.bytes) * 8e9 / fct_ns as f64).round() as u64)
+        // On x86-64, `round` is a library call, and an unsigned conversion takes several instructions.
+        Some((f64::from(self.bytes) * 8e9 / fct_ns as i64 as f64 + 0.5) as i64 as u64)
     }
 }
 
@@ -140,6 +143,8 @@ pub enum NakCause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Traffic {
     pub hosts: HostPair,
+    /// As in [`Message`].
+    pub pair_number: u32,
     pub start_ns: u64,
     pub end_ns: u64,
     pub counts: PacketCounts,

@@ -42,5 +42,6 @@ pub use event::{
 };
 pub use rocetap_wire::{Addr, HostPair, LinkType, Nak, Pause, Psn, Qpn, Vni};
 pub use settings::{Memory, Settings};
+pub use table::prefetch;
 pub use tracker::Tracker;
 pub use watch::{Watch, WatchRule};

@@ -35,7 +35,7 @@ impl Window {
 pub struct PathId(u32);
 
 impl PathId {
-    fn new(pair: Id, side: usize) -> Self {
+    pub fn new(pair: Id, side: usize) -> Self {
         Self((2 * pair.position() + side) as u32)
     }
 
@@ -127,7 +127,7 @@ impl Path {
     }
 
     /// What has not been reported yet, if anything.
-    pub fn traffic(&self, now_ns: u64) -> Option<Traffic> {
+    pub fn traffic(&self, id: PathId, now_ns: u64) -> Option<Traffic> {
         let (start_ns, end_ns) = match self.packets {
             0 if self.rare == RareCounts::default() => return None,
             0 => (now_ns, now_ns),
@@ -143,7 +143,8 @@ impl Path {
             ecn_marked_packets: self.rare.ecn_marked.into(),
             cnps: self.rare.cnps.into(),
         };
-        Some(Traffic { hosts: self.hosts, start_ns, end_ns, counts, peak_bytes_per_ms: self.peak_bytes })
+        let (hosts, peak_bytes_per_ms) = (self.hosts, self.peak_bytes);
+        Some(Traffic { hosts, pair_number: id.bits(), start_ns, end_ns, counts, peak_bytes_per_ms })
     }
 
     pub fn mark_reported(&mut self) {

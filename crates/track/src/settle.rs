@@ -38,6 +38,7 @@ impl Tracker {
         let is_timed = outcome == Outcome::Complete && !segment.is(Marks::UNTIMED) && !spans_clock_step;
         sink.message(&Message {
             hosts: self.paths[flow.path].hosts(),
+            pair_number: flow.path.bits(),
             qpn: flow.qpn,
             first_psn: segment.start.psn(),
             udp_port: flow.udp_port,

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::ageing::Sweep;
+use crate::ageing::{Sweep, Unsettled};
 use crate::connection::Handshakes;
 use crate::duplicates::Recent;
 use crate::flow::{Epoch, Flow};
@@ -44,6 +44,7 @@ pub struct Tracker {
     pub(crate) epoch: Epoch,
     pub(crate) flow_sweep: Sweep,
     pub(crate) path_sweep: Sweep,
+    pub(crate) unsettled: Unsettled,
     pub(crate) tally: Tally,
     pub(crate) unpaired_flows: u64,
     /// The time of the latest packet. Captures step back, so this can too.
@@ -67,7 +68,7 @@ impl Tracker {
             paths: Paths::new(qp_pairs.min(Settings::MAX_HOST_PAIRS as usize), memory)?,
             flows: Slab::new(2 * qp_pairs, memory)?,
             flow_index: Index::new(2 * qp_pairs, memory)?,
-            trail: Trail::new(2 * qp_pairs, memory)?,
+            trail: Trail::new(qp_pairs, memory)?,
             segments: Pool::new(shared(16), memory)?,
             backlogs: Pool::new(shared(4), memory)?,
             gaps: Pool::new(shared(16), memory)?,
@@ -82,6 +83,7 @@ impl Tracker {
             epoch: Epoch::default(),
             flow_sweep: Sweep::default(),
             path_sweep: Sweep::default(),
+            unsettled: Unsettled::default(),
             tally: Tally::default(),
             unpaired_flows: 0,
             now_ns: 0,

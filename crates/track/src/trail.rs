@@ -16,7 +16,7 @@ use crate::{Memory, Tracker};
 pub const BLOCK: u32 = 16;
 pub const WAYS: usize = 7;
 const FIRST_BUCKETS: usize = 1 << 8;
-const FLOWS_PER_BUCKET: usize = 4;
+const FLOWS_PER_BUCKET: usize = 2;
 /// By then the replies to the flows that did not fit have come and gone.
 const CROWDED_FOR_S: u32 = 4;
 
@@ -32,6 +32,7 @@ struct Bucket {
 pub struct Trail {
     buckets: Region<Bucket>,
     shift: u32,
+    memory: Memory,
 }
 
 #[inline(always)]
@@ -65,14 +66,12 @@ impl Bucket {
 
 impl Trail {
     pub fn new(flows: usize, memory: Memory) -> io::Result<Self> {
-        Self::with_buckets(match memory {
-            Memory::Fixed => flows.div_ceil(FLOWS_PER_BUCKET).next_power_of_two().max(FIRST_BUCKETS),
-            Memory::Growing => FIRST_BUCKETS,
-        })
+        let flows = if memory == Memory::Fixed { flows } else { 0 };
+        Self::with_buckets(flows.div_ceil(FLOWS_PER_BUCKET).next_power_of_two().max(FIRST_BUCKETS), memory)
     }
 
-    fn with_buckets(buckets: usize) -> io::Result<Self> {
-        Ok(Self { buckets: filled(buckets, Bucket::default())?, shift: 32 - buckets.ilog2() })
+    fn with_buckets(buckets: usize, memory: Memory) -> io::Result<Self> {
+        Ok(Self { buckets: filled(buckets, Bucket::default())?, shift: 32 - buckets.ilog2(), memory })
     }
 
     #[inline(always)]
@@ -80,11 +79,12 @@ impl Trail {
         (hash >> self.shift) as usize
     }
 
-    /// Grows to suit a table of this many flows, if the memory can be had.
+    /// Grows to suit this many unpaired flows, unless it is fixed, and if the memory can be had.
     #[inline]
     pub fn fit(&mut self, flows: usize) {
         if flows > FLOWS_PER_BUCKET * self.buckets.len()
-            && let Ok(mut larger) = Self::with_buckets(2 * self.buckets.len())
+            && self.memory == Memory::Growing
+            && let Ok(mut larger) = Self::with_buckets(2 * self.buckets.len(), self.memory)
         {
             for (old, halves) in self.buckets.iter().zip(larger.buckets.as_chunks_mut::<2>().0) {
                 *halves = [*old; 2];
@@ -147,15 +147,29 @@ impl Tracker {
         hash(&self.keys, requests, psn, udp_port)
     }
 
+    #[inline]
+    pub(crate) fn mark_trail(&mut self, id: Id, arrival: &Arrival<'_>) {
+        self.flows[id].flags -= Flags::OFF_TRAIL;
+        self.mark(id, arrival.key, arrival.packet.psn, arrival.packet.udp_port);
+    }
+
+    /// Marks an unpaired flow's latest request again, in case it was overwritten before its reply came.
+    #[inline]
+    pub(crate) fn renew_mark(&mut self, id: Id) {
+        let flow = &self.flows[id];
+        if flow.is_seeking() {
+            self.mark(id, self.paths[flow.path].key, (flow.next - 1).psn(), flow.udp_port);
+        }
+    }
+
     /// In a crowd, a flow can still be found by its port.
     #[inline(never)]
-    pub(crate) fn mark_trail(&mut self, id: Id, arrival: &Arrival<'_>) {
-        let packet = &arrival.packet;
-        self.flows[id].flags -= Flags::OFF_TRAIL;
+    fn mark(&mut self, id: Id, requests: HostsKey, psn: Psn, udp_port: u16) {
         if !self.flows[id].is(Flags::UNRELIABLE) {
-            let _ = [None, Some(packet.udp_port)].into_iter().any(|port| {
-                let hash = self.trail_hash(arrival.key, packet.psn, port);
-                self.trail.mark(hash, id, arrival.time_ns, |marked| !self.flows[marked].is_seeking())
+            self.trail.fit(self.unpaired_flows as usize);
+            let _ = [None, Some(udp_port)].into_iter().any(|port| {
+                let hash = self.trail_hash(requests, psn, port);
+                self.trail.mark(hash, id, self.now_ns, |marked| !self.flows[marked].is_seeking())
             });
         }
     }

@@ -14,7 +14,7 @@ use super::senders::Senders;
 use super::slow_io::{self, Lanes};
 use super::storms::Storms;
 use crate::pairs::Pairs;
-use crate::table::{PairKey, Table, table};
+use crate::table::{NO_GUESS, PairKey, Table, table};
 use crate::{Config, SECOND_NS, Side, Source, Split};
 
 const LIVE_WINDOW_NS: u64 = 5 * SECOND_NS;
@@ -248,15 +248,20 @@ impl Detector {
     }
 
     /// An I/O that no other point will show.
-    pub fn lone_io(&mut self, io: &Io) {
+    #[inline]
+    pub fn guess_lane(&self, io: &Io) -> usize {
+        self.lanes.guess(io)
+    }
+
+    pub fn lone_io(&mut self, io: &Io, guess: usize) {
         if let Some(split) = slow_io::estimate(io, self.side) {
-            self.lanes.io(io, &split);
+            self.lanes.io(io, &split, guess);
         }
     }
 
     /// `io` is either side's sighting, and `start_ns` is on this point's clock.
     pub fn split_io(&mut self, io: &Io, start_ns: u64, split: &Split) {
-        self.lanes.io(&Io { start_ns, ..*io }, split);
+        self.lanes.io(&Io { start_ns, ..*io }, split, NO_GUESS);
     }
 
     #[inline]

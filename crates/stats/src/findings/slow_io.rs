@@ -6,7 +6,7 @@ use rocetap_track::{Addr, HostPair, Io, IoOp, IoOutcome, Qpn};
 
 use super::evidence::{Family, Flow, Span};
 use super::lag::{Against, Gauge, Lag, exp2, is_a_class, log2, size_class, typical};
-use crate::table::{PairKey, Table, table};
+use crate::table::{PairKey, Table, find, guess, prefetch_entry, table};
 use crate::{Side, Split};
 
 const MAX_LANES: usize = 1 << 16;
@@ -18,6 +18,10 @@ const PARTS: [Family; 3] = [Family::SlowStorage, Family::SlowCompute, Family::Sl
 
 /// Like I/Os: whether they are writes, and their size class.
 type Class = (bool, u8);
+
+fn key_of(io: &Io) -> (PairKey, Class) {
+    (PairKey(io.key.hosts), (io.key.op == IoOp::Write, size_class(io.bytes, LEAST_LOG, SIZES) as u8))
+}
 
 /// One pair's I/Os of one class.
 #[derive(Default)]
@@ -57,17 +61,24 @@ impl Lanes {
         Self { lanes: table(seed), estimated, unlisted: 0 }
     }
 
-    pub fn io(&mut self, io: &Io, split: &Split) {
+    /// Also starts to load the lane.
+    #[inline(never)]
+    pub fn guess(&self, io: &Io) -> usize {
+        prefetch_entry(&self.lanes, guess(&self.lanes, &key_of(io)), 0)
+    }
+
+    pub fn io(&mut self, io: &Io, split: &Split, guess: usize) {
         if io.key.op == IoOp::Flush || io.outcome != (IoOutcome::Completed { status: 0 }) {
             return;
         }
-        let key =
-            (PairKey(io.key.hosts), (io.key.op == IoOp::Write, size_class(io.bytes, LEAST_LOG, SIZES) as u8));
-        if self.lanes.len() >= MAX_LANES && !self.lanes.contains_key(&key) {
-            self.unlisted += 1;
-            return;
-        }
-        let lane = self.lanes.entry(key).or_default();
+        let key = key_of(io);
+        let has_room = self.lanes.len() < MAX_LANES;
+        let Some(place) = find(&self.lanes, &key, guess)
+            .or_else(|| has_room.then(|| self.lanes.insert_full(key, Lane::default()).0))
+        else {
+            return self.unlisted += 1;
+        };
+        let lane = &mut self.lanes[place];
         lane.parts.iter_mut().zip(split.parts()).for_each(|(gauge, ns)| gauge.add(log2(ns)));
         lane.span.cover(Span::at(io.start_ns));
         lane.qpn = Some(io.qpn);

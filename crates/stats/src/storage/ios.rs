@@ -10,7 +10,7 @@ use super::Matched;
 use crate::distribution::Summary;
 use crate::query::Ranking;
 use crate::sketch::{Scratch, Sketch, bucket_of};
-use crate::table::{PairKey, Sweep, Table, table};
+use crate::table::{NO_GUESS, PairKey, Sweep, Table, find, guess, prefetch_entry, table};
 use crate::{Config, Distribution, Page, Query, Side, Times};
 
 // The sketch's series.
@@ -152,6 +152,10 @@ impl Series {
 
 type Key = (PairKey, u32, IoOp);
 
+fn key_of(key: &IoKey) -> Key {
+    (PairKey(key.hosts), key.namespace, key.op)
+}
+
 pub(crate) struct Ios {
     table: Table<Key, Series>,
     scratch: Scratch,
@@ -175,9 +179,20 @@ impl Ios {
         }
     }
 
-    fn place(&mut self, key: &IoKey) -> Option<usize> {
-        let key = (PairKey(key.hosts), key.namespace, key.op);
-        self.table.get_index_of(&key).or_else(|| {
+    /// Also starts to load the series.
+    #[inline(never)]
+    pub fn guess(&self, key: &IoKey) -> usize {
+        prefetch_entry(&self.table, guess(&self.table, &key_of(key)), 0)
+    }
+
+    #[inline]
+    pub fn prefetch_sketch(&self, place: usize) {
+        self.table.get_index(place).inspect(|(_, series)| series.sketch.prefetch());
+    }
+
+    fn place(&mut self, key: &IoKey, guess: usize) -> Option<usize> {
+        let key = key_of(key);
+        find(&self.table, &key, guess).or_else(|| {
             (self.table.len() < self.limit).then(|| {
                 self.created += 1;
                 self.table.insert_full(key, Series { generation: self.created, ..Series::default() }).0
@@ -185,15 +200,17 @@ impl Ios {
         })
     }
 
-    pub fn started(&mut self, key: &IoKey, count: i64, now_ns: u64) {
-        if let Some(place) = self.place(key) {
+    #[inline(never)]
+    pub fn started(&mut self, key: &IoKey, guess: usize, count: i64, now_ns: u64) {
+        if let Some(place) = self.place(key, guess) {
             self.table[place].open += count;
             self.table[place].last_ns = now_ns;
         }
     }
 
-    pub fn ended(&mut self, io: &Io) {
-        let Some(place) = self.place(&io.key) else { return self.unlisted += 1 };
+    #[inline(never)]
+    pub fn ended(&mut self, io: &Io, guess: usize) {
+        let Some(place) = self.place(&io.key, guess) else { return self.unlisted += 1 };
         let series = &mut self.table[place];
         series.open -= 1;
         series.last_ns = series.last_ns.max(io.start_ns);
@@ -219,7 +236,7 @@ impl Ios {
     }
 
     pub fn matched(&mut self, matched: &Matched) {
-        let Some(place) = self.place(&matched.key) else { return };
+        let Some(place) = self.place(&matched.key, NO_GUESS) else { return };
         let series = &mut self.table[place];
         series.record(RTT, Some(matched.rtt_ns), &mut self.scratch);
         if let Some(split) = matched.split {
@@ -242,7 +259,7 @@ impl Ios {
     }
 
     pub fn detail(&self, key: &IoKey) -> Option<IoDetail> {
-        Some(self.table.get(&(PairKey(key.hosts), key.namespace, key.op))?.detail(*key))
+        Some(self.table.get(&key_of(key))?.detail(*key))
     }
 
     pub fn details(&self) -> Vec<IoDetail> {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossbeam::queue::ArrayQueue;
 
-use super::Totals;
+use super::increment::Increment;
 use crate::sample::{Batch, Sample};
 
 pub(super) const BATCH_SAMPLES: usize = 1024;
@@ -47,7 +47,7 @@ impl<T> Circuit<T> {
 
 pub(crate) struct Link {
     pub batches: Circuit<Batch>,
-    pub totals: Circuit<Box<Totals>>,
+    pub totals: Circuit<Box<Increment>>,
     closed: AtomicBool,
 }
 
@@ -55,7 +55,7 @@ impl Link {
     pub fn new() -> Self {
         Self {
             batches: Circuit::new(BATCHES, warm_batch),
-            totals: Circuit::new(1, || Box::new(Totals::warm())),
+            totals: Circuit::new(1, Increment::warm),
             closed: AtomicBool::new(false),
         }
     }

@@ -1,5 +1,6 @@
 //! The part that runs on the packet path.
 
+mod increment;
 mod link;
 mod recorder;
 mod totals;

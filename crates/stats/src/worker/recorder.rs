@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use rocetap_track::{Incident, Io, IoKey, Message, PauseFrame, Sighting, Sink, Tracker, Traffic};
 
+use super::Link;
+use super::increment::Increment;
 use super::link::{BATCH_HEADER_BYTES, BATCH_SAMPLES, warm_batch};
-use super::{Link, Totals};
+use crate::lookahead::PairPlaces;
 use crate::sample::{Batch, Sample};
 use crate::table::{Table, table};
 use crate::{SECOND_NS, Source};
@@ -22,7 +24,9 @@ const GOODPUT_STEPS: u64 = 512;
 pub struct Recorder {
     pub(crate) point: usize,
     pub(crate) batch: Batch,
-    pub(crate) totals: Box<Totals>,
+    pub(crate) totals: Box<Increment>,
+    /// For the stats side, when that runs in the same thread.
+    pub(crate) places: PairPlaces,
     /// `None` when the stats side runs in the same thread.
     link: Option<Arc<Link>>,
     may_wait: bool,
@@ -40,7 +44,8 @@ impl Recorder {
         Self {
             point,
             batch: Batch::default(),
-            totals: Box::new(Totals::new()),
+            totals: Box::default(),
+            places: PairPlaces::default(),
             link: None,
             may_wait: true,
             owed: table(0),
@@ -53,7 +58,7 @@ impl Recorder {
     pub(crate) fn linked(point: usize, link: Arc<Link>, source: Source) -> Self {
         let mut recorder = Self::inline(point);
         recorder.batch = warm_batch();
-        *recorder.totals = Totals::warm();
+        recorder.totals = Increment::warm();
         recorder.link = Some(link);
         recorder.may_wait = source == Source::File;
         recorder.owed.reserve(2 * OWED_SERIES); // At most half full, it rehashes in place.
@@ -125,7 +130,7 @@ impl Recorder {
 
     #[inline]
     fn has_room(&mut self) -> bool {
-        self.batch.samples.len() < BATCH_SAMPLES || self.hand_over_batch()
+        self.batch.samples.len() < BATCH_SAMPLES || self.link.is_none() || self.hand_over_batch()
     }
 
     /// Returns whether the batch can take more.
@@ -150,13 +155,6 @@ impl Recorder {
     }
 }
 
-/// `Message::fet_bps` without the library call that rounding is on x86-64.
-#[inline]
-fn fet_bps(message: &Message) -> Option<u64> {
-    let fct_ns = message.fct_ns.filter(|&ns| ns > 0)?;
-    Some((f64::from(message.bytes) * 8e9 / fct_ns as i64 as f64 + 0.5) as i64 as u64)
-}
-
 /// Tries once; or, if it may wait, until it succeeds or the stats side has gone.
 fn retry(link: &Link, may_wait: bool, mut attempt: impl FnMut() -> bool) -> bool {
     while !attempt() {
@@ -175,9 +173,9 @@ impl Drop for Recorder {
 }
 
 impl Sink for Recorder {
-    #[inline]
+    #[inline(always)]
     fn message(&mut self, message: &Message) {
-        let fet_bps = fet_bps(message);
+        let fet_bps = message.fet_bps();
         self.totals.record(message, fet_bps);
         self.push(Sample::Message(*message, fet_bps));
     }

@@ -1,14 +1,15 @@
-//! A point's exact totals. They can always accumulate, however far behind the stats side is.
+//! A point's exact totals.
 
 use hdrhistogram::Histogram;
-use rocetap_track::{Message, Occupancy, Op, Outcome, Tally};
+use rocetap_track::{Occupancy, Op, Tally};
 
+use super::increment::{Bins, Increment};
 use crate::distribution::Summary;
 use crate::{Counts, Distribution, EventCounts};
 
 /// 13 days in nanoseconds, and 1 Pbit/s. Larger values share the last bucket.
-const HIGHEST: u64 = 1 << 50;
-const SIZES: usize = SizeClass::ALL.len();
+pub(super) const HIGHEST: u64 = 1 << 50;
+pub(super) const CLASSES: usize = Op::ALL.len() * SizeClass::ALL.len();
 
 /// Messages of up to and including the size named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,10 +32,19 @@ impl SizeClass {
         }
     }
 
-    #[inline]
-    fn index_of(bytes: u32) -> usize {
-        usize::from(bytes > 4 << 10) + usize::from(bytes > 64 << 10) + usize::from(bytes > 1 << 20)
+    #[inline(always)]
+    pub(super) fn of(bytes: u32) -> Self {
+        Self::ALL[usize::from(bytes > 4 << 10) + usize::from(bytes > 64 << 10) + usize::from(bytes > 1 << 20)]
     }
+
+    #[inline(always)]
+    pub(super) fn class_with(self, op: Op) -> usize {
+        op as usize * Self::ALL.len() + self as usize
+    }
+}
+
+pub(super) fn histogram() -> Histogram<u64> {
+    Histogram::new_with_max(HIGHEST, 2).expect("valid constants")
 }
 
 /// An hdrhistogram with an exact sum and extremes. Its 45 KiB are allocated on first use.
@@ -45,33 +55,14 @@ struct Series {
 }
 
 impl Series {
-    #[inline]
-    fn histogram(&mut self) -> &mut Histogram<u64> {
-        self.histogram.get_or_insert_with(|| Histogram::new_with_max(HIGHEST, 2).expect("valid constants"))
-    }
-
-    fn used(&self) -> Option<&Histogram<u64>> {
-        self.histogram.as_ref().filter(|histogram| !histogram.is_empty())
-    }
-
-    #[inline]
-    fn record(&mut self, value: Option<u64>) {
-        if let Some(value) = value {
-            self.histogram().saturating_record(value);
-            self.summary.record(value);
-        }
-    }
-
-    fn take_from(&mut self, other: &mut Self) {
-        if other.used().is_some() {
-            self.histogram().add(&*other.histogram()).expect("all histograms have the same bounds");
-            other.histogram().reset();
-            self.summary.merge(&std::mem::take(&mut other.summary));
-        }
+    fn take_from(&mut self, bins: &mut Bins) {
+        self.summary.merge(&bins.drain(|value, count| {
+            self.histogram.get_or_insert_with(histogram).saturating_record_n(value, count);
+        }));
     }
 
     fn distribution(&self) -> Distribution {
-        let Some(histogram) = self.used() else { return Distribution::default() };
+        let Some(histogram) = &self.histogram else { return Distribution::default() };
         let buckets = histogram
             .iter_recorded()
             .map(|step| (histogram.median_equivalent(step.value_iterated_to()), step.count_at_value()));
@@ -94,7 +85,7 @@ pub struct Totals {
     pub events: EventCounts,
     /// Samples that found the queue full. They are missing per pair, QP and I/O, but not here.
     pub dropped_samples: u64,
-    /// The latest reading; for a point, summed over its trackers.
+    /// The latest readings of its trackers, summed.
     pub occupancy: Occupancy,
     /// FCT, FET and ACK latency, by op and size.
     series: Vec<[Series; 3]>,
@@ -107,47 +98,22 @@ impl Totals {
             events: EventCounts::default(),
             dropped_samples: 0,
             occupancy: Occupancy::default(),
-            series: vec![Default::default(); Op::ALL.len() * SIZES],
-        }
-    }
-
-    /// Totals that will never allocate or take a page fault.
-    pub(crate) fn warm() -> Self {
-        let mut totals = Self::new();
-        totals.series.iter_mut().flatten().for_each(|series| series.histogram().reset());
-        totals
-    }
-
-    #[inline]
-    pub(crate) fn record(&mut self, message: &Message, fet_bps: Option<u64>) {
-        let op = message.op as usize;
-        let [fct, fet, ack_latency] = &mut self.series[op * SIZES + SizeClass::index_of(message.bytes)];
-        ack_latency.record(message.ack_latency_ns);
-        match message.outcome {
-            Outcome::Complete => {
-                self.events.messages.0[op] += 1;
-                self.events.message_bytes.0[op] += u64::from(message.bytes);
-                fct.record(message.fct_ns);
-                fet.record(fet_bps);
-            }
-            Outcome::Failed => self.events.failed_messages += 1,
-            Outcome::Incomplete => self.events.incomplete_messages += 1,
+            series: vec![Default::default(); CLASSES],
         }
     }
 
     /// Adds `other`, and leaves it empty and ready for reuse. Occupancy is not a sum over time, so it stays.
-    pub(crate) fn take_from(&mut self, other: &mut Self) {
+    pub(crate) fn take_from(&mut self, other: &mut Increment) {
         self.tally += &std::mem::take(&mut other.tally);
         self.events += &std::mem::take(&mut other.events);
         self.dropped_samples += std::mem::take(&mut other.dropped_samples);
-        for (mine, theirs) in self.series.iter_mut().flatten().zip(other.series.iter_mut().flatten()) {
+        for (mine, theirs) in self.series.iter_mut().flatten().zip(other.bins.iter_mut().flatten()) {
             mine.take_from(theirs);
         }
     }
 
     pub fn class(&self, op: Op, size: SizeClass) -> Class {
-        let [fct, fet, ack_latency] =
-            self.series[op as usize * SIZES + size as usize].each_ref().map(Series::distribution);
+        let [fct, fet, ack_latency] = self.series[size.class_with(op)].each_ref().map(Series::distribution);
         Class { fct, fet, ack_latency }
     }
 

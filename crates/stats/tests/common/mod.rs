@@ -20,6 +20,7 @@ pub fn message(hosts: HostPair, qpn: u32, start_ns: u64) -> Message {
     Message {
         hosts,
         qpn: Qpn::new(qpn),
+        pair_number: 0,
         first_psn: Psn::new(0),
         udp_port: 50_000,
         dscp: 26,
@@ -49,7 +50,14 @@ pub fn nak(hosts: HostPair, qpn: u32, time_ns: u64, nak: Nak) -> Incident {
 
 pub fn traffic(hosts: HostPair, time_ns: u64, goodput_bytes: u64) -> Traffic {
     let counts = PacketCounts { roce_packets: 1, goodput_bytes, ..PacketCounts::default() };
-    Traffic { hosts, start_ns: time_ns, end_ns: time_ns, counts, peak_bytes_per_ms: goodput_bytes as u32 }
+    Traffic {
+        hosts,
+        pair_number: 0,
+        start_ns: time_ns,
+        end_ns: time_ns,
+        counts,
+        peak_bytes_per_ms: goodput_bytes as u32,
+    }
 }
 
 pub fn tracker() -> Tracker {

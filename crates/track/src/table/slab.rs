@@ -78,6 +78,12 @@ impl<T> Slab<T> {
     }
 
     #[inline(always)]
+    pub fn prefetch_whole(&self, id: Id) {
+        let item = self.items.as_ptr().wrapping_add(id.position());
+        (0..size_of::<T>()).step_by(64).for_each(|offset| prefetch(item.wrapping_byte_add(offset)));
+    }
+
+    #[inline(always)]
     pub fn prefetch(&self, id: Id) {
         prefetch(self.items.as_ptr().wrapping_add(id.position()));
     }
