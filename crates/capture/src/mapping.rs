@@ -57,6 +57,10 @@ impl Window {
         // SAFETY: another process may change the file. Its bytes are only ever read as plain numbers,
         // through checked slices of a fixed length, and `on_bus_error` covers pages that go missing.
         let map = unsafe { MmapOptions::new().offset(offset).len(len).map(file)? };
+        // A file that is read from disk then enters the cache in huge pages, each mapped by one fault. Where the
+        // advice is refused, nothing changes.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
         self.slot.start.store(map.as_ptr() as usize, SeqCst);
         self.slot.len.store(len, SeqCst);
         self.map = Some(map);

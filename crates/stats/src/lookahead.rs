@@ -107,8 +107,7 @@ fn guess_part(sample: &Sample, point: &PointStats, owner: usize) -> usize {
         }
         _ => return NO_GUESS,
     };
-    point.pairs.at(owner).map_or(NO_GUESS, |pair| {
-        pair.prefetch_sketch();
-        point.qps.guess(&pair.listed, hosts, *qpn)
-    })
+    let Some(pair) = point.pairs.at(owner) else { return NO_GUESS };
+    pair.prefetch_sketch();
+    point.qps.guess(&pair.listed, hosts, *qpn)
 }

@@ -21,7 +21,7 @@ pub struct Arrival<'a> {
 
 impl<'a, H: Headers<'a>> From<&Slot<'a, H>> for Arrival<'a> {
     #[inline(always)]
-    fn from(&Slot { ref headers, frame, time_ns, hash, guess }: &Slot<'a, H>) -> Self {
+    fn from(&Slot { ref headers, frame, time_ns, hash, guess, .. }: &Slot<'a, H>) -> Self {
         Self { packet: headers.packet(), key: headers.key(), frame, time_ns, hash, guess }
     }
 }

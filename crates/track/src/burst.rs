@@ -8,13 +8,14 @@
 use std::hint::{cold_path, select_unpredictable};
 
 use arrayvec::ArrayVec;
-use rocetap_wire::{Fault, LinkType, Packet, Parsed, Plain};
+use rocetap_wire::{Fault, LinkType, Packet, Parsed, Plain, Qpn};
 
 use crate::duplicates::print_of;
-use crate::flow::Flags;
+use crate::flow::{Flags, Flow};
 use crate::headers::{Decoded, Headers};
-use crate::table::{HostsKey, Id, prefetch};
-use crate::trail::BLOCK;
+use crate::table::{HostsKey, Id, Keys, prefetch};
+use crate::trail::{self, BLOCK, Trail};
+use crate::path::Paths;
 use crate::{PauseFrame, Sink, Tracker};
 
 const CACHE_LINE: usize = 64;
@@ -35,6 +36,7 @@ pub struct Slot<'a, H> {
     pub time_ns: u64,
     /// Of the hosts and the destination QP.
     pub hash: u64,
+    pub qpn: Qpn,
     /// The entry with that hash a few packets ago.
     pub guess: Option<Id>,
 }
@@ -53,6 +55,13 @@ impl<'a, H: Headers<'a>> Slot<'a, H> {
 #[inline(always)]
 fn plain<'a>(frame: &Frame<'a>) -> Option<Plain<'a>> {
     (frame.link == LinkType::Ethernet).then_some(frame.data).and_then(Plain::new)
+}
+
+#[cold]
+#[inline(never)]
+fn prefetch_for_unknown<'a>(slot: &Slot<'a, impl Headers<'a>>, keys: &Keys, trail: &Trail, paths: &Paths) {
+    trail.prefetch(trail::hash(keys, slot.requests_key(), slot.headers.packet().psn, None));
+    paths.prefetch_index(keys, slot.headers.key());
 }
 
 impl Tracker {
@@ -150,9 +159,10 @@ impl Tracker {
 
     #[inline(always)]
     fn admit<'a, H: Headers<'a>>(&self, headers: H, frame: &'a Frame<'a>, time_ns: u64) -> Slot<'a, H> {
-        let hash = self.keys.within(headers.key().bits(), headers.packet().qpn.get().into());
+        let qpn = headers.packet().qpn;
+ let hash = self.keys.within(headers.key().bits(), qpn.get().into());
         self.flow_index.prefetch(hash as u32);
-        Slot { headers, frame, time_ns, hash, guess: None }
+        Slot { headers, frame, time_ns, hash, qpn, guess: None }
     }
 
     #[inline(always)]
@@ -169,64 +179,65 @@ impl Tracker {
         self.track_all(slots, upcoming, sink);
     }
 
+    /// Also notes each packet's fingerprint and time, which fills the wait for its bucket.
     #[inline(never)]
     fn look_up<'a, H: Headers<'a>>(&mut self, slots: &mut [Slot<'a, H>]) {
-        for slot in slots {
+        let (mut earliest_ns, mut latest_ns) = (u64::MAX, 0);
+        let recent = self.recent.begin_burst(slots.len());
+        for (slot, (print, time_ns)) in slots.iter_mut().zip(recent) {
             slot.guess = self.flow_index.guess(slot.hash as u32);
             match slot.guess {
                 Some(id) => self.flows.prefetch(id),
-                None => {
-                    cold_path();
-                    self.trail.prefetch(self.trail_hash(
-                        slot.requests_key(),
-                        slot.headers.packet().psn,
-                        None,
-                    ));
-                    self.paths.prefetch_index(&self.keys, slot.headers.key());
-                }
+                None => prefetch_for_unknown(slot, &self.keys, &self.trail, &self.paths),
             }
+            *print = print_of(slot.hash, &slot.headers.packet(), slot.headers.byte_after_bth());
+            *time_ns = slot.time_ns;
+            (earliest_ns, latest_ns) = (earliest_ns.min(slot.time_ns), latest_ns.max(slot.time_ns));
         }
+        self.tally.cover((earliest_ns, latest_ns));
     }
 
     /// Loads what each entry points to: its path, the flow that a reply answers, and anything that waits.
-    /// Meanwhile it notes each packet's fingerprint and time, which gives the loads time to complete.
     #[inline(never)]
-    fn prefetch_neighbours<'a, H: Headers<'a>>(&mut self, slots: &[Slot<'a, H>]) {
-        let (mut earliest_ns, mut latest_ns) = (u64::MAX, 0);
-        let burst = self.recent.begin_burst(slots.len());
-        for (slot, (print, time_ns)) in slots.iter().zip(burst) {
-            let packet = slot.headers.packet();
-            (*print, *time_ns) = (print_of(slot.hash, &packet, slot.headers.byte_after_bth()), slot.time_ns);
-            (earliest_ns, latest_ns) = (earliest_ns.min(slot.time_ns), latest_ns.max(slot.time_ns));
-            let marks = || crate::trail::hash(&self.keys, slot.requests_key(), packet.psn, None);
+    fn prefetch_neighbours<'a, H: Headers<'a>>(&self, slots: &[Slot<'a, H>]) {
+        for slot in slots {
+            let opcode = slot.headers.packet().opcode;
             let Some(id) = slot.guess else {
-                cold_path();
-                self.paths.prefetch_pair(&self.keys, slot.headers.key());
-                if packet.opcode.is_reply() {
-                    for id in self.trail.marked(marks()) {
-                        prefetch(&self.flows[id]);
-                        prefetch(&self.flows[id].queue);
-                    }
-                }
+                self.prefetch_for_new_entry(slot);
                 continue;
             };
             let entry = &self.flows[id];
             self.paths.prefetch(entry.path, slot.headers.hashed_hosts().is_some());
-            let Some(peer) = entry.peer else {
-                cold_path();
-                if packet.opcode.is_first() || packet.psn.get().is_multiple_of(BLOCK) {
-                    prefetch(&entry.queue);
-                    self.trail.prefetch(marks());
-                }
-                continue;
-            };
             // A branch on the opcode would be mispredicted once a message.
-            self.flows.prefetch(select_unpredictable(packet.opcode.is_reply(), peer, id));
-            if entry.is(Flags::BUSY) {
-                prefetch(&entry.queue);
+            self.flows.prefetch(select_unpredictable(opcode.is_reply(), entry.peer, None).unwrap_or(id));
+            if entry.is(Flags::BUSY) | (entry.peer.is_none() & slot.headers.packet().psn.get().is_multiple_of(BLOCK)) {
+                self.prefetch_for_queue(slot, entry);
             }
         }
-        self.tally.cover((earliest_ns, latest_ns));
+    }
+
+    /// A QP's first reply also needs the flows that it may answer.
+    #[cold]
+    #[inline(never)]
+    fn prefetch_for_new_entry<'a, H: Headers<'a>>(&self, slot: &Slot<'a, H>) {
+        self.paths.prefetch_pair(&self.keys, slot.headers.key());
+        if slot.headers.packet().opcode.is_reply() {
+            self.trail.marked(self.marks_of(slot)).for_each(|id| self.flows.prefetch_whole(id));
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn prefetch_for_queue<'a, H: Headers<'a>>(&self, slot: &Slot<'a, H>, entry: &Flow) {
+        prefetch(&entry.queue);
+        if entry.peer.is_none() {
+            self.trail.prefetch(self.marks_of(slot));
+        }
+    }
+
+    #[inline(always)]
+    fn marks_of<'a, H: Headers<'a>>(&self, slot: &Slot<'a, H>) -> u32 {
+        self.trail_hash(slot.requests_key(), slot.headers.packet().psn, None)
     }
 
     #[inline(never)]
@@ -239,15 +250,21 @@ impl Tracker {
         // With nothing to load, a line that is at hand is cheaper than a test.
         let mut ahead = if upcoming.is_empty() { slots.as_ptr().cast() } else { upcoming.as_ptr() };
         let stride = upcoming.len().div_ceil(slots.len().max(1)).min(2 * CACHE_LINE);
+        let (mut others, mut goodput_bytes) = (0, 0);
         for slot in slots {
             prefetch(ahead);
             prefetch(ahead.wrapping_add(CACHE_LINE));
             ahead = ahead.wrapping_add(stride);
-            if self.take_orderly_data(slot).is_none() {
+            if self.take_orderly_data(slot).is_some() {
+                goodput_bytes += u64::from(slot.headers.packet().payload_len);
+            } else {
                 cold_path();
+                others += 1;
                 self.track_other(slots, slot, sink);
             }
         }
+        self.tally.packets.roce_packets += (slots.len() - others) as u64;
+        self.tally.packets.goodput_bytes += goodput_bytes;
     }
 
     #[inline(never)]

@@ -52,7 +52,11 @@ impl Flow {
     /// Whether the packet with the next PSN must leave a mark for pairing.
     #[inline(always)]
     pub fn is_due_a_mark(&self) -> bool {
-        self.peer.is_none() && (self.next.psn().get().is_multiple_of(BLOCK) || self.is(Flags::OFF_TRAIL))
+        if self.peer.is_some() {
+            return false;
+        }
+        cold_path();
+        self.next.psn().get().is_multiple_of(BLOCK) || self.is(Flags::OFF_TRAIL)
     }
 
     /// Whether the packet with the next PSN needs no reply, or has been overtaken by it.
@@ -61,9 +65,23 @@ impl Flow {
         self.is(Flags::UNRELIABLE) | (self.acked > self.next)
     }
 
+    /// Settles the newest message, if it is whole and all that the flow waits for.
     #[inline(always)]
-    fn is_addressed_by<'a>(&self, path: &Path, headers: &impl Headers<'a>, epoch: Epoch) -> bool {
-        self.qpn == headers.packet().qpn
+    fn take_acknowledged(&mut self, time_ns: u64) -> Option<Segment> {
+        let alone = matches!(self.newest, Newest::Whole(_)) && !self.is(Flags::BUSY) && self.settled == self.start;
+        let mut segment = Segment::of_newest(self).filter(|_| alone)?;
+        segment.ack_latency_ns = time_ns.checked_sub(segment.tail_ns);
+        self.note_latency(segment.ack_latency_ns);
+        (self.newest, self.acked, self.settled) = (Newest::None, self.next, self.next);
+        self.flags = (self.flags | Flags::ANCHORED | Flags::REPLIED) - Flags::MID_REPORTED;
+        self.replies = self.replies.saturating_add(1);
+        Some(segment)
+    }
+
+    #[inline(always)]
+    fn is_addressed_by<'a>(&self, path: &Path, slot: &Slot<'a, impl Headers<'a>>, epoch: Epoch) -> bool {
+        let headers = &slot.headers;
+        self.qpn == slot.qpn
             && self.epoch == epoch
             && path.key == headers.key()
             && headers.hashed_hosts().is_none_or(|hosts| path.hosts == *hosts)
@@ -71,25 +89,27 @@ impl Flow {
 }
 
 impl Tracker {
-    /// Takes a data packet that changes nothing beyond one cache line of its flow and one of its path.
+    /// Takes a data packet that changes nothing beyond one cache line of its flow and one of its path. The
+    /// caller adds it to the tally.
     #[inline(always)]
     pub(crate) fn take_orderly_data<'a>(&mut self, slot: &Slot<'a, impl Headers<'a>>) -> Option<()> {
-        let (packet, time_ns) = (slot.headers.packet(), slot.time_ns);
-        let op = data_op(packet.opcode)?;
+        // Each field is decoded where it is used, since there are too few registers to hold them all.
+        let packet = || slot.headers.packet();
+        let (opcode, op) = (packet().opcode, data_op(packet().opcode)?);
         let flow = self.flows.all_mut().get_mut(slot.guess?.position())?;
         let path = self.paths.all_mut().get_mut(flow.path.position())?;
-        let is_next = flow.is_addressed_by(path, &slot.headers, self.epoch)
+        let is_next = flow.is_addressed_by(path, slot, self.epoch)
             && flow.flags & (SIGHTED | Flags::STARTED | Flags::UNRELIABLE) == Flags::STARTED
-            && flow.next.psn() == packet.psn
-            && flow.udp_port == packet.udp_port
+            && flow.udp_port == packet().udp_port
+            && !packet().congestion_experienced()
+            && flow.next.psn() == packet().psn
             && !flow.is_answered_already()
             && !flow.is_due_a_mark()
-            && self.window.holds(time_ns)
-            && !packet.congestion_experienced();
+            && self.window.holds(slot.time_ns);
         if !is_next {
             return None;
         }
-        if packet.opcode.is_first() {
+        if opcode.is_first() {
             cold_path();
             let may_be_storage = op == Op::Send
                 || flow.is(Flags::FROM_TARGET)
@@ -97,14 +117,12 @@ impl Tracker {
             if may_be_storage || flow.newest != Newest::None {
                 return None;
             }
-            flow.begin_message(&slot.headers.packet(), time_ns);
-        } else if !flow.may_continue(op, time_ns) {
+            flow.begin_message(&packet(), slot.time_ns);
+        } else if !flow.may_continue(op, slot.time_ns) {
             return None;
         }
-        flow.add_packet(op, packet.opcode, packet.payload_len, time_ns);
-        path.count(self.window, time_ns, packet.payload_len);
-        self.tally.packets.roce_packets += 1;
-        self.tally.packets.goodput_bytes += u64::from(packet.payload_len);
+        flow.add_packet(op, opcode, packet().payload_len, slot.time_ns);
+        path.count(self.window, slot.time_ns, packet().payload_len);
         Some(())
     }
 
@@ -118,18 +136,20 @@ impl Tracker {
         let (packet, time_ns) = (slot.headers.packet(), slot.time_ns);
         let entry = &self.flows[slot.guess.filter(|_| packet.opcode.verb() == Verb::Acknowledge)?];
         let (id, path) = (entry.peer?, entry.path);
-        let is_taken = entry.is_addressed_by(&self.paths[path], &slot.headers, self.epoch)
+        let is_taken = entry.is_addressed_by(&self.paths[path], slot, self.epoch)
             && !self.flows[id].is(SIGHTED)
             && self.flows[id].next.psn() == packet.psn.plus(1)
             && packet.syndrome() == Syndrome::Ack
             && self.window.holds(time_ns)
             && !packet.congestion_experienced()
-            && self.acknowledge_newest(id, time_ns, sink);
-        is_taken.then(|| {
-            self.flows[id].flags |= Flags::CONFIRMED;
-            self.paths[path].count(self.window, time_ns, 0);
-            self.tally.packets.roce_packets += 1;
-        })
+;
+        let segment = is_taken.then(|| self.flows[id].take_acknowledged(time_ns))??;
+        self.flows[id].flags |= Flags::CONFIRMED;
+        self.paths[path].count(self.window, time_ns, 0);
+        self.tally.packets.roce_packets += 1;
+        // The flow's own path has not been loaded.
+        sink.message(&self.message(id, packet.hosts.reversed(), &segment, Outcome::Complete));
+        Some(())
     }
 
     /// Takes the packet with the next PSN, if it begins a send or write or continues the newest one.
@@ -160,16 +180,7 @@ impl Tracker {
     /// Completes the newest message, if it is whole and all that the flow waits for.
     #[inline(always)]
     pub(crate) fn acknowledge_newest(&mut self, id: Id, time_ns: u64, sink: &mut impl Sink) -> bool {
-        let flow = &mut self.flows[id];
-        let alone =
-            matches!(flow.newest, Newest::Whole(_)) && !flow.is(Flags::BUSY) && flow.settled == flow.start;
-        let Some(mut segment) = Segment::of_newest(flow).filter(|_| alone) else { return false };
-        segment.ack_latency_ns = time_ns.checked_sub(segment.tail_ns);
-        flow.note_latency(segment.ack_latency_ns);
-        (flow.newest, flow.acked, flow.settled) = (Newest::None, flow.next, flow.next);
-        flow.flags = (flow.flags | Flags::ANCHORED | Flags::REPLIED) - Flags::MID_REPORTED;
-        flow.replies = flow.replies.saturating_add(1);
-        self.report(id, &segment, Outcome::Complete, sink);
-        true
+        let segment = self.flows[id].take_acknowledged(time_ns);
+        segment.inspect(|segment| self.report(id, segment, Outcome::Complete, sink)).is_some()
     }
 }

@@ -113,7 +113,7 @@ impl Path {
         self.window_bytes = so_far.saturating_add(goodput_bytes.into());
         self.peak_bytes = self.peak_bytes.max(self.window_bytes);
         self.goodput_bytes += u64::from(goodput_bytes);
-        self.packets = self.packets.saturating_add(1);
+        self.packets = self.packets.wrapping_add(1);
         self.last_ns = time_ns;
     }
 

@@ -1,6 +1,6 @@
 //! Reporting messages, and giving up on what has waited long enough.
 
-use rocetap_wire::Psn;
+use rocetap_wire::{HostPair, Psn};
 
 use crate::ageing::CLOCK_STEP_NS;
 use crate::flow::{Flags, Newest};
@@ -33,11 +33,16 @@ pub enum Ending {
 impl Tracker {
     #[inline(always)]
     pub(crate) fn report(&self, id: Id, segment: &Segment, outcome: Outcome, sink: &mut impl Sink) {
+        sink.message(&self.message(id, self.paths[self.flows[id].path].hosts(), segment, outcome));
+    }
+
+    #[inline(always)]
+    pub(crate) fn message(&self, id: Id, hosts: HostPair, segment: &Segment, outcome: Outcome) -> Message {
         let flow = &self.flows[id];
         let spans_clock_step = segment.last_ns.saturating_sub(self.now_ns) > CLOCK_STEP_NS;
         let is_timed = outcome == Outcome::Complete && !segment.is(Marks::UNTIMED) && !spans_clock_step;
-        sink.message(&Message {
-            hosts: self.paths[flow.path].hosts(),
+        Message {
+ hosts,
             pair_number: flow.path.bits(),
             qpn: flow.qpn,
             first_psn: segment.start.psn(),
@@ -51,7 +56,7 @@ impl Tracker {
             start_ns: segment.first_ns,
             fct_ns: segment.fct_ns().filter(|_| is_timed),
             ack_latency_ns: segment.ack_latency_ns.filter(|_| is_timed),
-        });
+        }
     }
 
     /// Reports a segment if it is a whole message with nothing left to wait for. Returns the segment that

@@ -114,5 +114,8 @@ pub struct Reth {
 pub(crate) fn payload_len(opcode: Opcode, flags: u8, len: usize, before_bth: usize) -> Option<u16> {
     let (pad, version) = (usize::from(flags >> 4 & 3), flags & 0x0f);
     let overhead = before_bth + BTH_LEN + opcode.extension_len() + pad + ICRC_LEN;
-    len.checked_sub(overhead).filter(|_| version == 0).map(|len| len as u16)
+    if version != 0 || len < overhead {
+ return None;
+ }
+    Some((len - overhead) as u16)
 }
