@@ -18,6 +18,8 @@ use crate::trail::{BLOCK, WAYS};
 
 /// How far ahead of its request a reply may be recorded and still be taken for its reply.
 const SKEW_NS: u64 = 1_000_000;
+/// How many packets a flow is taken to have had unanswered when the tap began to look.
+const IN_FLIGHT: u32 = 128;
 
 type Candidates = ArrayVec<Id, { 3 * WAYS }>;
 
@@ -54,12 +56,7 @@ impl Tracker {
         }
         if let (false, &[id]) = (crowded, candidates.as_slice()) {
             // The flow that is really being answered may have sent this PSN before the tap was looking.
-            if !same_port(&self.flows[id]) && !self.awaits(&self.flows[id], reply) {
-                return None;
-            }
-            let may_be_chance = !same_port(&self.flows[id])
-                && (symmetry > 1 || self.paths[path].was_just_joined(self.now_ns));
-            return (!may_be_chance || attempt == Attempt::Last || self.is_corroborated(id, entry, reply))
+            return (same_port(&self.flows[id]) || self.is_beyond_chance(id, entry, reply, attempt))
                 .then_some(id);
         }
         if !crowded && candidates.is_empty() {
@@ -78,6 +75,31 @@ impl Tracker {
             .take(2)
             .all(|held| held.udp_port == reply.udp_port);
         candidates.first().copied().filter(|_| candidates.len() == 1 && symmetry >= 0 && port_is_steady)
+    }
+
+    /// Whether to take a lone candidate on another UDP port. The flow that is really being answered may have
+    /// sent this PSN before the tap was looking.
+    fn is_beyond_chance(&self, id: Id, entry: Id, reply: &Reply, attempt: Attempt) -> bool {
+        let (flow, path) = (&self.flows[id], &self.paths[self.flows[id].path]);
+        let just_joined = path.was_just_joined(self.now_ns);
+        self.awaits(flow, reply)
+            && (attempt == Attempt::Last
+                || (path.port_symmetry <= 1 && !just_joined)
+                || (self.is_corroborated(id, entry, reply)
+                    && !(just_joined && self.has_rival_ahead(id, reply))))
+    }
+
+    /// Whether another unpaired flow was first seen a little way past the reply's PSN.
+    fn has_rival_ahead(&self, id: Id, reply: &Reply) -> bool {
+        let path = self.flows[id].path;
+        let block = |ahead: u32| self.trail_hash(self.paths[path].key, reply.psn.plus(ahead), None);
+        (0..=IN_FLIGHT).step_by(BLOCK as usize).flat_map(|ahead| self.trail.marked(block(ahead))).any(
+            |rival| {
+                let flow = &self.flows[rival];
+                let lead = flow.origin.beyond(flow.next.nearest(reply.psn));
+                rival != id && flow.path == path && flow.is_seeking() && (1..=IN_FLIGHT).contains(&lead)
+            },
+        )
     }
 
     /// A flow's segments from the newest back.

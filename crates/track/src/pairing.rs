@@ -28,7 +28,7 @@ pub enum Attempt {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
     None,
-    /// Unpaired, and replies were dropped from the backlog.
+    /// Unpaired, and replies were dropped from the backlog or went to the wrong flow.
     LostReplies,
     /// Paired by PSN alone: the UDP ports differ.
     PairedByPsn,
@@ -107,6 +107,8 @@ impl Tracker {
                 cursor = self.segments.next(at);
             }
             self.settle_unanswered(id, None, sink);
+            // The flow that it really answers has missed these replies.
+            self.flows[id].doubt = Doubt::LostReplies;
         }
     }
 

@@ -208,7 +208,10 @@ impl Tracker {
             segment.responses = self.flows[peer].inbox.seen_among(&self.gaps, seq.psn(), segment.len());
             if segment.responses > 0 {
                 segment.marks |= Marks::RESPONDED | Marks::UNTIMED;
-                segment.marks.set(Marks::LOOSE, false);
+                // Any response but an only one would have shown the MTU.
+                if segment.len() == 1 {
+                    segment.marks -= Marks::LOOSE;
+                }
             }
         }
         segment

@@ -35,6 +35,8 @@ bitflags! {
         const SEVERAL = 1 << 9;
         /// The capture's order rules its times out.
         const UNTIMED = 1 << 10;
+        /// Its responses may be among those that were dropped before pairing.
+        const UNHEARD = 1 << 11;
     }
 }
 

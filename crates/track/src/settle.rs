@@ -113,6 +113,7 @@ impl Tracker {
         {
             let has_ended = self.segments[head].is(Marks::LAST) && !self.segments[head].is(Marks::LOOSE);
             if !has_ended && self.segments.next(head).is_none() {
+                self.segments[head].marks |= Marks::UNHEARD;
                 break;
             }
             self.retire(id, head, sink);
@@ -245,7 +246,7 @@ impl Tracker {
     fn write_off_responses(&mut self, id: Id, segment: &Segment) {
         let flow = &self.flows[id];
         if segment.op == Op::Read
-            && !segment.is(Marks::ASKED_AGAIN)
+            && !segment.is(Marks::ASKED_AGAIN | Marks::UNHEARD)
             && flow.is(Flags::CONFIRMED)
             && !flow.is(Flags::DEAD)
             && (!self.is_weakly_paired(flow, segment.tail_ns)

@@ -1,12 +1,13 @@
 //! Holds the tracker to the simulator's truth over random fabrics, at the taps of both ends.
 //!
-//! `ROCETAP_SEEDS=10000` makes a long run, and `ROCETAP_SEEDS=37..38` repeats one seed.
+//! `ROCETAP_SEEDS=10000` makes a long run, and `ROCETAP_SEEDS=37..38` repeats one seed. With `--show-output`,
+//! each test says how many goings back it met and how they were judged.
 
 mod common;
 
 use std::ops::Range;
 
-use common::compare::{Differences, Time};
+use common::compare::{Differences, Score, Time};
 use common::{Seen, observe};
 use rocetap_sim::{Fabric, Knobs, Starts, TapTruth};
 use rocetap_track::IncidentKind;
@@ -18,15 +19,17 @@ fn seeds() -> Range<u64> {
 }
 
 fn hold(knobs: impl Fn(u64) -> Knobs, mut compare: impl FnMut(&mut Differences, &Knobs, &Seen, &TapTruth)) {
-    let mut failures = Vec::new();
+    let (mut failures, mut score) = (Vec::new(), Score::default());
     for seed in seeds() {
         let knobs = knobs(seed);
         for (tap, (seen, truth)) in observe(&Fabric::random(seed, &knobs)).into_iter().enumerate() {
             let mut differences = Differences::default();
             compare(&mut differences, &knobs, &seen, &truth);
+            score.add(&seen, &truth);
             failures.extend(differences.0.first().map(|first| format!("seed {seed} at {tap}: {first}")));
         }
     }
+    println!("{score:?}");
     assert!(failures.is_empty(), "{} taps differ:\n{}", failures.len(), failures.join("\n"));
 }
 

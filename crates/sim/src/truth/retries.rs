@@ -139,9 +139,13 @@ impl Retries {
             }
             let is_overtaken = at + 1 < self.crossed.len();
             let shown = &mut self.crossed[at];
+            // A packet that was new here has overtaken the rest, and ended the silence.
+            let hides_stall =
+                shown.cause == Cause::Timeout && shown.times_ns.is_empty() && psns.start < shown.psn;
+            let is_blurred = is_overtaken || hides_stall;
             if !is_new {
                 shown.times_ns.push(now);
-                shown.doubt = shown.doubt.or(is_overtaken.then_some(Doubt::Blurred));
+                shown.doubt = shown.doubt.or(is_blurred.then_some(Doubt::Blurred));
             }
             self.trouble_ns = Some(now);
         }
@@ -162,7 +166,9 @@ impl Retries {
                 Some(Doubt::PromptedTimeout)
             }
             Cause::Timeout if is_recent(self.trouble_ns) || was_answered => Some(Doubt::RacedTimeout),
-            Cause::Timeout => (psn == self.position).then_some(Doubt::Blurred),
+            Cause::Timeout => {
+                (psn == self.position && self.trouble_ns >= self.request_ns).then_some(Doubt::Blurred)
+            }
             _ if psn >= self.position => Some(Doubt::Blurred),
             Cause::ImpliedNak => (nak || !gap).then_some(Doubt::HiddenPrompt),
             Cause::SequenceNak | Cause::RnrNak => (!nak).then_some(Doubt::HiddenPrompt),

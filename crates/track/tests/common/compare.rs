@@ -107,10 +107,9 @@ impl Differences {
     }
 
     pub fn nothing_unexplained(&mut self, seen: &Seen, truth: &TapTruth) {
-        let unexplained = seen.count(IncidentKind::UnexplainedRetry);
-        if unexplained > truth.doubts.total() {
-            self.check("unexplained", &truth.doubts, unexplained, 0);
-        }
+        let doubted = truth.retries.iter().filter(|retry| retry.doubt.is_some());
+        let excused = doubted.map(|retry| seen.verdicts(retry, IncidentKind::UnexplainedRetry).min(1)).sum();
+        self.check("unexplained", &truth.doubts, seen.count(IncidentKind::UnexplainedRetry), excused);
     }
 
     pub fn ios(&mut self, seen: &Seen, truth: &TapTruth) {
@@ -147,6 +146,42 @@ impl Differences {
                 io.dpl_ns,
                 truth.dpl_ns.filter(|_| io.dpl_ns.is_some() || !truth.disturbed),
             );
+        }
+    }
+}
+
+/// How often the simulator's doubts apply, beside how often the tracker needs them.
+#[derive(Debug, Default)]
+pub struct Score {
+    goings_back: u64,
+    doubted: u64,
+    timeouts: u64,
+    doubted_timeouts: u64,
+    missed_timeouts: u64,
+    implied_naks: u64,
+    missed_implied_naks: u64,
+    false_implied_naks: u64,
+    unexplained: u64,
+}
+
+impl Score {
+    pub fn add(&mut self, seen: &Seen, truth: &TapTruth) {
+        for retry in &truth.retries {
+            let is_called = |kind| seen.verdicts(retry, kind) > 0;
+            let (is_timeout, is_implied) = (retry.cause == Cause::Timeout, retry.cause == Cause::ImpliedNak);
+            for (count, counts) in [
+                (&mut self.goings_back, true),
+                (&mut self.doubted, retry.doubt.is_some()),
+                (&mut self.timeouts, is_timeout),
+                (&mut self.doubted_timeouts, is_timeout && retry.doubt.is_some()),
+                (&mut self.missed_timeouts, is_timeout && !is_called(IncidentKind::Timeout)),
+                (&mut self.implied_naks, is_implied),
+                (&mut self.missed_implied_naks, is_implied && !is_called(IncidentKind::ImpliedNak)),
+                (&mut self.false_implied_naks, !is_implied && is_called(IncidentKind::ImpliedNak)),
+                (&mut self.unexplained, is_called(IncidentKind::UnexplainedRetry)),
+            ] {
+                *count += u64::from(counts);
+            }
         }
     }
 }
