@@ -13,9 +13,9 @@ use rocetap_wire::{Fault, LinkType, Packet, Parsed, Plain, Qpn};
 use crate::duplicates::print_of;
 use crate::flow::{Flags, Flow};
 use crate::headers::{Decoded, Headers};
+use crate::path::Paths;
 use crate::table::{HostsKey, Id, Keys, prefetch};
 use crate::trail::{self, BLOCK, Trail};
-use crate::path::Paths;
 use crate::{PauseFrame, Sink, Tracker};
 
 const CACHE_LINE: usize = 64;
@@ -160,7 +160,7 @@ impl Tracker {
     #[inline(always)]
     fn admit<'a, H: Headers<'a>>(&self, headers: H, frame: &'a Frame<'a>, time_ns: u64) -> Slot<'a, H> {
         let qpn = headers.packet().qpn;
- let hash = self.keys.within(headers.key().bits(), qpn.get().into());
+        let hash = self.keys.within(headers.key().bits(), qpn.get().into());
         self.flow_index.prefetch(hash as u32);
         Slot { headers, frame, time_ns, hash, qpn, guess: None }
     }
@@ -210,7 +210,9 @@ impl Tracker {
             self.paths.prefetch(entry.path, slot.headers.hashed_hosts().is_some());
             // A branch on the opcode would be mispredicted once a message.
             self.flows.prefetch(select_unpredictable(opcode.is_reply(), entry.peer, None).unwrap_or(id));
-            if entry.is(Flags::BUSY) | (entry.peer.is_none() & slot.headers.packet().psn.get().is_multiple_of(BLOCK)) {
+            if entry.is(Flags::BUSY)
+                | (entry.peer.is_none() & slot.headers.packet().psn.get().is_multiple_of(BLOCK))
+            {
                 self.prefetch_for_queue(slot, entry);
             }
         }

@@ -68,7 +68,8 @@ impl Flow {
     /// Settles the newest message, if it is whole and all that the flow waits for.
     #[inline(always)]
     fn take_acknowledged(&mut self, time_ns: u64) -> Option<Segment> {
-        let alone = matches!(self.newest, Newest::Whole(_)) && !self.is(Flags::BUSY) && self.settled == self.start;
+        let alone =
+            matches!(self.newest, Newest::Whole(_)) && !self.is(Flags::BUSY) && self.settled == self.start;
         let mut segment = Segment::of_newest(self).filter(|_| alone)?;
         segment.ack_latency_ns = time_ns.checked_sub(segment.tail_ns);
         self.note_latency(segment.ack_latency_ns);
@@ -141,8 +142,7 @@ impl Tracker {
             && self.flows[id].next.psn() == packet.psn.plus(1)
             && packet.syndrome() == Syndrome::Ack
             && self.window.holds(time_ns)
-            && !packet.congestion_experienced()
-;
+            && !packet.congestion_experienced();
         let segment = is_taken.then(|| self.flows[id].take_acknowledged(time_ns))??;
         self.flows[id].flags |= Flags::CONFIRMED;
         self.paths[path].count(self.window, time_ns, 0);

@@ -42,7 +42,7 @@ impl Tracker {
         let spans_clock_step = segment.last_ns.saturating_sub(self.now_ns) > CLOCK_STEP_NS;
         let is_timed = outcome == Outcome::Complete && !segment.is(Marks::UNTIMED) && !spans_clock_step;
         Message {
- hosts,
+            hosts,
             pair_number: flow.path.bits(),
             qpn: flow.qpn,
             first_psn: segment.start.psn(),

@@ -26,6 +26,7 @@ pub enum Doubt {
     NoReply,
     PromptedTimeout,
     RacedTimeout,
+    Delayed,
     Blurred,
     HiddenPrompt,
 }
@@ -39,6 +40,8 @@ pub struct Doubts {
     pub prompted_timeouts: u64,
     /// The timer ran out just as something else happened that sends a requester back.
     pub raced_timeouts: u64,
+    /// A gap sent the requester back, but it was slowed or paused for as long as a timeout can take.
+    pub delayed_retries: u64,
     /// The PSNs did not step back here, or packets of two retries were mixed.
     pub blurred_retries: u64,
     /// The NAK or the gap that sent the requester back did not show here, or another one did too.
@@ -50,6 +53,7 @@ impl Doubts {
         self.retries_with_no_reply
             + self.prompted_timeouts
             + self.raced_timeouts
+            + self.delayed_retries
             + self.blurred_retries
             + self.hidden_prompts
     }
@@ -59,6 +63,7 @@ impl Doubts {
             Doubt::NoReply => &mut self.retries_with_no_reply,
             Doubt::PromptedTimeout => &mut self.prompted_timeouts,
             Doubt::RacedTimeout => &mut self.raced_timeouts,
+            Doubt::Delayed => &mut self.delayed_retries,
             Doubt::Blurred => &mut self.blurred_retries,
             Doubt::HiddenPrompt => &mut self.hidden_prompts,
         } += 1;
@@ -87,7 +92,7 @@ pub(super) struct Retries {
     gap_prompt: Option<u64>,
     /// What NAKs have asked for and has not crossed since.
     unanswered_naks: BTreeSet<u64>,
-    /// When a NAK, a gap or a retry last crossed.
+    /// When a NAK or a packet of a retry last crossed.
     trouble_ns: Option<u64>,
     request_ns: Option<u64>,
     /// One past the PSNs of the request that crossed last.
@@ -168,6 +173,9 @@ impl Retries {
             Cause::Timeout if is_recent(self.trouble_ns) || was_answered => Some(Doubt::RacedTimeout),
             Cause::Timeout => {
                 (psn == self.position && self.trouble_ns >= self.request_ns).then_some(Doubt::Blurred)
+            }
+            Cause::ImpliedNak if !was_sending && !is_recent(self.replied.map(|(_, at)| at)) => {
+                Some(Doubt::Delayed)
             }
             _ if psn >= self.position => Some(Doubt::Blurred),
             Cause::ImpliedNak => (nak || !gap).then_some(Doubt::HiddenPrompt),

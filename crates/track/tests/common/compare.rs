@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use rocetap_sim::{Cause, TapTruth};
+use rocetap_sim::{Cause, Doubt, TapTruth};
 use rocetap_track::{IncidentKind, IoOutcome, Nak, Outcome};
 
 use super::Seen;
@@ -93,17 +93,20 @@ impl Differences {
         }
     }
 
-    /// No timeout is invented, and none is missed unless the simulator says that this tap cannot know of it.
+    /// Holds each timeout to its own going back, unless the simulator says that this tap cannot know of it.
     pub fn retries(&mut self, seen: &Seen, truth: &TapTruth) {
         let mut matched = 0;
-        for retry in truth.retries.iter().filter(|retry| retry.cause == Cause::Timeout) {
+        for retry in &truth.retries {
             let timeouts = seen.verdicts(retry, IncidentKind::Timeout);
+            let allowed = match (retry.cause, retry.doubt) {
+                (Cause::Timeout, None) => 1..=1,
+                (Cause::Timeout, Some(_)) | (_, Some(Doubt::Delayed)) => 0..=1,
+                _ => 0..=0,
+            };
+            self.check("timeouts", retry, timeouts, timeouts.clamp(*allowed.start(), *allowed.end()));
             matched += timeouts;
-            if timeouts > 0 || retry.doubt.is_none() {
-                self.check("timeouts", retry, timeouts, 1);
-            }
         }
-        self.check("timeouts, less those invented", &(), seen.count(IncidentKind::Timeout), matched);
+        self.check("timeouts at no going back", &(), seen.count(IncidentKind::Timeout), matched);
     }
 
     pub fn nothing_unexplained(&mut self, seen: &Seen, truth: &TapTruth) {
@@ -158,6 +161,7 @@ pub struct Score {
     timeouts: u64,
     doubted_timeouts: u64,
     missed_timeouts: u64,
+    false_timeouts: u64,
     implied_naks: u64,
     missed_implied_naks: u64,
     false_implied_naks: u64,
@@ -175,6 +179,7 @@ impl Score {
                 (&mut self.timeouts, is_timeout),
                 (&mut self.doubted_timeouts, is_timeout && retry.doubt.is_some()),
                 (&mut self.missed_timeouts, is_timeout && !is_called(IncidentKind::Timeout)),
+                (&mut self.false_timeouts, !is_timeout && is_called(IncidentKind::Timeout)),
                 (&mut self.implied_naks, is_implied),
                 (&mut self.missed_implied_naks, is_implied && !is_called(IncidentKind::ImpliedNak)),
                 (&mut self.false_implied_naks, !is_implied && is_called(IncidentKind::ImpliedNak)),
