@@ -5,17 +5,13 @@
 //! parse and hash -> index bucket -> flow entry -> path, and the flow that a reply answers -> track
 //! ```
 
-use std::hint::{cold_path, select_unpredictable};
+use std::hint::cold_path;
 
 use arrayvec::ArrayVec;
 use rocetap_wire::{Fault, LinkType, Packet, Parsed, Plain, Qpn};
 
-use crate::duplicates::print_of;
-use crate::flow::{Flags, Flow};
 use crate::headers::{Decoded, Headers};
-use crate::path::Paths;
-use crate::table::{HostsKey, Id, Keys, prefetch};
-use crate::trail::{self, BLOCK, Trail};
+use crate::table::{Id, prefetch};
 use crate::{PauseFrame, Sink, Tracker};
 
 const CACHE_LINE: usize = 64;
@@ -43,25 +39,9 @@ pub struct Slot<'a, H> {
 
 type Slots<'a, H> = ArrayVec<Slot<'a, H>, { Tracker::BURST }>;
 
-impl<'a, H: Headers<'a>> Slot<'a, H> {
-    /// The direction that its flow's requests take.
-    #[inline(always)]
-    fn requests_key(&self) -> HostsKey {
-        let key = self.headers.key();
-        select_unpredictable(self.headers.packet().opcode.is_reply(), key.reversed(), key)
-    }
-}
-
 #[inline(always)]
 fn plain<'a>(frame: &Frame<'a>) -> Option<Plain<'a>> {
     (frame.link == LinkType::Ethernet).then_some(frame.data).and_then(Plain::new)
-}
-
-#[cold]
-#[inline(never)]
-fn prefetch_for_unknown<'a>(slot: &Slot<'a, impl Headers<'a>>, keys: &Keys, trail: &Trail, paths: &Paths) {
-    trail.prefetch(trail::hash(keys, slot.requests_key(), slot.headers.packet().psn, None));
-    paths.prefetch_index(keys, slot.headers.key());
 }
 
 impl Tracker {
@@ -176,70 +156,8 @@ impl Tracker {
         self.capture.note_packets(slots.len(), last.time_ns);
         self.look_up(slots);
         self.prefetch_neighbours(slots);
+        self.prefetch_chains_if_needed(slots);
         self.track_all(slots, upcoming, sink);
-    }
-
-    /// Also notes each packet's fingerprint and time, which fills the wait for its bucket.
-    #[inline(never)]
-    fn look_up<'a, H: Headers<'a>>(&mut self, slots: &mut [Slot<'a, H>]) {
-        let (mut earliest_ns, mut latest_ns) = (u64::MAX, 0);
-        let recent = self.recent.begin_burst(slots.len());
-        for (slot, (print, time_ns)) in slots.iter_mut().zip(recent) {
-            slot.guess = self.flow_index.guess(slot.hash as u32);
-            match slot.guess {
-                Some(id) => self.flows.prefetch(id),
-                None => prefetch_for_unknown(slot, &self.keys, &self.trail, &self.paths),
-            }
-            *print = print_of(slot.hash, &slot.headers.packet(), slot.headers.byte_after_bth());
-            *time_ns = slot.time_ns;
-            (earliest_ns, latest_ns) = (earliest_ns.min(slot.time_ns), latest_ns.max(slot.time_ns));
-        }
-        self.tally.cover((earliest_ns, latest_ns));
-    }
-
-    /// Loads what each entry points to: its path, the flow that a reply answers, and anything that waits.
-    #[inline(never)]
-    fn prefetch_neighbours<'a, H: Headers<'a>>(&self, slots: &[Slot<'a, H>]) {
-        for slot in slots {
-            let opcode = slot.headers.packet().opcode;
-            let Some(id) = slot.guess else {
-                self.prefetch_for_new_entry(slot);
-                continue;
-            };
-            let entry = &self.flows[id];
-            self.paths.prefetch(entry.path, slot.headers.hashed_hosts().is_some());
-            // A branch on the opcode would be mispredicted once a message.
-            self.flows.prefetch(select_unpredictable(opcode.is_reply(), entry.peer, None).unwrap_or(id));
-            if entry.is(Flags::BUSY)
-                | (entry.peer.is_none() & slot.headers.packet().psn.get().is_multiple_of(BLOCK))
-            {
-                self.prefetch_for_queue(slot, entry);
-            }
-        }
-    }
-
-    /// A QP's first reply also needs the flows that it may answer.
-    #[cold]
-    #[inline(never)]
-    fn prefetch_for_new_entry<'a, H: Headers<'a>>(&self, slot: &Slot<'a, H>) {
-        self.paths.prefetch_pair(&self.keys, slot.headers.key());
-        if slot.headers.packet().opcode.is_reply() {
-            self.trail.marked(self.marks_of(slot)).for_each(|id| self.flows.prefetch_whole(id));
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn prefetch_for_queue<'a, H: Headers<'a>>(&self, slot: &Slot<'a, H>, entry: &Flow) {
-        prefetch(&entry.queue);
-        if entry.peer.is_none() {
-            self.trail.prefetch(self.marks_of(slot));
-        }
-    }
-
-    #[inline(always)]
-    fn marks_of<'a, H: Headers<'a>>(&self, slot: &Slot<'a, H>) -> u32 {
-        self.trail_hash(slot.requests_key(), slot.headers.packet().psn, None)
     }
 
     #[inline(never)]
@@ -252,6 +170,7 @@ impl Tracker {
         // With nothing to load, a line that is at hand is cheaper than a test.
         let mut ahead = if upcoming.is_empty() { slots.as_ptr().cast() } else { upcoming.as_ptr() };
         let stride = upcoming.len().div_ceil(slots.len().max(1)).min(2 * CACHE_LINE);
+        self.chained_packets = 0;
         let (mut others, mut goodput_bytes) = (0, 0);
         for slot in slots {
             prefetch(ahead);
@@ -279,6 +198,7 @@ impl Tracker {
         self.now_ns = slot.time_ns;
         if self.take_orderly_ack(slot, sink).is_none() {
             self.recent.move_to(slots.element_offset(slot).unwrap_or(0));
+            self.chained_packets += u8::from(slot.guess.is_some());
             self.track(&slot.into(), sink);
         }
     }

@@ -68,17 +68,23 @@ impl Recent {
     }
 
     pub fn holds(&self, print: u64, time_ns: u64) -> bool {
-        let earlier = [0..self.current, self.burst.end..self.lap_end.max(self.burst.end)];
-        let newest_first = earlier.into_iter().flat_map(|places| {
-            self.prints[places.clone()].rchunks(CHUNK).zip(self.times_ns[places].rchunks(CHUNK))
-        });
         let is_near = |seen_ns: u64| seen_ns.abs_diff(time_ns) <= self.window_ns;
-        self.window_ns > 0
-            && newest_first
-                .take_while(|(_, times_ns)| times_ns.last().is_some_and(|&ns| ns > time_ns || is_near(ns)))
-                .filter(|(prints, _)| prints.contains(&print))
-                .any(|(prints, times_ns)| {
-                    prints.iter().zip(times_ns).any(|(&seen, &ns)| seen == print && is_near(ns))
-                })
+        for lap in [0..self.current, self.burst.end..self.lap_end.max(self.burst.end)] {
+            let (prints, times_ns) = (&self.prints[lap.clone()], &self.times_ns[lap]);
+            let mut start = prints.len();
+            while start > 0 && time_ns.saturating_sub(times_ns[start - 1]) <= self.window_ns {
+                start = start.saturating_sub(CHUNK);
+            }
+            // Folded and on half the bits, so that it is vectorised.
+            let may_hold =
+                prints[start..].iter().fold(false, |any, &seen| any | (seen as u32 == print as u32));
+            if may_hold && (start..prints.len()).any(|at| prints[at] == print && is_near(times_ns[at])) {
+                return self.window_ns > 0;
+            }
+            if start > 0 {
+                break;
+            }
+        }
+        false
     }
 }

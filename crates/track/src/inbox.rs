@@ -78,6 +78,12 @@ impl Inbox {
         self.horizon != 0
     }
 
+    /// Starts to load the gap that a response is compared with first.
+    #[inline]
+    pub fn prefetch(&self, pool: &Pool<Gap>) {
+        pool.prefetch(self.gaps.head);
+    }
+
     pub fn is_ahead(&self, psn: Psn) -> bool {
         self.horizon().is_none_or(|horizon| psn.since(horizon) >= 0)
     }

@@ -14,6 +14,7 @@ mod event;
 mod flow;
 mod headers;
 mod inbox;
+mod lookahead;
 mod mirror_clock;
 mod orderly;
 mod pairing;

@@ -25,6 +25,8 @@ pub struct Tracker {
     pub(crate) keys: Keys,
     /// The millisecond that the latest packet fell in.
     pub(crate) window: Window,
+    /// Of the last burst: those of known flows that were not orderly.
+    pub(crate) chained_packets: u8,
     pub(crate) paths: Paths,
     pub(crate) flows: Slab<Flow>,
     pub(crate) flow_index: Index,
@@ -65,6 +67,7 @@ impl Tracker {
             settings: settings.clone(),
             keys: Keys::new(settings.seed),
             window: Window::around(0),
+            chained_packets: 0,
             paths: Paths::new(qp_pairs.min(Settings::MAX_HOST_PAIRS as usize), memory)?,
             flows: Slab::new(2 * qp_pairs, memory)?,
             flow_index: Index::new(2 * qp_pairs, memory)?,

@@ -115,7 +115,7 @@ pub(crate) fn payload_len(opcode: Opcode, flags: u8, len: usize, before_bth: usi
     let (pad, version) = (usize::from(flags >> 4 & 3), flags & 0x0f);
     let overhead = before_bth + BTH_LEN + opcode.extension_len() + pad + ICRC_LEN;
     if version != 0 || len < overhead {
- return None;
- }
+        return None;
+    }
     Some((len - overhead) as u16)
 }

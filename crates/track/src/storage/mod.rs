@@ -5,6 +5,7 @@
 //! which turns payloads into [`Capsule`]s; another protocol would be a second module like it.
 
 mod command;
+mod lookahead;
 mod nvme;
 
 use std::io;

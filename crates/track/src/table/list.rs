@@ -44,6 +44,11 @@ impl<T> Pool<T> {
         self.0[id].previous
     }
 
+    #[inline(always)]
+    pub fn prefetch(&self, id: Option<Id>) {
+        id.inspect(|&id| self.0.prefetch_whole(id));
+    }
+
     pub fn iter(&self, list: &List) -> impl Iterator<Item = &T> {
         std::iter::successors(list.head, |&id| self.next(id)).map(|id| &self[id])
     }

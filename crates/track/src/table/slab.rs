@@ -81,6 +81,9 @@ impl<T> Slab<T> {
     pub fn prefetch_whole(&self, id: Id) {
         let item = self.items.as_ptr().wrapping_add(id.position());
         (0..size_of::<T>()).step_by(64).for_each(|offset| prefetch(item.wrapping_byte_add(offset)));
+        if align_of::<T>() < 64 {
+            prefetch(item.wrapping_byte_add(size_of::<T>() - 1));
+        }
     }
 
     #[inline(always)]
