@@ -10,6 +10,10 @@ use anyhow::{Context, Result, bail};
 use rocetap_sim::load::Load;
 use rocetap_track::Settings;
 
+/// As in the program.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> Result<()> {
     let mut words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     if let [flag, load, workers] = &words[..]

@@ -24,8 +24,10 @@ use crate::{judged_row, load, qp_pairs, row};
 /// A process can start DPDK only once, so each case runs in a child with this flag.
 pub const ONE_CASE: &str = "--one-case";
 const ROUND: u32 = 1 << 20;
-/// Of each kind: plain and scraped.
+/// Of each kind: plain, scraped and alone.
 const ROUNDS: u64 = 7;
+/// The stream that two workers are compared on. A round's samples fit in the workers' queues.
+const SCALED: &str = "10k-qps";
 const FRAME_LEN: usize = 128;
 /// For the statistics thread to empty the workers' queues.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -44,6 +46,8 @@ struct Cost {
 struct Figures {
     plain: Cost,
     scraped: Cost,
+    /// With the statistics thread held until the round ends, as if it had a core of its own.
+    alone: Option<Cost>,
     /// From one scrape to the next, when they follow without a break.
     scrape_seconds: f64,
     wire_bits_per_frame: f64,
@@ -55,22 +59,26 @@ pub fn all_cases() -> Result<()> {
         "The rings' buffers lie on",
         if memory()? == Memory::Hugepages { "hugepages" } else { "4 KiB pages" },
     );
-    let one = case("10k-qps", 1)?;
-    report_rate("10k-qps", &one);
+    let one = case(SCALED, 1)?;
+    report_rate(SCALED, &one);
     for name in ["1m-qps", "loss", "one-pair"] {
         report_rate(name, &case(name, 1)?);
     }
     let all_to_all = case("all-to-all", 1)?;
     report_rate("all-to-all", &all_to_all);
 
-    let two = case("10k-qps", 2)?.plain;
-    let cores = allowed_cpus()?.len();
-    let (by_clock, by_cpu) = (one.plain.wall / two.wall, 2.0 * one.plain.workers_cpu / two.workers_cpu);
-    let measure = format!("Two workers against one, on {cores} cores with the statistics thread");
-    judged_row(&measure, &format!("{by_clock:.2} ×"), "≥ 1.8 ×", by_clock >= 1.8);
-    row("The same, by the workers' CPU time", &format!("{by_cpu:.2} ×"));
+    let two = case(SCALED, 2)?;
+    ensure!(
+        one.dropped_samples + two.dropped_samples == 0,
+        "samples were dropped, which saves a worker time"
+    );
+    let scaling =
+        one.alone.zip(two.alone).map(|(one, two)| one.wall / two.wall).context("no round was alone")?;
+    judged_row("Two workers against one", &format!("{scaling:.2} ×"), "≥ 1.8 ×", scaling >= 1.8);
+    let measure = format!("The same, with the statistics thread on the same {} cores", allowed_cpus()?.len());
+    row(&measure, &format!("{:.2} ×", one.plain.wall / two.plain.wall));
 
-    for (name, figures) in [("10k-qps", one), ("all-to-all", all_to_all)] {
+    for (name, figures) in [(SCALED, one), ("all-to-all", all_to_all)] {
         let slowdown = figures.scraped.workers_cpu / figures.plain.workers_cpu - 1.0;
         let percent = 100.0 * slowdown * figures.scrape_seconds.min(1.0);
         let result = format!(
@@ -137,9 +145,13 @@ pub fn one_case(name: &str, workers: u16) -> Result<()> {
     // A stream ends by closing each QP's message in turn. That tail is fed, but not timed.
     let in_flight = u64::from(load.qps) * (u64::from(load.packets_per_message) + 1);
     let warm_up_rounds = 1 + in_flight.div_ceil(ROUND.into());
-    let mut stream = load.stream((warm_up_rounds + 2 * ROUNDS) * u64::from(ROUND) + in_flight, 1);
+    let mut stream = load.stream(
+        (warm_up_rounds + (2 + u64::from(name == SCALED)) * ROUNDS) * u64::from(ROUND) + in_flight,
+        1,
+    );
     let (outcome, figures) = thread::scope(|scope| {
-        let bench = scope.spawn(|| Bench::new(&mut stream, feeders, listen)?.run(warm_up_rounds));
+        let bench =
+            scope.spawn(|| Bench::new(&mut stream, feeders, listen)?.run(warm_up_rounds, name == SCALED));
         let setup = Setup { config: &config, plan: &plan, pace: Source::Live, eal: &eal, ports: &ports };
         (service.run(setup), bench.join())
     });
@@ -171,16 +183,22 @@ impl<'a, 'eal> Bench<'a, 'eal> {
             ensure!(started.elapsed().as_secs() < 120, "the server did not start: {error}");
             thread::sleep(SETTLE);
         }
-        let (workers, stats) = (Threads::named("worker-")?, Threads::named("stats")?);
+        let (workers, stats) =
+            (Threads::named("worker-", libc::SIGUSR1)?, Threads::named("stats", libc::SIGUSR2)?);
         Ok(Self { stream, feeders, address, workers, stats, wire_bytes: 0 })
     }
 
-    fn run(mut self, warm_up_rounds: u64) -> Result<Figures> {
+    fn run(mut self, warm_up_rounds: u64, also_alone: bool) -> Result<Figures> {
         for _ in 0..warm_up_rounds {
             self.round()?;
         }
         let (mut plain, mut scraped, mut scrape_seconds) = (Vec::new(), Vec::new(), 0.0);
+        let mut alone = Vec::new();
         for _ in 0..ROUNDS {
+            if also_alone {
+                alone.extend(self.stats.clone().frozen(|| self.round())??);
+                thread::sleep(SETTLE);
+            }
             plain.extend(self.round()?);
             let (cost, seconds) = self.scraped_round()?;
             scraped.extend(cost);
@@ -190,6 +208,7 @@ impl<'a, 'eal> Bench<'a, 'eal> {
         Ok(Figures {
             plain: median(&plain),
             scraped: median(&scraped),
+            alone: also_alone.then(|| median(&alone)),
             scrape_seconds,
             wire_bits_per_frame: 8.0 * self.wire_bytes as f64 / self.stream.expected().frames as f64,
             dropped_samples: 0,

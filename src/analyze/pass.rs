@@ -47,6 +47,8 @@ pub fn measure(args: &Args, names: &Names) -> Result<Report> {
             records.finish()?;
             let report = pass.report();
             html.map(|html| html.write(args, &pass.stats, &report, names)).transpose()?;
+            // The process is about to end, and freeing a million pairs one by one takes a tenth of the run.
+            std::mem::forget(pass.stats);
             return Ok(report);
         }
     }

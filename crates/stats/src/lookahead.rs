@@ -108,6 +108,8 @@ fn guess_part(sample: &Sample, point: &PointStats, owner: usize) -> usize {
         _ => return NO_GUESS,
     };
     let Some(pair) = point.pairs.at(owner) else { return NO_GUESS };
-    pair.prefetch_sketch();
+    if let Sample::Message(message, _) = sample {
+        pair.prefetch_for(message.op);
+    }
     point.qps.guess(&pair.listed, hosts, *qpn)
 }

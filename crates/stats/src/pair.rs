@@ -1,6 +1,6 @@
 //! What is kept for one host pair. Most pairs use one op and have no fault, and pay for no more.
 
-use rocetap_track::{HostPair, Incident, Message, Op, Outcome, PacketCounts, Traffic};
+use rocetap_track::{HostPair, Incident, Message, Op, Outcome, PacketCounts, Traffic, prefetch};
 
 use crate::counts::coverage;
 use crate::distribution::Summary;
@@ -16,6 +16,7 @@ const FET: usize = FCT + TIMED_OPS;
 const ACK_LATENCY: usize = FET + TIMED_OPS;
 
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 struct OpTotals {
     messages: u64,
     bytes: u64,
@@ -35,9 +36,9 @@ struct Trouble {
 #[repr(C)]
 pub(crate) struct Pair {
     packets: PacketCounts,
-    other_ops: Option<Box<[OpTotals; Op::ALL.len()]>>,
     trouble: Option<Box<Trouble>>,
     generation: u64,
+    other_ops: Option<Box<[OpTotals; Op::ALL.len()]>>,
     sketch: Sketch,
     first: OpTotals,
     ack_latency: Summary,
@@ -70,15 +71,19 @@ pub struct PairDetail {
 }
 
 impl Pair {
-    pub const USED_BY_MESSAGES: usize = std::mem::offset_of!(Self, sketch);
+    pub const USED_BY_MESSAGES: usize = std::mem::offset_of!(Self, other_ops);
 
     pub fn new(generation: u64, hosts: [u32; 2]) -> Self {
         Self { generation, hosts, ..Self::default() }
     }
 
     #[inline(always)]
-    pub fn prefetch_sketch(&self) {
+    pub fn prefetch_for(&self, op: Op) {
         self.sketch.prefetch();
+        if let Some(others) = self.other_ops.as_ref().filter(|_| self.first_op != Some(op)) {
+            prefetch(&others[op as usize].messages);
+            prefetch(&others[op as usize].fet_sum);
+        }
     }
 
     /// Returns by how many bytes the pair grew.
