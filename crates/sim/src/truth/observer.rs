@@ -159,7 +159,6 @@ impl Observer {
         for connection in 0..self.connections.len() {
             for end in End::BOTH {
                 self.retire(connection, end, true);
-                self.count_retries(connection, end);
             }
         }
         self.truth.messages.sort_by_key(|message| message.start_ns);
@@ -179,11 +178,14 @@ impl Observer {
         &mut self.connections[label.connection].by_requester[requester as usize]
     }
 
-    fn count_retries(&mut self, connection: usize, requester: End) {
+    fn retire_retries(&mut self, connection: usize, requester: End, all: bool) {
         let flows = &mut self.connections[connection];
         let (src, dst) = (flows.hosts[requester as usize], flows.hosts[requester.other() as usize]);
         let flow = &mut flows.by_requester[requester as usize];
-        for Shown { cause, doubt, times_ns, .. } in std::mem::take(&mut flow.retries).finish() {
+        while let Some(Shown { cause, doubt, times_ns, .. }) = flow.retries.retire(all) {
+            if times_ns.is_empty() {
+                continue;
+            }
             self.ledger.add((src, dst), |counts| match cause {
                 _ if !self.sees_replies => counts.unexplained_retries += 1,
                 Cause::Timeout => counts.timeouts += 1,
@@ -201,6 +203,7 @@ impl Observer {
     }
 
     fn retire(&mut self, connection: usize, requester: End, all: bool) {
+        self.retire_retries(connection, requester, all);
         let flows = &mut self.connections[connection];
         let (src, dst) = (flows.hosts[requester as usize], flows.hosts[requester.other() as usize]);
         let flow = &mut flows.by_requester[requester as usize];

@@ -1,6 +1,6 @@
 //! One requester's goings back as one tap sees them, and which of them that tap cannot know the cause of.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::ops::Range;
 
@@ -72,6 +72,8 @@ impl Doubts {
 
 /// A tap cannot see how far away the requester is, so it must allow this long for a reaction.
 const REACTION_NS: u64 = 1_000_000;
+/// No packet comes of a retry with this many after it.
+const OPEN_RETRIES: usize = 1024;
 
 pub(super) struct Shown {
     serial: u32,
@@ -82,6 +84,7 @@ pub(super) struct Shown {
     was_sending: bool,
     pub cause: Cause,
     pub doubt: Option<Doubt>,
+    /// Of its packets that were retransmissions here. With none, it does not count.
     pub times_ns: Vec<u64>,
 }
 
@@ -100,7 +103,7 @@ pub(super) struct Retries {
     /// One past what replies have covered, and when the last one crossed.
     replied: Option<(u64, u64)>,
     /// Each of which a packet has crossed, oldest first.
-    crossed: Vec<Shown>,
+    crossed: VecDeque<Shown>,
 }
 
 impl Retries {
@@ -184,10 +187,10 @@ impl Retries {
         Shown { serial, psn, start_ns: now, was_sending, cause, doubt, times_ns: Vec::new() }
     }
 
-    /// Those of which a packet was a retransmission here.
-    pub fn finish(self) -> impl Iterator<Item = Shown> {
-        let no_reply = self.replied.is_none().then_some(Doubt::NoReply);
-        let shown = self.crossed.into_iter().filter(|shown| !shown.times_ns.is_empty());
-        shown.map(move |shown| Shown { doubt: no_reply.or(shown.doubt), ..shown })
+    /// Gives up a retry that can change no more; with `all`, any retry.
+    pub fn retire(&mut self, all: bool) -> Option<Shown> {
+        let shown = (all || self.crossed.len() > OPEN_RETRIES).then(|| self.crossed.pop_front())??;
+        self.unanswered_naks.retain(|&psn| psn >= shown.psn);
+        Some(Shown { doubt: self.replied.is_none().then_some(Doubt::NoReply).or(shown.doubt), ..shown })
     }
 }
