@@ -128,7 +128,7 @@ impl Tracker {
             self.catch_up(id, sink);
         }
         self.notice_clock_step(id, sink);
-        if self.backlogs.len() > 0 {
+        if self.backlogs.len() > 0 && self.now_ns.saturating_sub(self.flows[id].last_ns) > PATH_LAP_NS {
             self.renew_mark(id);
         }
         if let Some(latest) = self.flows[id].inbox.backlog.tail {
