@@ -3,8 +3,9 @@
 use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Context, Result};
+use arrayvec::ArrayVec;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rocetap_capture::{Burst, Reader, Record};
+use rocetap_capture::{Reader, Record};
 use rocetap_export::names::Names;
 use rocetap_stats::{Config, Recorder, Report, Side, Stats, Warning, WarningKind};
 use rocetap_track::{Frame, LinkType, Tracker};
@@ -95,15 +96,11 @@ impl Pass {
                 self.stats.finish();
                 return Ok(false);
             };
-            let mut frames = [Frame::default(); Tracker::BURST];
-            let Burst { len, upcoming } =
-                lane.reader.read_burst(&mut frames, |Record { time_ns, link, data, .. }| Frame {
-                    time_ns,
-                    link,
-                    data,
-                })?;
-            if let Some(last) = frames[..len].last() {
-                tracker.process_ahead_of(&frames[..len], upcoming, recorder);
+            let mut frames = ArrayVec::<_, { Tracker::BURST }>::new();
+            let frame_of = |Record { time_ns, link, data, .. }| Frame { time_ns, link, data };
+            let upcoming = lane.reader.read_burst(&mut frames, frame_of)?;
+            if let Some(last) = frames.last() {
+                tracker.process_ahead_of(&frames, upcoming, recorder);
                 self.stats.absorb(recorder, tracker, last.time_ns, records);
             } else if let Some((mut tracker, recorder)) = lane.engine.take() {
                 self.stats.close(recorder, &mut tracker, records);

@@ -96,9 +96,9 @@ pub fn frames(name: &str) -> Vec<Frame> {
         wire_len: record.wire_len,
     };
     std::iter::from_fn(|| {
-        let mut next = [None];
-        reader.read_burst(&mut next, |record| Some(own(record))).unwrap();
-        next[0].take()
+        let mut next = arrayvec::ArrayVec::<_, 1>::new();
+        reader.read_burst(&mut next, own).unwrap();
+        next.pop()
     })
     .collect()
 }

@@ -14,7 +14,7 @@ mod source;
 mod write;
 
 pub use error::{Error, Problem, Warning};
-pub use reader::{Burst, Reader};
+pub use reader::Reader;
 pub use write::{PcapWriter, PcapngWriter};
 
 /// The most bytes that one record may hold, as in libpcap.

@@ -8,6 +8,8 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
+use arrayvec::ArrayVec;
+
 use crate::format::Links;
 use crate::input::{Input, Progress};
 use crate::source::{Source, Stop};
@@ -23,14 +25,6 @@ pub struct Reader<L> {
     progress: Progress,
     total_len: Option<u64>,
     warnings: Vec<(String, Warning)>,
-}
-
-/// What [`Reader::read_burst`] gave.
-pub struct Burst<'a> {
-    /// 0 at the end.
-    pub len: usize,
-    /// What the next burst will probably read, for a caller that can prefetch it between other work.
-    pub upcoming: &'a [u8],
 }
 
 struct Capture<L> {
@@ -93,28 +87,26 @@ impl<L: Copy> Reader<L> {
         Ok(reader)
     }
 
-    /// Fills the start of `out` with the next records.
-    pub fn read_burst<'a, T>(
+    /// Adds the next records to `out`; none at the end. Returns the bytes that the next burst will probably
+    /// read, for a caller that can prefetch them between other work.
+    pub fn read_burst<'a, T, const N: usize>(
         &'a mut self,
-        out: &mut [T],
+        out: &mut ArrayVec<T, N>,
         convert: impl Fn(Record<'a, L>) -> T,
-    ) -> Result<Burst<'a>, Error> {
+    ) -> Result<&'a [u8], Error> {
         self.settle_first()?;
-        let (mut count, mut upcoming) = (0, &[][..]);
+        let mut upcoming = &[][..];
         while let Some(&Reverse((_, index))) = self.queue.peek() {
             let capture = &self.captures[index];
-            let Some(source) = capture.source.as_ref().filter(|_| count < out.len()) else { break };
+            let Some(source) = capture.source.as_ref().filter(|_| !out.is_full()) else { break };
             let first = self.queue.pop();
             // Of two records with one time, the earlier file's goes first.
             let until_ns = self.queue.peek().map_or(u64::MAX, |&Reverse((time_ns, other))| {
                 time_ns.saturating_sub(u64::from(other < index))
             });
-            let used = source.used();
-            let (added, stop) = source
-                .drain(until_ns, &mut out[count..], &convert)
-                .map_err(|problem| capture.error(problem))?;
-            count += added;
-            upcoming = source.upcoming(added, source.used() - used);
+            let (used, before) = (source.used(), out.len());
+            let stop = source.drain(until_ns, out, &convert).map_err(|problem| capture.error(problem))?;
+            upcoming = source.upcoming(out.len() - before, source.used() - used);
             match stop {
                 Stop::Before(time_ns) => self.queue.push(Reverse((time_ns, index))),
                 Stop::Need(_) => {
@@ -123,7 +115,7 @@ impl<L: Copy> Reader<L> {
                 }
             }
         }
-        Ok(Burst { len: count, upcoming })
+        Ok(upcoming)
     }
 
     /// Before decompression.

@@ -2,6 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 
+use arrayvec::ArrayVec;
+
 use crate::format::{Decode, Links, Step, word};
 use crate::input::Input;
 use crate::mapping::prefetch;
@@ -48,7 +50,7 @@ impl<L: Copy> Source<L> {
     /// Reads on until a whole record is at hand, and gives its time. `None` at the end.
     pub fn next_time(&mut self) -> Result<Option<u64>, Problem> {
         loop {
-            match self.drain(0, &mut [], |_| ())?.1 {
+            match self.drain(0, &mut ArrayVec::<(), 0>::new(), |_| ())? {
                 Stop::Before(time_ns) => {
                     self.had_records = true;
                     return Ok(Some(time_ns));
@@ -63,14 +65,14 @@ impl<L: Copy> Source<L> {
         }
     }
 
-    /// Puts the records at hand in `out`, up to and including the time `until_ns`, and says how many.
+    /// Adds the records at hand to `out`, up to and including the time `until_ns`.
     #[inline]
-    pub fn drain<'a, T>(
+    pub fn drain<'a, T, const N: usize>(
         &'a self,
         until_ns: u64,
-        out: &mut [T],
+        out: &mut ArrayVec<T, N>,
         convert: impl Fn(Record<'a, L>) -> T,
-    ) -> Result<(usize, Stop), Problem> {
+    ) -> Result<Stop, Problem> {
         match &mut *self.format.borrow_mut() {
             &mut Format::Pcap(pcap) if pcap.big_endian => {
                 self.drain_with(&mut Records::<L, true>(pcap), until_ns, out, convert)
@@ -83,20 +85,20 @@ impl<L: Copy> Source<L> {
     }
 
     #[inline(never)]
-    fn drain_with<'a, T>(
+    fn drain_with<'a, T, const N: usize>(
         &'a self,
         decoder: &mut impl Decode<L>,
         until_ns: u64,
-        out: &mut [T],
+        out: &mut ArrayVec<T, N>,
         convert: impl Fn(Record<'a, L>) -> T,
-    ) -> Result<(usize, Stop), Problem> {
+    ) -> Result<Stop, Problem> {
         /// Long records tend to have one length, so this is where a later one will start.
         const RECORDS_AHEAD: usize = 6;
         let bytes = self.input.bytes();
-        let (mut rest, mut count) = (&bytes[self.used.get()..], 0);
+        let mut rest = &bytes[self.used.get()..];
         let stop = loop {
             match decoder.step(rest)? {
-                Step::Record(record, _) if count >= out.len() || record.time_ns > until_ns => {
+                Step::Record(record, _) if out.len() >= N || record.time_ns > until_ns => {
                     break Stop::Before(record.time_ns);
                 }
                 Step::Record(record, len) => {
@@ -104,8 +106,7 @@ impl<L: Copy> Source<L> {
                         prefetch(rest, RECORDS_AHEAD * len);
                         prefetch(rest, RECORDS_AHEAD * len + 64);
                     }
-                    out[count] = convert(record);
-                    count += 1;
+                    out.push(convert(record));
                     rest = &rest[len..];
                 }
                 Step::Skip(len) => rest = &rest[len..],
@@ -113,7 +114,7 @@ impl<L: Copy> Source<L> {
             }
         };
         self.used.set(bytes.len() - rest.len());
-        Ok((count, stop))
+        Ok(stop)
     }
 
     /// The bytes that the next `records` probably take, if the last so many took `taken` and were short.

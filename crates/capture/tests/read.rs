@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 
+use arrayvec::ArrayVec;
 use rocetap_capture::{Error, MAX_FRAME_LEN, PcapWriter, PcapngWriter, Problem, Reader, Warning};
 use tempfile::TempDir;
 
@@ -24,13 +25,12 @@ fn save(files: &[Vec<u8>]) -> (TempDir, Vec<PathBuf>) {
 fn drain(reader: &mut Reader<u32>) -> Result<Vec<Row>, Error> {
     let mut rows = Vec::new();
     loop {
-        let mut burst = [None; 7];
-        match reader.read_burst(&mut burst, Some)?.len {
-            0 => return Ok(rows),
-            count => {
-                rows.extend(burst[..count].iter().flatten().map(|r| (r.time_ns, r.link, r.data.to_vec())))
-            }
+        let mut burst = ArrayVec::<_, 7>::new();
+        reader.read_burst(&mut burst, |r| (r.time_ns, r.link, r.data.to_vec()))?;
+        if burst.is_empty() {
+            return Ok(rows);
         }
+        rows.extend(burst);
     }
 }
 
@@ -172,7 +172,9 @@ fn no_damaged_byte_panics_or_invents_records() {
 fn a_file_truncated_meanwhile_is_an_error_and_no_crash() {
     let (_dir, paths) = save(&[pcap(&rows(2000, 300))]);
     let mut reader = Reader::open(&paths, links).unwrap();
-    assert_eq!(reader.read_burst(&mut [()], |_| ()).unwrap().len, 1);
+    let mut first = ArrayVec::<_, 1>::new();
+    reader.read_burst(&mut first, |_| ()).unwrap();
+    assert!(first.is_full());
     File::create(&paths[0]).unwrap();
     assert!(matches!(drain(&mut reader).unwrap_err().problem, Problem::Shrank));
 }

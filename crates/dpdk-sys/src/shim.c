@@ -28,6 +28,11 @@ uint16_t shim_receive(uint16_t port, uint16_t queue, struct shim_stamp_field sta
 	struct rte_mbuf *mbufs[SHIM_BURST];
 	uint16_t count = rte_eth_rx_burst(port, queue, mbufs, RTE_MIN(room, SHIM_BURST));
 
+	/* A ring's buffers were last touched by another core. In a loop this short, their misses overlap. */
+	for (uint16_t i = 0; i < count; i++) {
+		rte_mbuf_prefetch_part1(mbufs[i]);
+		rte_mbuf_prefetch_part2(mbufs[i]);
+	}
 	for (uint16_t i = 0; i < count; i++) {
 		struct rte_mbuf *mbuf = mbufs[i];
 		const uint8_t *data = rte_pktmbuf_mtod(mbuf, const uint8_t *);

@@ -36,6 +36,12 @@ impl Flow {
         self.learn_mtu(packet);
     }
 
+    /// Apart, so that the other packets of a message do not decode what only the first needs.
+    #[inline(never)]
+    fn begin_message_of<'a>(&mut self, slot: &Slot<'a, impl Headers<'a>>) {
+        self.begin_message(&slot.headers.packet(), slot.time_ns);
+    }
+
     #[inline(always)]
     fn may_continue(&self, op: Op, time_ns: u64) -> bool {
         self.newest == Newest::Open(op) && time_ns >= self.last_ns
@@ -118,7 +124,7 @@ impl Tracker {
             if may_be_storage || flow.newest != Newest::None {
                 return None;
             }
-            flow.begin_message(&packet(), slot.time_ns);
+            flow.begin_message_of(slot);
         } else if !flow.may_continue(op, slot.time_ns) {
             return None;
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use rocetap_dpdk::{Burst, Packet};
 use rocetap_stats::Recorder;
 use rocetap_track::{Frame, LinkType, Tracker, Watch};
@@ -17,17 +18,17 @@ impl Probe {
     /// Says how many packets there were.
     #[inline]
     fn track<'p, 'a: 'p>(&mut self, packets: impl Iterator<Item = &'p Packet<'a>>) -> usize {
-        let mut frames = [Frame::default(); Burst::CAPACITY];
-        let mut count = 0;
-        for (frame, packet) in frames.iter_mut().zip(packets) {
-            *frame = Frame { time_ns: packet.time_ns(), link: LinkType::Ethernet, data: packet.data() };
-            count += 1;
-        }
-        if let Some(last) = frames[..count].last() {
-            self.tracker.process(&frames[..count], &mut self.recorder);
+        let mut frames = ArrayVec::<_, { Burst::CAPACITY }>::new();
+        frames.extend(packets.map(|packet| Frame {
+            time_ns: packet.time_ns(),
+            link: LinkType::Ethernet,
+            data: packet.data(),
+        }));
+        if let Some(last) = frames.last() {
+            self.tracker.process(&frames, &mut self.recorder);
             self.recorder.poll(&mut self.tracker, last.time_ns);
         }
-        count
+        frames.len()
     }
 
     fn idle(&mut self, now_ns: u64) {

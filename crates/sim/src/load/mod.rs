@@ -50,6 +50,8 @@ impl Hosts {
 pub enum Traffic {
     /// RC writes, each with its ACK.
     Writes,
+    /// The same, with each ACK a message behind, as when a sender keeps several in flight.
+    Pipelined,
     /// One in a hundred of the packets that can draw a NAK is lost behind the tap, and the QP goes back.
     Lossy,
     /// A QP gives way to a new one after four messages, with no disconnect.
@@ -86,10 +88,11 @@ const BASE: Load = Load {
 };
 
 impl Load {
-    pub const NAMED: [(&str, Self); 11] = [
+    pub const NAMED: [(&str, Self); 12] = [
         ("10k-qps", BASE),
         ("1m-qps", Self { qps: 1_000_000, packets_per_message: 4, ..BASE }),
         ("single-packet", Self { packets_per_message: 1, ..BASE }),
+        ("pipelined", Self { traffic: Traffic::Pipelined, ..BASE }),
         ("loss", Self { traffic: Traffic::Lossy, ..BASE }),
         ("nvme", Self { traffic: Traffic::Nvme, packets_per_message: 4, snap_len: 128, ..BASE }),
         ("churn", Self { traffic: Traffic::Churn, packets_per_message: 4, ..BASE }),

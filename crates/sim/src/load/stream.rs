@@ -264,12 +264,16 @@ impl Stream {
         }
         let backward = qp.backward(forward);
         if qp.lost == NOTHING_LOST {
-            let ack = reply(
-                ACK,
-                qp.psn.wrapping_add(u32::from(packets) - 1),
-                qp.finished.wrapping_add(1),
-                backward,
-            );
+            let ack = match (self.load.traffic, qp.finished) {
+                (Traffic::Pipelined, 0) => reply(ACK, qp.psn, 0, backward),
+                (Traffic::Pipelined, finished) => reply(ACK, qp.psn.wrapping_sub(1), finished, backward),
+                (_, finished) => reply(
+                    ACK,
+                    qp.psn.wrapping_add(u32::from(packets) - 1),
+                    finished.wrapping_add(1),
+                    backward,
+                ),
+            };
             self.end(qp, packets);
             return ack;
         }

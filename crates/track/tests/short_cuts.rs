@@ -1,0 +1,74 @@
+//! The packet path's short cuts must change no result.
+
+mod common;
+
+use common::{Run, Seen};
+use rocetap_sim::load::Load;
+use rocetap_sim::{End, Fabric, Knobs, MAX_FRAME_LEN, Tap};
+use rocetap_track::{Frame, LinkType, Message, Outcome, Settings, Watch, WatchRule};
+
+fn in_bursts(mut run: Run, frames: &[Frame], burst: usize) -> Seen {
+    frames.chunks(burst).for_each(|burst| run.tracker.process(burst, &mut run.seen));
+    run.finish()
+}
+
+fn assert_same(one: &Seen, other: &Seen, seed: u64) {
+    let messages = |seen: &Seen| -> Vec<_> {
+        seen.messages.iter().map(|message| Message { watched: false, ..*message }).collect()
+    };
+    assert_eq!(messages(one), messages(other), "seed {seed}");
+    assert_eq!((&one.tally, &one.traffic), (&other.tally, &other.traffic), "seed {seed}");
+    assert_eq!((one.incidents.len(), one.ios.len()), (other.incidents.len(), other.ios.len()), "seed {seed}");
+}
+
+/// A watched flow has no orderly packets, and a frame without its Ethernet header is not plain.
+#[test]
+fn orderly_and_plain_packets_give_what_the_general_path_gives() {
+    for seed in 0..100 {
+        let taps = vec![Tap { doubles: 0.01, drops: 0.002, ..Tap::at(End::BOTH[seed as usize % 2]) }];
+        let knobs = Knobs { loss: 0.005, nvme: seed % 4 == 0, taps, ..Knobs::default() };
+        let (frames, _) = Fabric::random(seed, &knobs).run();
+        let roce = frames.iter().filter(|frame| frame.label.is_some());
+        let [plain, bare] = [(LinkType::Ethernet, 0), (LinkType::RawIp, 14)].map(|(link, skipped)| {
+            Vec::from_iter(roce.clone().map(|frame| Frame {
+                time_ns: frame.time_ns,
+                link,
+                data: &frame.data[skipped..],
+            }))
+        });
+        let mut watching = Run::new();
+        watching.tracker.set_watch(Watch { rules: vec![WatchRule::default()], ignore_others: false }.into());
+        let (general, quick) = (in_bursts(watching, &plain, 64), in_bursts(Run::new(), &plain, 64));
+        assert!(general.sightings.len() > quick.sightings.len());
+        assert_same(&general, &quick, seed);
+        assert_same(&general, &in_bursts(Run::new(), &bare, 64), seed);
+    }
+}
+
+#[test]
+fn other_frames_among_plain_ones_are_counted_and_disturb_nothing() {
+    let (frames, truth) =
+        Fabric::random(7, &Knobs { taps: vec![Tap::at(End::Active)], ..Knobs::default() }).run();
+    let arp = [[0; 12].as_slice(), &[0x08, 0x06], &[0; 46]].concat();
+    let mut run = Run::new();
+    run.feed_all(
+        frames.iter().flat_map(|frame| [(frame.time_ns, &arp[..]), (frame.time_ns, &frame.data[..])]),
+    );
+    let (seen, truth) = (run.finish(), &truth.taps[0]);
+    assert_eq!((seen.tally.frames.frames, seen.tally.frames.other_frames), (2 * truth.frames, truth.frames));
+    assert_eq!(seen.tally.packets.goodput_bytes, truth.totals.goodput_bytes);
+    assert_eq!(seen.outcomes(Outcome::Complete), truth.messages.len() as u64);
+}
+
+/// So many wait at once that some lose their place on the pairing trail.
+#[test]
+fn every_one_of_a_crowd_of_new_qps_is_timed_to_its_ack() {
+    let load = Load { qps: 160_000, ..Load::named("1m-qps").unwrap() };
+    let (mut stream, mut buffer) = (load.stream(800_000, 1), [0; MAX_FRAME_LEN]);
+    let mut run = Run::with(&Settings::offline(2));
+    while let Some(frame) = stream.fill(&mut buffer) {
+        run.feed(frame.time_ns, &buffer[..frame.captured_len]);
+    }
+    let timed = run.finish().messages.iter().filter(|message| message.ack_latency_ns.is_some()).count();
+    assert_eq!(timed as u64, stream.expected().messages.write);
+}
