@@ -6,6 +6,8 @@ use crate::{MAX_FRAME_LEN, Problem, Record};
 pub(crate) type Links<L> = fn(u32) -> Option<L>;
 
 /// What lies at the start of the unread bytes.
+/// With a tag of its own, since one hidden in `L` has to be tested for every record.
+#[repr(u8)]
 pub(crate) enum Step<'a, L> {
     /// A record, and the bytes that it takes up. The decoder is unchanged, so it can be read again.
     Record(Record<'a, L>, usize),
