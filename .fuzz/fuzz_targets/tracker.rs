@@ -111,6 +111,16 @@ fn frame([who, opcode, psn_step, len, detail, ip_id, ..]: [u8; STEP_LEN], psns: 
     .concat()
 }
 
+/// A bare frame has lost its Ethernet header, and so takes the general parser.
+fn deliver(burst: &mut Vec<(u64, bool, Vec<u8>)>, tracker: &mut Tracker, sink: &mut Balance) {
+    let frames = burst.iter().map(|&(time_ns, is_bare, ref data)| match is_bare {
+        true => Frame { time_ns, link: LinkType::RawIp, data: &data[14..] },
+        false => Frame { time_ns, link: LinkType::Ethernet, data },
+    });
+    tracker.process(&frames.collect::<Vec<_>>(), sink);
+    burst.clear();
+}
+
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&qp_pairs, steps)) = data.split_first() else { return };
     let mut tracker = Tracker::new(&Settings {
@@ -120,9 +130,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     })
     .unwrap();
     let (mut sink, mut psns, mut time_ns) = (Balance::default(), [0, 0, 0xff_fff0, 5], 1_u64 << 60);
-    let mut fed = 0;
+    let (mut fed, mut burst) = (0, Vec::new());
     for &step in steps.as_chunks::<STEP_LEN>().0 {
         time_ns = time_ns.saturating_add_signed(GAPS_NS[usize::from(step[6] & 7)]);
+        if step[7] >= 128 {
+            deliver(&mut burst, &mut tracker, &mut sink);
+        }
         match step[7] {
             255 => tracker.interrupt(),
             254 => tracker.note_drops(),
@@ -136,15 +149,13 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             240..=249 => tracker.idle(time_ns, &mut sink),
             repeats => {
                 for _ in 0..if repeats == 239 { 300 } else { 1 } {
-                    tracker.process(
-                        &[Frame { time_ns, link: LinkType::Ethernet, data: &frame(step, &mut psns) }],
-                        &mut sink,
-                    );
+                    burst.push((time_ns, repeats % 16 == 15, frame(step, &mut psns)));
                     fed += 1;
                 }
             }
         }
     }
+    deliver(&mut burst, &mut tracker, &mut sink);
     while !tracker.finish(&mut sink) {}
     let (Tally { frames, packets, .. }, left) = (tracker.take_tally(), tracker.occupancy());
     assert_eq!(

@@ -27,7 +27,7 @@ pub struct Args {
     #[command(flatten)]
     input: Input,
     /// Where to serve the page, metrics and the API [default: 127.0.0.1:9791]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
     listen: Option<SocketAddr>,
     /// Worker threads; host pairs are spread over them [default: one for each point]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_WORKERS as i64))]
@@ -95,4 +95,8 @@ pub use appliance::main;
 #[cfg(not(feature = "dpdk"))]
 pub fn main(_: Args, _: PrintReport) -> Result<()> {
     anyhow::bail!("this build has no DPDK; use `rocetap analyze`, or build without --no-default-features")
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().map_err(|_| "give an IP address and a port, such as 127.0.0.1:9791 or [::]:9791")
 }

@@ -3,18 +3,22 @@
 //! ```text
 //! value -> bucket: 64 per power of two, so its middle is within 0.8% of the value
 //! log:     [series|bucket] ...              2 bytes a value, appended in one cache line
-//! folded:  [series|bucket, count] ...       8 bytes a bucket in use, sorted
+//! rows:    [digit|series|power, 64 counts]  one byte of each count of one power of two
 //! ```
-//! The log is folded once it is as large as what it folds into, so a value costs constant time.
+//! A full log is folded into the rows. Counts carry into rows of higher digits, so each time the values
+//! grow 256-fold, a sketch grows only by the rows in which they are frequent.
 
 use crate::distribution::rank_of;
 
 const SUB_BITS: u32 = 6;
 const BUCKET_BITS: u32 = 12;
 const BUCKETS: usize = 1 << BUCKET_BITS;
-const KEYS: usize = 8 * BUCKETS;
-const COUNT_BITS: u32 = 48;
-const MIN_FOLD: usize = 512;
+const ROW_LEN: usize = 1 << SUB_BITS;
+/// Of all series, for one digit.
+const ROWS: usize = 8 * BUCKETS / ROW_LEN;
+const DIGITS: usize = size_of::<u64>();
+/// About as large as the rows that it folds into.
+const LOG_LEN: usize = 512;
 
 #[inline]
 pub(crate) fn bucket_of(value: u64) -> u16 {
@@ -42,54 +46,26 @@ impl Measured {
     }
 }
 
-/// Room to count in while folding, shared by many sketches. It is all zero between folds.
-pub(crate) struct Scratch {
-    counts: Vec<u64>,
-    /// For each group of eight keys, whether it has a count.
-    used: Vec<bool>,
-    folded: Vec<u64>,
-}
+/// Where each row of the sketch that is being folded lies, plus one. It is all zero between folds.
+pub(crate) struct Scratch(Vec<u16>);
 
 impl Default for Scratch {
     fn default() -> Self {
-        Self { counts: vec![0; KEYS], used: vec![false; KEYS / 8], folded: vec![0; KEYS + 1] }
+        Self(vec![0; DIGITS * ROWS])
     }
 }
 
-impl Scratch {
-    #[inline]
-    fn add(&mut self, key: u16, count: u64) {
-        self.counts[usize::from(key)] += count;
-        self.used[usize::from(key) / 8] = true;
-    }
-
-    fn drain(&mut self) -> Box<[u64]> {
-        let mut len = 0;
-        for (block, groups) in
-            self.used.chunks_exact_mut(32).enumerate().filter(|(_, groups)| **groups != [false; 32])
-        {
-            for group in (0..32).filter(|&group| groups[group]).map(|group| block * 32 + group) {
-                for (key, count) in (group as u64 * 8..).zip(&mut self.counts[group * 8..][..8]) {
-                    // Written in any case and kept only if it counts: a branch here would be a coin toss.
-                    self.folded[len] = key << COUNT_BITS | (*count).min((1 << COUNT_BITS) - 1);
-                    len += usize::from(std::mem::take(count) > 0);
-                }
-            }
-            groups.fill(false);
-        }
-        self.folded[..len].into()
-    }
-}
-
-fn unpack(entry: u64) -> (u16, u64) {
-    ((entry >> COUNT_BITS) as u16, entry % (1 << COUNT_BITS))
+#[derive(Clone)]
+struct Row {
+    id: u16,
+    counts: [u8; ROW_LEN],
 }
 
 /// Holds series 0 to 7.
 #[derive(Clone, Default)]
 #[repr(C)]
 pub(crate) struct Sketch {
-    folded: Box<[u64]>,
+    rows: Box<[Row]>,
     log: Vec<u16>,
 }
 
@@ -103,16 +79,32 @@ impl Sketch {
     #[cold]
     fn grow_or_fold(&mut self, scratch: &mut Scratch) -> usize {
         let before = self.heap_bytes();
-        if self.log.capacity() < MIN_FOLD.max(2 * self.folded.len()) {
-            let len = self.log.len();
-            let step = if len < MIN_FOLD / 2 { 3 * len } else { len };
-            self.log.reserve_exact(step.max(12));
+        if self.log.capacity() < LOG_LEN {
+            self.log.reserve_exact((4 * self.log.capacity()).clamp(12, LOG_LEN) - self.log.len());
         } else {
-            self.folded.iter().map(|&entry| unpack(entry)).for_each(|(key, count)| scratch.add(key, count));
-            self.log.drain(..).for_each(|key| scratch.add(key, 1));
-            self.folded = scratch.drain();
+            self.fold(&mut scratch.0);
         }
         self.heap_bytes() - before
+    }
+
+    fn fold(&mut self, places: &mut [u16]) {
+        let mut rows = std::mem::take(&mut self.rows).into_vec();
+        (1..).zip(&rows).for_each(|(place, row)| places[usize::from(row.id)] = place);
+        for key in self.log.drain(..).map(usize::from) {
+            for id in (key / ROW_LEN..DIGITS * ROWS).step_by(ROWS) {
+                if places[id] == 0 {
+                    rows.push(Row { id: id as u16, counts: [0; ROW_LEN] });
+                    places[id] = rows.len() as u16;
+                }
+                let count = &mut rows[usize::from(places[id]) - 1].counts[key % ROW_LEN];
+                *count = count.wrapping_add(1);
+                if *count != 0 {
+                    break;
+                }
+            }
+        }
+        rows.iter().for_each(|row| places[usize::from(row.id)] = 0);
+        self.rows = rows.into();
     }
 
     #[inline]
@@ -126,11 +118,15 @@ impl Sketch {
         rocetap_track::prefetch(self.log.as_ptr().wrapping_add(self.log.len() + 1));
     }
 
-    /// Each as its series, bucket and count.
+    /// Each as its series, bucket and count. A bucket can come more than once.
     fn for_each(&self, mut take: impl FnMut(usize, usize, u64)) {
-        let mut split = |key: u16, count| take(usize::from(key) / BUCKETS, usize::from(key) % BUCKETS, count);
-        self.folded.iter().map(|&entry| unpack(entry)).for_each(|(key, count)| split(key, count));
-        self.log.iter().for_each(|&key| split(key, 1));
+        let mut split = |key: usize, count| take(key / BUCKETS, key % BUCKETS, count);
+        for row in &self.rows {
+            let (digit, first) = (usize::from(row.id) / ROWS, usize::from(row.id) % ROWS * ROW_LEN);
+            let used = (first..).zip(row.counts).filter(|&(_, count)| count > 0);
+            used.for_each(|(key, count)| split(key, u64::from(count) << (8 * digit)));
+        }
+        self.log.iter().for_each(|&key| split(key.into(), 1));
     }
 
     /// Sorts every series into the one of `ranks` that `groups` names for it.
@@ -140,7 +136,7 @@ impl Sketch {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        2 * self.log.capacity() + 8 * self.folded.len()
+        2 * self.log.capacity() + size_of_val(&*self.rows)
     }
 
     /// The middle and count of each bucket of the series in `wanted`, ascending.
@@ -249,5 +245,30 @@ impl Counter {
 
     pub fn buckets(&self, middle: impl Fn(usize) -> u64) -> Vec<(u64, u64)> {
         self.used().map(|(bucket, count)| (middle(bucket), count)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn counts_stay_exact_through_carries_and_the_size_levels_off() {
+        let (mut sketch, mut scratch, mut model) = (Sketch::default(), Scratch::default(), BTreeMap::new());
+        let mut sizes = Vec::new();
+        for index in 1..=1_000_000_u64 {
+            // One value in three is the same, so that its count takes three digits.
+            let value = if index % 3 == 0 { 5000 } else { index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 44 };
+            sketch.reserve(1, &mut scratch);
+            sketch.push(7, bucket_of(value));
+            *model.entry(middle_of(bucket_of(value))).or_insert(0) += 1;
+            if [100_000, 1_000_000].contains(&index) {
+                sizes.push(sketch.heap_bytes());
+            }
+        }
+        assert_eq!(sketch.buckets(7..8), Vec::from_iter(model));
+        assert!(sizes[1] < 3 << 10 && sizes[1] < sizes[0] + sizes[0] / 4, "{sizes:?}");
     }
 }
