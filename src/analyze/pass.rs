@@ -100,7 +100,7 @@ impl Pass {
             let frame_of = |Record { time_ns, link, data, .. }| Frame { time_ns, link, data };
             let upcoming = lane.reader.read_burst(&mut frames, frame_of)?;
             if let Some(last) = frames.last() {
-                tracker.process_ahead_of(&frames, upcoming, recorder);
+                tracker.process_while(&frames, move |nth| upcoming.prefetch(nth), recorder);
                 self.stats.absorb(recorder, tracker, last.time_ns, records);
             } else if let Some((mut tracker, recorder)) = lane.engine.take() {
                 self.stats.close(recorder, &mut tracker, records);

@@ -15,6 +15,7 @@ mod write;
 
 pub use error::{Error, Problem, Warning};
 pub use reader::Reader;
+pub use source::Upcoming;
 pub use write::{PcapWriter, PcapngWriter};
 
 /// The most bytes that one record may hold, as in libpcap.

@@ -12,7 +12,7 @@ use arrayvec::ArrayVec;
 
 use crate::format::Links;
 use crate::input::{Input, Progress};
-use crate::source::{Source, Stop};
+use crate::source::{Source, Stop, Upcoming};
 use crate::{Error, Problem, Record, Warning};
 
 /// Each file keeps its own order, even where its time steps back. A regular file is open only while the
@@ -87,15 +87,15 @@ impl<L: Copy> Reader<L> {
         Ok(reader)
     }
 
-    /// Adds the next records to `out`; none at the end. Returns the bytes that the next burst will probably
-    /// read, for a caller that can prefetch them between other work.
+    /// Adds the next records to `out`; none at the end. The caller can prefetch those that follow between
+    /// other work.
     pub fn read_burst<'a, T, const N: usize>(
         &'a mut self,
         out: &mut ArrayVec<T, N>,
         convert: impl Fn(Record<'a, L>) -> T,
-    ) -> Result<&'a [u8], Error> {
+    ) -> Result<Upcoming<'a>, Error> {
         self.settle_first()?;
-        let mut upcoming = &[][..];
+        let mut upcoming = Upcoming::default();
         while let Some(&Reverse((_, index))) = self.queue.peek() {
             let capture = &self.captures[index];
             let Some(source) = capture.source.as_ref().filter(|_| !out.is_full()) else { break };

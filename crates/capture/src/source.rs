@@ -22,6 +22,21 @@ pub(crate) struct Source<L> {
     had_records: bool,
 }
 
+/// The records that follow a burst. Long ones are prefetched as they are read instead.
+#[derive(Clone, Copy, Default)]
+pub struct Upcoming<'a> {
+    rest: &'a [u8],
+    stride: usize,
+}
+
+impl Upcoming<'_> {
+    #[inline(always)]
+    pub fn prefetch(self, nth: usize) {
+        prefetch(self.rest, nth * self.stride);
+        prefetch(self.rest, nth * self.stride + 64);
+    }
+}
+
 enum Format<L> {
     Pcap(Pcap<L>),
     Pcapng(Pcapng<L>),
@@ -117,11 +132,11 @@ impl<L: Copy> Source<L> {
         Ok(stop)
     }
 
-    /// The bytes that the next `records` probably take, if the last so many took `taken` and were short.
+    /// Where the next records probably lie, if the last so many took `taken` bytes.
     #[inline]
-    pub fn upcoming(&self, records: usize, taken: usize) -> &[u8] {
-        let rest = &self.input.bytes()[self.used.get()..];
-        &rest[..if taken <= records * SHORT_RECORD { taken.min(rest.len()) } else { 0 }]
+    pub fn upcoming(&self, records: usize, taken: usize) -> Upcoming<'_> {
+        let stride = Some(taken.div_ceil(records.max(1))).filter(|&stride| stride <= SHORT_RECORD);
+        Upcoming { rest: &self.input.bytes()[self.used.get()..], stride: stride.unwrap_or(0) }
     }
 
     pub fn used(&self) -> usize {

@@ -22,17 +22,14 @@ static void prefetch_headers(const uint8_t *data)
 	rte_prefetch0(data + RTE_CACHE_LINE_SIZE);
 }
 
-uint16_t shim_receive(uint16_t port, uint16_t queue, struct shim_stamp_field stamp,
-		      struct shim_packet *packets, uint16_t room)
+uint16_t shim_take(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t room)
 {
-	struct rte_mbuf *mbufs[SHIM_BURST];
-	uint16_t count = rte_eth_rx_burst(port, queue, mbufs, RTE_MIN(room, SHIM_BURST));
+	return rte_eth_rx_burst(port, queue, mbufs, room);
+}
 
-	/* A ring's buffers were last touched by another core. In a loop this short, their misses overlap. */
-	for (uint16_t i = 0; i < count; i++) {
-		rte_mbuf_prefetch_part1(mbufs[i]);
-		rte_mbuf_prefetch_part2(mbufs[i]);
-	}
+void shim_describe(struct rte_mbuf *const *mbufs, uint16_t count, struct shim_stamp_field stamp,
+		   struct shim_packet *packets)
+{
 	for (uint16_t i = 0; i < count; i++) {
 		struct rte_mbuf *mbuf = mbufs[i];
 		const uint8_t *data = rte_pktmbuf_mtod(mbuf, const uint8_t *);
@@ -52,7 +49,6 @@ uint16_t shim_receive(uint16_t port, uint16_t queue, struct shim_stamp_field sta
 			.len = mbuf->data_len,
 		};
 	}
-	return count;
 }
 
 void shim_prefetch(const struct shim_packet *packets, uint16_t count)

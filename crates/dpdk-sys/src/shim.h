@@ -33,9 +33,12 @@ struct shim_packet {
 	uint32_t len;
 };
 
-/* Receives up to `room` packets, and never more than SHIM_BURST. */
-uint16_t shim_receive(uint16_t port, uint16_t queue, struct shim_stamp_field stamp,
-		      struct shim_packet *packets, uint16_t room);
+/* Receives up to `room` buffers, and touches none of them. */
+uint16_t shim_take(uint16_t port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t room);
+
+/* Makes a packet of each buffer. */
+void shim_describe(struct rte_mbuf *const *mbufs, uint16_t count, struct shim_stamp_field stamp,
+		   struct shim_packet *packets);
 
 /* For packets that another core received. */
 void shim_prefetch(const struct shim_packet *packets, uint16_t count);

@@ -11,6 +11,7 @@ mod clock;
 mod cpu;
 mod eal;
 mod error;
+mod intake;
 mod kernel;
 mod pool;
 mod port;

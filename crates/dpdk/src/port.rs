@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::ffi::CStr;
 use std::fs::File;
-use std::marker::PhantomData;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,6 +14,7 @@ use dpdk_sys as sys;
 use crate::clock::{Calibration, Reading, Scale};
 use crate::eal::c_string;
 use crate::error::check;
+use crate::intake::Intake;
 use crate::kernel::{self, BLOCK_LEN, SLOT_LEN, Socket};
 use crate::pool::Pool;
 use crate::queue::Stamping;
@@ -120,14 +120,12 @@ impl<'eal> Port<'eal> {
     /// from any interface, before the driver bound its socket.
     pub fn take_queues(&self) -> Vec<RxQueue<'_>> {
         let queue = |((stamping, depth), index)| RxQueue {
-            port: self.id,
-            index,
+            // SAFETY: the queue borrows the port, and `untaken` gives each queue out once.
+            intake: unsafe { Intake::new(self.id, index, self.eal.stamp_field) },
             depth,
-            stamp_field: self.eal.stamp_field,
             stamping,
             clock: self.eal.clock(),
             ended: false,
-            _port: PhantomData,
         };
         self.untaken.take().into_iter().zip(0..).map(queue).collect()
     }

@@ -1,13 +1,12 @@
 //! A receive queue: one thread's end of a port.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossbeam::atomic::AtomicCell;
-use dpdk_sys as sys;
 
 use crate::clock::Scale;
+use crate::intake::Intake;
 use crate::kernel::Stamps;
 use crate::{Burst, HostClock};
 
@@ -24,14 +23,11 @@ pub(crate) enum Stamping {
 }
 
 pub struct RxQueue<'port> {
-    pub(crate) port: u16,
-    pub(crate) index: u16,
+    pub(crate) intake: Intake<'port>,
     pub(crate) depth: usize,
-    pub(crate) stamp_field: sys::shim_stamp_field,
     pub(crate) stamping: Stamping,
     pub(crate) clock: HostClock,
     pub(crate) ended: bool,
-    pub(crate) _port: PhantomData<&'port ()>,
 }
 
 // SAFETY: DPDK lets any one thread poll a queue, and there is one `RxQueue` for each.
@@ -42,7 +38,7 @@ impl<'port> RxQueue<'port> {
     /// since traffic may come as fast as it goes.
     pub fn discard_waiting(&mut self, scratch: &mut Burst<'port>) -> usize {
         let mut discarded = 0;
-        while discarded < self.depth {
+        while discarded < self.depth + Burst::CAPACITY {
             self.receive(scratch);
             if scratch.is_empty() {
                 break;
@@ -68,12 +64,9 @@ impl<'port> RxQueue<'port> {
         if self.ended {
             return;
         }
-        let (port, index, stamp_field) = (self.port, self.index, self.stamp_field);
-        // SAFETY: the port is started for `'port`, and only `self` polls this queue. The burst is empty and
-        // has room for what the shim writes, which is in `Packet`'s layout.
-        let poll = |burst: &mut Burst<'port>, room: usize| unsafe {
-            let count = sys::shim_receive(port, index, stamp_field, burst.0.as_mut_ptr().cast(), room as u16);
-            burst.0.set_len(count.into());
+        let mut poll = |burst: &mut Burst<'port>, room: usize| {
+            self.intake.fill_to(room);
+            self.intake.deliver(burst);
         };
         match &mut self.stamping {
             Stamping::File { ns_per_tick } => {
@@ -111,6 +104,16 @@ impl<'port> RxQueue<'port> {
                 }
             }
         }
+        // A file's and the kernel's packets are copied by this core, and so are in its cache.
+        if burst.is_full() && !matches!(self.stamping, Stamping::File { .. } | Stamping::Kernel(_)) {
+            self.intake.fill_to(Burst::CAPACITY);
+        }
+    }
+
+    /// The cache lines that a packet of the next burst will need, if the queue has a backlog.
+    #[inline(always)]
+    pub fn upcoming_lines(&self, nth: usize) -> Option<[*const u8; 4]> {
+        self.intake.lines(nth)
     }
 }
 

@@ -11,10 +11,8 @@ use arrayvec::ArrayVec;
 use rocetap_wire::{Fault, LinkType, Packet, Parsed, Plain, Qpn};
 
 use crate::headers::{Decoded, Headers};
-use crate::table::{Id, prefetch};
+use crate::table::Id;
 use crate::{PauseFrame, Sink, Tracker};
-
-const CACHE_LINE: usize = 64;
 
 /// A frame as it was captured, however short.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,18 +45,23 @@ fn plain<'a>(frame: &Frame<'a>) -> Option<Plain<'a>> {
 impl Tracker {
     /// Tracks the frames, and does a bounded share of the ageing that their time makes due.
     pub fn process(&mut self, frames: &[Frame<'_>], sink: &mut impl Sink) {
-        self.process_ahead_of(frames, &[], sink);
+        self.process_while(frames, |_| (), sink);
     }
 
-    /// The same, and meanwhile brings `upcoming` into the cache, up to two lines for each frame. A reader that
-    /// loads its next burst all at once only waits for it.
-    pub fn process_ahead_of(&mut self, frames: &[Frame<'_>], upcoming: &[u8], sink: &mut impl Sink) {
+    /// The same, and calls `meanwhile` with 0, 1, 2 and so on, once for each RoCE packet of a burst. There the
+    /// caller can prefetch its next burst: asked for all at once, it is waited for, and partly dropped.
+    pub fn process_while(
+        &mut self,
+        frames: &[Frame<'_>],
+        meanwhile: impl Fn(usize) + Copy,
+        sink: &mut impl Sink,
+    ) {
         for frames in frames.chunks(Self::BURST) {
             self.tally.frames.frames += frames.len() as u64;
-            let (plain, others) = frames.split_at(self.take_plain(frames, upcoming, sink));
+            let (plain, others) = frames.split_at(self.take_plain(frames, meanwhile, sink));
             let end_ns = match others {
                 [] => plain[plain.len() - 1].time_ns,
-                _ => self.take_any(others, upcoming, sink),
+                _ => self.take_any(others, meanwhile, sink),
             };
             self.idle(end_ns, sink);
         }
@@ -66,7 +69,12 @@ impl Tracker {
 
     /// Takes frames up to the first RoCE packet that is not plain, and says how many.
     #[inline(always)]
-    fn take_plain(&mut self, frames: &[Frame<'_>], upcoming: &[u8], sink: &mut impl Sink) -> usize {
+    fn take_plain(
+        &mut self,
+        frames: &[Frame<'_>],
+        meanwhile: impl Fn(usize) + Copy,
+        sink: &mut impl Sink,
+    ) -> usize {
         let (mut slots, mut taken) = (Slots::new(), 0);
         loop {
             taken += self.admit_plain(&frames[taken..], &mut slots);
@@ -77,7 +85,7 @@ impl Tracker {
             self.tally.cover((frame.time_ns, frame.time_ns));
             taken += 1;
         }
-        self.run_stages(&mut slots, upcoming, sink);
+        self.run_stages(&mut slots, meanwhile, sink);
         taken
     }
 
@@ -90,7 +98,12 @@ impl Tracker {
 
     /// Returns the time of the last frame.
     #[inline(never)]
-    fn take_any(&mut self, frames: &[Frame<'_>], upcoming: &[u8], sink: &mut impl Sink) -> u64 {
+    fn take_any(
+        &mut self,
+        frames: &[Frame<'_>],
+        meanwhile: impl Fn(usize) + Copy,
+        sink: &mut impl Sink,
+    ) -> u64 {
         let (mut slots, mut time_ns) = (Slots::new(), 0);
         for frame in frames {
             time_ns = frame.time_ns;
@@ -102,7 +115,7 @@ impl Tracker {
                 None => self.tally.cover((time_ns, time_ns)),
             }
         }
-        self.run_stages(&mut slots, upcoming, sink);
+        self.run_stages(&mut slots, meanwhile, sink);
         time_ns
     }
 
@@ -149,33 +162,30 @@ impl Tracker {
     fn run_stages<'a, H: Headers<'a>>(
         &mut self,
         slots: &mut [Slot<'a, H>],
-        upcoming: &[u8],
+        meanwhile: impl Fn(usize) + Copy,
         sink: &mut impl Sink,
     ) {
         let Some(last) = slots.last() else { return };
         self.capture.note_packets(slots.len(), last.time_ns);
         self.look_up(slots);
-        self.prefetch_neighbours(slots);
-        self.prefetch_chains_if_needed(slots);
-        self.track_all(slots, upcoming, sink);
+        self.track_all(slots, meanwhile, sink);
     }
 
     #[inline(never)]
     fn track_all<'a, H: Headers<'a>>(
         &mut self,
         slots: &[Slot<'a, H>],
-        upcoming: &[u8],
+        meanwhile: impl Fn(usize) + Copy,
         sink: &mut impl Sink,
     ) {
-        // With nothing to load, a line that is at hand is cheaper than a test.
-        let mut ahead = if upcoming.is_empty() { slots.as_ptr().cast() } else { upcoming.as_ptr() };
-        let stride = upcoming.len().div_ceil(slots.len().max(1)).min(2 * CACHE_LINE);
+        let lead = self.prefetch_first(slots);
         self.chained_packets = 0;
-        let (mut others, mut goodput_bytes) = (0, 0);
-        for slot in slots {
-            prefetch(ahead);
-            prefetch(ahead.wrapping_add(CACHE_LINE));
-            ahead = ahead.wrapping_add(stride);
+        let (mut ahead, mut others, mut goodput_bytes) = (slots[lead..].iter(), 0, 0);
+        for (nth, slot) in slots.iter().enumerate() {
+            meanwhile(nth);
+            if let Some(later) = ahead.next() {
+                self.prefetch_neighbours(later);
+            }
             if self.take_orderly_data(slot).is_some() {
                 goodput_bytes += u64::from(slot.headers.packet().payload_len);
             } else {

@@ -16,6 +16,8 @@ use crate::path::Paths;
 use crate::table::{HostsKey, Id, Keys};
 use crate::trail::{self, BLOCK, Trail};
 
+/// Packets between the prefetch of an entry's neighbours and their use: enough work to cover a load from memory.
+const LEAD: usize = 10;
 /// All that so many entries point to stays in the cache by itself.
 const CACHED_ENTRIES: usize = 1024;
 
@@ -54,23 +56,31 @@ impl Tracker {
         self.tally.cover((earliest_ns, latest_ns));
     }
 
-    /// Loads what each entry points to: its path, and the flow that a reply answers.
+    /// Prefetches for the first slots, and says for how many. The others' turn comes during tracking.
     #[inline(never)]
-    pub(crate) fn prefetch_neighbours<'a, H: Headers<'a>>(&self, slots: &[Slot<'a, H>]) {
-        for slot in slots {
-            let opcode = slot.headers.packet().opcode;
-            let Some(id) = slot.guess else {
-                self.prefetch_for_new_entry(slot);
-                continue;
-            };
-            let entry = &self.flows[id];
-            self.paths.prefetch(entry.path, slot.headers.hashed_hosts().is_some());
-            // A branch on the opcode would be mispredicted once a message.
-            self.flows.prefetch(select_unpredictable(opcode.is_reply(), entry.peer, None).unwrap_or(id));
-            if entry.peer.is_none() & slot.headers.packet().psn.get().is_multiple_of(BLOCK) {
-                cold_path();
-                self.trail.prefetch(self.marks_of(slot));
-            }
+    pub(crate) fn prefetch_first<'a, H: Headers<'a>>(&self, slots: &[Slot<'a, H>]) -> usize {
+        // Chains cost a pass of their own, so they are followed only while many packets need that.
+        let follows_chains =
+            16 * usize::from(self.chained_packets) >= slots.len() && self.flows.len() > CACHED_ENTRIES;
+        let first = if follows_chains { slots } else { &slots[..LEAD.min(slots.len())] };
+        first.iter().for_each(|slot| self.prefetch_neighbours(slot));
+        if follows_chains {
+            self.prefetch_chains(slots);
+        }
+        first.len()
+    }
+
+    /// Loads what an entry points to: its path, and the flow that a reply answers.
+    #[inline(always)]
+    pub(crate) fn prefetch_neighbours<'a, H: Headers<'a>>(&self, slot: &Slot<'a, H>) {
+        let Some(id) = slot.guess else { return self.prefetch_for_new_entry(slot) };
+        let (entry, packet) = (&self.flows[id], slot.headers.packet());
+        self.paths.prefetch(entry.path, slot.headers.hashed_hosts().is_some());
+        // A branch on the opcode would be mispredicted once a message.
+        self.flows.prefetch(select_unpredictable(packet.opcode.is_reply(), entry.peer, None).unwrap_or(id));
+        if entry.peer.is_none() & packet.psn.get().is_multiple_of(BLOCK) {
+            cold_path();
+            self.trail.prefetch(self.marks_of(slot));
         }
     }
 
@@ -90,15 +100,7 @@ impl Tracker {
     }
 
     /// Follows the chains that packets which are not orderly go down: second cache lines, then segments,
-    /// gaps and recoveries, then storage commands. It costs a pass of its own, so it runs only while many
-    /// packets need it.
-    #[inline(always)]
-    pub(crate) fn prefetch_chains_if_needed<'a, H: Headers<'a>>(&self, slots: &[Slot<'a, H>]) {
-        if 16 * usize::from(self.chained_packets) >= slots.len() && self.flows.len() > CACHED_ENTRIES {
-            self.prefetch_chains(slots);
-        }
-    }
-
+    /// gaps and recoveries, then storage commands.
     #[inline(never)]
     fn prefetch_chains<'a, H: Headers<'a>>(&self, slots: &[Slot<'a, H>]) {
         let mut chains = ArrayVec::<_, { Self::BURST }>::new();

@@ -53,6 +53,14 @@ impl<'a> Merge<'a> {
         while self.0.iter_mut().any(Lane::refill) {}
     }
 
+    /// Starts to load one packet of each queue's next burst.
+    #[inline(always)]
+    pub fn prefetch(&self, nth: usize) {
+        for lines in self.0.iter().filter_map(|lane| lane.queue.upcoming_lines(nth)) {
+            lines.into_iter().for_each(rocetap_track::prefetch);
+        }
+    }
+
     pub fn has_ended(&self) -> bool {
         self.0.iter().all(|lane| lane.queue.has_ended() && lane.waiting.is_empty())
     }

@@ -86,7 +86,7 @@ fn options(config: &Config, group: &Group, queues: usize) -> PortOptions {
         descriptors: config.descriptors.unwrap_or(DEVICE_DESCRIPTORS) as u16,
         mtu: config.mtu,
         threads: workers as u32 + 1,
-        held_packets: (passed_on + 3 * queues * Burst::CAPACITY) as u32,
+        held_packets: (passed_on + 4 * queues * Burst::CAPACITY) as u32,
     }
 }
 

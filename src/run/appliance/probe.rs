@@ -17,7 +17,11 @@ pub struct Probe {
 impl Probe {
     /// Says how many packets there were.
     #[inline]
-    fn track<'p, 'a: 'p>(&mut self, packets: impl Iterator<Item = &'p Packet<'a>>) -> usize {
+    fn track<'p, 'a: 'p>(
+        &mut self,
+        packets: impl Iterator<Item = &'p Packet<'a>>,
+        meanwhile: impl Fn(usize) + Copy,
+    ) -> usize {
         let mut frames = ArrayVec::<_, { Burst::CAPACITY }>::new();
         frames.extend(packets.map(|packet| Frame {
             time_ns: packet.time_ns(),
@@ -25,7 +29,7 @@ impl Probe {
             data: packet.data(),
         }));
         if let Some(last) = frames.last() {
-            self.tracker.process(&frames, &mut self.recorder);
+            self.tracker.process_while(&frames, meanwhile, &mut self.recorder);
             self.recorder.poll(&mut self.tracker, last.time_ns);
         }
         frames.len()
@@ -42,9 +46,9 @@ pub struct Probes(pub Vec<Probe>);
 impl Probes {
     /// Says how many packets belong to no point.
     #[inline]
-    pub fn track(&mut self, burst: &[Packet<'_>]) -> usize {
+    pub fn track(&mut self, burst: &[Packet<'_>], meanwhile: impl Fn(usize) + Copy) -> usize {
         match &mut self.0[..] {
-            [only] if only.erspan_session.is_none() => burst.len() - only.track(burst.iter()),
+            [only] if only.erspan_session.is_none() => burst.len() - only.track(burst.iter(), meanwhile),
             _ => self.track_by_session(burst),
         }
     }
@@ -60,7 +64,7 @@ impl Probes {
         for (index, probe) in self.0.iter_mut().enumerate() {
             if owners.contains(&Some(index)) {
                 let own = burst.iter().zip(owners).filter(|&(_, owner)| owner == Some(index));
-                unclaimed -= probe.track(own.map(|(packet, _)| packet));
+                unclaimed -= probe.track(own.map(|(packet, _)| packet), |_| ());
             }
         }
         unclaimed

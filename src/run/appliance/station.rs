@@ -70,11 +70,14 @@ impl<'a> Station<'a> {
             return false;
         }
         let latest = |burst: &Burst| burst.last().map(Packet::time_ns);
-        let mut track = |burst: &Burst| self.unclaimed += self.probes.track(burst) as u64;
+        let mut track = |burst: &Burst, source: Option<&Merge>| {
+            let prefetch = |nth| _ = source.inspect(|merge| merge.prefetch(nth));
+            self.unclaimed += self.probes.track(burst, prefetch) as u64;
+        };
         let latest_ns = match &mut self.intake {
             Intake::Queues(merge) => {
                 merge.receive(burst);
-                latest(burst).inspect(|_| track(burst))
+                latest(burst).inspect(|_| track(burst, Some(merge)))
             }
             Intake::Dealer(_, spreader) if !spreader.has_room() => {
                 self.is_behind = true;
@@ -84,9 +87,11 @@ impl<'a> Station<'a> {
                 merge.receive(burst);
                 let latest_ns = latest(burst);
                 spreader.deal(burst);
-                latest_ns.inspect(|_| track(burst))
+                latest_ns.inspect(|_| track(burst, Some(merge)))
             }
-            Intake::Inbox(inbox) => inbox.receive(|burst| latest(burst).inspect(|_| track(burst))).flatten(),
+            Intake::Inbox(inbox) => {
+                inbox.receive(|burst| latest(burst).inspect(|_| track(burst, None))).flatten()
+            }
         };
         match latest_ns {
             Some(latest_ns) => {
