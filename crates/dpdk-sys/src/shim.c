@@ -60,10 +60,18 @@ void shim_prefetch(const struct shim_packet *packets, uint16_t count)
 void shim_free(const struct shim_packet *packets, uint16_t count)
 {
 	struct rte_mbuf *mbufs[SHIM_BURST];
+	bool are_plain = count > 0;
 
-	for (uint16_t i = 0; i < count; i++)
+	for (uint16_t i = 0; i < count; i++) {
 		mbufs[i] = packets[i].mbuf;
-	rte_pktmbuf_free_bulk(mbufs, count);
+		are_plain &= RTE_MBUF_DIRECT(mbufs[i]) & (rte_mbuf_refcnt_read(mbufs[i]) == 1) &
+			     (mbufs[i]->pool == mbufs[0]->pool);
+	}
+	/* Each has one segment already, so such buffers are as their pool wants them. */
+	if (likely(are_plain))
+		rte_mempool_put_bulk(mbufs[0]->pool, (void **)mbufs, count);
+	else
+		rte_pktmbuf_free_bulk(mbufs, count);
 }
 
 bool shim_feed(struct rte_ring *ring, struct rte_mempool *pool, struct shim_stamp_field stamp,
