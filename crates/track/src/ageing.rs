@@ -182,6 +182,7 @@ impl Tracker {
         let now_ns = self.now_ns;
         let Some(pair) = self.paths.pair_at(position) else { return true };
         for (side, path) in pair.iter_mut().enumerate() {
+            path.expire_stamps(now_ns);
             match path.traffic(PathId::new(Id::at(position), side), now_ns) {
                 Some(traffic) if !sink.traffic(&traffic) => return false,
                 Some(_) => path.mark_reported(),

@@ -3,12 +3,14 @@
 //! Every packet is written to a ring, which costs two stores. Only a packet that does not
 //! advance its flow is looked up, and on a healthy mirror few do.
 
+use std::hint::select_unpredictable;
 use std::io;
 use std::ops::Range;
 
-use rocetap_wire::Packet;
+use rocetap_wire::{Packet, Verb};
 
 use crate::Tracker;
+use crate::ageing::CLOCK_STEP_NS;
 use crate::table::{Region, filled};
 
 /// The ring is sized for a packet this often.
@@ -18,6 +20,10 @@ const CHUNK: usize = 16;
 pub struct Recent {
     prints: Region<u64>,
     times_ns: Region<u64>,
+    /// For each chunk, a time that no packet up to its end exceeds. Two ports' clocks differ, so one early
+    /// packet does not show that all before it are earlier.
+    ceilings_ns: Region<u64>,
+    ceiling_ns: u64,
     burst: Range<usize>,
     /// The packet that is being tracked. Those after it in its burst have not come yet.
     current: usize,
@@ -36,7 +42,8 @@ pub fn fingerprint(flow_hash: u64, packet: &Packet<'_>) -> u64 {
 #[inline(always)]
 pub fn print_of(flow_hash: u64, packet: &Packet<'_>, byte_after_bth: u8) -> u64 {
     let sequence = packet.psn.get().swap_bytes() | u32::from(packet.opcode.0);
-    let detail = u32::from(packet.payload_len ^ u16::from(byte_after_bth)) << 16;
+    let syndrome = select_unpredictable(packet.opcode.verb() == Verb::Acknowledge, byte_after_bth, 0);
+    let detail = u32::from(packet.payload_len ^ u16::from(syndrome)) << 16;
     flow_hash ^ (u64::from(sequence) << 32 | u64::from(detail | u32::from(packet.ip_id.swap_bytes())))
 }
 
@@ -44,7 +51,17 @@ impl Recent {
     pub fn new(window_ns: u64) -> io::Result<Self> {
         let len = (window_ns / PACKET_NS).clamp(1 << 10, 1 << 16) as usize + 2 * Tracker::BURST;
         let (prints, times_ns) = (filled(len, 0)?, filled(len, 0)?);
-        Ok(Self { prints, times_ns, burst: 0..0, current: 0, lap_end: 0, window_ns })
+        let ceilings_ns = filled(len.div_ceil(CHUNK), 0)?;
+        Ok(Self {
+            prints,
+            times_ns,
+            ceilings_ns,
+            ceiling_ns: 0,
+            burst: 0..0,
+            current: 0,
+            lap_end: 0,
+            window_ns,
+        })
     }
 
     /// Gives the places for the fingerprint and time of each packet.
@@ -55,6 +72,15 @@ impl Recent {
         }
         self.burst = self.burst.end..self.burst.end + packets;
         self.prints[self.burst.clone()].iter_mut().zip(&mut self.times_ns[self.burst.clone()])
+    }
+
+    /// Takes the latest time of the burst, once its places are filled.
+    #[inline(always)]
+    pub fn seal_burst(&mut self, latest_ns: u64) {
+        if !(latest_ns..latest_ns.saturating_add(CLOCK_STEP_NS)).contains(&self.ceiling_ns) {
+            self.ceiling_ns = latest_ns;
+        }
+        self.ceilings_ns[self.burst.start / CHUNK..self.burst.end.div_ceil(CHUNK)].fill(self.ceiling_ns);
     }
 
     #[inline(always)]
@@ -70,18 +96,19 @@ impl Recent {
     pub fn holds(&self, print: u64, time_ns: u64) -> bool {
         let is_near = |seen_ns: u64| seen_ns.abs_diff(time_ns) <= self.window_ns;
         for lap in [0..self.current, self.burst.end..self.lap_end.max(self.burst.end)] {
-            let (prints, times_ns) = (&self.prints[lap.clone()], &self.times_ns[lap]);
-            let mut start = prints.len();
-            while start > 0 && time_ns.saturating_sub(times_ns[start - 1]) <= self.window_ns {
-                start = start.saturating_sub(CHUNK);
+            let is_late_enough =
+                |at: usize| time_ns.saturating_sub(self.ceilings_ns[at / CHUNK]) <= self.window_ns;
+            let mut start = lap.end;
+            while start > lap.start && is_late_enough(start - 1) {
+                start = ((start - 1) / CHUNK * CHUNK).max(lap.start);
             }
+            let (prints, times_ns) = (&self.prints[start..lap.end], &self.times_ns[start..lap.end]);
             // Folded and on half the bits, so that it is vectorised.
-            let may_hold =
-                prints[start..].iter().fold(false, |any, &seen| any | (seen as u32 == print as u32));
-            if may_hold && (start..prints.len()).any(|at| prints[at] == print && is_near(times_ns[at])) {
+            let may_hold = prints.iter().fold(false, |any, &seen| any | (seen as u32 == print as u32));
+            if may_hold && prints.iter().zip(times_ns).any(|(&seen, &ns)| seen == print && is_near(ns)) {
                 return self.window_ns > 0;
             }
-            if start > 0 {
+            if start > lap.start {
                 break;
             }
         }

@@ -53,6 +53,7 @@ impl Tracker {
             *time_ns = slot.time_ns;
             (earliest_ns, latest_ns) = (earliest_ns.min(slot.time_ns), latest_ns.max(slot.time_ns));
         }
+        self.recent.seal_burst(latest_ns);
         self.tally.cover((earliest_ns, latest_ns));
     }
 

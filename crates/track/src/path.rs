@@ -126,6 +126,12 @@ impl Path {
         self.joined.is_within(20 << 20, time_ns)
     }
 
+    pub fn expire_stamps(&mut self, now_ns: u64) {
+        self.joined.expire(now_ns);
+        self.capture_loss.expire(now_ns);
+        self.unpaired_nak.expire(now_ns);
+    }
+
     /// What has not been reported yet, if anything.
     pub fn traffic(&self, id: PathId, now_ns: u64) -> Option<Traffic> {
         let (start_ns, end_ns) = match self.packets {

@@ -199,12 +199,8 @@ impl Tracker {
             return;
         };
         let flow = &self.flows[id];
-        let was_losing = |path: PathId| {
-            self.paths[path]
-                .capture_loss
-                .age_ns(time_ns)
-                .is_some_and(|age_ns| age_ns < DOUBT_NS.cast_signed())
-        };
+        let was_losing =
+            |path: PathId| self.paths[path].capture_loss.is_around(DOUBT_NS, time_ns, self.now_ns);
         let doubtful = !flow.replies_are_seen()
             || self.capture.could_miss_prompt_of(time_ns)
             || was_losing(flow.path)

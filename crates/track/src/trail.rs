@@ -15,7 +15,9 @@ use crate::{Memory, Tracker};
 
 pub const BLOCK: u32 = 16;
 pub const WAYS: usize = 7;
-const FIRST_BUCKETS: usize = 1 << 8;
+const FEWEST_BUCKETS: usize = 1 << 8;
+/// Enough for the marks of the packets in flight, however few flows they belong to.
+const FIRST_BUCKETS: usize = 1 << 14;
 const FLOWS_PER_BUCKET: usize = 2;
 /// By then the replies to the flows that did not fit have come and gone.
 const CROWDED_FOR_S: u32 = 4;
@@ -66,8 +68,8 @@ impl Bucket {
 
 impl Trail {
     pub fn new(flows: usize, memory: Memory) -> io::Result<Self> {
-        let flows = if memory == Memory::Fixed { flows } else { 0 };
-        Self::with_buckets(flows.div_ceil(FLOWS_PER_BUCKET).next_power_of_two().max(FIRST_BUCKETS), memory)
+        let buckets = flows.div_ceil(FLOWS_PER_BUCKET).next_power_of_two().max(FEWEST_BUCKETS);
+        Self::with_buckets(if memory == Memory::Fixed { buckets } else { buckets.min(FIRST_BUCKETS) }, memory)
     }
 
     fn with_buckets(buckets: usize, memory: Memory) -> io::Result<Self> {

@@ -207,3 +207,68 @@ fn peak_goodput_is_that_of_the_busiest_millisecond() {
     }
     assert_eq!(wire.run.finish().traffic.iter().map(|traffic| traffic.peak_bytes_per_ms).max(), Some(7000));
 }
+
+#[test]
+fn a_copy_is_found_though_it_is_cut_shorter_or_an_earlier_packet_comes_between() {
+    let mut wire = Wire::new();
+    wire.numbers_packets = false;
+    for psn in 0..100 {
+        wire.qpns = [0x11, 0x22];
+        wire.packet(false, SEND_ONLY, psn, &[0xaa; 4], 28);
+        (wire.qpns, wire.now_ns) = ([0x33, 0x44], wire.now_ns - 50 * US);
+        wire.packet(false, SEND_ONLY, 5000 + psn, &[], 32);
+        (wire.qpns, wire.now_ns) = ([0x11, 0x22], wire.now_ns + 50 * US);
+        wire.packet(false, SEND_ONLY, psn, &[], 32);
+    }
+    let packets = wire.run.finish().tally.packets;
+    assert_eq!((packets.duplicate_packets, packets.retransmitted_packets), (100, 0));
+}
+
+#[test]
+fn a_hole_in_the_capture_casts_no_doubt_weeks_later() {
+    for days in [1, 27, 53] {
+        let mut wire = Wire::new();
+        wire.acked_writes(0, 3);
+        wire.acked_writes(12, 3);
+        // Traffic every minute keeps the host pair in the table.
+        let mut psn = 21;
+        for _ in 0..days * 24 * 60 {
+            wire.now_ns += 60 * SECOND;
+            wire.acked_writes(psn, 1);
+            psn += 3;
+        }
+        wire.write(psn);
+        wire.now_ns += 70 * MS;
+        wire.acked_writes(psn, 1);
+        let seen = wire.run.finish();
+        assert_eq!(
+            (seen.tally.packets.capture_lost_packets, seen.count(IncidentKind::Timeout)),
+            (3, 1),
+            "{days}"
+        );
+    }
+}
+
+#[test]
+fn qps_with_many_messages_in_flight_are_paired_at_their_first_ack() {
+    const QPS: u32 = 200;
+    const DEPTH: u32 = 120;
+    let mut wire = Wire::with(Run::with(&Settings::offline(1)));
+    for message in 0..3 * DEPTH {
+        for qp in 0..QPS {
+            wire.qpns = [0x100 + qp, 0x200 + qp];
+            if message < 2 * DEPTH {
+                wire.write((qp << 16) + 3 * message);
+            }
+            if message >= DEPTH {
+                wire.ack((qp << 16) + 3 * (message - DEPTH) + 2);
+            }
+        }
+        if message == DEPTH {
+            assert_eq!(wire.run.tracker.occupancy().unpaired_flows, 0);
+        }
+    }
+    let seen = wire.run.finish();
+    let timed = seen.messages.iter().filter(|message| message.ack_latency_ns.is_some()).count();
+    assert_eq!((timed as u32, seen.network_loss()), (2 * DEPTH * QPS, 0));
+}

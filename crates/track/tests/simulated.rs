@@ -31,6 +31,9 @@ fn hold(knobs: impl Fn(u64) -> Knobs, mut compare: impl FnMut(&mut Differences, 
     }
     println!("{score:?}");
     assert!(failures.is_empty(), "{} taps differ:\n{}", failures.len(), failures.join("\n"));
+    if seeds().count() >= 100 {
+        score.assert_mostly_right();
+    }
 }
 
 /// Half the fabrics show their CM exchange. The other half start their QPs at PSNs of their own.

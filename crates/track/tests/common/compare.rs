@@ -169,6 +169,16 @@ pub struct Score {
 }
 
 impl Score {
+    /// A doubt excuses one going back, but most of the doubted ones must still be judged rightly.
+    pub fn assert_mostly_right(&self) {
+        let is_right = 8 * self.missed_timeouts <= self.timeouts
+            && 10_000 * self.false_timeouts <= self.goings_back
+            && 6 * self.missed_implied_naks <= self.implied_naks
+            && 12 * self.false_implied_naks <= self.implied_naks
+            && 100 * self.unexplained <= self.goings_back;
+        assert!(is_right, "{self:?}");
+    }
+
     pub fn add(&mut self, seen: &Seen, truth: &TapTruth) {
         for retry in &truth.retries {
             let is_called = |kind| seen.verdicts(retry, kind) > 0;
