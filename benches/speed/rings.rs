@@ -25,7 +25,7 @@ use crate::{judged_row, load, qp_pairs, row};
 pub const ONE_CASE: &str = "--one-case";
 const ROUND: u32 = 1 << 20;
 /// Of each kind: plain, scraped and alone.
-const ROUNDS: u64 = 7;
+const ROUNDS: u64 = 25;
 /// The stream that two workers are compared on. A round's samples fit in the workers' queues.
 const SCALED: &str = "10k-qps";
 const FRAME_LEN: usize = 128;
@@ -45,7 +45,9 @@ struct Cost {
 #[derive(Serialize, Deserialize)]
 struct Figures {
     plain: Cost,
-    scraped: Cost,
+    /// The workers' CPU time in a scraped round over that in the plain one before it. The machine's speed
+    /// drifts, so only neighbours are compared.
+    scraped_ratio: f64,
     /// With the statistics thread held until the round ends, as if it had a core of its own.
     alone: Option<Cost>,
     /// From one scrape to the next, when they follow without a break.
@@ -79,7 +81,7 @@ pub fn all_cases() -> Result<()> {
     row(&measure, &format!("{:.2} ×", one.plain.wall / two.plain.wall));
 
     for (name, figures) in [(SCALED, one), ("all-to-all", all_to_all)] {
-        let slowdown = figures.scraped.workers_cpu / figures.plain.workers_cpu - 1.0;
+        let slowdown = figures.scraped_ratio - 1.0;
         let percent = 100.0 * slowdown * figures.scrape_seconds.min(1.0);
         let result = format!(
             "{percent:+.1}% (from {:+.1}% at one every {:.0} ms)",
@@ -207,7 +209,9 @@ impl<'a, 'eal> Bench<'a, 'eal> {
         while self.round()?.is_some() {}
         Ok(Figures {
             plain: median(&plain),
-            scraped: median(&scraped),
+            scraped_ratio: middle(
+                plain.iter().zip(&scraped).map(|(plain, scraped)| scraped.workers_cpu / plain.workers_cpu),
+            ),
             alone: also_alone.then(|| median(&alone)),
             scrape_seconds,
             wire_bits_per_frame: 8.0 * self.wire_bytes as f64 / self.stream.expected().frames as f64,
@@ -287,12 +291,14 @@ fn scrape(address: SocketAddr) -> Result<()> {
     Ok(())
 }
 
+fn middle(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 fn median(costs: &[Cost]) -> Cost {
-    let of = |part: fn(&Cost) -> f64| {
-        let mut values: Vec<_> = costs.iter().map(part).collect();
-        values.sort_by(f64::total_cmp);
-        values[values.len() / 2]
-    };
+    let of = |part: fn(&Cost) -> f64| middle(costs.iter().map(part));
     Cost {
         wall: of(|cost| cost.wall),
         workers_cpu: of(|cost| cost.workers_cpu),
