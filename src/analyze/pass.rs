@@ -48,7 +48,7 @@ pub fn measure(args: &Args, names: &Names) -> Result<Report> {
             records.finish()?;
             let report = pass.report();
             html.map(|html| html.write(args, &pass.stats, &report, names)).transpose()?;
-            // The process is about to end, and freeing a million pairs one by one takes a tenth of the run.
+            // The process is about to end, and a million pairs would be freed one by one.
             std::mem::forget(pass.stats);
             return Ok(report);
         }

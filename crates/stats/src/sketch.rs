@@ -20,16 +20,27 @@ const DIGITS: usize = size_of::<u64>();
 /// About as large as the rows that it folds into.
 const LOG_LEN: usize = 512;
 
+/// Numbers values with `2^sub_bits` steps to each power of two.
+#[inline(always)]
+pub(crate) const fn step_of(value: u64, sub_bits: u32) -> usize {
+    let shift = (value | 1 << sub_bits).ilog2() - sub_bits;
+    (((shift as u64) << sub_bits) + (value >> shift)) as usize
+}
+
+/// The lowest value of a step, and its width.
+pub(crate) fn span_of(step: usize, sub_bits: u32) -> (u64, u64) {
+    let shift = (step >> sub_bits).saturating_sub(1);
+    (((step - (shift << sub_bits)) as u64) << shift, 1 << shift)
+}
+
 #[inline]
 pub(crate) fn bucket_of(value: u64) -> u16 {
-    let shift = (value | 1 << SUB_BITS).ilog2() - SUB_BITS;
-    ((u64::from(shift) << SUB_BITS) + (value >> shift)) as u16
+    step_of(value, SUB_BITS) as u16
 }
 
 pub(crate) fn middle_of(bucket: u16) -> u64 {
-    let shift = u32::from(bucket >> SUB_BITS).saturating_sub(1);
-    let low = (u64::from(bucket) - (u64::from(shift) << SUB_BITS)) << shift;
-    low + (1 << shift) / 2
+    let (low, width) = span_of(bucket.into(), SUB_BITS);
+    low + width / 2
 }
 
 /// A value with its bucket, worked out once for all that keep it.

@@ -53,7 +53,7 @@ impl Tracker {
         let Some(sight) = sight else { return self.drop_copy(path) };
         let carries_new_data = matches!(sight, SightingKind::Data | SightingKind::Late);
         self.count_packet(path, arrival, if carries_new_data { arrival.packet.payload_len } else { 0 });
-        if let Some(flow) = flow.filter(|&flow| self.flows[flow].is(Flags::WATCHED | Flags::TRACED)) {
+        if let Some(flow) = flow.filter(|&flow| self.flows[flow].is(Flags::SIGHTED)) {
             self.report_sighting(flow, arrival, sight, sink);
         }
     }
@@ -70,11 +70,6 @@ impl Tracker {
             self.tally.packets.ecn_marked_packets += 1;
             self.tally.by_dscp[usize::from(packet.dscp())].ecn_marked_packets += 1;
         }
-    }
-
-    pub(crate) fn drop_copy(&mut self, path: PathId) {
-        self.recent.forget_current();
-        self.count_duplicate(path);
     }
 
     pub(crate) fn count_disorder(&mut self, path: PathId, sight: SightingKind) {

@@ -153,7 +153,7 @@ impl Tracker {
     #[inline(always)]
     fn admit<'a, H: Headers<'a>>(&self, headers: H, frame: &'a Frame<'a>, time_ns: u64) -> Slot<'a, H> {
         let qpn = headers.packet().qpn;
-        let hash = self.keys.within(headers.key().bits(), qpn.get().into());
+        let hash = self.keys.flow(headers.key(), qpn);
         self.flow_index.prefetch(hash as u32);
         Slot { headers, frame, time_ns, hash, qpn, guess: None }
     }

@@ -47,7 +47,7 @@ impl Tracker {
             candidates.extend(more);
         }
         candidates.retain(|&mut id| {
-            self.flows[id].path == path && self.is_seeking(id) && self.explains(id, reply, SKEW_NS)
+            self.flows[id].path == path && self.flows[id].is_seeking() && self.explains(id, reply, SKEW_NS)
         });
         let same_port = |flow: &Flow| flow.udp_port == reply.udp_port && !flow.is(Flags::PORT_VARIES);
         if !crowded && candidates.len() > 1 {

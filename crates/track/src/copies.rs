@@ -46,7 +46,8 @@ impl Tracker {
     }
 
     #[cold]
-    pub(crate) fn count_duplicate(&mut self, path: PathId) {
+    pub(crate) fn drop_copy(&mut self, path: PathId) {
+        self.recent.forget_current();
         let path = &mut self.paths[path];
         path.doubling.is_known = true;
         path.rare.duplicates = path.rare.duplicates.saturating_add(1);

@@ -11,7 +11,7 @@ use crate::{Sink, Tracker};
 
 impl Tracker {
     fn flow_hash(&self, path: PathId, qpn: Qpn) -> u32 {
-        self.keys.within(self.paths[path].key.bits(), qpn.get().into()) as u32
+        self.keys.flow(self.paths[path].key, qpn) as u32
     }
 
     /// The entry that a packet is addressed to. `None` if the packet has been counted as not tracked.
@@ -127,7 +127,7 @@ impl Tracker {
             self.settle_all(id, ending, sink);
             self.end_recovery(id, sink);
             self.end_commands(id, ending, sink);
-            self.unpaired_flows -= u64::from(self.is_seeking(id));
+            self.unpaired_flows -= u64::from(self.flows[id].is_seeking());
         }
         let flow = &mut self.flows[id];
         flow.flags &= Flags::IN_USE

@@ -49,6 +49,8 @@ bitflags! {
         const WATCHED = 1 << 12;
         /// Sightings are reported for a while, after an incident.
         const TRACED = 1 << 13;
+        /// Either way, each packet is reported.
+        const SIGHTED = Self::WATCHED.bits() | Self::TRACED.bits();
         /// Its requests come from a storage target.
         const FROM_TARGET = 1 << 14;
         /// The queue holds something.

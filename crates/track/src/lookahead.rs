@@ -1,6 +1,6 @@
 //! The stages that find a burst's entries, and load what they point to before it is needed.
 //!
-//! Nothing here changes a measurement: a load that is missed or wasted only costs time.
+//! No guess or prefetch changes a measurement: one that is missed or wasted only costs time.
 
 use std::hint::{cold_path, select_unpredictable};
 
@@ -13,7 +13,7 @@ use crate::duplicates::print_of;
 use crate::flow::{Flags, Newest};
 use crate::headers::Headers;
 use crate::path::Paths;
-use crate::table::{HostsKey, Id, Keys};
+use crate::table::{Id, Keys};
 use crate::trail::{self, BLOCK, Trail};
 
 /// Packets between the prefetch of an entry's neighbours and their use: enough work to cover a load from memory.
@@ -22,18 +22,23 @@ const LEAD: usize = 10;
 const CACHED_ENTRIES: usize = 1024;
 
 impl<'a, H: Headers<'a>> Slot<'a, H> {
-    /// The direction that its flow's requests take.
+    /// Where its flow leaves a mark for this PSN.
     #[inline(always)]
-    fn requests_key(&self) -> HostsKey {
-        let key = self.headers.key();
-        select_unpredictable(self.headers.packet().opcode.is_reply(), key.reversed(), key)
+    fn trail_hash(&self, keys: &Keys) -> u32 {
+        let (key, packet) = (self.headers.key(), self.headers.packet());
+        trail::hash(
+            keys,
+            select_unpredictable(packet.opcode.is_reply(), key.reversed(), key),
+            packet.psn,
+            None,
+        )
     }
 }
 
 #[cold]
 #[inline(never)]
 fn prefetch_for_unknown<'a>(slot: &Slot<'a, impl Headers<'a>>, keys: &Keys, trail: &Trail, paths: &Paths) {
-    trail.prefetch(trail::hash(keys, slot.requests_key(), slot.headers.packet().psn, None));
+    trail.prefetch(slot.trail_hash(keys));
     paths.prefetch_index(keys, slot.headers.key());
 }
 
@@ -81,7 +86,7 @@ impl Tracker {
         self.flows.prefetch(select_unpredictable(packet.opcode.is_reply(), entry.peer, None).unwrap_or(id));
         if entry.peer.is_none() & packet.psn.get().is_multiple_of(BLOCK) {
             cold_path();
-            self.trail.prefetch(self.marks_of(slot));
+            self.trail.prefetch(slot.trail_hash(&self.keys));
         }
     }
 
@@ -91,13 +96,8 @@ impl Tracker {
     fn prefetch_for_new_entry<'a, H: Headers<'a>>(&self, slot: &Slot<'a, H>) {
         self.paths.prefetch_pair(&self.keys, slot.headers.key());
         if slot.headers.packet().opcode.is_reply() {
-            self.trail.marked(self.marks_of(slot)).for_each(|id| self.flows.prefetch_whole(id));
+            self.trail.marked(slot.trail_hash(&self.keys)).for_each(|id| self.flows.prefetch_whole(id));
         }
-    }
-
-    #[inline(always)]
-    fn marks_of<'a, H: Headers<'a>>(&self, slot: &Slot<'a, H>) -> u32 {
-        self.trail_hash(slot.requests_key(), slot.headers.packet().psn, None)
     }
 
     /// Follows the chains that packets which are not orderly go down: second cache lines, then segments,

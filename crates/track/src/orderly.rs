@@ -1,6 +1,6 @@
 //! Sends, writes and their ACKs in order, which are nearly all packets of a healthy fabric.
 //!
-//! Each function here takes a packet whole or leaves everything as it was, for [`Tracker::track`].
+//! A packet is taken whole, or everything is left as it was for [`Tracker::track`], which shares the same steps.
 
 use std::hint::cold_path;
 
@@ -15,9 +15,6 @@ use crate::segment::{Segment, stated_len};
 use crate::table::Id;
 use crate::trail::BLOCK;
 use crate::{Op, Outcome, Sink, Tracker};
-
-/// Each packet of such a flow is reported.
-const SIGHTED: Flags = Flags::WATCHED.union(Flags::TRACED);
 
 #[inline(always)]
 fn data_op(opcode: Opcode) -> Option<Op> {
@@ -106,7 +103,7 @@ impl Tracker {
         let flow = self.flows.all_mut().get_mut(slot.guess?.position())?;
         let path = self.paths.all_mut().get_mut(flow.path.position())?;
         let is_next = flow.is_addressed_by(path, slot, self.epoch)
-            && flow.flags & (SIGHTED | Flags::STARTED | Flags::UNRELIABLE) == Flags::STARTED
+            && flow.flags & (Flags::SIGHTED | Flags::STARTED | Flags::UNRELIABLE) == Flags::STARTED
             && flow.udp_port == packet().udp_port
             && !packet().congestion_experienced()
             && flow.next.psn() == packet().psn
@@ -144,7 +141,7 @@ impl Tracker {
         let entry = &self.flows[slot.guess.filter(|_| packet.opcode.verb() == Verb::Acknowledge)?];
         let (id, path) = (entry.peer?, entry.path);
         let is_taken = entry.is_addressed_by(&self.paths[path], slot, self.epoch)
-            && !self.flows[id].is(SIGHTED)
+            && !self.flows[id].is(Flags::SIGHTED)
             && self.flows[id].next.psn() == packet.psn.plus(1)
             && packet.syndrome() == Syndrome::Ack
             && self.window.holds(time_ns)

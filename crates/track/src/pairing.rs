@@ -37,10 +37,6 @@ pub enum Doubt {
 }
 
 impl Tracker {
-    pub(crate) fn is_seeking(&self, id: Id) -> bool {
-        self.flows[id].is_seeking()
-    }
-
     /// Before a reply is applied: pairs its entry if that is now possible, and unpairs it if the reply
     /// shows the pairing to be wrong or out of date.
     pub(crate) fn check_pairing(&mut self, entry: Id, reply: &Reply, sink: &mut impl Sink) {
@@ -185,7 +181,7 @@ impl Tracker {
             }
         }
         for (entry, id) in ends {
-            self.unpaired_flows -= u64::from(self.is_seeking(entry));
+            self.unpaired_flows -= u64::from(self.flows[entry].is_seeking());
             self.flows[entry].peer = Some(id);
         }
         for (entry, id) in ends {
@@ -207,7 +203,7 @@ impl Tracker {
                 flow.flags |= Flags::OFF_TRAIL;
                 (flow.peer, flow.acked, flow.replies, flow.doubt) =
                     (None, flow.acked.min(flow.next), 0, Doubt::None);
-                self.unpaired_flows += u64::from(self.is_seeking(id));
+                self.unpaired_flows += u64::from(self.flows[id].is_seeking());
             }
         }
     }

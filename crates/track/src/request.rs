@@ -111,7 +111,7 @@ impl Tracker {
         flow.learn_mtu(packet);
         if starts || (is_first_request && flow.peer.is_some()) {
             flow.flags.set(Flags::UNRELIABLE, packet.opcode.transport() == Transport::Unreliable);
-            self.unpaired_flows += u64::from(starts && self.is_seeking(id));
+            self.unpaired_flows += u64::from(starts && self.flows[id].is_seeking());
             self.apply_watch(id);
         }
     }

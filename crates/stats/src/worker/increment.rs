@@ -5,6 +5,7 @@ use rocetap_track::{Message, Occupancy, Outcome, Tally};
 use super::totals::{CLASSES, HIGHEST, SizeClass};
 use crate::EventCounts;
 use crate::distribution::Summary;
+use crate::sketch::{span_of, step_of};
 
 /// As fine as the histograms that the bins are added to.
 const SUB_BITS: u32 = 7;
@@ -12,13 +13,11 @@ const BINS: usize = bin_of(HIGHEST) + 1;
 
 #[inline(always)]
 const fn bin_of(value: u64) -> usize {
-    let shift = (value | 1 << SUB_BITS).ilog2() - SUB_BITS;
-    (((shift as u64) << SUB_BITS) + (value >> shift)) as usize
+    step_of(value, SUB_BITS)
 }
 
 fn lowest_of(bin: usize) -> u64 {
-    let shift = (bin >> SUB_BITS).saturating_sub(1);
-    ((bin - (shift << SUB_BITS)) as u64) << shift
+    span_of(bin, SUB_BITS).0
 }
 
 /// Bare counts, since recording in an hdrhistogram takes three times the instructions. Their 44 KiB are

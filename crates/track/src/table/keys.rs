@@ -1,6 +1,6 @@
 //! Keyed hashing: folded multiplications, with a secret in both factors of each.
 
-use rocetap_wire::{Addr, HostPair};
+use rocetap_wire::{Addr, HostPair, Qpn};
 
 /// Both addresses are IPv4 multicast, as no real packet's are.
 const HASHED: u64 = 0x0000_00e0_0000_00e0;
@@ -75,6 +75,11 @@ impl Keys {
             fold(mixed ^ u64::from(hosts.vni.bits()), self.0[5]) as u32
         };
         HostsKey(HostsKey::of_halves(hash(hosts.src), hash(hosts.dst)).0 & !HASHED_MASK | HASHED)
+    }
+
+    #[inline(always)]
+    pub fn flow(&self, hosts: HostsKey, qpn: Qpn) -> u64 {
+        self.within(hosts.bits(), qpn.get().into())
     }
 
     /// Hashes `value` within a scope, such as a pair of hosts.
