@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rocetap_sim::load::{Hosts, Load};
 use rocetap_stats::{Config, Merger, Observer, Point, PointReport, Recorder};
-use rocetap_track::{Frame, LinkType, Settings, Sighting, Tracker, Watch, WatchRule};
+use rocetap_track::{Frame, LinkType, Settings, TracedPacket, Tracker, Watch, WatchRule};
 
 const FRAMES: u64 = 100_000;
 /// Stretches a stream over eight seconds, so that buffers are handed over and idle flows evicted.
@@ -21,8 +21,8 @@ struct Run {
 struct WatchedPackets(u64);
 
 impl Observer for WatchedPackets {
-    fn sighting(&mut self, _point: usize, sighting: &Sighting, _headers: &[u8]) {
-        self.0 += u64::from(sighting.watched);
+    fn traced_packet(&mut self, _point: usize, traced: &TracedPacket, _headers: &[u8]) {
+        self.0 += u64::from(traced.watched);
     }
 }
 

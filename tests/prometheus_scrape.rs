@@ -33,7 +33,7 @@ fn store(rig: &mut Rig, host: u16, target: u16) {
             key,
             qpn: Qpn::new(9),
             psn: Psn::new(0),
-            command_id: 1,
+            tag: 1,
             watched: false,
             bytes: 4096,
             start_ns: rig.now_ns,

@@ -42,7 +42,7 @@ impl Sink for Balance {
         self.open_ios -= 1;
     }
 
-    fn sighting(&mut self, _: &Sighting, _: &[u8]) {}
+    fn traced_packet(&mut self, _: &TracedPacket, _: &[u8]) {}
 }
 
 /// What follows the BTH, and the payload length to state.

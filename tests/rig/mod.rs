@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use rocetap_export::{Appliance, ModeStore, Server, Sources};
 use rocetap_stats::{Config, Merger, Point, Recorder};
 use rocetap_track::{
-    Addr, Frame, HostPair, Incident, IncidentKind, LinkType, Message, Nak, NakCause, Op, Outcome,
+    Endpoint, Frame, HostPair, Incident, IncidentKind, LinkType, Message, Nak, NakCause, Op, Outcome,
     PacketCounts, Psn, Qpn, Settings, Sink, Tracker, Traffic, Vni,
 };
 use serde_json::Value;
@@ -53,7 +53,7 @@ fn status_and_text(mut response: ureq::http::Response<ureq::Body>) -> (u16, Stri
 
 /// Host `n` is 10.0.0.0 + `n`.
 pub fn hosts(src: u16, dst: u16) -> HostPair {
-    let addr = |host: u16| Addr::v4([10, 0, (host >> 8) as u8, host as u8]);
+    let addr = |host: u16| Endpoint::v4([10, 0, (host >> 8) as u8, host as u8]);
     HostPair { src: addr(src), dst: addr(dst), vni: Vni::NONE }
 }
 
@@ -150,7 +150,7 @@ impl Rig {
             psn: message.first_psn,
             time_ns: self.now_ns,
             watched: message.watched,
-            kind: IncidentKind::Nak { nak: Nak::Sequence, cause: NakCause::LostBehindTap },
+            kind: IncidentKind::Nak { nak: Nak::Sequence, cause: NakCause::LostDownstream },
         });
     }
 

@@ -10,14 +10,14 @@ use rocetap_export::names::Names;
 use rocetap_export::records::{IoRow, Journal, JournalSettings, MessageRow, RecordFile, Row};
 use rocetap_stats::Observer;
 use rocetap_track::{
-    Addr, HostPair, Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, LinkType, Message, Nak, Op, Outcome,
-    Psn, Qpn, Sighting, SightingKind, Vni,
+    Endpoint, HostPair, Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, LinkType, Message, Nak, Op,
+    Outcome, PacketKind, Psn, Qpn, TracedPacket, Vni,
 };
 use serde_json::Value;
 use tempfile::TempDir;
 
 const HOSTS: HostPair =
-    HostPair { src: Addr::v4([192, 0, 2, 1]), dst: Addr::v4([192, 0, 2, 2]), vni: Vni::NONE };
+    HostPair { src: Endpoint::v4([192, 0, 2, 1]), dst: Endpoint::v4([192, 0, 2, 2]), vni: Vni::NONE };
 const QPN: Qpn = Qpn::new(7);
 
 fn message(start_ns: u64) -> Message {
@@ -44,7 +44,7 @@ fn io() -> Io {
         key: IoKey { hosts: HOSTS, namespace: 1, op: IoOp::Read },
         qpn: QPN,
         psn: Psn::new(0),
-        command_id: 3,
+        tag: 3,
         watched: true,
         bytes: 512,
         start_ns: 1,
@@ -57,15 +57,15 @@ fn io() -> Io {
 }
 
 /// A middle packet of a write, one microsecond after the PSN before it.
-fn sight(journal: &mut Journal, psn: u32, kind: SightingKind) {
+fn sight(journal: &mut Journal, psn: u32, kind: PacketKind) {
     let ethernet = [2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 8, 0];
     let ip = [0x45, 0, 4, 44, 0, 0, 0x40, 0, 64, 17, 0, 0, 192, 0, 2, 1, 192, 0, 2, 2];
     let udp_and_bth = [0xc0, 0, 0x12, 0xb7, 4, 24, 0, 0, 7, 0, 0xff, 0xff, 0, 0, 0, 7];
     let headers = [&ethernet[..], &ip, &udp_and_bth, &psn.to_be_bytes()].concat();
     let (time_ns, psn, link) = (u64::from(psn) * 1000, Psn::new(psn), LinkType::Ethernet);
-    let sighting =
-        Sighting { hosts: HOSTS, qpn: QPN, psn, time_ns, kind, watched: true, link, frame_len: 1082 };
-    journal.sighting(0, &sighting, &headers);
+    let traced =
+        TracedPacket { hosts: HOSTS, qpn: QPN, psn, time_ns, kind, watched: true, link, frame_len: 1082 };
+    journal.traced_packet(0, &traced, &headers);
 }
 
 fn start(directory: &Path) -> Journal {
@@ -186,9 +186,9 @@ fn tshark_reads_the_packets_around_each_nak_and_timeout() {
     };
     for psn in 0..5000 {
         match psn {
-            1000 => sight(&mut journal, psn, SightingKind::Nak(Nak::Sequence)),
-            2000..2010 => sight(&mut journal, psn, SightingKind::Retransmission),
-            _ => sight(&mut journal, psn, SightingKind::Data),
+            1000 => sight(&mut journal, psn, PacketKind::Nak(Nak::Sequence)),
+            2000..2010 => sight(&mut journal, psn, PacketKind::Retransmission),
+            _ => sight(&mut journal, psn, PacketKind::Data),
         }
         match psn {
             2500 => timeout(&mut journal, 3000),

@@ -195,8 +195,8 @@ impl Headers {
                 head[14..18].copy_from_slice(&(6 << 28 | u32::from(self.traffic_class) << 20).to_be_bytes());
                 head[18..20].copy_from_slice(&udp_len.to_be_bytes());
                 head[20..22].copy_from_slice(&[UDP, TTL]);
-                head[22..38].copy_from_slice(&rocetap_wire::Addr::from(src).0);
-                head[38..54].copy_from_slice(&rocetap_wire::Addr::from(dst).0);
+                head[22..38].copy_from_slice(&rocetap_wire::Endpoint::from(src).gid());
+                head[38..54].copy_from_slice(&rocetap_wire::Endpoint::from(dst).gid());
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use rocetap_track::Addr;
+use rocetap_track::Endpoint;
 use serde::Serialize;
 
 use crate::table::{Table, table};
@@ -35,14 +35,14 @@ pub struct HostRow {
 }
 
 struct Host {
-    addr: Addr,
+    addr: Endpoint,
     generation: u64,
     pairs: u32,
     counts: [HostCounts; 2],
 }
 
 pub(crate) struct Hosts {
-    places: Table<Addr, u32>,
+    places: Table<Endpoint, u32>,
     slots: Vec<Host>,
     /// The one count that every message touches, apart so that it takes few cache lines.
     messages: Vec<[u64; 2]>,
@@ -67,7 +67,7 @@ impl Hosts {
     }
 
     /// The host's place, which stays its own until it is released as often as it was held.
-    pub fn hold(&mut self, addr: Addr) -> u32 {
+    pub fn hold(&mut self, addr: Endpoint) -> u32 {
         if let Some(&place) = self.places.get(&addr) {
             self.slots[place as usize].pairs += 1;
             return place;
@@ -90,7 +90,7 @@ impl Hosts {
     }
 
     /// How many hosts it talks to, given that replies make a pair of their own.
-    pub fn peers(&self, addr: Addr) -> usize {
+    pub fn peers(&self, addr: Endpoint) -> usize {
         self.places.get(&addr).map_or(0, |&place| self.slots[place as usize].pairs as usize / 2)
     }
 

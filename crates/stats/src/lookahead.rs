@@ -3,7 +3,7 @@
 //! One by one, a message would wait for a chain of five cache misses. Each stage here starts the loads that
 //! the next one needs, so they pass while earlier samples are worked on.
 
-use rocetap_track::{Incident, Message, Sighting, Traffic, prefetch};
+use rocetap_track::{Incident, Message, TracedPacket, Traffic, prefetch};
 
 use crate::PointStats;
 use crate::sample::Sample;
@@ -85,7 +85,7 @@ fn guess_owner(sample: &Sample, point: &PointStats, places: &PairPlaces) -> usiz
     match sample {
         Sample::Message(message, _) => point.pairs.prefetch(places.guess(message.pair_number)),
         Sample::Traffic(traffic) => point.pairs.prefetch_whole(places.guess(traffic.pair_number)),
-        Sample::Incident(Incident { hosts, .. }) | Sample::Sighting(Sighting { hosts, .. }, _) => {
+        Sample::Incident(Incident { hosts, .. }) | Sample::TracedPacket(TracedPacket { hosts, .. }, _) => {
             point.pairs.prefetch_whole(point.pairs.guess(hosts))
         }
         Sample::IosStarted(key, _) => point.ios.guess(key),
@@ -97,9 +97,8 @@ fn guess_owner(sample: &Sample, point: &PointStats, places: &PairPlaces) -> usiz
 #[inline(always)]
 fn guess_part(sample: &Sample, point: &PointStats, owner: usize) -> usize {
     let (hosts, qpn) = match sample {
-        Sample::Message(Message { hosts, qpn, .. }, _) | Sample::Sighting(Sighting { hosts, qpn, .. }, _) => {
-            (hosts, qpn)
-        }
+        Sample::Message(Message { hosts, qpn, .. }, _)
+        | Sample::TracedPacket(TracedPacket { hosts, qpn, .. }, _) => (hosts, qpn),
         Sample::Incident(Incident { hosts, qpn: Some(qpn), .. }) => (hosts, qpn),
         Sample::Io(io) => {
             point.ios.prefetch_sketch(owner);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, Sighting, Traffic};
+use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, TracedPacket, Traffic};
 
 use crate::hosts::Hosts;
 use crate::pair::{Pair, Room};
@@ -123,11 +123,11 @@ impl Pairs {
         });
     }
 
-    pub fn sighting(&mut self, sighting: &Sighting, guess: usize) -> &mut Listed {
-        let place = self.place(&sighting.hosts, guess);
+    pub fn traced_packet(&mut self, traced: &TracedPacket, guess: usize) -> &mut Listed {
+        let place = self.place(&traced.hosts, guess);
         let pair = &mut self.table[place];
-        pair.last_ns = pair.last_ns.max(sighting.time_ns);
-        pair.watched |= sighting.watched;
+        pair.last_ns = pair.last_ns.max(traced.time_ns);
+        pair.watched |= traced.watched;
         &mut pair.listed
     }
 

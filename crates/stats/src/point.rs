@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rocetap_track::{HostPair, Incident, IncidentKind, IoKey, Message, Outcome, Qpn, Sighting, Traffic};
+use rocetap_track::{HostPair, Incident, IncidentKind, IoKey, Message, Outcome, Qpn, TracedPacket, Traffic};
 use serde::Serialize;
 
 use crate::counts::{coverage, ratio};
@@ -146,8 +146,8 @@ impl PointStats {
     }
 
     #[inline(never)]
-    pub(crate) fn sighting(&mut self, sighting: &Sighting, guess: Guess) {
-        self.qps.sighting(self.pairs.sighting(sighting, guess.owner), sighting, guess.part);
+    pub(crate) fn traced_packet(&mut self, traced: &TracedPacket, guess: Guess) {
+        self.qps.traced_packet(self.pairs.traced_packet(traced, guess.owner), traced, guess.part);
     }
 
     pub(crate) fn advance(&mut self, now_ns: u64) {

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, Qpn, Sighting, SightingKind};
+use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, PacketKind, Qpn, TracedPacket};
 
 use crate::pairs::Pairs;
 use crate::qp::{Qp, Reason};
@@ -168,23 +168,23 @@ impl Qps {
         self.mark(place, Mark { time_ns, psn: incident.psn.get(), kind });
     }
 
-    pub fn sighting(&mut self, listed: &mut Listed, sighting: &Sighting, guess: usize) {
-        let kind = match sighting.kind {
-            SightingKind::Data => MarkKind::Data,
-            SightingKind::Late => MarkKind::Late,
-            SightingKind::Retransmission => MarkKind::Retransmission,
-            SightingKind::Ack => MarkKind::Ack,
+    pub fn traced_packet(&mut self, listed: &mut Listed, traced: &TracedPacket, guess: usize) {
+        let kind = match traced.kind {
+            PacketKind::Data => MarkKind::Data,
+            PacketKind::Late => MarkKind::Late,
+            PacketKind::Retransmission => MarkKind::Retransmission,
+            PacketKind::Ack => MarkKind::Ack,
             // Marked as an incident.
-            SightingKind::Nak(_) => return,
+            PacketKind::Nak(_) => return,
         };
-        let key = (PairKey(sighting.hosts), sighting.qpn);
-        let place = if sighting.watched {
-            self.place(listed, key, guess, Reason::Watched, sighting.time_ns)
+        let key = (PairKey(traced.hosts), traced.qpn);
+        let place = if traced.watched {
+            self.place(listed, key, guess, Reason::Watched, traced.time_ns)
         } else {
             find(&self.table, &key, guess)
         };
         if let Some(place) = place {
-            self.mark(place, Mark { time_ns: sighting.time_ns, psn: sighting.psn.get(), kind });
+            self.mark(place, Mark { time_ns: traced.time_ns, psn: traced.psn.get(), kind });
         }
     }
 

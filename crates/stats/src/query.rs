@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use ipnet::IpNet;
-use rocetap_track::{Addr, HostPair, Qpn};
+use rocetap_track::{Endpoint, HostPair, Qpn};
 use serde::{Deserialize, Serialize};
 
 use crate::EventCounts;
@@ -78,7 +78,7 @@ impl Query {
     }
 
     pub(crate) fn selects(&self, hosts: &HostPair, watched: bool, faulty: impl FnOnce() -> bool) -> bool {
-        let within = |net: Option<IpNet>, addr: Addr| net.is_none_or(|net| net.contains(&addr.ip()));
+        let within = |net: Option<IpNet>, addr: Endpoint| net.is_none_or(|net| net.contains(&addr.ip()));
         (within(self.host, hosts.src) || within(self.host, hosts.dst))
             && within(self.src, hosts.src)
             && within(self.dst, hosts.dst)

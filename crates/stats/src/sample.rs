@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rocetap_track::{Incident, Io, IoKey, Message, PauseFrame, Sighting, Traffic};
+use rocetap_track::{Incident, Io, IoKey, Message, PauseFrame, TracedPacket, Traffic};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Sample {
@@ -15,7 +15,7 @@ pub(crate) enum Sample {
     IosStarted(IoKey, i64),
     Io(Io),
     /// With the place of its headers in the batch.
-    Sighting(Sighting, Range<usize>),
+    TracedPacket(TracedPacket, Range<usize>),
     /// The goodput of all pairs, in finer steps of time than [`Traffic`] has.
     Goodput {
         start_ns: u64,
@@ -40,7 +40,9 @@ impl Batch {
                 Sample::Message(message, _) => observer.message(point, message),
                 Sample::Incident(incident) => observer.incident(point, incident),
                 Sample::Io(io) => observer.io(point, io),
-                Sample::Sighting(seen, place) => observer.sighting(point, seen, &self.headers[place.clone()]),
+                Sample::TracedPacket(seen, place) => {
+                    observer.traced_packet(point, seen, &self.headers[place.clone()])
+                }
                 _ => {}
             }
         }
@@ -59,7 +61,7 @@ pub trait Observer {
     fn incident(&mut self, _point: usize, _incident: &Incident) {}
     fn io(&mut self, _point: usize, _io: &Io) {}
     /// `headers` is the frame without its payload, up to 512 bytes.
-    fn sighting(&mut self, _point: usize, _sighting: &Sighting, _headers: &[u8]) {}
+    fn traced_packet(&mut self, _point: usize, _traced: &TracedPacket, _headers: &[u8]) {}
 }
 
 impl Observer for () {}

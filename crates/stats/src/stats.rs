@@ -95,7 +95,7 @@ impl Stats {
                     point.pauses.frame(frame);
                     point.detector.pause(frame);
                 }
-                Sample::Sighting(sighting, _) => point.sighting(sighting, guess),
+                Sample::TracedPacket(traced, _) => point.traced_packet(traced, guess),
                 Sample::Goodput { start_ns, end_ns, bytes } => {
                     point.history.goodput(*start_ns, *end_ns, *bytes);
                 }

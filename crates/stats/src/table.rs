@@ -52,8 +52,8 @@ pub(crate) struct PairKey(pub HostPair);
 impl Hash for PairKey {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u128(u128::from_ne_bytes(self.0.src.0));
-        state.write_u128(u128::from_ne_bytes(self.0.dst.0));
+        state.write_u128(u128::from_ne_bytes(self.0.src.gid()));
+        state.write_u128(u128::from_ne_bytes(self.0.dst.gid()));
         state.write_u32(self.0.vni.bits());
     }
 }

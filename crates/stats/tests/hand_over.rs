@@ -4,18 +4,18 @@ mod common;
 
 use common::*;
 use rocetap_stats::{Measure, Merger, Observer, Query, WarningKind};
-use rocetap_track::{LinkType, Nak, Op, Psn, Qpn, Sighting, SightingKind, Sink};
+use rocetap_track::{LinkType, Nak, Op, PacketKind, Psn, Qpn, Sink, TracedPacket};
 
 /// More than the queue of one recorder holds.
 const FLOOD: u64 = 200_000;
 
-fn sighting(psn: u32) -> Sighting {
-    Sighting {
+fn traced_packet(psn: u32) -> TracedPacket {
+    TracedPacket {
         hosts: hosts(1, 2),
         qpn: Qpn::new(1),
         psn: Psn::new(psn),
         time_ns: START + u64::from(psn),
-        kind: SightingKind::Data,
+        kind: PacketKind::Data,
         watched: true,
         link: LinkType::default(),
         frame_len: 1000,
@@ -35,7 +35,7 @@ fn live_a_full_queue_drops_samples_but_not_totals_and_allocates_nothing() {
         }
         assert!(!recorder.traffic(&traffic(hosts(1, 2), START, 1)), "the tracker keeps these");
         recorder.incident(&nak(hosts(1, 2), 1, START, Nak::Sequence));
-        recorder.sighting(&sighting(0), &[0; 600]);
+        recorder.traced_packet(&traced_packet(0), &[0; 600]);
         recorder.io(&first);
         [second, third].iter().for_each(|io| recorder.io_started(&io.key));
     });
@@ -62,8 +62,8 @@ fn live_a_full_queue_drops_samples_but_not_totals_and_allocates_nothing() {
 struct HeaderCheck(u32);
 
 impl Observer for HeaderCheck {
-    fn sighting(&mut self, _point: usize, sighting: &Sighting, headers: &[u8]) {
-        assert_eq!(sighting.psn.get(), self.0);
+    fn traced_packet(&mut self, _point: usize, traced: &TracedPacket, headers: &[u8]) {
+        assert_eq!(traced.psn.get(), self.0);
         assert_eq!(headers, vec![self.0 as u8; self.0 as usize % 200]);
         self.0 += 1;
     }
@@ -74,8 +74,9 @@ fn from_a_file_one_huge_call_loses_nothing_and_keeps_its_order() {
     let mut merger = Merger::new(file_config());
     let mut recorder = merger.recorder(0);
     let worker = std::thread::spawn(move || {
-        (0..FLOOD as u32)
-            .for_each(|psn| recorder.sighting(&sighting(psn), &[psn as u8; 200][..psn as usize % 200]));
+        (0..FLOOD as u32).for_each(|psn| {
+            recorder.traced_packet(&traced_packet(psn), &[psn as u8; 200][..psn as usize % 200])
+        });
         recorder.close(&mut tracker());
     });
     let mut check = HeaderCheck::default();

@@ -111,7 +111,8 @@ fn through_workers(messages: &[Message], workers: usize) -> Report {
         for (worker, mut recorder) in recorders.into_iter().enumerate() {
             scope.spawn(move || {
                 let mut tracker = tracker();
-                for message in messages.iter().filter(|m| usize::from(m.hosts.src.0[15]) % workers == worker)
+                for message in
+                    messages.iter().filter(|m| usize::from(m.hosts.src.gid()[15]) % workers == worker)
                 {
                     recorder.message(message);
                     recorder.poll(&mut tracker, START + (message.start_ns - START) * 100);

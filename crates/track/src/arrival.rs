@@ -7,7 +7,7 @@ use crate::flow::Flags;
 use crate::headers::Headers;
 use crate::path::{PathId, Window};
 use crate::table::{HostsKey, Id};
-use crate::{SightingKind, Sink, Tracker};
+use crate::{PacketKind, Sink, Tracker};
 
 /// A [`Slot`] in the one form that all but the most orderly packets are tracked in.
 pub struct Arrival<'a> {
@@ -51,7 +51,7 @@ impl Tracker {
         };
         let path = self.flows[id].path;
         let Some(sight) = sight else { return self.drop_copy(path) };
-        let carries_new_data = matches!(sight, SightingKind::Data | SightingKind::Late);
+        let carries_new_data = matches!(sight, PacketKind::Data | PacketKind::Late);
         self.count_packet(path, arrival, if carries_new_data { arrival.packet.payload_len } else { 0 });
         if let Some(flow) = flow.filter(|&flow| self.flows[flow].is(Flags::SIGHTED)) {
             self.report_sighting(flow, arrival, sight, sink);
@@ -72,11 +72,11 @@ impl Tracker {
         }
     }
 
-    pub(crate) fn count_disorder(&mut self, path: PathId, sight: SightingKind) {
+    pub(crate) fn count_disorder(&mut self, path: PathId, sight: PacketKind) {
         let (rare, totals) = (&mut self.paths[path].rare, &mut self.tally.packets);
         let (of_path, total) = match sight {
-            SightingKind::Late => (&mut rare.late, &mut totals.late_packets),
-            SightingKind::Retransmission => (&mut rare.retransmitted, &mut totals.retransmitted_packets),
+            PacketKind::Late => (&mut rare.late, &mut totals.late_packets),
+            PacketKind::Retransmission => (&mut rare.retransmitted, &mut totals.retransmitted_packets),
             _ => return,
         };
         *of_path = of_path.saturating_add(1);

@@ -18,7 +18,7 @@ pub trait Sink {
     /// A packet of a watched flow, or one of the few hundred that follow an incident, for up to a thousand
     /// incidents a second.
     /// `headers` is the frame without its payload.
-    fn sighting(&mut self, sighting: &Sighting, headers: &[u8]);
+    fn traced_packet(&mut self, sighting: &TracedPacket, headers: &[u8]);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -130,9 +130,9 @@ pub enum IncidentKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NakCause {
     /// The packet never reached the tap: it was lost, or overtaken, between requester and tap.
-    LostAheadOfTap,
+    LostUpstream,
     /// The packet crossed the tap: it was lost between tap and responder.
-    LostBehindTap,
+    LostDownstream,
     /// Nothing was lost: the responder discarded what followed a packet that it refused with an RNR NAK.
     AfterRnr,
     /// Not a sequence NAK, or not paired with its flow.
@@ -188,11 +188,11 @@ pub struct IoKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Io {
     pub key: IoKey,
-    /// The command's destination QP and first PSN. With the hosts and `command_id`, they name the same
+    /// The command's destination QP and first PSN. With the hosts and `tag`, they name the same
     /// I/O at every point.
     pub qpn: Qpn,
     pub psn: Psn,
-    pub command_id: u16,
+    pub tag: u64,
     pub watched: bool,
     pub bytes: u32,
     pub start_ns: u64,
@@ -215,13 +215,13 @@ pub enum IoOutcome {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sighting {
+pub struct TracedPacket {
     /// The flow: `src` is the requester, for replies too.
     pub hosts: HostPair,
     pub qpn: Qpn,
     pub psn: Psn,
     pub time_ns: u64,
-    pub kind: SightingKind,
+    pub kind: PacketKind,
     pub watched: bool,
     pub link: LinkType,
     /// The frame's length on the wire, from its headers.
@@ -229,7 +229,7 @@ pub struct Sighting {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SightingKind {
+pub enum PacketKind {
     /// A request or a read response, seen for the first time and in order.
     Data,
     Late,

@@ -38,10 +38,10 @@ mod watch;
 pub use burst::Frame;
 pub use counts::{DscpCounts, FrameCounts, Occupancy, PacketCounts, Tally};
 pub use event::{
-    Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, Message, NakCause, Op, Outcome, PauseFrame, Sighting,
-    SightingKind, Sink, Traffic,
+    Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, Message, NakCause, Op, Outcome, PacketKind,
+    PauseFrame, Sink, TracedPacket, Traffic,
 };
-pub use rocetap_wire::{Addr, HostPair, LinkType, Nak, Pause, Psn, Qpn, Vni};
+pub use rocetap_wire::{Endpoint, HostPair, LinkType, Nak, Pause, Psn, Qpn, Vni};
 pub use settings::{Memory, Settings};
 pub use table::prefetch;
 pub use tracker::Tracker;

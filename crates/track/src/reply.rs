@@ -10,7 +10,7 @@ use crate::segment::Marks;
 use crate::seq::Seq;
 use crate::stamp::Stamp;
 use crate::table::Id;
-use crate::{Incident, IncidentKind, NakCause, Op, SightingKind, Sink, Tracker};
+use crate::{Incident, IncidentKind, NakCause, Op, PacketKind, Sink, Tracker};
 
 impl Tracker {
     /// Takes a reply addressed to `entry`. `None` for a mirror's copy.
@@ -20,7 +20,7 @@ impl Tracker {
         entry: Id,
         arrival: &Arrival<'_>,
         sink: &mut impl Sink,
-    ) -> Option<SightingKind> {
+    ) -> Option<PacketKind> {
         let packet = &arrival.packet;
         if let Some(id) = self.flows[entry].peer
             && packet.opcode.verb() == Verb::Acknowledge
@@ -29,7 +29,7 @@ impl Tracker {
             && self.acknowledge_newest(id, arrival.time_ns, sink)
         {
             self.flows[id].flags |= Flags::CONFIRMED;
-            return Some(SightingKind::Ack);
+            return Some(PacketKind::Ack);
         }
         self.unusual_reply(entry, arrival, sink)
     }
@@ -40,20 +40,20 @@ impl Tracker {
         entry: Id,
         arrival: &Arrival<'_>,
         sink: &mut impl Sink,
-    ) -> Option<SightingKind> {
+    ) -> Option<PacketKind> {
         if self.is_reply_copy(entry, arrival) {
             return None;
         }
         let (packet, time_ns) = (&arrival.packet, arrival.time_ns);
         let (first, last) = (packet.opcode.is_first(), packet.opcode.is_last());
         let (kind, mut sight) = match (packet.opcode.verb(), packet.syndrome()) {
-            (Verb::ReadResponse, _) => (ReplyKind::Response { first, last, fresh: true }, SightingKind::Data),
-            (Verb::AtomicAcknowledge, _) => (ReplyKind::AtomicAck, SightingKind::Ack),
-            (_, Syndrome::Ack) => (ReplyKind::Ack, SightingKind::Ack),
-            (_, Syndrome::Nak(nak)) => (ReplyKind::Nak(nak), SightingKind::Nak(nak)),
+            (Verb::ReadResponse, _) => (ReplyKind::Response { first, last, fresh: true }, PacketKind::Data),
+            (Verb::AtomicAcknowledge, _) => (ReplyKind::AtomicAck, PacketKind::Ack),
+            (_, Syndrome::Ack) => (ReplyKind::Ack, PacketKind::Ack),
+            (_, Syndrome::Nak(nak)) => (ReplyKind::Nak(nak), PacketKind::Nak(nak)),
             (_, Syndrome::Reserved) => {
                 self.tally.frames.reserved_packets += 1;
-                return Some(SightingKind::Ack);
+                return Some(PacketKind::Ack);
             }
         };
         let (psn, msn, udp_port) = (packet.psn, packet.msn(), packet.udp_port);
@@ -70,7 +70,7 @@ impl Tracker {
         self.check_pairing(entry, &reply, sink);
         if let ReplyKind::Response { fresh, .. } = &mut reply.kind {
             sight = self.see_response(entry, arrival);
-            *fresh = sight != SightingKind::Retransmission;
+            *fresh = sight != PacketKind::Retransmission;
         }
         if kind == ReplyKind::AtomicAck {
             self.flows[entry].inbox.see(&mut self.gaps, psn, &mut self.tally.frames.overflowed_gaps);
@@ -85,7 +85,7 @@ impl Tracker {
         Some(sight)
     }
 
-    fn see_response(&mut self, entry: Id, arrival: &Arrival<'_>) -> SightingKind {
+    fn see_response(&mut self, entry: Id, arrival: &Arrival<'_>) -> PacketKind {
         let psn = arrival.packet.psn;
         let mut settled = None;
         if let Some(flow) = self.flows[entry].peer.map(|id| &mut self.flows[id]) {
@@ -100,9 +100,9 @@ impl Tracker {
         let entry = &mut self.flows[entry];
         entry.learn_mtu(&arrival.packet);
         let sight = match entry.inbox.see(&mut self.gaps, psn, &mut self.tally.frames.overflowed_gaps) {
-            Sight::InOrder => SightingKind::Data,
-            Sight::Late => SightingKind::Late,
-            Sight::Repeated => SightingKind::Retransmission,
+            Sight::InOrder => PacketKind::Data,
+            Sight::Late => PacketKind::Late,
+            Sight::Repeated => PacketKind::Retransmission,
         };
         if let Some(settled) = settled {
             entry.inbox.prune(&mut self.gaps, settled);

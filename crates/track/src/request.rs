@@ -9,7 +9,7 @@ use crate::queue::Cursor;
 use crate::segment::{Marks, Segment, end_address, op_of, stated_len};
 use crate::seq::Seq;
 use crate::table::Id;
-use crate::{Op, SightingKind, Sink, Tracker};
+use crate::{Op, PacketKind, Sink, Tracker};
 
 /// A requester goes back past an ACK that crossed the tap only if that ACK was lost. This many are not.
 const REPLIES_NOT_ALL_LOST: u8 = 4;
@@ -27,15 +27,15 @@ impl Tracker {
         id: Id,
         arrival: &Arrival<'_>,
         sink: &mut impl Sink,
-    ) -> Option<SightingKind> {
+    ) -> Option<PacketKind> {
         let (packet, flow) = (&arrival.packet, &self.flows[id]);
         let in_order =
             flow.is(Flags::STARTED) && flow.next.psn() == packet.psn && flow.udp_port == packet.udp_port;
         let sight = match in_order && self.extend_newest(id, arrival, sink) {
-            true => SightingKind::Data,
+            true => PacketKind::Data,
             false => self.unusual_request(id, arrival, sink)?,
         };
-        if packet.opcode.is_first() && sight != SightingKind::Retransmission {
+        if packet.opcode.is_first() && sight != PacketKind::Retransmission {
             self.storage_request(id, arrival, sink);
         }
         Some(sight)
@@ -64,12 +64,7 @@ impl Tracker {
     }
 
     #[inline(never)]
-    fn unusual_request(
-        &mut self,
-        id: Id,
-        arrival: &Arrival<'_>,
-        sink: &mut impl Sink,
-    ) -> Option<SightingKind> {
+    fn unusual_request(&mut self, id: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Option<PacketKind> {
         let packet = &arrival.packet;
         if self.flows[id].is(Flags::STARTED) {
             if self.is_request_copy(id, arrival) {
@@ -81,7 +76,7 @@ impl Tracker {
         }
         self.adopt_headers(id, packet);
         if self.flows[id].next.psn() == packet.psn && self.extend_newest(id, arrival, sink) {
-            return Some(SightingKind::Data);
+            return Some(PacketKind::Data);
         }
         self.queue_newest(id, sink);
         let seq = self.flows[id].next.nearest(packet.psn);
@@ -154,7 +149,7 @@ impl Tracker {
         tail.map_or(flow.next, |tail| self.segments[tail].latest_end().max(flow.next))
     }
 
-    fn place(&mut self, id: Id, seq: Seq, arrival: &Arrival<'_>, sink: &mut impl Sink) -> SightingKind {
+    fn place(&mut self, id: Id, seq: Seq, arrival: &Arrival<'_>, sink: &mut impl Sink) -> PacketKind {
         let previous = self.flows[id].queue.seek(&self.segments, Cursor::Requests, seq);
         if let Some(previous) = previous {
             self.tighten(id, previous);
@@ -163,13 +158,13 @@ impl Tracker {
         let holder = previous.filter(|&previous| repeats(&self.segments[previous], seq, &arrival.packet));
         if holder.is_some() || (seq < flow.settled && flow.is(Flags::ANCHORED)) {
             self.resend(id, holder, seq, arrival, sink);
-            return SightingKind::Retransmission;
+            return PacketKind::Retransmission;
         }
-        let sight = if seq < flow.next { SightingKind::Late } else { SightingKind::Data };
+        let sight = if seq < flow.next { PacketKind::Late } else { PacketKind::Data };
         let segment = self.new_segment(id, previous, seq, arrival);
         let skipped = seq.beyond(self.latest_next(&self.flows[id]));
         let flow = &mut self.flows[id];
-        if sight == SightingKind::Late {
+        if sight == PacketKind::Late {
             flow.skipped = flow.skipped.wrapping_sub(u16::from(seq >= flow.origin));
             flow.settled = flow.settled.min(seq);
             if !flow.is(Flags::REPLIED) {

@@ -249,8 +249,8 @@ impl Tracker {
             || flow.queue.find(&self.segments, Cursor::Replies, seq).is_some();
         match crossed {
             _ if flow.recovery.is_some_and(|at| self.recoveries[at].follows_rnr(seq)) => NakCause::AfterRnr,
-            true => NakCause::LostBehindTap,
-            false => NakCause::LostAheadOfTap,
+            true => NakCause::LostDownstream,
+            false => NakCause::LostUpstream,
         }
     }
 

@@ -1,12 +1,12 @@
 //! The watch list of maintenance mode, and the per-packet reports of the flows that are watched or faulty.
 
 use ipnet::IpNet;
-use rocetap_wire::{Addr, HostPair, Qpn};
+use rocetap_wire::{Endpoint, HostPair, Qpn};
 
 use crate::arrival::Arrival;
 use crate::flow::Flags;
 use crate::table::Id;
-use crate::{Sighting, SightingKind, Sink, Tracker};
+use crate::{PacketKind, Sink, TracedPacket, Tracker};
 
 /// When many flows lose packets, their sightings must not crowd messages out of the sink.
 const TRACES_PER_SECOND: u32 = 1000;
@@ -26,7 +26,7 @@ pub struct WatchRule {
 
 impl WatchRule {
     fn matches_hosts(&self, hosts: &HostPair) -> bool {
-        let within = |net: Option<IpNet>, addr: Addr| net.is_none_or(|net| net.contains(&addr.ip()));
+        let within = |net: Option<IpNet>, addr: Endpoint| net.is_none_or(|net| net.contains(&addr.ip()));
         let ends = |host, peer| within(self.host, host) && within(self.peer, peer);
         self.vni.is_none_or(|vni| hosts.vni.get() == Some(vni))
             && (ends(hosts.src, hosts.dst) || ends(hosts.dst, hosts.src))
@@ -85,7 +85,7 @@ impl Tracker {
         &mut self,
         id: Id,
         arrival: &Arrival<'_>,
-        kind: SightingKind,
+        kind: PacketKind,
         sink: &mut impl Sink,
     ) {
         const ICRC_LEN: usize = 4;
@@ -93,7 +93,7 @@ impl Tracker {
         flow.sightings_left = flow.sightings_left.saturating_sub(1);
         flow.flags.set(Flags::TRACED, flow.sightings_left > 0);
         let headers_len = arrival.headers_len();
-        let sighting = Sighting {
+        let sighting = TracedPacket {
             hosts: self.paths[flow.path].hosts,
             qpn: flow.qpn,
             psn: packet.psn,
@@ -103,6 +103,6 @@ impl Tracker {
             link: arrival.frame.link,
             frame_len: (headers_len + usize::from(packet.payload_len).next_multiple_of(4) + ICRC_LEN) as u32,
         };
-        sink.sighting(&sighting, arrival.frame.data.get(..headers_len).unwrap_or(arrival.frame.data));
+        sink.traced_packet(&sighting, arrival.frame.data.get(..headers_len).unwrap_or(arrival.frame.data));
     }
 }

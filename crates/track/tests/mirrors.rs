@@ -172,8 +172,8 @@ fn storage_behind_a_lossy_mirror_gets_right_latencies_or_nearly_always_none() {
     for ((seen, _), (_, truth)) in holed.iter().zip(&whole) {
         for io in seen.ios.iter().filter(|io| matches!(io.outcome, IoOutcome::Completed { .. })) {
             let same = truth.ios.iter().find(|truth| {
-                (truth.start_ns, truth.command_id, truth.host)
-                    == (io.start_ns, io.command_id, io.key.hosts.src.ip())
+                (truth.start_ns, u64::from(truth.command_id), truth.host)
+                    == (io.start_ns, io.tag, io.key.hosts.src.ip())
             });
             wrong += u32::from(io.iol_ns != same.unwrap().iol_ns);
             measured += 1;

@@ -1,7 +1,7 @@
 //! From a captured frame down to the BTH, through tags and tunnels.
 
 use crate::packet::Envelope;
-use crate::{Addr, Packet, Pause, Vni, bytes_at, pause};
+use crate::{Endpoint, Packet, Pause, Vni, bytes_at, pause};
 
 /// Tunnels nested deeper than this are counted and skipped.
 pub const MAX_TUNNEL_DEPTH: u8 = 4;
@@ -161,8 +161,8 @@ impl Walk {
         if fragment & FRAGMENT_OFFSET != 0 {
             return Ok(Parsed::Other);
         }
-        self.envelope.hosts.src = Addr::v4(field(data, 12)?);
-        self.envelope.hosts.dst = Addr::v4(field(data, 16)?);
+        self.envelope.hosts.src = Endpoint::v4(field(data, 12)?);
+        self.envelope.hosts.dst = Endpoint::v4(field(data, 16)?);
         self.envelope.traffic_class = header[1];
         self.envelope.ip_id = word(data, 4)?;
         let len = usize::from(word(data, 2)?).saturating_sub(header_len);
@@ -175,8 +175,8 @@ impl Walk {
         if header[0] >> 4 != 6 {
             return Err(Fault::Malformed);
         }
-        self.envelope.hosts.src = Addr(field(data, 8)?);
-        self.envelope.hosts.dst = Addr(field(data, 24)?);
+        self.envelope.hosts.src = Endpoint::from_gid(field(data, 8)?);
+        self.envelope.hosts.dst = Endpoint::from_gid(field(data, 24)?);
         self.envelope.traffic_class = (word(data, 0)? >> 4) as u8;
         self.envelope.ip_id = 0;
         Ok((header[6], after(data, header.len())?, usize::from(word(data, 4)?)))

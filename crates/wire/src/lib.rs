@@ -7,8 +7,8 @@
 
 mod aeth;
 pub mod cm;
+mod endpoint;
 mod frame;
-mod hosts;
 pub mod nvme;
 mod opcode;
 mod packet;
@@ -17,8 +17,8 @@ mod plain;
 mod psn;
 
 pub use aeth::{Nak, Syndrome};
+pub use endpoint::{Endpoint, HostPair, Vni};
 pub use frame::{Erspan, Fault, LinkType, MAX_TUNNEL_DEPTH, Parsed, parse};
-pub use hosts::{Addr, HostPair, Vni};
 pub use opcode::{Opcode, Transport, Verb};
 pub use packet::{Packet, Reth};
 pub use pause::Pause;

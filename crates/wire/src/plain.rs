@@ -2,7 +2,7 @@
 
 use crate::frame::{IPV4, ROCE_PORT, UDP, VLAN_TAGS};
 use crate::packet::payload_len;
-use crate::{Addr, HostPair, Opcode, Packet, Psn, Qpn, Vni};
+use crate::{Endpoint, HostPair, Opcode, Packet, Psn, Qpn, Vni};
 
 const ETHERTYPE: usize = 12;
 const TRAFFIC_CLASS: usize = 15;
@@ -92,7 +92,7 @@ impl<'a> Plain<'a> {
     /// Inlined, it decodes only the fields that are then read.
     #[inline(always)]
     pub fn packet(&self) -> Packet<'a> {
-        let addr = |at| Addr::v4(bytes(self.head, at));
+        let addr = |at| Endpoint::v4(bytes(self.head, at));
         Packet {
             hosts: HostPair { src: addr(ADDRESSES), dst: addr(ADDRESSES + 4), vni: Vni::NONE },
             opcode: self.opcode(),

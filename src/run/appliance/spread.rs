@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossbeam::queue::ArrayQueue;
 use rocetap_dpdk::Burst;
-use rocetap_wire::{Addr, LinkType, Parsed};
+use rocetap_wire::{Endpoint, LinkType, Parsed};
 
 const BURSTS_PER_LINK: usize = 32;
 /// The most packets on their way to one worker, or in its hands.
@@ -136,8 +136,8 @@ fn worker_for(frame: &[u8], workers: usize, seed: u64) -> usize {
         product as u64 ^ (product >> 64) as u64
     };
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-    let hash = |host: Addr| {
-        let bits = u128::from_be_bytes(host.0);
+    let hash = |host: Endpoint| {
+        let bits = u128::from_be_bytes(host.gid());
         fold(bits as u64 ^ seed, (bits >> 64) as u64 ^ ODD)
     };
     let pair = fold(hash(hosts.src).wrapping_add(hash(hosts.dst)) ^ u64::from(hosts.vni.bits()), ODD);

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use rocetap_track::{HostPair, Incident, Psn, Qpn, Sighting, SightingKind};
+use rocetap_track::{HostPair, Incident, PacketKind, Psn, Qpn, TracedPacket};
 
 /// A NAK comes a round trip after the loss, so more is kept ahead of it than behind.
 const PACKETS_BEFORE: usize = 128;
@@ -12,7 +12,7 @@ const FLOWS: usize = 512;
 
 pub(super) struct Packet {
     pub point: usize,
-    pub sighting: Sighting,
+    pub traced: TracedPacket,
     pub headers: Box<[u8]>,
 }
 
@@ -43,18 +43,18 @@ struct Flow {
 impl Excerpts {
     /// Most reasons show in the packets alone; [`Excerpts::incident`] gives the rest.
     pub fn packet(&mut self, packet: Packet, picks: &mut Vec<Pick>) {
-        let Sighting { hosts, qpn, psn, time_ns, kind, .. } = packet.sighting;
+        let TracedPacket { hosts, qpn, psn, time_ns, kind, .. } = packet.traced;
         let flow = self.flow((packet.point, hosts, qpn));
         let due = flow.due_ns.take_if(|due_ns| *due_ns <= time_ns).is_some();
         let goes_back = flow.resending.is_none_or(|reached| psn.since(reached) <= 0);
         let reason = match kind {
-            SightingKind::Nak(_) => Some("NAK"),
-            SightingKind::Retransmission if goes_back => Some("retry"),
+            PacketKind::Nak(_) => Some("NAK"),
+            PacketKind::Retransmission if goes_back => Some("retry"),
             _ => due.then_some("retry"),
         };
         match kind {
-            SightingKind::Retransmission => flow.resending = Some(psn),
-            SightingKind::Data => flow.resending = None,
+            PacketKind::Retransmission => flow.resending = Some(psn),
+            PacketKind::Data => flow.resending = None,
             _ => {}
         }
         flow.latest_ns = time_ns;
@@ -78,7 +78,7 @@ impl Excerpts {
         let flow = self.flow((point, incident.hosts, qpn));
         if incident.time_ns > flow.latest_ns {
             flow.due_ns.get_or_insert(incident.time_ns);
-        } else if flow.held.front().is_some_and(|first| first.sighting.time_ns <= incident.time_ns) {
+        } else if flow.held.front().is_some_and(|first| first.traced.time_ns <= incident.time_ns) {
             flow.release(picks);
         }
     }

@@ -9,7 +9,7 @@ use std::{fs, io, mem, thread};
 
 use rocetap_capture::PcapngWriter;
 use rocetap_stats::Observer;
-use rocetap_track::{Incident, Io, Message, Sighting};
+use rocetap_track::{Incident, Io, Message, TracedPacket};
 
 use super::excerpts::{Excerpts, Packet, Pick};
 use super::file::write_line;
@@ -153,10 +153,10 @@ impl Observer for Journal {
         }
     }
 
-    fn sighting(&mut self, point: usize, sighting: &Sighting, headers: &[u8]) {
-        if sighting.watched {
+    fn traced_packet(&mut self, point: usize, traced: &TracedPacket, headers: &[u8]) {
+        if traced.watched {
             let headers = headers[..headers.len().min(MAX_HEADERS_LEN)].into();
-            self.offer(PACKETS, Entry::Packet(Packet { point, sighting: *sighting, headers }));
+            self.offer(PACKETS, Entry::Packet(Packet { point, traced: *traced, headers }));
         }
     }
 }
@@ -226,10 +226,10 @@ impl Writer {
     /// Each piece is a section with its own interfaces, so it can be read whichever others are lost.
     fn section(&self, picks: &[Pick]) -> io::Result<Vec<u8>> {
         let mut section = PcapngWriter::new(Vec::new())?;
-        for (Packet { point, sighting, headers }, comment) in picks {
+        for (Packet { point, traced, headers }, comment) in picks {
             let name = self.points.get(*point).map_or("", String::as_str);
-            let interface = section.interface(name, sighting.link.to_pcap())?;
-            section.write(interface, sighting.time_ns, headers, sighting.frame_len, *comment)?;
+            let interface = section.interface(name, traced.link.to_pcap())?;
+            section.write(interface, traced.time_ns, headers, traced.frame_len, *comment)?;
         }
         section.finish()
     }

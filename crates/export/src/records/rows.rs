@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use rocetap_track::{Addr, Io, IoOutcome, Message};
+use rocetap_track::{Endpoint, Io, IoOutcome, Message};
 use serde::Serialize;
 
 use crate::names::Names;
@@ -22,7 +22,7 @@ pub trait Row: Serialize {
 /// Left out with no names file, and null for an address that the file does not name.
 type HostName<'a> = Option<Option<Cow<'a, str>>>;
 
-fn host_name(names: &Names, address: Addr) -> HostName<'_> {
+fn host_name(names: &Names, address: Endpoint) -> HostName<'_> {
     (!names.is_empty()).then(|| names.get(address.ip())?.host.map(Cow::Borrowed))
 }
 
@@ -102,7 +102,7 @@ pub struct IoRow<'a> {
     namespace: u32,
     qpn: u32,
     psn: u32,
-    command_id: u16,
+    command_id: u64,
     op: &'static str,
     outcome: &'static str,
     status: Option<u16>,
@@ -135,7 +135,7 @@ impl<'a> IoRow<'a> {
             namespace: io.key.namespace,
             qpn: io.qpn.get(),
             psn: io.psn.get(),
-            command_id: io.command_id,
+            command_id: io.tag,
             op: io.key.op.name(),
             outcome,
             status,

@@ -3,7 +3,7 @@
 use rand::{RngCore, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rocetap_wire::nvme::{self, Data};
-use rocetap_wire::{Addr, Nak};
+use rocetap_wire::{Endpoint, Nak};
 
 use crate::build::{ACK, Extension, Headers, ROCE_CLASS, SEQUENCE_NAK, mac, opcode};
 use crate::endpoint::{Identity, RNR_CODE};
@@ -198,7 +198,7 @@ fn management(step: Cm, label: &Label, ends: &[Identity; 2], fabric: &Fabric, ma
             body[141] = if fabric.ipv6 { 0x60 } else { 0x40 };
             put(body, 142, &own.udp_port.to_be_bytes());
             for (at, end) in [(0, own), (16, peer)] {
-                let Addr(gid) = host_address(end.host, fabric.ipv6).into();
+                let gid = Endpoint::from(host_address(end.host, fabric.ipv6)).gid();
                 let skipped = if fabric.ipv6 { 0 } else { 12 };
                 put(body, 56 + at, &gid);
                 put(body, 144 + at + skipped, &gid[skipped..]);

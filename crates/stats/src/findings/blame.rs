@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rocetap_track::{Addr, HostPair};
+use rocetap_track::{Endpoint, HostPair};
 
 use super::evidence::Family;
 
@@ -19,7 +19,7 @@ const MANY_PEERS: usize = 8;
 pub(super) enum Subject {
     /// Either way round.
     Pair(HostPair),
-    Host(Addr),
+    Host(Endpoint),
     Fabric,
 }
 
@@ -47,7 +47,7 @@ pub(super) struct Group {
 pub(super) fn groups(
     family: Family,
     suspects: &[(HostPair, u64)],
-    peers: impl Fn(Addr) -> usize,
+    peers: impl Fn(Endpoint) -> usize,
 ) -> Vec<Group> {
     let shared = match family {
         Family::Refusal | Family::BlackHole | Family::Loss | Family::SlowNetwork => {
@@ -102,8 +102,8 @@ fn gather(parts: impl Iterator<Item = Group>) -> Vec<Group> {
 }
 
 /// Takes the host with the most events beyond its worst peer, sets its pairs aside, and looks again.
-fn shared_hosts(suspects: &[(HostPair, u64)], peers: impl Fn(Addr) -> usize) -> Vec<Addr> {
-    let mut suffering = BTreeMap::<Addr, BTreeMap<Addr, u64>>::new();
+fn shared_hosts(suspects: &[(HostPair, u64)], peers: impl Fn(Endpoint) -> usize) -> Vec<Endpoint> {
+    let mut suffering = BTreeMap::<Endpoint, BTreeMap<Endpoint, u64>>::new();
     for &(HostPair { src, dst, .. }, events) in suspects {
         for (host, peer) in [(src, dst), (dst, src)] {
             *suffering.entry(host).or_default().entry(peer).or_default() += events;

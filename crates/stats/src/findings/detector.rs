@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::mem::take;
 
 use rocetap_track::{
-    Addr, HostPair, Incident, IncidentKind, Io, Message, Nak, NakCause, Outcome, PauseFrame, Traffic,
+    Endpoint, HostPair, Incident, IncidentKind, Io, Message, Nak, NakCause, Outcome, PauseFrame, Traffic,
 };
 
 use super::blame::{self, Subject};
@@ -188,8 +188,8 @@ impl Detector {
         let (family, count) = match incident.kind {
             IncidentKind::Nak { nak: Nak::Sequence, cause } => match cause {
                 NakCause::AfterRnr => return,
-                NakCause::LostAheadOfTap => (Family::Loss, Some(Count::LostAhead)),
-                NakCause::LostBehindTap => (Family::Loss, Some(Count::LostBehind)),
+                NakCause::LostUpstream => (Family::Loss, Some(Count::LostAhead)),
+                NakCause::LostDownstream => (Family::Loss, Some(Count::LostBehind)),
                 NakCause::Unknown => (Family::Loss, Some(Count::LostSomewhere)),
             },
             IncidentKind::Nak { nak: Nak::Rnr, .. } => (Family::NotReady, None),
@@ -283,7 +283,7 @@ impl Detector {
             self.settle(family, pairs, ledger);
         }
         self.sift_losses(mirror_loses, is_stormy, pairs, ledger);
-        let slowed: BTreeSet<Addr> =
+        let slowed: BTreeSet<Endpoint> =
             self.suspects[Family::Congestion as usize].keys().map(|key| key.0.src).collect();
         self.settle(Family::Congestion, pairs, ledger);
         self.settle(Family::Loss, pairs, ledger);

@@ -1,6 +1,6 @@
 //! How fast each host sends its messages, and how long it waits while a link is paused.
 
-use rocetap_track::{Addr, HostPair, Message, Op};
+use rocetap_track::{Endpoint, HostPair, Message, Op};
 
 use super::evidence::{Flow, Span};
 use super::lag::{Against, Gauge, Lag, exp2, is_a_class, log2, size_class, typical};
@@ -17,7 +17,7 @@ const STALLED_LOG: f64 = 1.0;
 #[derive(Clone, Default)]
 #[repr(C, align(64))]
 struct Sender {
-    addr: Addr,
+    addr: Endpoint,
     span: Span,
     bytes: u64,
     /// The time during which at least one message was under way. Messages that come out of order shorten
@@ -45,7 +45,7 @@ pub(super) struct Senders(Vec<Sender>);
 
 impl Senders {
     #[inline]
-    fn get(&mut self, place: u32, addr: &Addr) -> Option<&mut Sender> {
+    fn get(&mut self, place: u32, addr: &Endpoint) -> Option<&mut Sender> {
         if self.0.get(place as usize).is_none_or(|sender| sender.addr != *addr) {
             self.seat(place, addr);
         }
@@ -53,7 +53,7 @@ impl Senders {
     }
 
     #[cold]
-    fn seat(&mut self, place: u32, addr: &Addr) {
+    fn seat(&mut self, place: u32, addr: &Endpoint) {
         if place != crate::hosts::NOWHERE {
             self.0.resize(self.0.len().max(place as usize + 1), Sender::default());
             self.0[place as usize] = Sender { addr: *addr, ..Sender::default() };
@@ -92,7 +92,7 @@ impl Senders {
     }
 
     /// The host whose messages waited far longer than the others'.
-    pub fn stalled(&self) -> Option<Addr> {
+    pub fn stalled(&self) -> Option<Endpoint> {
         let waits = || self.0.iter().filter_map(|sender| Some((sender.waits.mean()?, sender.addr)));
         let usual = typical(waits().map(|(log, _)| log), 3)?;
         let (longest, host) = waits().max_by(|a, b| a.0.total_cmp(&b.0))?;

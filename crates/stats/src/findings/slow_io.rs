@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rocetap_track::{Addr, HostPair, Io, IoOp, IoOutcome, Qpn};
+use rocetap_track::{Endpoint, HostPair, Io, IoOp, IoOutcome, Qpn};
 
 use super::evidence::{Family, Flow, Span};
 use super::lag::{Against, Gauge, Lag, exp2, is_a_class, log2, size_class, typical};
@@ -119,7 +119,7 @@ impl Lanes {
         };
         let mut slow: Vec<_> = lanes.iter().filter_map(slow_part).collect();
         for family in PARTS {
-            let is_class = |end: fn(&HostPair) -> Addr| {
+            let is_class = |end: fn(&HostPair) -> Endpoint| {
                 let lagging =
                     slow.iter().filter(|part| part.family == family).map(|part| end(&part.flow.hosts));
                 is_a_class(lagging, lanes.iter().map(|(hosts, _)| end(hosts)).collect::<BTreeSet<_>>().len())

@@ -1,6 +1,6 @@
 //! Ports that keep a link paused.
 
-use rocetap_track::{Addr, Pause, PauseFrame};
+use rocetap_track::{Endpoint, Pause, PauseFrame};
 
 use super::evidence::Span;
 use crate::table::{Table, table};
@@ -26,7 +26,7 @@ pub(super) struct Storm {
     pub paused_ns: u64,
     pub length_ns: u64,
     pub estimated: bool,
-    pub stalled: Option<Addr>,
+    pub stalled: Option<Endpoint>,
 }
 
 impl Storm {

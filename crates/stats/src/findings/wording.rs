@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use rocetap_track::Addr;
+use rocetap_track::Endpoint;
 
 use super::blame::Subject;
 use super::evidence::{Count, Evidence, Family, MAX_PAIRS};
@@ -55,9 +55,9 @@ pub(super) fn finding(case: &Case, point: &str) -> Finding {
         kind: words.kind,
         severity: words.severity,
         point: point.to_owned(),
-        src: src.map(Addr::ip),
-        dst: dst.map(Addr::ip),
-        hosts: hosts.into_iter().map(Addr::ip).collect(),
+        src: src.map(Endpoint::ip),
+        dst: dst.map(Endpoint::ip),
+        hosts: hosts.into_iter().map(Endpoint::ip).collect(),
         start_ns: evidence.span.start_ns.min(evidence.span.end_ns),
         end_ns: evidence.span.end_ns,
         ongoing: false,
@@ -68,7 +68,7 @@ pub(super) fn finding(case: &Case, point: &str) -> Finding {
     }
 }
 
-fn hosts(case: &Case) -> (Option<Addr>, Option<Addr>, BTreeSet<Addr>) {
+fn hosts(case: &Case) -> (Option<Endpoint>, Option<Endpoint>, BTreeSet<Endpoint>) {
     let pairs = &case.evidence.pairs;
     let stalled = case.evidence.storm.and_then(|storm| storm.stalled);
     let only = pairs.first().filter(|_| pair_count(&case.evidence) == 1 && case.family != Family::Straggler);

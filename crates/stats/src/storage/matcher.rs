@@ -25,7 +25,7 @@ struct Name {
     qpn: Qpn,
     psn: Psn,
     bytes: u32,
-    command_id: u16,
+    tag: u64,
     op: IoOp,
 }
 
@@ -123,8 +123,8 @@ impl Matcher {
         let (IoOutcome::Completed { .. }, IoOp::Read | IoOp::Write) = (io.outcome, io.key.op) else {
             return None;
         };
-        let Io { key, qpn, psn, bytes, command_id, start_ns, dal_ns, dpl_ns, .. } = *io;
-        let name = Name { hosts: PairKey(key.hosts), qpn, psn, bytes, command_id, op: key.op };
+        let Io { key, qpn, psn, bytes, tag, start_ns, dal_ns, dpl_ns, .. } = *io;
+        let name = Name { hosts: PairKey(key.hosts), qpn, psn, bytes, tag, op: key.op };
         let seen = Seen { point, start_ns, iol_ns: io.iol_ns?, dal_ns, dpl_ns };
         self.waiting[side as usize].offered += 1;
         let Some(other) = self.waiting[1 - side as usize].seen.swap_remove(&name) else {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rocetap_track::{Incident, Io, IoKey, Message, PauseFrame, Sighting, Sink, Tracker, Traffic};
+use rocetap_track::{Incident, Io, IoKey, Message, PauseFrame, Sink, TracedPacket, Tracker, Traffic};
 
 use super::Link;
 use super::increment::Increment;
@@ -205,13 +205,13 @@ impl Sink for Recorder {
         }
     }
 
-    fn sighting(&mut self, sighting: &Sighting, headers: &[u8]) {
+    fn traced_packet(&mut self, traced: &TracedPacket, headers: &[u8]) {
         let headers = &headers[..headers.len().min(MAX_HEADERS)];
         let fits = self.batch.headers.len() + headers.len() <= BATCH_HEADER_BYTES;
         if (fits || self.hand_over_batch()) && self.has_room() {
             let start = self.batch.headers.len();
             self.batch.headers.extend_from_slice(headers);
-            self.batch.samples.push(Sample::Sighting(*sighting, start..start + headers.len()));
+            self.batch.samples.push(Sample::TracedPacket(*traced, start..start + headers.len()));
         } else {
             self.totals.dropped_samples += 1;
         }

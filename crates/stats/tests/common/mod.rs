@@ -4,7 +4,7 @@
 
 use rocetap_stats::{Config, Point, Recorder, Stats};
 use rocetap_track::{
-    Addr, HostPair, Incident, IncidentKind, Message, Nak, NakCause, Op, Outcome, PacketCounts, Psn, Qpn,
+    Endpoint, HostPair, Incident, IncidentKind, Message, Nak, NakCause, Op, Outcome, PacketCounts, Psn, Qpn,
     Settings, Tracker, Traffic, Vni,
 };
 
@@ -12,7 +12,7 @@ pub const SECOND: u64 = 1_000_000_000;
 pub const START: u64 = 1_700_000_000 * SECOND;
 
 pub fn hosts(src: u32, dst: u32) -> HostPair {
-    let addr = |host: u32| Addr::v4((0x0a00_0000 + host).to_be_bytes());
+    let addr = |host: u32| Endpoint::v4((0x0a00_0000 + host).to_be_bytes());
     HostPair { src: addr(src), dst: addr(dst), vni: Vni::NONE }
 }
 
@@ -121,7 +121,7 @@ pub fn io(index: u64, start_ns: u64, iol_ns: u64) -> rocetap_track::Io {
         key: IoKey { hosts: hosts(1, 2), namespace: 1, op: IoOp::Read },
         qpn: Qpn::new(9),
         psn: Psn::new(index as u32),
-        command_id: (index % 32) as u16,
+        tag: index % 32,
         watched: false,
         bytes: 4096,
         start_ns,

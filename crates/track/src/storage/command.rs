@@ -157,7 +157,7 @@ impl Command {
             key,
             qpn: flow.qpn,
             psn: self.psn,
-            command_id: self.capsule.tag,
+            tag: self.capsule.tag.into(),
             watched: flow.is(Flags::WATCHED),
             bytes: self.capsule.bytes,
             start_ns: self.start_ns,

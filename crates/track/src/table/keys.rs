@@ -1,6 +1,6 @@
 //! Keyed hashing: folded multiplications, with a secret in both factors of each.
 
-use rocetap_wire::{Addr, HostPair, Qpn};
+use rocetap_wire::{Endpoint, HostPair, Qpn};
 
 /// Both addresses are IPv4 multicast, as no real packet's are.
 const HASHED: u64 = 0x0000_00e0_0000_00e0;
@@ -25,7 +25,7 @@ impl HostsKey {
     /// The hosts, unless they have been hashed. Equal keys of such hosts prove nothing.
     #[inline(always)]
     pub fn hosts(self) -> Option<HostPair> {
-        let [src, dst] = [self.0 as u32, (self.0 >> 32) as u32].map(|half| Addr::v4(half.to_le_bytes()));
+        let [src, dst] = [self.0 as u32, (self.0 >> 32) as u32].map(|half| Endpoint::v4(half.to_le_bytes()));
         (!self.is_hashed()).then(|| HostPair { src, dst, ..HostPair::default() })
     }
 
@@ -69,8 +69,8 @@ impl Keys {
         if let (Some(src), Some(dst), None) = (hosts.src.as_v4(), hosts.dst.as_v4(), hosts.vni.get()) {
             return HostsKey::of_halves(u32::from_le_bytes(src), u32::from_le_bytes(dst));
         }
-        let hash = |addr: Addr| {
-            let bits = u128::from_ne_bytes(addr.0);
+        let hash = |addr: Endpoint| {
+            let bits = u128::from_ne_bytes(addr.gid());
             let mixed = fold(bits as u64 ^ self.0[3], (bits >> 64) as u64 ^ self.0[4]);
             fold(mixed ^ u64::from(hosts.vni.bits()), self.0[5]) as u32
         };
@@ -97,8 +97,8 @@ mod tests {
 
     use super::*;
 
-    fn addr() -> impl Strategy<Value = Addr> {
-        prop_oneof![any::<[u8; 4]>().prop_map(Addr::v4), any::<[u8; 16]>().prop_map(Addr)]
+    fn addr() -> impl Strategy<Value = Endpoint> {
+        prop_oneof![any::<[u8; 4]>().prop_map(Endpoint::v4), any::<[u8; 16]>().prop_map(Endpoint::from_gid)]
     }
 
     proptest! {

@@ -121,10 +121,12 @@ impl Differences {
         let measured: BTreeMap<_, _> = seen
             .ios
             .iter()
-            .map(|io| ((io.key.hosts.src.ip(), io.key.hosts.dst.ip(), io.start_ns, io.command_id), io))
+            .map(|io| ((io.key.hosts.src.ip(), io.key.hosts.dst.ip(), io.start_ns, io.tag), io))
             .collect();
         for truth in &truth.ios {
-            let Some(io) = measured.get(&(truth.host, truth.target, truth.start_ns, truth.command_id)) else {
+            let Some(io) =
+                measured.get(&(truth.host, truth.target, truth.start_ns, u64::from(truth.command_id)))
+            else {
                 self.0.push(format!("missing I/O: {truth:?}"));
                 continue;
             };

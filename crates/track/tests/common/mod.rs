@@ -15,7 +15,7 @@ pub struct Seen {
     pub traffic: Vec<Traffic>,
     pub ios: Vec<Io>,
     pub ios_started: usize,
-    pub sightings: Vec<Sighting>,
+    pub sightings: Vec<TracedPacket>,
     pub tally: Tally,
     /// Reliable flows that were never paired.
     pub unpaired_flows: u64,
@@ -45,7 +45,7 @@ impl Sink for Seen {
         self.ios.push(*io);
     }
 
-    fn sighting(&mut self, sighting: &Sighting, _: &[u8]) {
+    fn traced_packet(&mut self, sighting: &TracedPacket, _: &[u8]) {
         self.sightings.push(*sighting);
     }
 }

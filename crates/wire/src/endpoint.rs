@@ -1,14 +1,17 @@
 //! Who sent a packet to whom.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{AddrParseError, IpAddr, Ipv6Addr};
+use std::str::FromStr;
 
-/// An IP address or a RoCEv1 GID. IPv4 is held in its mapped form, as GIDs hold it, so a host is the
-/// same host in both RoCE versions.
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// What the wire calls a NIC: an IP address or a GID. IPv4 is held in its mapped form, as GIDs hold it, so a
+/// host is the same host in both RoCE versions. Only this file knows the forms; all else compares and prints.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Addr(pub [u8; 16]);
+pub struct Endpoint([u8; 16]);
 
-impl Addr {
+impl Endpoint {
     #[inline]
     pub const fn v4(octets: [u8; 4]) -> Self {
         Self(((u32::from_le_bytes(octets) as u128) << 96 | 0xffff << 80).to_le_bytes())
@@ -20,12 +23,24 @@ impl Addr {
         if bits << 32 == 0xffff << 112 { Some(((bits >> 96) as u32).to_le_bytes()) } else { None }
     }
 
+    /// An IPv6 address is its own GID.
+    #[inline(always)]
+    pub const fn from_gid(gid: [u8; 16]) -> Self {
+        Self(gid)
+    }
+
+    #[inline(always)]
+    pub const fn gid(self) -> [u8; 16] {
+        self.0
+    }
+
+    /// For matching against prefixes.
     pub fn ip(self) -> IpAddr {
         Ipv6Addr::from(self.0).to_canonical()
     }
 }
 
-impl From<IpAddr> for Addr {
+impl From<IpAddr> for Endpoint {
     fn from(ip: IpAddr) -> Self {
         match ip {
             IpAddr::V4(ip) => Self::v4(ip.octets()),
@@ -34,13 +49,33 @@ impl From<IpAddr> for Addr {
     }
 }
 
-impl fmt::Display for Addr {
+impl FromStr for Endpoint {
+    type Err = AddrParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse::<IpAddr>().map(Self::from)
+    }
+}
+
+impl Serialize for Endpoint {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.ip().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Endpoint {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        IpAddr::deserialize(deserializer).map(Self::from)
+    }
+}
+
+impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.ip().fmt(f)
     }
 }
 
-impl fmt::Debug for Addr {
+impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.ip().fmt(f)
     }
@@ -73,8 +108,8 @@ impl Vni {
 /// Two hosts of one network, with a direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostPair {
-    pub src: Addr,
-    pub dst: Addr,
+    pub src: Endpoint,
+    pub dst: Endpoint,
     pub vni: Vni,
 }
 
