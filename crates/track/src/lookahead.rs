@@ -13,7 +13,7 @@ use crate::duplicates::print_of;
 use crate::flow::{Flags, Newest};
 use crate::headers::Headers;
 use crate::path::Paths;
-use crate::table::{Id, Keys};
+use crate::table::{HashKeys, Id};
 use crate::trail::{self, BLOCK, Trail};
 
 /// Packets between the prefetch of an entry's neighbours and their use: enough work to cover a load from memory.
@@ -24,7 +24,7 @@ const CACHED_ENTRIES: usize = 1024;
 impl<'a, H: Headers<'a>> Slot<'a, H> {
     /// Where its flow leaves a mark for this PSN.
     #[inline(always)]
-    fn trail_hash(&self, keys: &Keys) -> u32 {
+    fn trail_hash(&self, keys: &HashKeys) -> u32 {
         let (key, packet) = (self.headers.key(), self.headers.packet());
         trail::hash(
             keys,
@@ -37,7 +37,12 @@ impl<'a, H: Headers<'a>> Slot<'a, H> {
 
 #[cold]
 #[inline(never)]
-fn prefetch_for_unknown<'a>(slot: &Slot<'a, impl Headers<'a>>, keys: &Keys, trail: &Trail, paths: &Paths) {
+fn prefetch_for_unknown<'a>(
+    slot: &Slot<'a, impl Headers<'a>>,
+    keys: &HashKeys,
+    trail: &Trail,
+    paths: &Paths,
+) {
     trail.prefetch(slot.trail_hash(keys));
     paths.prefetch_index(keys, slot.headers.key());
 }

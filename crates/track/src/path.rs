@@ -9,7 +9,7 @@ use rocetap_wire::HostPair;
 
 use crate::copies::Doubling;
 use crate::stamp::Stamp;
-use crate::table::{self, HostsKey, Id, Keys, Slab};
+use crate::table::{self, HashKeys, HostsKey, Id, Slab};
 use crate::{Memory, PacketCounts, Traffic};
 
 const WINDOW_NS: u64 = 1_000_000;
@@ -165,8 +165,8 @@ pub struct Paths {
 
 /// The same for both directions.
 #[inline(always)]
-fn hash(keys: &Keys, key: HostsKey) -> u32 {
-    keys.within(key.bits().min(key.reversed().bits()), 0) as u32
+fn hash(keys: &HashKeys, key: HostsKey) -> u32 {
+    keys.either_way(key) as u32
 }
 
 impl Paths {
@@ -176,7 +176,7 @@ impl Paths {
 
     /// `None` if the table is full.
     #[inline]
-    pub fn find_or_add(&mut self, keys: &Keys, key: HostsKey, hosts: &HostPair) -> Option<PathId> {
+    pub fn find_or_add(&mut self, keys: &HashKeys, key: HostsKey, hosts: &HostPair) -> Option<PathId> {
         let hash = hash(keys, key);
         let side = |paths: &[Path; 2]| usize::from(!paths[0].joins(key, hosts));
         let holds_them = |pair: Id| self.pairs[pair][side(&self.pairs[pair])].joins(key, hosts);
@@ -220,13 +220,13 @@ impl Paths {
     }
 
     #[inline(always)]
-    pub fn prefetch_index(&self, keys: &Keys, key: HostsKey) {
+    pub fn prefetch_index(&self, keys: &HashKeys, key: HostsKey) {
         self.index.prefetch(hash(keys, key));
     }
 
     /// Loads all that a new flow between these hosts will touch, once the index has been loaded.
     #[inline(always)]
-    pub fn prefetch_pair(&self, keys: &Keys, key: HostsKey) {
+    pub fn prefetch_pair(&self, keys: &HashKeys, key: HostsKey) {
         if let Some(pair) = self.index.guess(hash(keys, key)) {
             (0..2).for_each(|side| self.prefetch(PathId::new(pair, side), key.is_hashed()));
         }
@@ -237,7 +237,7 @@ impl Paths {
         Some(&mut self.pairs[Id::at(position)]).filter(|pair| pair[0].in_use)
     }
 
-    pub fn remove_at(&mut self, keys: &Keys, position: usize) {
+    pub fn remove_at(&mut self, keys: &HashKeys, position: usize) {
         let pair = Id::at(position);
         self.pairs[pair][0].in_use = false;
         self.index.remove(hash(keys, self.pairs[pair][0].key), pair);

@@ -15,7 +15,7 @@ pub struct Settings {
     /// At most [`Settings::MAX_QP_PAIRS`].
     pub qp_pairs: u32,
     pub memory: Memory,
-    /// Keys every hash. Take it from the operating system, so that traffic cannot predict it.
+    /// HashKeys every hash. Take it from the operating system, so that traffic cannot predict it.
     pub seed: u64,
     /// How long a message waits for its reply, and a storage command for its completion.
     pub reply_wait_ns: u64,

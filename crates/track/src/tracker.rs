@@ -14,7 +14,7 @@ use crate::recovery::Recovery;
 use crate::retries::CaptureHealth;
 use crate::segment::Segment;
 use crate::storage::Storage;
-use crate::table::{Index, Keys, Pool, Slab};
+use crate::table::{HashKeys, Index, Pool, Slab};
 use crate::trail::Trail;
 use crate::{Occupancy, Settings, Tally, Watch};
 
@@ -22,7 +22,7 @@ use crate::{Occupancy, Settings, Tally, Watch};
 /// reach the same tracker.
 pub struct Tracker {
     pub(crate) settings: Settings,
-    pub(crate) keys: Keys,
+    pub(crate) keys: HashKeys,
     /// The millisecond that the latest packet fell in.
     pub(crate) window: Window,
     /// Of the last burst: those of known flows that were not orderly.
@@ -65,7 +65,7 @@ impl Tracker {
         let shared = |per_16_qp_pairs: usize| (qp_pairs.min(1 << 21) * per_16_qp_pairs / 16).max(1 << 13);
         Ok(Self {
             settings: settings.clone(),
-            keys: Keys::new(settings.seed),
+            keys: HashKeys::new(settings.seed),
             window: Window::around(0),
             chained_packets: 0,
             paths: Paths::new(qp_pairs.min(Settings::MAX_HOST_PAIRS as usize), memory)?,

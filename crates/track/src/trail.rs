@@ -10,7 +10,7 @@ use rocetap_wire::Psn;
 
 use crate::arrival::Arrival;
 use crate::flow::Flags;
-use crate::table::{HostsKey, Id, Keys, Region, filled, prefetch};
+use crate::table::{HashKeys, HostsKey, Id, Region, filled, prefetch};
 use crate::{Memory, Tracker};
 
 pub const BLOCK: u32 = 16;
@@ -38,7 +38,7 @@ pub struct Trail {
 }
 
 #[inline(always)]
-pub fn hash(keys: &Keys, requests: HostsKey, psn: Psn, udp_port: Option<u16>) -> u32 {
+pub fn hash(keys: &HashKeys, requests: HostsKey, psn: Psn, udp_port: Option<u16>) -> u32 {
     let port = udp_port.map_or(0, |port| u64::from(port) + 1);
     keys.within(requests.bits(), port << 32 | u64::from(psn.get() / BLOCK)) as u32
 }

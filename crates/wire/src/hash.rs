@@ -1,6 +1,6 @@
 //! Keyed hashing: folded multiplications, with a secret in both factors of each.
 
-use rocetap_wire::{Endpoint, HostPair, Qpn};
+use crate::{Endpoint, HostPair, Qpn};
 
 /// Both addresses are IPv4 multicast, as no real packet's are.
 const HASHED: u64 = 0x0000_00e0_0000_00e0;
@@ -46,7 +46,7 @@ impl HostsKey {
 }
 
 #[derive(Clone, Copy)]
-pub struct Keys([u64; 6]);
+pub struct HashKeys([u64; 6]);
 
 #[inline(always)]
 fn fold(a: u64, b: u64) -> u64 {
@@ -54,7 +54,7 @@ fn fold(a: u64, b: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
-impl Keys {
+impl HashKeys {
     pub fn new(seed: u64) -> Self {
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
         let mut state = seed;
@@ -82,6 +82,12 @@ impl Keys {
         self.within(hosts.bits(), qpn.get().into())
     }
 
+    /// The same for both directions.
+    #[inline(always)]
+    pub fn either_way(&self, hosts: HostsKey) -> u64 {
+        self.within(hosts.bits().min(hosts.reversed().bits()), 0)
+    }
+
     /// Hashes `value` within a scope, such as a pair of hosts.
     #[inline(always)]
     pub fn within(&self, scope: u64, value: u64) -> u64 {
@@ -90,12 +96,20 @@ impl Keys {
     }
 }
 
+impl HostPair {
+    /// The same for both directions. Tables use the top bits of its lower half, so choose a worker by the upper.
+    #[inline(always)]
+    pub fn symmetric_hash(&self, keys: &HashKeys) -> u64 {
+        keys.either_way(keys.hosts(self))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use rocetap_wire::Vni;
 
     use super::*;
+    use crate::Vni;
 
     fn addr() -> impl Strategy<Value = Endpoint> {
         prop_oneof![any::<[u8; 4]>().prop_map(Endpoint::v4), any::<[u8; 16]>().prop_map(Endpoint::from_gid)]
@@ -105,7 +119,7 @@ mod tests {
         #[test]
         fn a_key_reverses_with_its_hosts_and_never_names_others(src in addr(), dst in addr(), vni: Option<u32>) {
             let hosts = HostPair { src, dst, vni: vni.map_or(Vni::NONE, Vni::new) };
-            let (keys, key) = (Keys::new(1), Keys::new(1).hosts(&hosts));
+            let (keys, key) = (HashKeys::new(1), HashKeys::new(1).hosts(&hosts));
             prop_assert_eq!(key.reversed(), keys.hosts(&hosts.reversed()));
             prop_assert_eq!(key.hosts().unwrap_or(hosts), hosts);
         }
