@@ -7,21 +7,25 @@ use std::sync::Arc;
 
 use common::Scratch;
 use rig::{Rig, hosts, write};
-use rocetap_export::names::Names;
-use rocetap_export::{Appliance, ModeFiles, ModeSetting, ModeStore, WorkerState};
+use rocetap_control::{Configured, ModeSetting, Names, Store};
+use rocetap_export::{Appliance, WorkerState};
 use rocetap_stats::{Config, Point};
 use rocetap_track::{HostPair, Message, Qpn, Vni};
 use serde_json::{Value, json};
 
 const WATCH: &str = r#"{"mode": "maintenance", "watch": ["10.0.0.0/24", {"qpn": "0x11", "dscp": 26}]}"#;
 
-fn files(scratch: &Scratch) -> ModeFiles {
-    ModeFiles { token: Some(scratch.path("token")), state: Some(scratch.path("mode.json")) }
+fn files(scratch: &Scratch) -> Configured {
+    Configured {
+        token_file: Some(scratch.path("token")),
+        state_file: Some(scratch.path("mode.json")),
+        ..Configured::default()
+    }
 }
 
-fn guarded(scratch: &Scratch) -> (Rig, Arc<ModeStore>) {
+fn guarded(scratch: &Scratch) -> (Rig, Arc<Store>) {
     scratch.file("token", "sesame\n");
-    let modes = Arc::new(ModeStore::open(ModeSetting::default(), files(scratch)).unwrap());
+    let modes = Arc::new(Store::open(files(scratch)).unwrap());
     (Rig::with(Config::live(vec![Point::named("p")], 1), modes.clone()), modes)
 }
 
@@ -29,13 +33,13 @@ fn guarded(scratch: &Scratch) -> (Rig, Arc<ModeStore>) {
 fn a_change_of_mode_reaches_the_workers_and_survives_a_restart() {
     let scratch = Scratch::new();
     let (rig, modes) = guarded(&scratch);
-    let changes = modes.subscribe();
+    let mut changes = modes.mode_changes();
     assert_eq!(rig.json("/api/v1/mode"), json!({ "mode": "routine", "watch": [], "other_traffic": "keep" }));
     let (status, answer) = rig.put_mode(Some("sesame"), WATCH);
     let watch = json!([{ "host": "10.0.0.0/24" }, { "qpn": 17, "dscp": 26 }]);
     let expected = json!({ "mode": "maintenance", "watch": watch, "other_traffic": "keep" });
     assert_eq!((status, serde_json::from_str::<Value>(&answer).unwrap()), (200, expected.clone()));
-    assert!(changes.try_recv().unwrap().to_watch().matches_hosts(&hosts(1, 2)));
+    assert_eq!(changes.changed().unwrap().watched()[0].host(), "10.0.0.0/24".parse().ok());
     assert_eq!(rig.scrape().select("rocetap_maintenance_mode", ""), [1.0]);
 
     drop(rig);
@@ -64,11 +68,12 @@ fn a_reload_takes_a_new_token_and_a_failed_one_changes_nothing() {
     let scratch = Scratch::new();
     let (rig, modes) = guarded(&scratch);
     scratch.file("token", "");
-    assert!(modes.reload(serde_json::from_str(WATCH).unwrap(), files(&scratch)).is_err());
+    let monitoring: ModeSetting = serde_json::from_str(WATCH).unwrap();
+    assert!(modes.reload(Configured { monitoring, ..files(&scratch) }).is_err());
     assert_eq!(rig.json("/api/v1/mode")["mode"], "routine");
     assert_eq!(rig.put_mode(Some("sesame"), WATCH).0, 200);
     scratch.file("token", "barley");
-    modes.reload(ModeSetting::default(), files(&scratch)).unwrap();
+    modes.reload(files(&scratch)).unwrap();
     assert_eq!([Some("sesame"), Some("barley")].map(|token| rig.put_mode(token, WATCH).0), [403, 200]);
 }
 
@@ -163,8 +168,7 @@ fn a_wrong_request_gets_its_cause() {
 fn lists_and_the_report_carry_names() {
     let rig = five_senders();
     let file = Scratch::new();
-    rig.server
-        .set_names(Arc::new(Names::load(&file.file("n.csv", "address,host\n10.0.0.2,<script>\n")).unwrap()));
+    rig.control.set_names(Names::load(&file.file("n.csv", "address,host\n10.0.0.2,<script>\n")).unwrap());
     for path in ["/api/v1/pairs", "/api/v1/flows", "/api/v1/report"] {
         let expected = json!({ "10.0.0.2": { "host": "<script>", "rack": null, "job": null } });
         assert_eq!(rig.json(path)["names"], expected, "{path}");

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rig::{Rig, hosts, project_text, write};
-use rocetap_export::{ModeFiles, ModeSetting, ModeStore};
+use rocetap_control::{Configured, Store};
 use rocetap_stats::{Config, Point};
 use serde_json::Value;
 
@@ -80,8 +80,8 @@ fn choices(refusal: &str) -> BTreeSet<&str> {
 }
 
 fn busy_rig(scratch: &common::Scratch) -> Rig {
-    let files = ModeFiles { token: Some(scratch.file("token", "sesame")), state: None };
-    let modes = Arc::new(ModeStore::open(ModeSetting::default(), files).unwrap());
+    let files = Configured { token_file: Some(scratch.file("token", "sesame")), ..Configured::default() };
+    let modes = Arc::new(Store::open(files).unwrap());
     let mut rig = Rig::with(Config::live(vec![Point::named("p")], 1), modes);
     rig.send(0, write(hosts(1, 2)));
     rig.nak(write(hosts(2, 1)));

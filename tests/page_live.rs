@@ -8,17 +8,15 @@ mod browser;
 mod common;
 mod rig;
 
-use std::sync::Arc;
-
 use browser::Browser;
 use rig::{Rig, agent, hosts, write};
-use rocetap_export::names::Names;
+use rocetap_control::Names;
 
 #[test]
 fn it_follows_the_traffic_and_keeps_the_readers_place() {
     let (mut rig, scratch) = (Rig::new(), common::Scratch::new());
     let names = scratch.file("names.csv", "address,host\n10.0.0.70,<script>\n");
-    rig.server.set_names(Arc::new(Names::load(&names).unwrap()));
+    rig.control.set_names(Names::load(&names).unwrap());
     let browser = Browser::open(&rig.url("/"));
     browser.expect("#pairs", "No host pairs");
     browser.expect("#health", "Waiting for traffic");

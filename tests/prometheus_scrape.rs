@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use common::Scratch;
 use rig::{Rig, Scrape, hosts, project_text, write};
-use rocetap_export::names::Names;
+use rocetap_control::Names;
 use rocetap_export::{Appliance, PointState, PortState, RecordState, WorkerState};
 use rocetap_stats::{Config, Point, Side};
 use rocetap_track::{Io, IoKey, IoOp, IoOutcome, Message, Op, Pause, PauseFrame, Psn, Qpn, Sink};
@@ -47,7 +47,7 @@ fn store(rig: &mut Rig, host: u16, target: u16) {
 }
 
 fn name_hosts(rig: &Rig, csv: &str) {
-    rig.server.set_names(Arc::new(Names::load(&Scratch::new().file("names.csv", csv)).unwrap()));
+    rig.control.set_names(Names::load(&Scratch::new().file("names.csv", csv)).unwrap());
 }
 
 /// A scrape in which every family has a series.

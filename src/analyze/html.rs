@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use rocetap_export::names::Names;
+use rocetap_control::Names;
 use rocetap_export::page;
 use rocetap_stats::{Report, Stats};
 

@@ -8,8 +8,8 @@ mod records;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 
 use anyhow::{Context, Result};
-use rocetap_export::names::Names;
-use rocetap_export::text;
+use rocetap_control::Names;
+use rocetap_export::{named_report, text};
 use rocetap_stats::Report;
 
 pub use args::Args;
@@ -40,7 +40,7 @@ pub fn print_report(report: &Report, names: &Names, json: bool) -> io::Result<()
     }
     let mut out = BufWriter::new(io::stdout().lock());
     if json {
-        serde_json::to_writer(&mut out, &names.annotate(report))?;
+        serde_json::to_writer(&mut out, &named_report(report, names))?;
         writeln!(out)?;
     } else {
         out.write_all(text::render(report, names).as_bytes())?;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use arrayvec::ArrayVec;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rocetap_capture::{Reader, Record};
-use rocetap_export::names::Names;
+use rocetap_control::Names;
 use rocetap_stats::{Config, Recorder, Report, Side, Stats, Warning, WarningKind};
 use rocetap_track::{Frame, LinkType, Tracker};
 

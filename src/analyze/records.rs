@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use rocetap_export::names::Names;
+use rocetap_control::Names;
 use rocetap_export::records::{IoRow, MessageRow, RecordFile, Row};
 use rocetap_stats::Observer;
 use rocetap_track::{Io, Message};

@@ -5,15 +5,13 @@ mod point;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
-use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rocetap_control::{Configured, ModeSetting, read_text};
 use rocetap_export::records::JournalSettings;
-use rocetap_export::{ModeFiles, ModeSetting};
 use rocetap_track::Settings;
 use serde::Deserialize;
 
@@ -97,21 +95,14 @@ impl Default for Config {
 impl Config {
     /// Reads and checks a file, but not the machine. Paths in it count from its own directory.
     pub fn load(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| anyhow!("{error}; check the path and its permissions"))
-            .and_then(|_| Self::parse(bytes, path.parent().unwrap_or(Path::new(""))))
+        read_text(path, MAX_FILE_BYTES)
+            .map_err(anyhow::Error::from)
+            .and_then(|text| Self::parse(&text, path.parent().unwrap_or(Path::new(""))))
             .with_context(|| path.display().to_string())
     }
 
-    fn parse(bytes: Vec<u8>, directory: &Path) -> Result<Self> {
-        ensure!(
-            bytes.len() as u64 <= MAX_FILE_BYTES,
-            "over 1 MiB, so it is no configuration; check the path"
-        );
-        let text = String::from_utf8(bytes).ok().context("not UTF-8 text; save it as UTF-8")?;
-        let mut config: Self = toml::from_str(&text).map_err(|error| {
+    fn parse(text: &str, directory: &Path) -> Result<Self> {
+        let mut config: Self = toml::from_str(text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let (line, cause) = (before.split('\n').count(), error.message().replace('\n', " "));
             anyhow!("line {line}: {cause}; correct it as in docs/configuration.md")
@@ -160,8 +151,10 @@ impl Config {
         self.hugepages.unwrap_or_else(|| self.has_pci_devices())
     }
 
-    pub fn mode_files(&self) -> ModeFiles {
-        ModeFiles { token: self.token_file.clone(), state: self.state_file.clone() }
+    /// What SIGHUP applies.
+    pub fn control(&self) -> Configured {
+        let Self { monitoring, names_file, token_file, state_file, .. } = self.clone();
+        Configured { monitoring, names_file, token_file, state_file }
     }
 
     /// Whether it differs from `running` in more than SIGHUP applies. `listen` and `workers` may have come

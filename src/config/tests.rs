@@ -1,7 +1,7 @@
 use super::*;
 
 fn parse(text: &str) -> Result<Config> {
-    Config::parse(text.into(), Path::new("/etc/rocetap"))
+    Config::parse(text, Path::new("/etc/rocetap"))
 }
 
 /// Points named a, b, c..., each on an interface of its own, with one line of settings each.
@@ -84,9 +84,15 @@ fn each_mistake_is_named_in_one_line() {
         (format!("{one}[[point]]\nname = 'f'\nfiles = ['a.pcap']"), "files and others live"),
         (pci.replace("3b:00.0", "eth0"), "goes in interfaces"),
         (pci.replace("3b:00.0", "net_pcap0,rx_pcap=a"), "files = [...]"),
-        ("#".repeat(2 << 20), "over 1 MiB"),
     ] {
         let error = format!("{:#}", parse(&text).unwrap_err());
         assert!(error.contains(cause) && !error.contains('\n'), "{cause}: {error}");
     }
+}
+
+#[test]
+fn a_file_over_a_mebibyte_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "#".repeat(2 << 20)).unwrap();
+    assert!(format!("{:#}", Config::load(file.path()).unwrap_err()).contains("1048576 bytes"));
 }

@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use rocetap_export::names::Names;
+use rocetap_control::Names;
 use rocetap_stats::{Report, Side};
 
 use crate::config::{Config, MAX_WORKERS, Point};

@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rocetap_export::{Appliance, ModeStore, Server, Sources};
+use rocetap_control::Store;
+use rocetap_export::{Appliance, Server, Sources};
 use rocetap_stats::{Config, Merger, Point, Recorder};
 use rocetap_track::{
     Endpoint, Frame, HostPair, Incident, IncidentKind, LinkType, Message, Nak, NakCause, Op, Outcome,
@@ -79,6 +80,7 @@ pub fn write(hosts: HostPair) -> Message {
 
 pub struct Rig {
     pub server: Server,
+    pub control: Arc<Store>,
     pub recorders: Vec<Recorder>,
     pub now_ns: u64,
     trackers: Vec<Tracker>,
@@ -92,10 +94,10 @@ impl Rig {
         Self::with(Config::live(vec![Point::named("p")], 1), Arc::default())
     }
 
-    pub fn with(config: Config, modes: Arc<ModeStore>) -> Self {
+    pub fn with(config: Config, control: Arc<Store>) -> Self {
         let points = 0..config.points.len();
         let mut merger = Merger::new(config);
-        let sources = Sources { stats: merger.reader(), modes, findings: Arc::default() };
+        let sources = Sources { stats: merger.reader(), control: control.clone(), findings: Arc::default() };
         // A test may take its time, which the health check must not read as a stuck thread.
         let appliance = Appliance { input_ended: true, ..Appliance::default() };
         Self {
@@ -103,6 +105,7 @@ impl Rig {
             recorders: points.clone().map(|point| merger.recorder(point)).collect(),
             trackers: points.map(|_| Tracker::new(&Settings::offline(1)).unwrap()).collect(),
             now_ns: 1_700_000_000 * SECOND_NS,
+            control,
             merger,
             unmerged: 0,
         }

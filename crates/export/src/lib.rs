@@ -1,6 +1,5 @@
 //! Prometheus, the HTTP API, the page, and text and record output.
 
-pub mod names;
 pub mod page;
 pub mod records;
 pub mod text;
@@ -9,15 +8,14 @@ mod appliance;
 mod findings;
 mod http;
 mod metrics;
-mod mode;
-mod parse;
+mod report;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use appliance::{Appliance, Build, PointState, PortState, RecordState, WorkerState};
 pub use findings::FindingsJournal;
 pub use http::{Server, Sources};
-pub use mode::{Mode, ModeError, ModeFiles, ModeSetting, ModeStore, OtherTraffic, WatchEntry};
+pub use report::named_report;
 
 /// One failed request must not take the later ones with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rocetap_export::names::Names;
+use rocetap_control::Names;
 use rocetap_export::records::{IoRow, Journal, JournalSettings, MessageRow, RecordFile, Row};
 use rocetap_stats::Observer;
 use rocetap_track::{

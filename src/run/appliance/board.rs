@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam::queue::ArrayQueue;
 use crossbeam::utils::CachePadded;
+use rocetap_control::{Mode, ModeSetting, WatchEntry};
 use rocetap_export::records::JournalCounts;
-use rocetap_export::{Mode, ModeSetting};
-use rocetap_track::Watch;
+use rocetap_track::{Watch, WatchRule};
 
 use crate::config::Plan;
 
@@ -33,7 +33,18 @@ pub struct Orders {
 
 impl From<&ModeSetting> for Orders {
     fn from(setting: &ModeSetting) -> Self {
-        Self { watch: Arc::new(setting.to_watch()), take_turns: setting.mode == Mode::Routine }
+        let rule = |entry: &WatchEntry| WatchRule {
+            host: entry.host(),
+            peer: entry.peer(),
+            qpn: entry.qpn(),
+            dscp: entry.dscp(),
+            vni: entry.vni(),
+        };
+        let watch = Watch {
+            rules: setting.watched().iter().map(rule).collect(),
+            ignore_others: setting.ignores_other_traffic(),
+        };
+        Self { watch: Arc::new(watch), take_turns: setting.mode == Mode::Routine }
     }
 }
 

@@ -5,8 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread;
 use std::time::Duration;
 
-use crossbeam::channel::Receiver;
-use rocetap_export::ModeSetting;
+use rocetap_control::ModeChanges;
 use rocetap_export::records::Journal;
 use rocetap_stats::Merger;
 use rocetap_track::Watch;
@@ -21,7 +20,7 @@ pub struct Collector<'a> {
     pub merger: Merger,
     pub board: &'a Board,
     pub journal: Option<Journal>,
-    pub modes: Receiver<ModeSetting>,
+    pub modes: ModeChanges,
     /// The workers' list, and any older ones that they may still hold.
     pub watch_lists: Vec<Arc<Watch>>,
 }
@@ -32,7 +31,7 @@ impl Collector<'_> {
         let mut is_changing_mode = false;
         while !self.merger.is_done() {
             self.board.pulse.force_push(Pulse { records: self.journal.as_ref().map(Journal::counts) });
-            if !is_changing_mode && let Ok(setting) = self.modes.try_recv() {
+            if !is_changing_mode && let Some(setting) = self.modes.changed() {
                 self.give_orders(&Orders::from(&setting));
                 is_changing_mode = true;
             }

@@ -1,13 +1,12 @@
 //! `rocetap run --demo`: the simulator feeds the workers through ring ports, in real time.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
+use rocetap_control::Names;
 use rocetap_dpdk::{Eal, EalOptions, Feeder, Memory, Port, PortOptions};
-use rocetap_export::names::Names;
 use rocetap_sim::Demo;
 use rocetap_stats::Source as Pace;
 
@@ -22,7 +21,7 @@ const FRAME_LEN: u16 = 256;
 /// Frames that are due within this time go at once: a sleep is no more exact.
 const NAP: Duration = Duration::from_millis(1);
 
-pub fn run(mut service: Service, config: &Config, plan: &Plan) -> Result<Outcome> {
+pub fn run(service: Service, config: &Config, plan: &Plan) -> Result<Outcome> {
     let eal = Eal::start(&EalOptions {
         memory: Memory::Ordinary { mebibytes: MEBIBYTES },
         pci_devices: Vec::new(),
@@ -36,7 +35,7 @@ pub fn run(mut service: Service, config: &Config, plan: &Plan) -> Result<Outcome
         feeders.extend(feeder);
     }
     eal.take_log();
-    service.names = Arc::new(Names::from_hosts(Demo::hosts()));
+    service.control.set_names(Names::from_hosts(Demo::hosts()));
     tracing::info!("the traffic is simulated, with a fault every half minute");
     let setup = Setup { config, plan, pace: Pace::Live, eal: &eal, ports: &ports };
     service.run_beside(setup, Some(|board: &Board| feed(feeders, board)))

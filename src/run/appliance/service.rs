@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use crossbeam::channel::{Receiver, Sender, unbounded};
-use rocetap_export::names::Names;
+use rocetap_control::{Mode, Names, Store};
 use rocetap_export::records::Journal;
-use rocetap_export::{FindingsJournal, Mode, ModeStore, Server, Sources};
+use rocetap_export::{FindingsJournal, Server, Sources};
 use rocetap_stats::Reader;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -37,10 +37,9 @@ pub struct Service {
     pub(super) config_path: Option<PathBuf>,
     pub(super) exit_at_end: bool,
     pub(super) events: Receiver<Event>,
-    pub(super) modes: Arc<ModeStore>,
+    pub(super) control: Arc<Store>,
     journal: Option<Journal>,
     findings: Arc<FindingsJournal>,
-    pub(super) names: Arc<Names>,
     sender: Sender<Event>,
 }
 
@@ -50,20 +49,15 @@ pub struct Outcome {
     pub names: Arc<Names>,
 }
 
-pub(super) fn load_names(config: &Config) -> Result<Arc<Names>> {
-    Ok(Arc::new(config.names_file.as_deref().map(Names::load).transpose()?.unwrap_or_default()))
-}
-
 impl Service {
     /// Comes before DPDK is started, so that a bad file is refused at once and a signal is never fatal.
     pub fn new(config: &Config, config_path: Option<PathBuf>, exit_at_end: bool) -> Result<Self> {
         let (sender, events) = unbounded();
         forward_signals(sender.clone())?;
-        let names = load_names(config)?;
-        let modes = Arc::new(ModeStore::open(config.monitoring.clone(), config.mode_files())?);
+        let control = Arc::new(Store::open(config.control())?);
         let journal = config.records.as_ref().map(|records| {
             let points = config.points.iter().map(|point| point.name.clone()).collect();
-            Journal::start(&records.settings(), points, names.clone()).map_err(|error| {
+            Journal::start(&records.settings(), points, control.names()).map_err(|error| {
                 anyhow!(
                     "cannot keep records in {}: {error}; name a writable directory",
                     records.directory.display()
@@ -81,9 +75,8 @@ impl Service {
             config_path,
             exit_at_end,
             events,
-            modes,
+            control,
             journal: journal.transpose()?,
-            names,
             sender,
         })
     }
@@ -100,15 +93,15 @@ impl Service {
         feed: Option<impl FnOnce(&Board) + Send>,
     ) -> Result<Outcome> {
         let board = Board::new(setup.plan);
-        let modes = self.modes.subscribe();
-        let orders = Orders::from(&modes.recv()?);
+        let mut modes = self.control.mode_changes();
+        let orders = Orders::from(&modes.current());
         let mut merger = setup.merger();
         let workers = setup.workers(&board, &mut merger, &orders)?;
         let stats = merger.reader();
         let (journal, watch_lists) = (self.journal.take(), vec![orders.watch]);
         let collector = Collector { merger, board: &board, journal, modes, watch_lists };
 
-        let names = thread::scope(|scope| {
+        thread::scope(|scope| {
             let _stop_on_error = StopOnDrop(&board);
             self.spawn(scope, "stats".into(), Event::CollectorEnded, || {
                 collector.run();
@@ -130,19 +123,18 @@ impl Service {
             }
             Supervisor::new(&self, setup.config, &board, monitor, server).run()
         })?;
-        Ok(Outcome { stats, names })
+        Ok(Outcome { stats, names: self.control.names() })
     }
 
     pub(super) fn take_turns(&self) -> bool {
-        self.modes.current().mode == Mode::Routine
+        self.control.mode().mode == Mode::Routine
     }
 
     fn start_server(&self, config: &Config, stats: &Reader, monitor: &Monitor) -> Result<Server> {
         let sources =
-            Sources { stats: stats.clone(), modes: self.modes.clone(), findings: self.findings.clone() };
+            Sources { stats: stats.clone(), control: self.control.clone(), findings: self.findings.clone() };
         let server =
             Server::start(preflight::listen(config.listen)?, sources, monitor.appliance(self.take_turns()))?;
-        server.set_names(self.names.clone());
         tracing::info!("listening on http://{}", server.address());
         Ok(server)
     }

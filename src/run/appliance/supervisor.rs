@@ -1,17 +1,15 @@
 //! The main thread's loop: signals, the health of the other threads, and what the server is told.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{process, thread};
 
 use anyhow::{Context, Result};
-use rocetap_export::names::Names;
 use rocetap_export::{Appliance, RecordState, Server};
 
 use super::board::Board;
 use super::monitor::{Monitor, SAMPLE_EVERY};
-use super::service::{Event, Service, load_names};
+use super::service::{Event, Service};
 use crate::config::Config;
 
 /// How long `/healthz` tells of a failure before the process ends.
@@ -25,7 +23,6 @@ pub struct Supervisor<'a> {
     board: &'a Board,
     monitor: Monitor<'a>,
     server: Server,
-    names: Arc<Names>,
     records: Vec<RecordState>,
     is_final: bool,
 }
@@ -38,12 +35,11 @@ impl<'a> Supervisor<'a> {
         monitor: Monitor<'a>,
         server: Server,
     ) -> Self {
-        let names = service.names.clone();
-        Self { service, config, board, monitor, server, names, records: Vec::new(), is_final: false }
+        Self { service, config, board, monitor, server, records: Vec::new(), is_final: false }
     }
 
-    /// Returns the names in force, once the numbers are final and it is time to exit.
-    pub fn run(mut self) -> Result<Arc<Names>> {
+    /// Returns once the numbers are final and it is time to exit.
+    pub fn run(mut self) -> Result<()> {
         let mut ended_workers = 0;
         loop {
             let wait = if self.is_final { PUBLISH_AT_REST_EVERY } else { SAMPLE_EVERY };
@@ -67,7 +63,7 @@ impl<'a> Supervisor<'a> {
             // A worker that panics also ends the collector's input, and either may be heard of first.
             let all_ended = self.is_final && ended_workers == self.board.workers.len();
             if all_ended && (self.service.exit_at_end || self.board.stop.load(Relaxed)) {
-                return Ok(self.names);
+                return Ok(());
             }
             // The server takes a long silence to mean that the statistics thread is stuck.
             if self.take_pulse() || all_ended {
@@ -129,10 +125,7 @@ impl<'a> Supervisor<'a> {
         let path =
             self.service.config_path.as_ref().context("SIGHUP reads --config again, and none was given")?;
         let new = Config::load(path)?;
-        let names = load_names(&new)?;
-        self.service.modes.reload(new.monitoring.clone(), new.mode_files())?;
-        self.server.set_names(names.clone());
-        self.names = names;
+        self.service.control.reload(new.control())?;
         if new.needs_restart_after(self.config) {
             tracing::warn!("the other changes to {} take a restart", path.display());
         }

@@ -8,14 +8,14 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{self, State};
 use axum::http::StatusCode;
 use axum::response::Response;
+use rocetap_control::Name;
+use rocetap_control::{Bits, Prefix};
 use rocetap_stats::{Measure, Page, Query, Reader, Stats};
 use rocetap_track::Qpn;
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
 use super::{App, Shared, json};
-use crate::names::Name;
-use crate::parse::{Bits, Hosts};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 4096;
@@ -28,9 +28,9 @@ const MAX_PAIRS_BY_QUANTILE: usize = 1 << 14;
 pub(super) struct Params {
     point: Option<String>,
     sort: Measure,
-    host: Option<Hosts>,
-    src: Option<Hosts>,
-    dst: Option<Hosts>,
+    host: Option<Prefix>,
+    src: Option<Prefix>,
+    dst: Option<Prefix>,
     vni: Option<Bits<24>>,
     qpn: Option<Bits<24>>,
     only: Option<Only>,
@@ -106,7 +106,7 @@ fn list<Row: Serialize>(
     })?;
     let Page { total, rows } = page(&shared.stats, index, &query)?;
     let names = shared.names();
-    let names = rows.iter().flat_map(ends).filter_map(|host| Some((host, names.get(host)?))).collect();
+    let names = rows.iter().flat_map(ends).filter_map(|host| Some((host, names.get(host.into())?))).collect();
     Ok(json(&Listing { point, total, offset: query.offset, rows: [(key, rows)].into(), names }))
 }
 

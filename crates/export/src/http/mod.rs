@@ -21,6 +21,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use prometheus::TextEncoder;
 use prometheus::core::Collector;
+use rocetap_control::{Names, Store};
 use rocetap_stats::Reader;
 use serde::Serialize;
 use tokio::sync::oneshot;
@@ -30,8 +31,7 @@ use self::error::ApiError;
 use self::lane::Lane;
 use crate::findings::{FindingsJournal, Keeper};
 use crate::metrics::Metrics;
-use crate::names::Names;
-use crate::{Appliance, ModeStore, lock};
+use crate::{Appliance, lock, named_report};
 
 /// With nothing published for this long, the statistics thread counts as stuck.
 const STALE_AFTER: Duration = Duration::from_secs(30);
@@ -40,22 +40,21 @@ const STALE_AFTER: Duration = Duration::from_secs(30);
 pub struct Sources {
     pub findings: Arc<FindingsJournal>,
     pub stats: Reader,
-    pub modes: Arc<ModeStore>,
+    pub control: Arc<Store>,
 }
 
 /// What handlers and the collector read.
 pub(crate) struct Shared {
     pub findings: Arc<FindingsJournal>,
     pub stats: Reader,
-    pub modes: Arc<ModeStore>,
-    names: Mutex<Arc<Names>>,
+    pub control: Arc<Store>,
     appliance: Mutex<(Arc<Appliance>, Instant)>,
     connections: Arc<Mutex<Connections>>,
 }
 
 impl Shared {
     pub fn names(&self) -> Arc<Names> {
-        lock(&self.names).clone()
+        self.control.names()
     }
 
     pub fn appliance(&self) -> Arc<Appliance> {
@@ -119,7 +118,7 @@ async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
 }
 
 async fn report(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
-    app.query(|shared| Ok(json(&shared.names().annotate(&shared.stats.report())))).await
+    app.query(|shared| Ok(json(&named_report(&shared.stats.report(), &shared.names())))).await
 }
 
 /// Takes no lock that slow work holds.
@@ -153,8 +152,7 @@ impl Server {
         let shared = Arc::new(Shared {
             findings: sources.findings,
             stats: sources.stats,
-            modes: sources.modes,
-            names: Mutex::default(),
+            control: sources.control,
             appliance: Mutex::new((Arc::new(appliance), Instant::now())),
             connections: Arc::default(),
         });
@@ -181,11 +179,6 @@ impl Server {
     /// Call it about once a second, from the statistics thread: `/healthz` fails after 30 s without.
     pub fn publish(&self, appliance: Appliance) {
         *lock(&self.shared.appliance) = (Arc::new(appliance), Instant::now());
-    }
-
-    /// Until it is called, no address has a name.
-    pub fn set_names(&self, names: Arc<Names>) {
-        *lock(&self.shared.names) = names;
     }
 }
 

@@ -6,16 +6,16 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
+use rocetap_control::{Error, ModeChange, ModeSetting, Refusal, decode_text};
 
 use super::App;
 use super::error::ApiError;
-use crate::mode::{ModeChange, ModeError, ModeSetting, Refusal};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 const BODY_TIME: Duration = Duration::from_secs(5);
 
 pub(super) async fn get(State(app): State<Arc<App>>) -> Json<ModeSetting> {
-    Json(app.shared.modes.current())
+    Json(app.shared.control.mode())
 }
 
 /// Takes the raw request so that no byte of the body is read before the token has passed.
@@ -23,8 +23,8 @@ pub(super) async fn put(
     State(app): State<Arc<App>>,
     request: Request,
 ) -> Result<Json<ModeSetting>, ApiError> {
-    let modes = app.shared.modes.clone();
-    modes.authorize(request.headers().get(header::AUTHORIZATION).map(|value| value.as_bytes()))?;
+    let control = app.shared.control.clone();
+    control.authorize(bearer_token(&request))?;
     let body = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES))
         .await
         .map_err(|_| {
@@ -36,10 +36,19 @@ pub(super) async fn put(
                 "the body is over 64 KiB or was cut off: send a shorter one",
             )
         })?;
-    let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-    let change: ModeChange = serde_json::from_slice(json)
-        .map_err(|error| ApiError::bad_request(format!("the mode is unchanged: {error}")))?;
-    Ok(Json(app.changes.run(move || modes.change(change)).await??))
+    let json = decode_text(&body).map_err(|error| ApiError::bad_request(unchanged(error)))?;
+    let change: ModeChange =
+        serde_json::from_str(&json).map_err(|error| ApiError::bad_request(unchanged(error)))?;
+    Ok(Json(app.changes.run(move || control.change(change)).await??))
+}
+
+fn bearer_token(request: &Request) -> Option<&[u8]> {
+    let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.as_bytes().split_at_checked(7)?;
+    scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
+}
+
+fn unchanged(cause: impl std::fmt::Display) -> String {
+    format!("the mode is unchanged: {cause}")
 }
 
 impl From<Refusal> for ApiError {
@@ -57,12 +66,26 @@ impl From<Refusal> for ApiError {
     }
 }
 
-impl From<ModeError> for ApiError {
-    fn from(error: ModeError) -> Self {
-        let status = match error {
-            ModeError::TooManyEntries(_) | ModeError::NothingMeasured => StatusCode::BAD_REQUEST,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        let status = if error.is_invalid_change() {
+            StatusCode::BAD_REQUEST
+        } else {
+            StatusCode::INTERNAL_SERVER_ERROR
         };
-        Self::new(status, format!("the mode is unchanged: {error}"))
+        Self::new(status, unchanged(error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_bearer_scheme_offers_a_token() {
+        for (value, token) in [("Bearer t", Some(&b"t"[..])), ("bearer  t", Some(b"t")), ("Basic t0", None)] {
+            let request = Request::builder().header("Authorization", value).body(().into()).unwrap();
+            assert_eq!(bearer_token(&request), token, "{value}");
+        }
     }
 }

@@ -8,6 +8,7 @@ use axum::extract::{self, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use rocetap_control::{Bits, Prefix};
 use rocetap_stats::{PointStats, Query};
 use rocetap_track::Qpn;
 use serde::{Deserialize, Serialize};
@@ -18,7 +19,6 @@ use super::{App, Shared, json};
 use crate::page::trace::Trace;
 use crate::page::view::{View, named};
 use crate::page::{self, LIVE_POLICY, SCRIPT, STYLE};
-use crate::parse::{Bits, Hosts};
 
 pub(super) fn routes() -> Router<Arc<App>> {
     Router::new()
@@ -79,8 +79,8 @@ async fn names(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
 #[derive(Deserialize)]
 struct TraceParams {
     point: Option<String>,
-    src: Hosts,
-    dst: Hosts,
+    src: Prefix,
+    dst: Prefix,
     vni: Option<Bits<24>>,
     qpn: Bits<24>,
 }

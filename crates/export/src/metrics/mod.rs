@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
+use rocetap_control::Names;
 use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Query, Reader};
 
 use self::roster::{Candidates, Roster};
@@ -22,7 +23,6 @@ use self::sheet::{Sheet, counter, gauge};
 use self::subjects::{MIN_SERIES_PER_FLOW, MIN_SERIES_PER_IO, MIN_SERIES_PER_PAIR, SERIES_PER_HOST};
 use crate::http::Shared;
 use crate::lock;
-use crate::names::Names;
 
 /// Per point, as far as that leaves `AFTER_HOSTS`.
 const PROMISED_HOSTS: usize = 1024;
@@ -67,7 +67,7 @@ impl Collector for Metrics {
         let (shared, mut sheet) = (&self.shared, Sheet::new());
         // Read before the statistics, so that a scrape that calls its numbers final holds the final ones.
         let appliance = shared.appliance();
-        own::write(&mut sheet, &appliance, &shared.modes.current(), shared.dropped_connections());
+        own::write(&mut sheet, &appliance, &shared.control.mode(), shared.dropped_connections());
         let help = "Times that the journal of findings could not be written.";
         sheet.add("", &[], [counter("findings_failed_writes", help, shared.findings.failed_writes())]);
         let points = Points::new(&shared.stats);
@@ -126,7 +126,7 @@ impl Tiers {
         let hosts: BTreeSet<_> =
             (0..points.names.len()).flat_map(|point| self.hosts.members(point)).collect();
         let infos = hosts.into_iter().filter_map(|host| {
-            let name = names.get(host)?;
+            let name = names.get(host.into())?;
             let info = gauge("info", "What the names file calls an address.", 1.0).with("host", host);
             // Prometheus keeps `job` for itself.
             let parts = [("name", name.host), ("rack", name.rack), ("job_name", name.job)];

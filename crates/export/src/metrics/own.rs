@@ -1,7 +1,9 @@
 //! The appliance's metrics about itself.
 
+use rocetap_control::{Mode, ModeSetting};
+
 use super::sheet::{BITS, Sample, Sheet, counter, gauge, seconds};
-use crate::{Appliance, Mode, ModeSetting, PortState};
+use crate::{Appliance, PortState};
 
 fn flag(name: &'static str, help: &'static str, is_set: bool) -> Sample {
     gauge(name, help, f64::from(u8::from(is_set)))

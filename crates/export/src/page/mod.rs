@@ -12,13 +12,13 @@ pub(crate) mod view;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use rocetap_control::{Name, Names};
 use rocetap_stats::{Measure, PairRow, QpRow, Query, Report, Stats};
 use rocetap_track::Qpn;
 use serde::Serialize;
 
 use self::trace::Trace;
 use self::view::View;
-use crate::names::{Name, Names};
 
 const SHELL: &str = include_str!("assets/shell.html");
 pub(crate) const STYLE: &str = include_str!("assets/style.css");

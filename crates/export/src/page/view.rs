@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use rocetap_control::{Name, Names};
 use rocetap_stats::{
     Finding, History, IoPath, Page, PointReport, Query, Reader, Report, SizeRow, Stats, Warning,
 };
@@ -13,7 +14,6 @@ use serde::Serialize;
 use super::charts::{self, Timelines};
 use super::heat::Heat;
 use super::plot::Chart;
-use crate::names::{Name, Names};
 
 /// Of storage series and of paths, the worst.
 const IO_ROWS: usize = 256;
@@ -118,5 +118,5 @@ impl<'a> View<'a> {
 }
 
 pub(crate) fn named(names: &Names, hosts: impl Iterator<Item = IpAddr>) -> BTreeMap<IpAddr, Name<'_>> {
-    hosts.filter_map(|host| Some((host, names.get(host)?))).collect()
+    hosts.filter_map(|host| Some((host, names.get(host.into())?))).collect()
 }

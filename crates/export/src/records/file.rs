@@ -5,8 +5,9 @@ use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use rocetap_control::Names;
+
 use super::Row;
-use crate::names::Names;
 
 const BUFFER_LEN: usize = 64 << 10;
 

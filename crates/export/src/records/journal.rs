@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, mem, thread};
 
 use rocetap_capture::PcapngWriter;
+use rocetap_control::Names;
 use rocetap_stats::Observer;
 use rocetap_track::{Incident, Io, Message, TracedPacket};
 
@@ -15,7 +16,6 @@ use super::excerpts::{Excerpts, Packet, Pick};
 use super::file::write_line;
 use super::ring::Ring;
 use super::{IoRow, MessageRow, Row};
-use crate::names::Names;
 
 const QUEUE_LEN: usize = 1 << 16;
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);

@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
+use rocetap_control::Names;
 use rocetap_track::{Endpoint, Io, IoOutcome, Message};
 use serde::Serialize;
-
-use crate::names::Names;
 
 /// A record that can be written as JSON or as CSV.
 pub trait Row: Serialize {
@@ -23,7 +22,7 @@ pub trait Row: Serialize {
 type HostName<'a> = Option<Option<Cow<'a, str>>>;
 
 fn host_name(names: &Names, address: Endpoint) -> HostName<'_> {
-    (!names.is_empty()).then(|| names.get(address.ip())?.host.map(Cow::Borrowed))
+    (!names.is_empty()).then(|| names.get(address)?.host.map(Cow::Borrowed))
 }
 
 fn defuse<'a>(point: &mut Cow<'a, str>, names: [&mut HostName<'a>; 2]) {

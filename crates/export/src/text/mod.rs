@@ -4,9 +4,9 @@ mod page;
 mod point;
 mod storage;
 
+use rocetap_control::Names;
 use rocetap_stats::{Finding, Report, units};
 
-use crate::names::Names;
 use page::Page;
 
 /// The most rows in one table, and the most findings.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use rocetap_control::{Name, Names, printable};
 use textwrap::{Options, WordSplitter};
 
 use super::units::{ABSENT, count};
-use crate::names::{Name, Names, printable};
 
 const WIDTH: usize = 100;
 const LABEL_WIDTH: usize = 12;
@@ -54,7 +54,7 @@ impl<'a> Page<'a> {
     }
 
     pub fn host(&mut self, address: IpAddr) -> String {
-        let name = self.names.get(address).inspect(|&name| _ = self.legend.insert(address, name));
+        let name = self.names.get(address.into()).inspect(|&name| _ = self.legend.insert(address, name));
         name.and_then(|name| name.host).map_or_else(|| address.to_string(), str::to_owned)
     }
 

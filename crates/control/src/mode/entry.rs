@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use rocetap_track::{Qpn, WatchRule};
+use ipnet::IpNet;
+use rocetap_wire::Qpn;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::parse::{self, Hosts};
+use crate::{Bits, Prefix};
 
 /// Reads from an address or prefix, or from a table of `host`, `peer`, `qpn`, `dscp` and `vni`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -18,27 +19,38 @@ pub struct WatchEntry(Parts);
 #[serde(default, deny_unknown_fields)]
 struct Parts {
     #[serde(skip_serializing_if = "Option::is_none")]
-    host: Option<Hosts>,
+    host: Option<Prefix>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    peer: Option<Hosts>,
+    peer: Option<Prefix>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    qpn: Option<parse::Bits<24>>,
+    qpn: Option<Bits<24>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    dscp: Option<parse::Bits<6>>,
+    dscp: Option<Bits<6>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    vni: Option<parse::Bits<24>>,
+    vni: Option<Bits<24>>,
 }
 
 impl WatchEntry {
-    pub(super) fn to_rule(&self) -> WatchRule {
-        let Parts { host, peer, qpn, dscp, vni } = self.0;
-        WatchRule {
-            host: host.map(|hosts| hosts.0),
-            peer: peer.map(|hosts| hosts.0),
-            qpn: qpn.map(|qpn| Qpn::new(qpn.0)),
-            dscp: dscp.map(|dscp| dscp.0 as u8),
-            vni: vni.map(|vni| vni.0),
-        }
+    /// Either end.
+    pub fn host(&self) -> Option<IpNet> {
+        self.0.host.map(|prefix| prefix.0)
+    }
+
+    /// The other end.
+    pub fn peer(&self) -> Option<IpNet> {
+        self.0.peer.map(|prefix| prefix.0)
+    }
+
+    pub fn qpn(&self) -> Option<Qpn> {
+        self.0.qpn.map(|qpn| Qpn::new(qpn.0))
+    }
+
+    pub fn dscp(&self) -> Option<u8> {
+        self.0.dscp.map(|dscp| dscp.0 as u8)
+    }
+
+    pub fn vni(&self) -> Option<u32> {
+        self.0.vni.map(|vni| vni.0)
     }
 }
 
@@ -73,8 +85,6 @@ impl<'de> Visitor<'de> for EntryVisitor {
 
 #[cfg(test)]
 mod tests {
-    use rocetap_track::Watch;
-
     use super::*;
     use crate::ModeSetting;
 
@@ -87,19 +97,15 @@ mod tests {
         let json = r#"{"mode": "maintenance", "other_traffic": "ignore", "watch": [{"host": " 10.0.0.7/32"},
             {"host": "10.1.0.0/16", "peer": "fd00::/64", "qpn": "0x00001A", "dscp": "26", "vni": 5}]}"#;
         let net = |text: &str| Some(text.parse().unwrap());
-        let rules = vec![
-            WatchRule { host: net("10.0.0.7/32"), ..WatchRule::default() },
-            WatchRule {
-                host: net("10.1.0.0/16"),
-                peer: net("fd00::/64"),
-                qpn: Some(Qpn::new(26)),
-                dscp: Some(26),
-                vni: Some(5),
-            },
+        let expected = [
+            (net("10.0.0.7/32"), None, None, None, None),
+            (net("10.1.0.0/16"), net("fd00::/64"), Some(Qpn::new(26)), Some(26), Some(5)),
         ];
-        let expected = Watch { rules, ignore_others: true };
-        assert_eq!(toml::from_str::<ModeSetting>(toml).unwrap().to_watch(), expected);
-        assert_eq!(serde_json::from_str::<ModeSetting>(json).unwrap().to_watch(), expected);
+        for setting in [toml::from_str::<ModeSetting>(toml).unwrap(), serde_json::from_str(json).unwrap()] {
+            let parts = |e: &WatchEntry| (e.host(), e.peer(), e.qpn(), e.dscp(), e.vni());
+            assert_eq!(setting.watched().iter().map(parts).collect::<Vec<_>>(), expected);
+            assert!(setting.ignores_other_traffic());
+        }
     }
 
     #[test]

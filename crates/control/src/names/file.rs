@@ -1,14 +1,13 @@
 //! Reads the names file: a table with a column of addresses, as a spreadsheet or a person saves it.
 
-use std::fs::File;
-use std::io::Read;
 use std::net::IpAddr;
 use std::path::Path;
 
 use csv::StringRecord;
 use ipnet::IpNet;
 
-use super::{Fields, Names, printable};
+use super::{Fields, Names};
+use crate::{Error, printable, read_text};
 
 const MAX_FILE_LEN: u64 = 16 << 20;
 const MAX_ADDRESSES: usize = 1 << 18;
@@ -21,32 +20,16 @@ const ADDRESS_HEADINGS: &[&str] = &["address", "ip", "ipaddress", "prefix", "sub
 const FIELD_HEADINGS: [&[&str]; 3] =
     [&["host", "hostname", "node", "name"], &["rack", "rackname", "rackid"], &["job", "jobname", "jobid"]];
 
-#[derive(Debug, thiserror::Error)]
-#[error("names file {path}: {cause}")]
-pub struct NamesError {
-    path: String,
-    cause: String,
-}
-
 impl Names {
-    pub fn load(path: &Path) -> Result<Self, NamesError> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_LEN + 1).read_to_end(&mut bytes))
-            .map_err(|error| format!("{error}; check the path and its permissions"))
-            .and_then(|_| parse(&bytes))
-            .map_err(|cause| NamesError { path: path.display().to_string(), cause })
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        read_text(path, MAX_FILE_LEN)
+            .map_err(|error| error.to_string())
+            .and_then(|text| parse(&text))
+            .map_err(|cause| Error::Names { path: path.into(), cause })
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Names, String> {
-    if bytes.len() as u64 > MAX_FILE_LEN {
-        return Err(format!("larger than {} MiB; name prefixes instead of addresses", MAX_FILE_LEN >> 20));
-    }
-    let (text, _, undecodable) = encoding_rs::UTF_8.decode(bytes);
-    if undecodable || text.contains('\0') {
-        return Err("not UTF-8 text; save it as \"CSV UTF-8\"".to_owned());
-    }
+fn parse(text: &str) -> Result<Names, String> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     for separator in SEPARATORS {
         let mut rows = rows(&text, separator);
@@ -176,7 +159,7 @@ mod tests {
         "address,host,rack,job\n192.0.2.0/24,,r1,train\n192.0.2.1,gpu-é,,eval\n2001:db8::/32,,r2,\n";
 
     fn names(text: &str) -> Names {
-        parse(text.as_bytes()).unwrap()
+        parse(text).unwrap()
     }
 
     #[test]
@@ -196,8 +179,6 @@ mod tests {
         for text in [typed, &CLEAN.replace(',', "\t"), &CLEAN.replace('\n', "\r"), &CLEAN.repeat(2)] {
             assert_eq!(names(text), names(CLEAN), "{text}");
         }
-        let utf16: Vec<_> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(parse(&utf16).unwrap(), names(CLEAN));
     }
 
     #[test]
@@ -210,9 +191,8 @@ mod tests {
             ("ip,host\n192.0.2.1,a,b", "more cells"),
             ("ip,host\n192.0.2.1,\"a\n192.0.2.2,b", "open quote"),
             (&format!("ip,host\n192.0.2.1,{}", "x".repeat(254)), "past 253"),
-            (&" ".repeat(17 << 20), "larger than 16 MiB"),
         ] {
-            let error = parse(text.as_bytes()).unwrap_err();
+            let error = parse(text).unwrap_err();
             assert!(error.contains(cause), "{error}");
         }
     }
@@ -220,6 +200,6 @@ mod tests {
     #[test]
     fn names_hold_no_escape_sequences() {
         let names = names("ip,host\n192.0.2.1,\"a\x1b[2J\nb\u{202e}\"");
-        assert_eq!(names.get([192, 0, 2, 1].into()).unwrap().host, Some("a\u{fffd}[2J b\u{fffd}"));
+        assert_eq!(names.get("192.0.2.1".parse().unwrap()).unwrap().host, Some("a\u{fffd}[2J b\u{fffd}"));
     }
 }

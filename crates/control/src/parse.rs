@@ -10,9 +10,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 /// One address, or a prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct Hosts(pub IpNet);
+pub struct Prefix(pub IpNet);
 
-impl FromStr for Hosts {
+impl FromStr for Prefix {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -26,7 +26,7 @@ impl FromStr for Hosts {
     }
 }
 
-impl<'de> Deserialize<'de> for Hosts {
+impl<'de> Deserialize<'de> for Prefix {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
@@ -34,7 +34,7 @@ impl<'de> Deserialize<'de> for Hosts {
 
 /// A header field `N` bits wide. As text it may be hexadecimal, the way Wireshark shows a QPN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct Bits<const N: u32>(pub u32);
+pub struct Bits<const N: u32>(pub u32);
 
 impl<'de, const N: u32> Deserialize<'de> for Bits<N> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

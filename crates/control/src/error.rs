@@ -1,0 +1,33 @@
+//! Why a change was refused. Each message names the remedy.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::mode::MAX_WATCH_ENTRIES;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "the watch list has {0} entries, over the limit of {MAX_WATCH_ENTRIES}: merge addresses into prefixes"
+    )]
+    TooManyEntries(usize),
+    #[error(
+        "an empty watch list with other traffic ignored would measure nothing: add an entry, or keep other traffic"
+    )]
+    NothingMeasured,
+    #[error("cannot use the token file {path}: {cause}; it must hold one line of random text")]
+    Token { path: PathBuf, cause: String },
+    #[error("cannot read the stored mode {path}: {cause}; delete the file to use the configured mode")]
+    Load { path: PathBuf, cause: String },
+    #[error("cannot store the mode in {path}: {cause}; make its directory writable and check for free space")]
+    Store { path: PathBuf, cause: io::Error },
+    #[error("names file {path}: {cause}")]
+    Names { path: PathBuf, cause: String },
+}
+
+impl Error {
+    /// Whether the change itself is at fault, and not the appliance's files.
+    pub fn is_invalid_change(&self) -> bool {
+        matches!(self, Self::TooManyEntries(_) | Self::NothingMeasured)
+    }
+}

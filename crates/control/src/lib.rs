@@ -1,0 +1,21 @@
+//! What an operator can change while rocetap runs: the mode, the watch list and the names.
+//!
+//! One [`Store`] validates and commits every change, whether the config or the HTTP API carried it.
+//! It touches its own files, and knows nothing of traffic, workers or transports.
+
+mod error;
+mod mode;
+mod names;
+mod parse;
+mod state_file;
+mod store;
+mod text;
+mod token;
+
+pub use error::Error;
+pub use mode::{Mode, ModeChange, ModeSetting, OtherTraffic, WatchEntry};
+pub use names::{Name, Names};
+pub use parse::{Bits, Prefix};
+pub use store::{Configured, ModeChanges, Store};
+pub use text::{TextError, decode_text, printable, read_text};
+pub use token::Refusal;

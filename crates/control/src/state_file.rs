@@ -1,0 +1,64 @@
+//! The file that keeps a change of mode over restarts.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ModeSetting, TextError, read_text};
+
+const FORMAT: u32 = 1;
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    setting: ModeSetting,
+    /// What the config said at the time. If it now says something else, that edit is the later change.
+    configured: ModeSetting,
+}
+
+/// The stored setting, if there is one and the config has not been edited since.
+pub fn load(path: &Path, configured: &ModeSetting) -> Result<Option<ModeSetting>, Error> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u32,
+    }
+    let unreadable = |cause: &dyn ToString| Error::Load { path: path.into(), cause: cause.to_string() };
+    let text = match read_text(path, MAX_BYTES) {
+        Err(TextError::Unreadable(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        other => other.map_err(|error| unreadable(&error))?,
+    };
+    let Version { format } = serde_json::from_str(&text).map_err(|error| unreadable(&error))?;
+    if format != FORMAT {
+        return Err(unreadable(&format!("it has format {format}, and this version reads format {FORMAT}")));
+    }
+    let stored: Stored = serde_json::from_str(&text).map_err(|error| unreadable(&error))?;
+    stored.setting.validate().map_err(|error| unreadable(&error))?;
+    if stored.configured == *configured {
+        return Ok(Some(stored.setting));
+    }
+    // Left in place, it would come back if the edit were undone.
+    fs::remove_file(path).map_err(|cause| Error::Store { path: path.into(), cause })?;
+    Ok(None)
+}
+
+pub fn save(path: &Path, setting: &ModeSetting, configured: &ModeSetting) -> Result<(), Error> {
+    let stored = Stored { format: FORMAT, setting: setting.clone(), configured: configured.clone() };
+    replace(path, &stored).map_err(|cause| Error::Store { path: path.into(), cause })
+}
+
+/// A crash or a full disk leaves the old file or the new one, never part of either.
+fn replace(path: &Path, stored: &Stored) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    fs::create_dir_all(directory)?;
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(&serde_json::to_vec_pretty(stored)?)?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    // The rename has happened, so the change stands even where a directory cannot be synced.
+    let _ = File::open(directory).and_then(|directory| directory.sync_all());
+    Ok(())
+}
