@@ -1,10 +1,7 @@
 #include "shim.h"
 
 #include <stdio.h>
-#include <stdio_ext.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include <rte_errno.h>
 #include <rte_log.h>
@@ -131,28 +128,6 @@ bool shim_link(uint16_t port, uint32_t *mbps)
 	if (link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN)
 		*mbps = link.link_speed;
 	return true;
-}
-
-/* libpcap takes a stream's lock twice for every frame and reads 4 KiB at a time, and the pcap driver does
- * not hand the stream out. glibc keeps a list of them, newest first. */
-void shim_hasten_stream(int fd __rte_unused)
-{
-#ifdef __GLIBC__
-	enum { BUFFER_LEN = 64 << 10 };
-	extern FILE *_IO_list_all;
-	extern void _IO_list_lock(void), _IO_list_unlock(void);
-	struct stat wanted, found;
-
-	_IO_list_lock();
-	FILE *newest = _IO_list_all;
-	if (fstat(fd, &wanted) == 0 && fstat(fileno(newest), &found) == 0 &&
-	    found.st_dev == wanted.st_dev && found.st_ino == wanted.st_ino) {
-		__fsetlocking(newest, FSETLOCKING_BYCALLER);
-		/* Never freed: the driver decides how long the stream lives. */
-		setvbuf(newest, malloc(BUFFER_LEN), _IOFBF, BUFFER_LEN);
-	}
-	_IO_list_unlock();
-#endif
 }
 
 int shim_errno(void)

@@ -62,9 +62,6 @@ int shim_port_of(const char *device);
 /* Whether the link is up. Sets `mbps` if its speed is known. */
 bool shim_link(uint16_t port, uint32_t *mbps);
 
-/* Speeds up the newest stdio stream, if it is on the same file as `fd`. Only one thread may then use it. */
-void shim_hasten_stream(int fd);
-
 int shim_errno(void);
 
 /* Sends DPDK's log to `write` and no longer to standard error and syslog. */

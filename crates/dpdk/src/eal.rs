@@ -5,9 +5,10 @@ use std::ffi::{CString, c_char, c_int};
 use std::fs::File;
 use std::io;
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
 use dpdk_sys as sys;
+use nix::unistd::dup2_stderr;
 
 use crate::error::{check, keep_log, take_log};
 use crate::{Error, HostClock, allowed_cpus, pin_thread};
@@ -146,11 +147,8 @@ fn arguments(options: &EalOptions, cpus: &[usize]) -> Vec<String> {
 /// The EAL writes its fatal errors to standard error as well as to its log.
 fn without_stderr<T>(work: impl FnOnce() -> T) -> io::Result<T> {
     let saved = io::stderr().as_fd().try_clone_to_owned()?;
-    let null = File::options().write(true).open("/dev/null")?;
-    // SAFETY: both descriptors are open, and standard error stays open throughout.
-    let point_stderr_at = |fd| unsafe { libc::dup2(fd, libc::STDERR_FILENO) };
-    point_stderr_at(null.as_raw_fd());
+    dup2_stderr(File::options().write(true).open("/dev/null")?)?;
     let result = work();
-    point_stderr_at(saved.as_raw_fd());
+    dup2_stderr(saved)?;
     Ok(result)
 }

@@ -5,50 +5,44 @@
 //! kernel retires by a timer, so a pause of a few milliseconds loses frames at any rate.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_int};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::ptr::{self, NonNull};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{fs, io, mem};
+
+use memmap2::{MmapOptions, MmapRaw};
+use nix::net::if_::if_indextoname;
+use nix::sys::socket::{SockaddrStorage, getsockname, getsockopt, setsockopt};
 
 /// One slot of the ring. The kernel cuts frames to fit, which leaves 446 bytes: enough for a CM message
 /// inside two tunnels.
 pub(crate) const SLOT_LEN: usize = 512;
 pub(crate) const BLOCK_LEN: usize = 1 << 16;
 
-fn os_result(status: c_int) -> io::Result<()> {
-    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+mod calls {
+    use libc::{PACKET_ADD_MEMBERSHIP, PACKET_STATISTICS, SOL_PACKET, packet_mreq, tpacket_stats};
+    use nix::{getsockopt_impl, setsockopt_impl, sockopt_impl};
+
+    sockopt_impl!(AddMembership, SetOnly, SOL_PACKET, PACKET_ADD_MEMBERSHIP, packet_mreq);
+    sockopt_impl!(TakeStatistics, GetOnly, SOL_PACKET, PACKET_STATISTICS, tpacket_stats);
+    nix::ioctl_readwrite_bad!(interface_flags, libc::SIOCGIFFLAGS, libc::ifreq);
 }
 
-pub(crate) fn interface_index(name: &CStr) -> io::Result<c_int> {
-    // SAFETY: the name is a C string.
-    match unsafe { libc::if_nametoindex(name.as_ptr()) } {
-        0 => Err(io::Error::last_os_error()),
-        index => Ok(index as c_int),
-    }
-}
-
-fn is_packet_socket_on(fd: c_int, interface: c_int) -> bool {
-    // SAFETY: the address is plain integers, and the kernel writes no more of it than `len` allows.
-    unsafe {
-        let mut address: libc::sockaddr_ll = mem::zeroed();
-        let mut len = size_of_val(&address) as libc::socklen_t;
-        libc::getsockname(fd, (&raw mut address).cast(), &mut len) == 0
-            && c_int::from(address.sll_family) == libc::AF_PACKET
-            && address.sll_ifindex == interface
-    }
+fn is_packet_socket_on(fd: RawFd, interface: u32) -> bool {
+    let address = getsockname::<SockaddrStorage>(fd);
+    address
+        .is_ok_and(|address| address.as_link_addr().is_some_and(|link| link.ifindex() == interface as usize))
 }
 
 pub(crate) struct Socket {
     fd: OwnedFd,
-    interface: c_int,
+    interface: u32,
     slots: usize,
     drops: Cell<u64>,
 }
 
 impl Socket {
     /// Finds the socket of a driver that was just probed.
-    pub fn find(interface: c_int, slots: usize) -> io::Result<Self> {
+    pub fn find(interface: u32, slots: usize) -> io::Result<Self> {
         let mut open =
             fs::read_dir("/proc/self/fd")?.filter_map(|fd| fd.ok()?.file_name().to_str()?.parse().ok());
         let fd = open.find(|&fd| is_packet_socket_on(fd, interface)).ok_or(io::ErrorKind::NotFound)?;
@@ -60,62 +54,51 @@ impl Socket {
     /// Unlike the driver's way, this ends with the process, however that ends.
     pub fn set_promiscuous(&self) -> io::Result<()> {
         let mr_type = libc::PACKET_MR_PROMISC as u16;
-        let request =
-            libc::packet_mreq { mr_ifindex: self.interface, mr_type, mr_alen: 0, mr_address: [0; 8] };
-        let (value, len) = ((&raw const request).cast(), size_of_val(&request) as libc::socklen_t);
-        // SAFETY: the length is that of the request.
-        os_result(unsafe {
-            libc::setsockopt(self.fd.as_raw_fd(), libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, value, len)
-        })
+        let mr_ifindex = self.interface as i32;
+        let request = libc::packet_mreq { mr_ifindex, mr_type, mr_alen: 0, mr_address: [0; 8] };
+        Ok(setsockopt(&self.fd, calls::AddMembership, &request)?)
     }
 
     /// The frames that have found the ring full.
     pub fn drops(&self) -> u64 {
-        let mut stats = libc::tpacket_stats { tp_packets: 0, tp_drops: 0 };
-        let (value, mut len) = ((&raw mut stats).cast(), size_of_val(&stats) as libc::socklen_t);
-        // SAFETY: the length is that of `stats`, which stays zero on failure. Reading resets the counts.
-        unsafe {
-            libc::getsockopt(self.fd.as_raw_fd(), libc::SOL_PACKET, libc::PACKET_STATISTICS, value, &mut len)
-        };
-        self.drops.update(|drops| drops + u64::from(stats.tp_drops));
+        let new = getsockopt(&self.fd, calls::TakeStatistics).map_or(0, |since_last| since_last.tp_drops);
+        self.drops.update(|drops| drops + u64::from(new));
         self.drops.get()
     }
 
     pub fn link_is_up(&self) -> bool {
-        // SAFETY: the request is plain integers, its name has the length that `if_indextoname` needs, and
-        // SIOCGIFFLAGS fills in the flags.
-        unsafe {
-            let mut request: libc::ifreq = mem::zeroed();
-            !libc::if_indextoname(self.interface as u32, request.ifr_name.as_mut_ptr()).is_null()
-                && libc::ioctl(self.fd.as_raw_fd(), libc::SIOCGIFFLAGS as _, &mut request) == 0
-                && c_int::from(request.ifr_ifru.ifru_flags) & libc::IFF_RUNNING != 0
-        }
+        // SAFETY: the request names an interface, and the call fills in the flags.
+        self.request().is_some_and(|mut request| unsafe {
+            calls::interface_flags(self.fd.as_raw_fd(), &mut request).is_ok()
+                && i32::from(request.ifr_ifru.ifru_flags) & libc::IFF_RUNNING != 0
+        })
+    }
+
+    /// By the interface's name of the moment, which may have changed.
+    fn request(&self) -> Option<libc::ifreq> {
+        // SAFETY: the request is plain integers.
+        let mut request: libc::ifreq = unsafe { mem::zeroed() };
+        let name = if_indextoname(self.interface).ok()?;
+        request.ifr_name.iter_mut().zip(name.as_bytes()).for_each(|(to, &byte)| *to = byte as _);
+        Some(request)
     }
 
     /// Call it before the driver has received anything.
     pub fn map_stamps(&self) -> io::Result<Stamps> {
-        let (len, fd) = (Stamps::map_len(self.slots), self.fd.as_raw_fd());
-        // SAFETY: a new, read-only mapping, which the kernel refuses unless the length is the rings'.
-        let map = unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_READ, libc::MAP_SHARED, fd, 0) };
-        let map =
-            NonNull::new(map).filter(|_| map != libc::MAP_FAILED).ok_or_else(io::Error::last_os_error)?;
-        Ok(Stamps { map: map.cast(), slots: self.slots, next: 0 })
+        // The receive ring, then a transmit ring of the same size. The kernel refuses any other length.
+        let map = MmapOptions::new().len(2 * self.slots * SLOT_LEN).map_raw_read_only(&self.fd)?;
+        Ok(Stamps { map, slots: self.slots, next: 0 })
     }
 }
 
 /// A second view of the driver's ring, which moves in step with the driver.
 pub(crate) struct Stamps {
-    map: NonNull<u8>,
+    map: MmapRaw,
     slots: usize,
     next: usize,
 }
 
 impl Stamps {
-    /// The receive ring, then a transmit ring of the same size.
-    fn map_len(slots: usize) -> usize {
-        2 * slots * SLOT_LEN
-    }
-
     /// Reads the times of the frames that the driver will return next, and says how many there are.
     #[inline]
     pub fn peek(&self, times_ns: &mut [u64]) -> usize {
@@ -123,8 +106,8 @@ impl Stamps {
             // SAFETY: the slot is inside the mapping and starts with this header, whose first field is the
             // status. Once that says so, the kernel leaves the slot alone until the driver hands it back.
             unsafe {
-                let slot = self.map.add((self.next + ahead) % self.slots * SLOT_LEN);
-                if slot.cast::<AtomicU32>().as_ref().load(Ordering::Relaxed) & libc::TP_STATUS_USER == 0 {
+                let slot = self.map.as_ptr().add((self.next + ahead) % self.slots * SLOT_LEN);
+                if (*slot.cast::<AtomicU32>()).load(Ordering::Relaxed) & libc::TP_STATUS_USER == 0 {
                     return ahead;
                 }
                 std::sync::atomic::fence(Ordering::Acquire);
@@ -138,12 +121,5 @@ impl Stamps {
     #[inline]
     pub fn advance(&mut self, frames: usize) {
         self.next = (self.next + frames) % self.slots;
-    }
-}
-
-impl Drop for Stamps {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is this value's own.
-        unsafe { libc::munmap(self.map.as_ptr().cast(), Self::map_len(self.slots)) };
     }
 }

@@ -10,12 +10,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossbeam::atomic::AtomicCell;
 use dpdk_sys as sys;
+use nix::net::if_::if_nametoindex;
 
 use crate::clock::{Calibration, Reading, Scale};
 use crate::eal::c_string;
 use crate::error::check;
 use crate::intake::Intake;
-use crate::kernel::{self, BLOCK_LEN, SLOT_LEN, Socket};
+use crate::kernel::{BLOCK_LEN, SLOT_LEN, Socket};
 use crate::pool::Pool;
 use crate::queue::Stamping;
 use crate::{Eal, Error, RxQueue, TimestampSource};
@@ -74,20 +75,17 @@ impl<'eal> Port<'eal> {
     pub fn file(eal: &'eal Eal, file: File) -> Result<Self, Error> {
         // By descriptor, since a driver's arguments have no way to quote a comma or a bracket.
         let device = format!("{},rx_pcap=/proc/self/fd/{}", eal.unique_name("net_pcap"), file.as_raw_fd());
-        let id = probe(&device)?;
-        // SAFETY: the driver has just opened its stream, and reads it only when the one queue is polled.
-        unsafe { sys::shim_hasten_stream(file.as_raw_fd()) };
-        Self::adopt(eal, id, Kind::File(file))
+        Self::adopt(eal, probe(&device)?, Kind::File(file))
     }
 
     pub fn interface_exists(name: &str) -> bool {
-        c_string(name.to_owned()).is_ok_and(|name| kernel::interface_index(&name).is_ok())
+        if_nametoindex(name).is_ok()
     }
 
     /// Opens an interface that stays with the kernel, with a ring of at least `depth` frames.
     pub fn interface(eal: &'eal Eal, name: &str, depth: u32) -> Result<Self, Error> {
         let os_error = |error| Error::because(OPEN, error);
-        let index = kernel::interface_index(&c_string(name.to_owned())?).map_err(os_error)?;
+        let index = if_nametoindex(name).map_err(|errno| os_error(errno.into()))?;
         let slots = (depth as usize).max(1).next_multiple_of(BLOCK_LEN / SLOT_LEN);
         let device = eal.unique_name("net_af_packet");
         let id =
