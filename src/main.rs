@@ -2,13 +2,14 @@
 
 mod analyze;
 mod doctor;
+mod log;
 mod manual;
+mod run;
 mod simulate;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use rocetap::run;
 
 /// It keeps the heap on huge pages, which takes a quarter off the statistics' time.
 #[global_allocator]
@@ -42,19 +43,17 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).without_time().init();
+    let log = log::start();
     let result = match command {
         Command::Analyze(args) => analyze::main(args),
-        Command::Run(args) => run::main(args, analyze::print_report),
+        Command::Run(args) => run::main(args),
         Command::Simulate(args) => simulate::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::WriteManual(args) => manual::main(args, Command::command()),
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("rocetap: {error:#}");
-            ExitCode::FAILURE
-        }
+    if let Err(error) = &result {
+        log.line(format!("rocetap: {error:#}\n"));
     }
+    log.close();
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

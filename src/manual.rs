@@ -14,7 +14,7 @@ pub struct Args {
 pub fn main(Args { directory }: Args, command: clap::Command) -> Result<()> {
     // Completions would offer hidden subcommands too.
     let mut public = clap::Command::new("rocetap")
-        .version(rocetap::VERSION)
+        .version(env!("CARGO_PKG_VERSION"))
         .about(command.get_about().cloned().unwrap_or_default())
         .subcommands(command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()).cloned());
     let mut write = || {

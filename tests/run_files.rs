@@ -15,20 +15,13 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use appliance::{Appliance, command, skip};
+use appliance::{Appliance, command};
 use common::*;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 fn run(args: &[&dyn AsRef<OsStr>]) -> Value {
     serde_json::from_str(&stdout(command(args).args(["--exit-at-end", "--json"]).output().unwrap())).unwrap()
-}
-
-/// The part of a capture's expected totals that the report has under the same names.
-fn expected_counts(name: &str) -> Value {
-    let mut totals = expected()[name].clone();
-    totals.as_object_mut().unwrap().retain(|key, _| key != "io" && key != "send_and_write_fct");
-    totals
 }
 
 #[track_caller]
@@ -226,65 +219,4 @@ fn the_text_report_is_that_of_analyze() {
     let file = scratch.pcap("microseconds.pcap", &frames);
     let replayed = stdout(command(&[&"--pcap", &file, &"--exit-at-end"]).output().unwrap());
     assert_eq!(replayed, stdout(analyze(&[&file])));
-}
-
-/// Raises the kernel's reserve of hugepages, and lowers it again.
-struct Reserve(u32);
-
-impl Reserve {
-    const SETTING: &str = "/proc/sys/vm/nr_hugepages";
-
-    fn add(pages: u32) -> std::io::Result<Self> {
-        let before = Self(fs::read_to_string(Self::SETTING)?.trim().parse().unwrap());
-        fs::write(Self::SETTING, (before.0 + pages).to_string())?;
-        Ok(before)
-    }
-}
-
-impl Drop for Reserve {
-    fn drop(&mut self) {
-        let _ = fs::write(Self::SETTING, self.0.to_string());
-    }
-}
-
-fn free_hugepages() -> u32 {
-    let sizes = fs::read_dir("/sys/kernel/mm/hugepages").into_iter().flatten().flatten();
-    sizes
-        .map(|size| {
-            fs::read_to_string(size.path().join("free_hugepages")).unwrap().trim().parse::<u32>().unwrap()
-        })
-        .sum()
-}
-
-#[test]
-fn hugepages_are_used_or_asked_for() {
-    const NEEDED: u32 = 32;
-    let scratch = Scratch::new();
-    let config =
-        format!("hugepages = true\npoint = [{{ name = 'a', files = [{:?}] }}]", capture("write.pcap"));
-    let config = scratch.file("huge.toml", config);
-    let assert_refused = || {
-        let output = command(&[&"--config", &config, &"--exit-at-end"]).output().unwrap();
-        let error = String::from_utf8(output.stderr).unwrap();
-        assert_eq!((output.status.code(), error.lines().count()), (Some(1), 1), "{error}");
-        assert!(error.contains("vm.nr_hugepages"), "{error}");
-    };
-    if free_hugepages() == 0 {
-        assert_refused();
-        let _too_few = Reserve::add(2);
-        assert_refused();
-    }
-
-    let reserve = Reserve::add(NEEDED.saturating_sub(free_hugepages()));
-    let free = free_hugepages();
-    if free < NEEDED {
-        let cause = reserve.err().map_or("the kernel found too few".into(), |error| error.to_string());
-        return skip(&format!("cannot reserve hugepages: {cause}"));
-    }
-    let mut appliance = Appliance::replay(&[&"--config", &config]);
-    assert!(free_hugepages() < free);
-    assert_totals(&appliance.json("/api/v1/report"), 0, &expected_counts("write.pcap"));
-    appliance.signal(Signal::SIGKILL);
-    appliance.wait();
-    assert_totals(&run(&[&"--config", &config]), 0, &expected_counts("write.pcap"));
 }

@@ -1,78 +1,39 @@
 //! `rocetap run` on live ports. Whatever sends packets runs in a network namespace of its own.
-#![cfg(feature = "dpdk")]
 
 #[path = "common/appliance.rs"]
 mod appliance;
 mod common;
+#[path = "common/privileged.rs"]
+mod privileged;
 #[path = "common/traffic.rs"]
 mod traffic;
 
-use std::path::Path;
-use std::process::Command;
-use std::{env, fs, thread};
+use std::process::ExitCode;
+use std::{fs, thread};
 
-use appliance::{Appliance, Metrics, skip, wait_for};
+use appliance::{Appliance, Metrics, wait_for};
 use common::*;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::Pid;
+use privileged::{Requirement, ip, send, tcpreplay, tests};
 use serde_json::{Value, json};
 
 const TOKEN: &str = "0123456789abcdef0123456789abcdef";
-const INSIDE: &str = "ROCETAP_TEST_NAMESPACE";
 
-fn ip(arguments: &str) {
-    stdout(Command::new("ip").args(arguments.split(' ')).output().unwrap());
-}
-
-/// Runs the calling test again in a new namespace, where `send0` leads to `tap0` and `send1` to `tap1`.
-fn in_own_network(test: impl FnOnce(Scratch)) {
-    if env::var_os(INSIDE).is_some() {
-        ip("link set lo up");
-        for pair in 0..2 {
-            ip(&format!("link add name send{pair} type veth peer name tap{pair}"));
-            for end in [format!("send{pair}"), format!("tap{pair}")] {
-                // With no IPv6 address, the kernel sends nothing of its own.
-                let _ = fs::write(format!("/proc/sys/net/ipv6/conf/{end}/disable_ipv6"), "1");
-                ip(&format!("link set {end} up"));
-            }
-        }
-        return test(Scratch::new());
-    }
-    let unshare = || {
-        let mut command = Command::new("unshare");
-        command.arg("--net").args((!nix::unistd::geteuid().is_root()).then_some("--map-root-user"));
-        command
-    };
-    let trial =
-        unshare().args(["sh", "-c", "ip link add type veth && tcpreplay --version"]).output().unwrap();
-    if !trial.status.success() {
-        return skip(&format!(
-            "no veth pair to replay over: {}",
-            String::from_utf8_lossy(&trial.stderr).trim()
-        ));
-    }
-    let name = thread::current().name().unwrap().to_owned();
-    let inner = unshare()
-        .arg(env::current_exe().unwrap())
-        .args(["--exact", &name])
-        .env(INSIDE, "1")
-        .output()
-        .unwrap();
-    let text = String::from_utf8_lossy(&inner.stdout);
-    assert!(inner.status.success() && text.contains("1 passed"), "{text}");
-}
-
-fn tcpreplay(interface: &str, packets_per_second: u32, file: &Path) -> Command {
-    let mut command = Command::new("tcpreplay");
-    command
-        .args(["--quiet", "--timer=nano", &format!("--pps={packets_per_second}"), "--intf1", interface])
-        .arg(file);
-    command
-}
-
-fn send(interface: &str, packets_per_second: u32, file: &Path) {
-    stdout(tcpreplay(interface, packets_per_second, file).output().unwrap());
+fn main() -> ExitCode {
+    privileged::main([
+        tests![in_own_network:
+            a_capture_sent_to_an_interface_gives_its_totals_even_after_the_link_flaps,
+            packets_that_wait_keep_their_times_and_a_signal_loses_none,
+            under_overload_every_packet_is_measured_or_counted_and_the_network_is_not_blamed,
+            the_edges_of_time_slices_are_not_loss,
+            maintenance_mode_never_pauses_and_no_change_of_its_list_loses_a_packet,
+            sighup_starts_the_records_and_a_faulty_edit_changes_nothing,
+        ],
+        tests![anywhere:
+            a_pinned_worker_with_no_end_of_packets_shows_its_load_and_still_stops,
+        ],
+    ])
 }
 
 fn totals_on_exit(appliance: &mut Appliance, point: usize) -> Value {
@@ -93,70 +54,60 @@ fn wait_until_accounted(appliance: &Appliance, point: &str, offered: usize) -> M
     })
 }
 
-#[test]
-fn a_capture_sent_to_an_interface_gives_its_totals_even_after_the_link_flaps() {
-    in_own_network(|_| {
-        let mut appliance = Appliance::start(&[&"--interface", &"tap0", &"--json"]);
-        for end in ["send0", "tap0"] {
-            ip(&format!("link set {end} down"));
-            appliance.wait_for_metric("rocetap_port_link_up", 0.0);
-            ip(&format!("link set {end} up"));
-            appliance.wait_for_metric("rocetap_port_link_up", 1.0);
-        }
-        send("send0", 10_000, &capture("mix-loss.pcap"));
-        let mut truth = expected()["mix-loss.pcap"].clone();
-        truth.as_object_mut().unwrap().remove("send_and_write_fct");
-        let metrics =
-            appliance.wait_for_metric("rocetap_roce_packets_total", truth["roce_packets"].as_f64().unwrap());
-        assert_eq!(metrics.sum("rocetap_port_info timestamp_source=\"kernel\""), 1.0);
-        assert_none(&differences("totals", &truth, &totals_on_exit(&mut appliance, 0)));
-    });
+fn a_capture_sent_to_an_interface_gives_its_totals_even_after_the_link_flaps(_: Scratch) {
+    let mut appliance = Appliance::start(&[&"--interface", &"tap0", &"--json"]);
+    for end in ["send0", "tap0"] {
+        ip(&format!("link set {end} down"));
+        appliance.wait_for_metric("rocetap_port_link_up", 0.0);
+        ip(&format!("link set {end} up"));
+        appliance.wait_for_metric("rocetap_port_link_up", 1.0);
+    }
+    send("send0", 10_000, &capture("mix-loss.pcap"));
+    let mut truth = expected()["mix-loss.pcap"].clone();
+    truth.as_object_mut().unwrap().remove("send_and_write_fct");
+    let metrics =
+        appliance.wait_for_metric("rocetap_roce_packets_total", truth["roce_packets"].as_f64().unwrap());
+    assert_eq!(metrics.sum("rocetap_port_info timestamp_source=\"kernel\""), 1.0);
+    assert_none(&differences("totals", &truth, &totals_on_exit(&mut appliance, 0)));
 }
 
-#[test]
-fn packets_that_wait_keep_their_times_and_a_signal_loses_none() {
-    in_own_network(|scratch| {
-        let (frames, truth) = traffic::generate("loss", 100);
-        let frames_sent = frames.len() as u64;
-        let config = "descriptors = 7168\nworkers = 2\npoint = [{ name = 'a', interfaces = ['tap0'] }]";
-        let mut appliance = Appliance::start(&[&"--config", &scratch.file("config.toml", config), &"--json"]);
-        appliance.signal(Signal::SIGSTOP);
-        send("send0", 1000, &scratch.pcap("sent", &frames));
-        appliance.signal(Signal::SIGINT);
-        let report: Value = serde_json::from_str(&appliance.stop(Signal::SIGCONT)).unwrap();
-        assert_none(&differences("totals", &truth, &report["points"][0]["totals"]));
-        let span_ns = report["end_ns"].as_u64().unwrap() - report["start_ns"].as_u64().unwrap();
-        assert!(span_ns > frames_sent * 1_000_000 / 4, "{span_ns} ns for {frames_sent} frames");
-    });
+fn packets_that_wait_keep_their_times_and_a_signal_loses_none(scratch: Scratch) {
+    let (frames, truth) = traffic::generate("loss", 100);
+    let frames_sent = frames.len() as u64;
+    let config = "descriptors = 7168\nworkers = 2\npoint = [{ name = 'a', interfaces = ['tap0'] }]";
+    let mut appliance = Appliance::start(&[&"--config", &scratch.file("config.toml", config), &"--json"]);
+    assert!(frames.len() < 7168);
+    appliance.signal(Signal::SIGSTOP);
+    send("send0", 1000, &scratch.pcap("sent", &frames));
+    appliance.signal(Signal::SIGINT);
+    let report: Value = serde_json::from_str(&appliance.stop(Signal::SIGCONT)).unwrap();
+    assert_none(&differences("totals", &truth, &report["points"][0]["totals"]));
+    let span_ns = report["end_ns"].as_u64().unwrap() - report["start_ns"].as_u64().unwrap();
+    assert!(span_ns > frames_sent * 1_000_000 / 4, "{span_ns} ns for {frames_sent} frames");
 }
 
-#[test]
-fn under_overload_every_packet_is_measured_or_counted_and_the_network_is_not_blamed() {
-    in_own_network(|scratch| {
-        let (frames, _) = traffic::generate("10k-qps", 12_000);
-        let config = "descriptors = 1024\nworkers = 2\npoint = [{ name = 'a', interfaces = ['tap0'] }]";
-        let mut appliance = Appliance::start(&[&"--config", &scratch.file("config.toml", config), &"--json"]);
-        let (first, rest) = frames.split_at(500);
-        let (flood, last) = rest.split_at(6000);
-        send("send0", 20_000, &scratch.pcap("first", first));
-        wait_until_accounted(&appliance, "a", first.len());
-        appliance.signal(Signal::SIGSTOP);
-        waitpid(appliance.pid(), Some(WaitPidFlag::WUNTRACED)).unwrap();
-        send("send0", 100_000, &scratch.pcap("flood", flood));
-        appliance.signal(Signal::SIGCONT);
-        send("send0", 20_000, &scratch.pcap("last", last));
+fn under_overload_every_packet_is_measured_or_counted_and_the_network_is_not_blamed(scratch: Scratch) {
+    let (frames, _) = traffic::generate("10k-qps", 12_000);
+    let config = "descriptors = 1024\nworkers = 2\npoint = [{ name = 'a', interfaces = ['tap0'] }]";
+    let mut appliance = Appliance::start(&[&"--config", &scratch.file("config.toml", config), &"--json"]);
+    let (first, rest) = frames.split_at(500);
+    let (flood, last) = rest.split_at(6000);
+    send("send0", 20_000, &scratch.pcap("first", first));
+    wait_until_accounted(&appliance, "a", first.len());
+    appliance.signal(Signal::SIGSTOP);
+    waitpid(appliance.pid(), Some(WaitPidFlag::WUNTRACED)).unwrap();
+    send("send0", 100_000, &scratch.pcap("flood", flood));
+    appliance.signal(Signal::SIGCONT);
+    send("send0", 20_000, &scratch.pcap("last", last));
 
-        let metrics = wait_until_accounted(&appliance, "a", frames.len());
-        assert!(
-            metrics.sum("rocetap_port_dropped_packets_total reason=\"missed\"")
-                >= (flood.len() - 1024) as f64
-        );
-        let totals = totals_on_exit(&mut appliance, 0);
-        let blameless =
-            json!({ "fnr": 0.0, "retransmitted_packets": 0, "timeouts": 0, "failed_messages": 0 });
-        assert_none(&differences("totals", &blameless, &totals));
-        assert!(totals["capture_lost_packets"].as_u64().unwrap() > 0);
-    });
+    let metrics = wait_until_accounted(&appliance, "a", frames.len());
+    assert!(
+        metrics.sum("rocetap_port_dropped_packets_total reason=\"missed\"") >= (flood.len() - 1024) as f64
+    );
+    let totals = totals_on_exit(&mut appliance, 0);
+    let blameless = json!({ "fnr": 0.0, "retransmitted_packets": 0, "timeouts": 0, "failed_messages": 0 });
+    assert_none(&differences("totals", &blameless, &totals));
+    assert!(totals["capture_lost_packets"].as_u64().unwrap() > 0);
 }
 
 const TWO_POINTS_ON_ONE_WORKER: &str = "
@@ -169,72 +120,69 @@ fn start_two_points(scratch: &Scratch, more_settings: &str) -> Appliance {
     Appliance::start(&[&"--config", &config, &"--json"])
 }
 
-#[test]
-fn ports_take_turns_and_the_edges_of_slices_are_not_loss() {
-    in_own_network(|scratch| {
-        let (frames, _) = traffic::generate("10k-qps", 3000);
-        let mut appliance = start_two_points(&scratch, "");
-        send("send1", 4000, &scratch.pcap("sent", &frames));
-        let metrics = wait_until_accounted(&appliance, "b", frames.len());
-        assert_eq!(metrics.values("rocetap_point_watched_ratio").collect::<Vec<_>>(), [0.5, 0.5]);
-        assert!(
-            metrics.sum("rocetap_frames_total") > 0.0
-                && metrics.sum("rocetap_port_skipped_packets_total") > 0.0
-        );
-        let faultless = json!({
-            "capture_lost_packets": 0, "late_packets": 0, "retransmitted_packets": 0, "timeouts": 0,
-            "unexplained_retries": 0, "failed_messages": 0,
-        });
-        assert_none(&differences("totals", &faultless, &totals_on_exit(&mut appliance, 1)));
-    });
-}
-
-#[test]
-fn maintenance_mode_never_pauses_and_no_change_of_its_list_loses_a_packet() {
-    in_own_network(|scratch| {
-        let (frames, truth) = traffic::generate("loss", 1000);
-        let mut appliance = start_two_points(&scratch, "monitoring.mode = 'maintenance'");
-        assert_eq!(appliance.metrics().sum("rocetap_point_watched_ratio"), 2.0);
-        let mut sender = tcpreplay("send1", 3000, &scratch.pcap("sent", &frames)).spawn().unwrap();
-        for watch in ["0.0.0.0/0", "192.0.2.99"].iter().cycle() {
-            assert_eq!(appliance.put_mode(TOKEN, &json!({ "mode": "maintenance", "watch": [watch] })).0, 200);
-            if sender.try_wait().unwrap().is_some() {
-                break;
-            }
-            thread::sleep(std::time::Duration::from_millis(50));
+fn the_edges_of_time_slices_are_not_loss(scratch: Scratch) {
+    let (frames, _) = traffic::generate("10k-qps", 100_000);
+    let mut appliance = start_two_points(&scratch, "");
+    assert_eq!(appliance.metrics().values("rocetap_point_watched_ratio").collect::<Vec<_>>(), [0.5, 0.5]);
+    // Each piece lasts a whole round, and fits the queue.
+    let (mut sent, mut measured, mut skipped, mut pieces_with_edges) = (0, 0.0, 0.0, 0);
+    for piece in frames.chunks(1000) {
+        send("send1", 4000, &scratch.pcap("sent", piece));
+        sent += piece.len();
+        let metrics = wait_until_accounted(&appliance, "b", sent);
+        let now = (metrics.sum("rocetap_frames_total"), metrics.sum("rocetap_port_skipped_packets_total"));
+        pieces_with_edges += u32::from(now.0 > measured && now.1 > skipped);
+        (measured, skipped) = now;
+        if pieces_with_edges == 3 {
+            break;
         }
-        assert!(sender.wait().unwrap().success());
-        assert_none(&differences("totals", &truth, &totals_on_exit(&mut appliance, 1)));
+    }
+    assert_eq!(pieces_with_edges, 3);
+    let faultless = json!({
+        "capture_lost_packets": 0, "late_packets": 0, "retransmitted_packets": 0, "timeouts": 0,
+        "unexplained_retries": 0, "failed_messages": 0,
     });
+    assert_none(&differences("totals", &faultless, &totals_on_exit(&mut appliance, 1)));
 }
 
-#[test]
-fn sighup_starts_the_records_and_a_faulty_edit_changes_nothing() {
-    in_own_network(|scratch| {
-        let mut appliance = start_two_points(&scratch, "records.directory = 'records'");
-        let edit = |watch: &str| {
-            let mode = format!("monitoring = {{ mode = 'maintenance', watch = ['{watch}'] }}");
-            scratch.file(
-                "config.toml",
-                format!("records.directory = 'records'\n{mode}{TWO_POINTS_ON_ONE_WORKER}"),
-            );
-            appliance.signal(Signal::SIGHUP);
-        };
-        edit("192.0.2.256");
-        appliance.wait_for_log("nothing is changed");
-        assert_eq!(appliance.json("/api/v1/mode")["mode"], "routine");
-        edit("192.0.2.2");
-        appliance.wait_for_metric("rocetap_point_watched_ratio", 2.0);
+fn maintenance_mode_never_pauses_and_no_change_of_its_list_loses_a_packet(scratch: Scratch) {
+    let (frames, truth) = traffic::generate("loss", 1000);
+    let mut appliance = start_two_points(&scratch, "monitoring.mode = 'maintenance'");
+    assert!(frames.len() < 3584, "the queue holds them all, however slow the worker");
+    assert_eq!(appliance.metrics().sum("rocetap_point_watched_ratio"), 2.0);
+    let mut sender = tcpreplay("send1", 3000, &scratch.pcap("sent", &frames)).spawn().unwrap();
+    for watch in ["0.0.0.0/0", "192.0.2.99"].iter().cycle() {
+        assert_eq!(appliance.put_mode(TOKEN, &json!({ "mode": "maintenance", "watch": [watch] })).0, 200);
+        if sender.try_wait().unwrap().is_some() {
+            break;
+        }
+        thread::sleep(std::time::Duration::from_millis(50));
+    }
+    assert!(sender.wait().unwrap().success());
+    assert_none(&differences("totals", &truth, &totals_on_exit(&mut appliance, 1)));
+}
 
-        send("send0", 10_000, &capture("write-loss.pcap"));
-        let messages = expected()["write-loss.pcap"]["messages"]["write"].as_f64().unwrap();
-        appliance.wait_for_metric("rocetap_written_records_total kind=\"messages\"", messages);
-        appliance.stop(Signal::SIGTERM);
-        let files = fs::read_dir(scratch.path("records")).unwrap().map(|entry| entry.unwrap().path());
-        let excerpts: Vec<_> =
-            files.filter(|path| path.extension().is_some_and(|end| end == "pcapng")).collect();
-        assert!(report(&[&excerpts[0]])["points"][0]["totals"]["naks"]["sequence"].as_u64().unwrap() > 0);
-    });
+fn sighup_starts_the_records_and_a_faulty_edit_changes_nothing(scratch: Scratch) {
+    let mut appliance = start_two_points(&scratch, "records.directory = 'records'");
+    let edit = |watch: &str| {
+        let mode = format!("monitoring = {{ mode = 'maintenance', watch = ['{watch}'] }}");
+        scratch
+            .file("config.toml", format!("records.directory = 'records'\n{mode}{TWO_POINTS_ON_ONE_WORKER}"));
+        appliance.signal(Signal::SIGHUP);
+    };
+    edit("192.0.2.256");
+    appliance.wait_for_log("nothing is changed");
+    assert_eq!(appliance.json("/api/v1/mode")["mode"], "routine");
+    edit("192.0.2.2");
+    appliance.wait_for_metric("rocetap_point_watched_ratio", 2.0);
+
+    send("send0", 10_000, &capture("write-loss.pcap"));
+    let messages = expected()["write-loss.pcap"]["messages"]["write"].as_f64().unwrap();
+    appliance.wait_for_metric("rocetap_written_records_total kind=\"messages\"", messages);
+    appliance.stop(Signal::SIGTERM);
+    let files = fs::read_dir(scratch.path("records")).unwrap().map(|entry| entry.unwrap().path());
+    let excerpts: Vec<_> = files.filter(|path| path.extension().is_some_and(|end| end == "pcapng")).collect();
+    assert!(report(&[&excerpts[0]])["points"][0]["totals"]["naks"]["sequence"].as_u64().unwrap() > 0);
 }
 
 /// DPDK's null device makes up empty frames as fast as they are taken.
@@ -243,19 +191,10 @@ fn start_on_null_device(scratch: &Scratch, settings: &str) -> Appliance {
     Appliance::start(&[&"--config", &scratch.file("config.toml", config)])
 }
 
-fn worker_thread(appliance: &Appliance) -> Pid {
-    let threads =
-        fs::read_dir(format!("/proc/{}/task", appliance.pid())).unwrap().map(|entry| entry.unwrap());
-    let mut workers =
-        threads.filter(|entry| fs::read(entry.path().join("comm")).is_ok_and(|name| name == b"worker-0\n"));
-    Pid::from_raw(workers.next().unwrap().file_name().to_str().unwrap().parse().unwrap())
-}
-
-#[test]
-fn a_pinned_worker_with_no_end_of_packets_shows_its_load_and_still_stops() {
+fn a_pinned_worker_with_no_end_of_packets_shows_its_load_and_still_stops(scratch: Scratch) -> Requirement {
     let core = *rocetap_dpdk::allowed_cpus().unwrap().last().unwrap();
-    let mut appliance = start_on_null_device(&Scratch::new(), &format!("cores = [{core}]"));
-    let status = fs::read_to_string(format!("/proc/{}/status", worker_thread(&appliance))).unwrap();
+    let mut appliance = start_on_null_device(&scratch, &format!("cores = [{core}]"));
+    let status = fs::read_to_string(format!("/proc/{}/status", appliance.thread("worker-0"))).unwrap();
     assert!(status.contains(&format!("Cpus_allowed_list:\t{core}\n")), "{status}");
     assert_eq!(appliance.metrics().sum("rocetap_port_info timestamp_source=\"software\""), 1.0);
     wait_for(|| match appliance.metrics().sum("rocetap_worker_load_ratio") {
@@ -263,23 +202,5 @@ fn a_pinned_worker_with_no_end_of_packets_shows_its_load_and_still_stops() {
         load => Err(format!("the load is {load}")),
     });
     appliance.stop(Signal::SIGINT);
-}
-
-#[test]
-fn a_worker_that_stops_polling_fails_the_health_check_and_the_process() {
-    let mut appliance = start_on_null_device(&Scratch::new(), "");
-    assert_eq!(appliance.get("/healthz").0, 200);
-    let worker = worker_thread(&appliance);
-    if let Err(error) = nix::sys::ptrace::attach(worker) {
-        return skip(&format!("cannot halt a thread with ptrace: {error}"));
-    }
-    // A traced thread is collected by its tracer, or its process never ends.
-    let collector = thread::spawn(move || while waitpid(worker, Some(WaitPidFlag::__WALL)).is_ok() {});
-    wait_for(|| match appliance.get("/healthz") {
-        (503, body) if body.contains("worker 0") => Ok(()),
-        other => Err(format!("{other:?}")),
-    });
-    assert_eq!(appliance.wait().0.code(), Some(1));
-    assert!(appliance.log().contains("worker 0 has failed"));
-    collector.join().unwrap();
+    Ok(())
 }

@@ -8,8 +8,8 @@ mod traffic;
 use std::thread;
 
 use common::*;
-use rocetap::config::{Config, Point};
-use rocetap::run::appliance::{Board, Orders, Setup};
+use rocetap_appliance::config::{Config, Point};
+use rocetap_appliance::worker::{Setup, SharedState};
 use rocetap_dpdk::{Eal, EalOptions, Memory, Port, PortOptions};
 use rocetap_stats::Source;
 
@@ -39,11 +39,11 @@ fn two_workers_each_merge_their_own_queue_of_two_ports() {
     let config = Config { workers: Some(2), qp_pairs: 4096, points, ..Config::default() };
     let plan = config.plan().unwrap();
     let setup = Setup { config: &config, plan: &plan, pace: Source::File, eal: &eal, ports: &ports };
-    let (board, mut merger) = (Board::new(&plan), setup.merger());
-    let workers = setup.workers(&board, &mut merger, &Orders::from(&config.monitoring)).unwrap();
+    let (shared, mut merger) = (SharedState::new(&plan, &config.monitoring), setup.merger());
+    let workers = setup.workers(&shared, &mut merger).unwrap();
     thread::scope(|scope| {
         for worker in workers {
-            scope.spawn(|| worker.run().unwrap());
+            scope.spawn(|| worker.run());
         }
         while !merger.is_done() {
             merger.poll(&mut ());
@@ -53,5 +53,5 @@ fn two_workers_each_merge_their_own_queue_of_two_ports() {
 
     let report = serde_json::to_value(merger.reader().read(|stats| stats.report())).unwrap();
     assert_none(&differences("totals", &truth, &report["points"][0]["totals"]));
-    assert!(board.workers.iter().all(|worker| worker.busy_ns.load(std::sync::atomic::Ordering::Relaxed) > 0));
+    assert!(shared.workers().all(|worker| !worker.busy().is_zero()));
 }

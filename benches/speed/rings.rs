@@ -11,8 +11,10 @@ use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rocetap::config::{Config, Point};
-use rocetap::run::appliance::{Service, Setup};
+use rocetap_appliance::Options;
+use rocetap_appliance::config::{Config, Point};
+use rocetap_appliance::supervisor::Service;
+use rocetap_appliance::worker::Setup;
 use rocetap_dpdk::{Eal, EalOptions, Feeder, Memory, Port, PortOptions, allowed_cpus, pin_thread};
 use rocetap_sim::load::Stream;
 use rocetap_stats::Source;
@@ -132,7 +134,8 @@ pub fn one_case(name: &str, workers: u16) -> Result<()> {
     let listen = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let (cores, points) = (cores.into(), vec![point]);
     let config = Config { listen, cores, qp_pairs: qp_pairs(&load), points, ..Config::default() };
-    let (plan, service) = (config.plan()?, Service::new(&config, None, true)?);
+    let (plan, service) =
+        (config.plan()?, Service::new(&config, Options { exit_at_end: true, ..Options::default() })?);
 
     let eal = Eal::start(&EalOptions { memory: memory()?, pci_devices: vec![] })?;
     let depth = (ROUND + ROUND / 8) / u32::from(workers);
@@ -157,7 +160,7 @@ pub fn one_case(name: &str, workers: u16) -> Result<()> {
         let setup = Setup { config: &config, plan: &plan, pace: Source::Live, eal: &eal, ports: &ports };
         (service.run(setup), bench.join())
     });
-    let point = outcome?.stats.report().points.remove(0);
+    let point = outcome?.report.points.remove(0);
     let figures = figures.map_err(|_| anyhow!("the feeder panicked"))??;
 
     let (totals, expected) = (serde_json::to_value(point.totals)?, serde_json::to_value(stream.expected())?);

@@ -18,6 +18,7 @@ const FUNCTIONS: &[&str] = &[
     "rte_eth_(stats_get|xstats_get_id_by_name|xstats_get_by_id)",
 ];
 
+#[expect(clippy::print_stderr, reason = "cargo reads it")]
 fn main() {
     let dpdk = pkg_config::Config::new().atleast_version(OLDEST_DPDK).cargo_metadata(false).probe("libdpdk");
     let Ok(dpdk) = dpdk else {

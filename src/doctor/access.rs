@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
-use rocetap::config::{Config, Source};
+use rocetap_appliance::config::{Config, Source};
 
 use super::host::Host;
 use super::report::Report;

@@ -1,6 +1,6 @@
 //! Whether each worker has a core to itself, near its ports.
 
-use rocetap::config::{Config, Plan, Source};
+use rocetap_appliance::config::{Config, Plan, Source};
 
 use super::host::{Directory, Host};
 use super::report::Report;

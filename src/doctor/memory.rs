@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rocetap::config::{Config, Plan, Source};
+use rocetap_appliance::config::{Config, Plan, Source};
 
 use super::host::{Directory, Host};
 use super::report::Report;

@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use rocetap::config::{Config, Plan};
+use rocetap_appliance::config::{Config, Plan};
 
 use host::Host;
 use report::Report;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rocetap::config::{Config, Source};
+use rocetap_appliance::config::{Config, Source};
 
 use super::host::{Directory, Host};
 use super::report::Report;

@@ -1,6 +1,6 @@
 //! Whether each port exists, and is bound so that DPDK can use it.
 
-use rocetap::config::{Config, Source};
+use rocetap_appliance::config::{Config, Source};
 
 use super::host::{Directory, Host};
 use super::report::Report;

@@ -6,7 +6,8 @@
 #![allow(dead_code)]
 
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
@@ -30,13 +31,6 @@ pub fn wait_for<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
         }
         thread::sleep(Duration::from_millis(20));
     }
-}
-
-/// Goes past the test harness, which hides what a passing test prints.
-#[expect(clippy::explicit_write)]
-pub fn skip(reason: &str) {
-    let test = thread::current();
-    writeln!(io::stderr(), "SKIPPED {}: {reason}", test.name().unwrap_or_default()).unwrap();
 }
 
 /// `rocetap run` with these arguments, on a port that the kernel picks.
@@ -83,21 +77,35 @@ impl Appliance {
         Self::spawn(command(args))
     }
 
-    pub fn spawn(mut command: Command) -> Self {
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (mut stdout, stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
-        let log = Arc::<Mutex<String>>::default();
+    fn launch(mut command: Command, address: SocketAddr) -> Self {
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        let (mut stdout, log) = (child.stdout.take().unwrap(), Arc::<Mutex<String>>::default());
         let lines = log.clone();
-        let stderr = thread::spawn(move || {
-            BufReader::new(stderr).lines().for_each(|line| *lines.lock().unwrap() += &(line.unwrap() + "\n"));
+        let stderr = child.stderr.take().map(|stderr| {
+            thread::spawn(move || {
+                BufReader::new(stderr)
+                    .lines()
+                    .for_each(|line| *lines.lock().unwrap() += &(line.unwrap() + "\n"));
+            })
         });
         let stdout = thread::spawn(move || {
             let mut text = String::new();
             stdout.read_to_string(&mut text).unwrap();
             text
         });
-        let address = ([127, 0, 0, 1], 0).into();
-        let mut appliance = Self { address, child, log, stdout: Some(stdout), stderr: Some(stderr) };
+        Self { address, child, log, stdout: Some(stdout), stderr }
+    }
+
+    /// For a command whose standard error goes elsewhere.
+    pub fn spawn_without_log(command: Command, address: SocketAddr) -> Self {
+        let appliance = Self::launch(command, address);
+        wait_for(|| appliance.try_get("/healthz").ok_or_else(|| "it does not answer".into()));
+        appliance
+    }
+
+    pub fn spawn(mut command: Command) -> Self {
+        command.stderr(Stdio::piped());
+        let mut appliance = Self::launch(command, ([127, 0, 0, 1], 0).into());
         appliance.address = wait_for(|| {
             let has_exited = appliance.stderr.as_ref().unwrap().is_finished();
             let log = appliance.log();
@@ -120,6 +128,17 @@ impl Appliance {
         Pid::from_raw(self.child.id() as i32)
     }
 
+    /// The oldest thread of that name.
+    pub fn thread(&self, name: &str) -> Pid {
+        wait_for(|| {
+            let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().map(Result::unwrap);
+            let mut named = threads
+                .filter(|it| fs::read_to_string(it.path().join("comm")).is_ok_and(|it| it.trim() == name));
+            let id = named.next().ok_or(format!("no thread is named {name}"))?.file_name();
+            Ok(Pid::from_raw(id.to_str().unwrap().parse().unwrap()))
+        })
+    }
+
     pub fn log(&self) -> String {
         self.log.lock().unwrap().clone()
     }
@@ -127,6 +146,12 @@ impl Appliance {
     /// The status and the body.
     pub fn get(&self, path: &str) -> (u16, String) {
         answer(agent().get(format!("http://{}{path}", self.address)).call())
+    }
+
+    /// `None` if nothing answers.
+    pub fn try_get(&self, path: &str) -> Option<(u16, String)> {
+        let mut response = agent().get(format!("http://{}{path}", self.address)).call().ok()?;
+        Some((response.status().as_u16(), response.body_mut().read_to_string().ok()?))
     }
 
     pub fn put_mode(&self, token: &str, body: &Value) -> (u16, String) {
@@ -176,7 +201,7 @@ impl Appliance {
     /// Waits for it to end, and returns its standard output.
     pub fn wait(&mut self) -> (ExitStatus, String) {
         let status = wait_for(|| self.child.try_wait().unwrap().ok_or_else(|| "it still runs".into()));
-        self.stderr.take().unwrap().join().unwrap();
+        self.stderr.take().into_iter().for_each(|reader| reader.join().unwrap());
         (status, self.stdout.take().unwrap().join().unwrap())
     }
 

@@ -32,6 +32,13 @@ pub fn expected() -> serde_json::Map<String, Value> {
     serde_json::from_value(json_file("expected.json")).unwrap()
 }
 
+/// The part of a capture's expected totals that the report has under the same names.
+pub fn expected_counts(name: &str) -> Value {
+    let mut totals = expected()[name].clone();
+    totals.as_object_mut().unwrap().retain(|key, _| key != "io" && key != "send_and_write_fct");
+    totals
+}
+
 pub fn analyze(args: &[&dyn AsRef<OsStr>]) -> Output {
     rocetap().arg("analyze").args(args).output().unwrap()
 }

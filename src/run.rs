@@ -1,26 +1,16 @@
-//! `rocetap run`: the appliance.
-//!
-//! ```text
-//! port queues -> merge -> spread -> probes: tracker, recorder    one worker thread each (worker.rs)
-//!                                               |
-//!                                  merger, records (collector.rs) -> HTTP server
-//! the main thread (supervisor.rs): signals, port counters, clocks, the workers' health
-//! ```
+//! `rocetap run`: the appliance's command line.
 
-#[cfg(feature = "dpdk")]
-pub mod appliance;
-
+use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use rocetap_control::Names;
-use rocetap_stats::{Report, Side};
+use anyhow::{Context, Result};
+use rocetap_appliance::config::{Config, MAX_WORKERS, Point};
+use rocetap_appliance::{Options, Outcome};
+use rocetap_export::Build;
+use rocetap_stats::Side;
 
-use crate::config::{Config, MAX_WORKERS, Point};
-
-/// Prints a report to standard output, as JSON if the flag is set.
-pub type PrintReport = fn(&Report, &Names, bool) -> std::io::Result<()>;
+use crate::analyze::print_report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,7 +49,7 @@ struct Input {
 
 impl Args {
     /// Flags override the file.
-    pub fn config(&self) -> Result<Config> {
+    fn config(&self) -> Result<Config> {
         let Input { config, pcap, interface, demo } = &self.input;
         let mut config = match config {
             Some(path) => Config::load(path)?,
@@ -89,12 +79,21 @@ fn demo_config() -> Config {
     Config { points, workers: Some(1), qp_pairs: 4096, simulated: true, ..Config::default() }
 }
 
-#[cfg(feature = "dpdk")]
-pub use appliance::main;
-
-#[cfg(not(feature = "dpdk"))]
-pub fn main(_: Args, _: PrintReport) -> Result<()> {
-    anyhow::bail!("this build has no DPDK; use `rocetap analyze`, or build without --no-default-features")
+pub fn main(args: Args) -> Result<()> {
+    let build = Build {
+        version: env!("CARGO_PKG_VERSION").into(),
+        commit: env!("ROCETAP_COMMIT").into(),
+        dpdk: env!("ROCETAP_DPDK").into(),
+    };
+    let options = Options { config_path: args.input.config.clone(), exit_at_end: args.exit_at_end, build };
+    let Outcome { report, names } = rocetap_appliance::run(&args.config()?, options)?;
+    if !args.exit_at_end && !args.json {
+        return Ok(());
+    }
+    match print_report(&report, &names, args.json) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        printed => printed.context("cannot write the report"),
+    }
 }
 
 fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -11,8 +11,7 @@ use rocetap_dpdk::{allowed_cpus, pin_thread};
 use rocetap_wire::LinkType;
 
 use crate::config::{Config, Source};
-
-pub const HUGEPAGE_REMEDY: &str = "reserve more, as with `sysctl vm.nr_hugepages=1024`";
+use crate::rx::HUGEPAGE_REMEDY;
 
 pub fn check(config: &Config) -> Result<()> {
     for source in config.sources() {

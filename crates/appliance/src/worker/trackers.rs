@@ -7,14 +7,18 @@ use rocetap_dpdk::{Burst, Packet};
 use rocetap_stats::Recorder;
 use rocetap_track::{Frame, LinkType, Tracker, Watch};
 
-pub struct Probe {
-    /// `None` takes the frames that no other probe of the group does.
-    pub erspan_session: Option<u16>,
-    pub tracker: Tracker,
-    pub recorder: Recorder,
+pub struct PointTracker {
+    /// `None` takes the frames that no other point of the group does.
+    erspan_session: Option<u16>,
+    tracker: Tracker,
+    recorder: Recorder,
 }
 
-impl Probe {
+impl PointTracker {
+    pub fn new(erspan_session: Option<u16>, tracker: Tracker, recorder: Recorder) -> Self {
+        Self { erspan_session, tracker, recorder }
+    }
+
     /// Says how many packets there were.
     #[inline]
     fn track<'p, 'a: 'p>(
@@ -41,9 +45,17 @@ impl Probe {
     }
 }
 
-pub struct Probes(pub Vec<Probe>);
+pub struct Trackers(Vec<PointTracker>);
 
-impl Probes {
+impl Trackers {
+    pub fn new(points: Vec<PointTracker>) -> Self {
+        Self(points)
+    }
+
+    pub fn has_several_points(&self) -> bool {
+        self.0.len() > 1
+    }
+
     /// Says how many packets belong to no point.
     #[inline]
     pub fn track(&mut self, burst: &[Packet<'_>], meanwhile: impl Fn(usize) + Copy) -> usize {
@@ -54,39 +66,39 @@ impl Probes {
     }
 
     fn track_by_session(&mut self, burst: &[Packet<'_>]) -> usize {
-        let probe_of = |session| self.0.iter().position(|probe| probe.erspan_session == session);
+        let point_of = |session| self.0.iter().position(|point| point.erspan_session == session);
         let mut owners = [None; Burst::CAPACITY];
         for (owner, packet) in owners.iter_mut().zip(burst) {
             let (_, erspan) = rocetap_wire::parse(LinkType::Ethernet, packet.data());
-            *owner = probe_of(erspan.map(|erspan| erspan.session)).or_else(|| probe_of(None));
+            *owner = point_of(erspan.map(|erspan| erspan.session)).or_else(|| point_of(None));
         }
         let mut unclaimed = burst.len();
-        for (index, probe) in self.0.iter_mut().enumerate() {
+        for (index, point) in self.0.iter_mut().enumerate() {
             if owners.contains(&Some(index)) {
                 let own = burst.iter().zip(owners).filter(|&(_, owner)| owner == Some(index));
-                unclaimed -= probe.track(own.map(|(packet, _)| packet), |_| ());
+                unclaimed -= point.track(own.map(|(packet, _)| packet), |_| ());
             }
         }
         unclaimed
     }
 
     pub fn idle(&mut self, now_ns: u64) {
-        self.0.iter_mut().for_each(|probe| probe.idle(now_ns));
+        self.0.iter_mut().for_each(|point| point.idle(now_ns));
     }
 
-    pub fn trackers(&mut self) -> impl Iterator<Item = &mut Tracker> {
-        self.0.iter_mut().map(|probe| &mut probe.tracker)
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Tracker> {
+        self.0.iter_mut().map(|point| &mut point.tracker)
     }
 
-    /// The collector keeps each list until no worker has it, so none is freed here.
+    /// The statistics thread keeps each list until no worker has it, so none is freed here.
     pub fn set_watch(&mut self, watch: &Arc<Watch>) {
-        for probe in &mut self.0 {
-            probe.tracker.set_watch(watch.clone());
-            probe.recorder.flush(&mut probe.tracker);
+        for point in &mut self.0 {
+            point.tracker.set_watch(watch.clone());
+            point.recorder.flush(&mut point.tracker);
         }
     }
 
     pub fn close(self) {
-        self.0.into_iter().for_each(|mut probe| probe.recorder.close(&mut probe.tracker));
+        self.0.into_iter().for_each(|mut point| point.recorder.close(&mut point.tracker));
     }
 }

@@ -1,6 +1,5 @@
 //! `rocetap run --demo`: the simulator feeds the workers through ring ports, in real time.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,9 +8,12 @@ use rocetap_control::Names;
 use rocetap_dpdk::{Eal, EalOptions, Feeder, Memory, Port, PortOptions};
 use rocetap_sim::Demo;
 use rocetap_stats::Source as Pace;
+use rocetap_watchdog::Heartbeat;
 
-use super::{Board, Outcome, Service, Setup};
+use crate::Outcome;
 use crate::config::{Config, Plan};
+use crate::supervisor::Service;
+use crate::worker::{Setup, SharedState};
 
 const SEED: u64 = 1;
 const MEBIBYTES: usize = 64;
@@ -35,25 +37,28 @@ pub fn run(service: Service, config: &Config, plan: &Plan) -> Result<Outcome> {
         feeders.extend(feeder);
     }
     eal.take_log();
-    service.control.set_names(Names::from_hosts(Demo::hosts()));
+    service.control().set_names(Names::from_hosts(Demo::hosts()));
     tracing::info!("the traffic is simulated, with a fault every half minute");
     let setup = Setup { config, plan, pace: Pace::Live, eal: &eal, ports: &ports };
-    service.run_beside(setup, Some(|board: &Board| feed(feeders, board)))
+    service.run_beside(setup, Some(|shared: &SharedState| feed(feeders, shared)))
 }
 
 /// Each tap has the feeder at its own position. When the machine is too slow, the traffic lags and none is lost.
-fn feed(mut feeders: Vec<Feeder>, board: &Board) {
+fn feed(mut feeders: Vec<Feeder>, shared: &SharedState) {
+    let heartbeat = Heartbeat::start("the simulator");
     let started = Instant::now();
     let start_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
     let mut demo = Demo::new(SEED, start_ns);
-    while !board.stop.load(Relaxed) {
+    while !shared.is_stopping() {
+        heartbeat.beat();
         let frame = demo.next_frame();
         let early =
             Duration::from_nanos(frame.time_ns.saturating_sub(start_ns)).saturating_sub(started.elapsed());
         if early > NAP {
             thread::sleep(early);
         }
-        while !feeders[frame.tap].push(frame.time_ns, frame.data) && !board.stop.load(Relaxed) {
+        while !feeders[frame.tap].push(frame.time_ns, frame.data) && !shared.is_stopping() {
+            heartbeat.beat();
             thread::sleep(NAP);
         }
     }

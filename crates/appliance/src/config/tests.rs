@@ -11,12 +11,19 @@ fn points(settings: &[&str]) -> String {
 }
 
 fn layout(text: &str) -> Vec<(std::ops::Range<usize>, usize)> {
-    parse(text).unwrap().plan().unwrap().groups.into_iter().map(|group| (group.workers, group.turn)).collect()
+    parse(text)
+        .unwrap()
+        .plan()
+        .unwrap()
+        .groups
+        .into_iter()
+        .map(|group| (group.workers, group.slice))
+        .collect()
 }
 
 #[test]
 fn every_example_loads() {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("dpdk-config");
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../dpdk-config");
     let paths = directory.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let examples: Vec<_> = paths.filter(|path| path.extension().is_some_and(|end| end == "toml")).collect();
     assert!(examples.len() >= 4);
@@ -26,13 +33,13 @@ fn every_example_loads() {
 }
 
 #[test]
-fn workers_are_dealt_out_in_order() {
+fn workers_are_assigned_in_order() {
     assert_eq!(layout(&points(&["", ""])), [(0..1, 0), (1..2, 0)]);
     assert_eq!(layout(&format!("cores = [2, 3, 4, 5, 6]\n{}", points(&["", ""]))), [(0..2, 0), (2..5, 0)]);
 }
 
 #[test]
-fn groups_that_share_a_worker_take_turns_but_sides_stay_together() {
+fn groups_that_share_a_worker_get_time_slices_but_sides_stay_together() {
     let text = format!("workers = 1\n{}", points(&["", "side = 'compute'", "", "side = 'storage'"]));
     assert_eq!(layout(&text), [(0..1, 1), (0..1, 0), (0..1, 2), (0..1, 0)]);
     assert_eq!(layout(&format!("slice_seconds = 0\n{text}")), vec![(0..1, 0); 4]);

@@ -16,8 +16,8 @@ pub struct Group {
     /// Positions in [`Config::points`]. Several only where ERSPAN sessions tell them apart.
     pub points: Vec<usize>,
     pub workers: Range<usize>,
-    /// Of the groups that share a worker, those with the same turn are watched at the same time.
-    pub turn: usize,
+    /// Of the groups that share a worker, those with the same time slice are watched at the same time.
+    pub slice: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,14 +36,14 @@ impl Plan {
             let first = index * workers / count;
             group.workers = first..((index + 1) * workers / count).max(first + 1);
         }
-        give_turns(config, &mut groups);
+        assign_slices(config, &mut groups);
         Ok(Self { groups, workers })
     }
 
-    /// The number of turns in a worker's round.
-    pub fn turns(&self, worker: usize) -> usize {
+    /// The number of time slices that a worker cycles through.
+    pub fn slices(&self, worker: usize) -> usize {
         let served = self.groups.iter().filter(|group| group.workers.contains(&worker));
-        served.map(|group| group.turn + 1).max().unwrap_or(1)
+        served.map(|group| group.slice + 1).max().unwrap_or(1)
     }
 }
 
@@ -52,7 +52,7 @@ fn group_points(config: &Config) -> Result<Vec<Group>> {
     for (index, point) in config.points.iter().enumerate() {
         let sources = point.sources();
         let Some(group) = groups.iter_mut().find(|group| group.sources == sources) else {
-            groups.push(Group { sources, points: vec![index], workers: 0..0, turn: 0 });
+            groups.push(Group { sources, points: vec![index], workers: 0..0, slice: 0 });
             continue;
         };
         for other in group.points.iter().map(|&other| &config.points[other]) {
@@ -79,16 +79,16 @@ fn group_points(config: &Config) -> Result<Vec<Group>> {
     Ok(groups)
 }
 
-/// An I/O is matched across two points only if both see it, so groups with a side all take the first turn.
-fn give_turns(config: &Config, groups: &mut [Group]) {
+/// An I/O is matched across two points only if both see it, so groups with a side all take the first slice.
+fn assign_slices(config: &Config, groups: &mut [Group]) {
     if config.slice_seconds == 0.0 || config.replays_files() {
         return;
     }
     let has_side = |group: &Group| group.points.iter().any(|&point| config.points[point].side.is_some());
     for sharing in groups.chunk_by_mut(|one, other| one.workers == other.workers) {
         let first_free = usize::from(sharing.iter().any(has_side));
-        for (group, turn) in sharing.iter_mut().filter(|group| !has_side(group)).zip(first_free..) {
-            group.turn = turn;
+        for (group, slice) in sharing.iter_mut().filter(|group| !has_side(group)).zip(first_free..) {
+            group.slice = slice;
         }
     }
 }

@@ -54,6 +54,11 @@ impl Source {
         }
     }
 
+    /// Whether a driver of DPDK's has it, and not the kernel or a file.
+    pub fn is_device(&self) -> bool {
+        matches!(self, Self::Pci { .. } | Self::Virtual(_))
+    }
+
     /// The PCI address without its function, which the ports of one card share.
     pub fn card(&self) -> Option<&str> {
         match self {

@@ -5,9 +5,10 @@ use std::fs::File;
 use anyhow::{Context, Result, anyhow, ensure};
 use rocetap_dpdk::{Burst, Eal, EalOptions, Memory, Port, PortOptions, TimestampSource};
 
-use super::preflight::HUGEPAGE_REMEDY;
-use super::spread::PACKETS_PER_LINK;
+use super::distributor::bursts_per_sender;
 use crate::config::{Config, Group, Plan, Source};
+
+pub const HUGEPAGE_REMEDY: &str = "reserve more, as with `sysctl vm.nr_hugepages=1024`";
 
 const DEVICE_DESCRIPTORS: u32 = 4096;
 /// A worker on a kernel interface often shares its core, so it needs a deeper ring.
@@ -80,7 +81,7 @@ fn start_group<'eal>(eal: &'eal Eal, config: &Config, group: &Group) -> Result<V
 
 fn options(config: &Config, group: &Group, queues: usize) -> PortOptions {
     let workers = group.workers.len();
-    let passed_on = (workers - queues) * PACKETS_PER_LINK;
+    let passed_on = queues * bursts_per_sender(workers, queues) * Burst::CAPACITY;
     PortOptions {
         queues: queues as u16,
         descriptors: config.descriptors.unwrap_or(DEVICE_DESCRIPTORS) as u16,

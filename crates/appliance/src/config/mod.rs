@@ -1,4 +1,7 @@
-//! The configuration of `rocetap run`, which docs/configuration.md describes. Nothing here needs DPDK.
+//! The configuration of `rocetap run`, which docs/configuration.md describes.
+//!
+//! It owns the keys, their limits, and the plan of which worker serves which port. It reads its file and
+//! nothing else of the machine.
 
 mod plan;
 mod point;
@@ -125,7 +128,7 @@ impl Config {
         single.into_iter().flatten().chain(captures).for_each(|path| *path = directory.join(&*path));
     }
 
-    /// Checks the settings, and deals the ports out to the workers.
+    /// Checks the settings, and assigns the ports to the workers.
     pub fn plan(&self) -> Result<Plan> {
         self.validate_numbers()?;
         self.validate_cores()?;

@@ -1,0 +1,14 @@
+//! Brings packets from the ports to the worker that has their host pair.
+//!
+//! It owns the ports' set-up, their queues and the queues between workers. It reads a frame only as far as
+//! its addresses, and knows nothing of flows or statistics.
+
+mod distributor;
+mod merge;
+mod ports;
+mod time_slices;
+
+pub use distributor::{Distributor, Inbox, connect_workers};
+pub use merge::MergedQueues;
+pub use ports::{HUGEPAGE_REMEDY, start_eal, start_ports};
+pub use time_slices::TimeSlices;

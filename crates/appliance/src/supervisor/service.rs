@@ -1,0 +1,133 @@
+//! Starts the threads and the server around the workers.
+
+use std::sync::Arc;
+use std::thread::{self, Scope};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use crossbeam::channel::{Sender, bounded};
+use rocetap_control::Store;
+use rocetap_export::records::Journal;
+use rocetap_export::{FindingsJournal, Server, Sources};
+use rocetap_watchdog::Heartbeat;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::statistics::{RecordCounts, StatisticsThread};
+use super::{Supervisor, preflight};
+use crate::config::Config;
+use crate::worker::{Setup, SharedState};
+use crate::{Options, Outcome};
+
+/// What surrounds the workers: signals, the watchdog, the mode, names and records.
+pub struct Service {
+    options: Options,
+    signals: Signals,
+    heartbeat: Heartbeat,
+    control: Arc<Store>,
+    journal: Option<Journal>,
+    findings: Arc<FindingsJournal>,
+}
+
+impl Service {
+    /// Comes before DPDK is started, so that a bad file is refused at once and a signal is never fatal.
+    pub fn new(config: &Config, options: Options) -> Result<Self> {
+        let signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+        rocetap_watchdog::start()?;
+        let heartbeat = Heartbeat::start("the supervisor");
+        heartbeat.beat_slow();
+        let control = Arc::new(Store::open(config.control())?);
+        let journal = config.records.as_ref().map(|records| {
+            let points = config.points.iter().map(|point| point.name.clone()).collect();
+            Journal::start(&records.settings(), points, control.names()).map_err(|error| {
+                anyhow!(
+                    "cannot keep records in {}: {error}; name a writable directory",
+                    records.directory.display()
+                )
+            })
+        });
+        let findings = config.findings_file.as_ref().map(|path| {
+            FindingsJournal::open(path).map_err(|error| {
+                anyhow!("cannot keep findings in {}: {error}; name another findings_file", path.display())
+            })
+        });
+        let findings = Arc::new(findings.transpose()?.unwrap_or_default());
+        Ok(Self { options, signals, heartbeat, control, journal: journal.transpose()?, findings })
+    }
+
+    pub(crate) fn control(&self) -> &Store {
+        &self.control
+    }
+
+    /// Measures and serves until a signal comes or, if asked, until the input ends.
+    pub fn run(self, setup: Setup<'_>) -> Result<Outcome> {
+        self.run_beside(setup, None::<fn(&SharedState)>)
+    }
+
+    /// `feed` gets a thread once the workers poll, and must return when they are told to stop.
+    pub(crate) fn run_beside(
+        self,
+        setup: Setup<'_>,
+        feed: Option<impl FnOnce(&SharedState) + Send>,
+    ) -> Result<Outcome> {
+        let Self { options, mut signals, heartbeat, control, journal, findings } = self;
+        let mut modes = control.mode_changes();
+        let shared = SharedState::new(setup.plan, &modes.current());
+        let mut merger = setup.merger();
+        let workers = setup.workers(&shared, &mut merger)?;
+        let (stats, records) = (merger.reader(), RecordCounts::default());
+        let statistics = StatisticsThread::new(merger, &shared, modes, journal, &records);
+
+        thread::scope(|scope| {
+            let _stop_on_error = StopOnDrop(&shared);
+            let (running, all_ended) = bounded(0);
+            spawn(scope, "stats".into(), running.clone(), || statistics.run())?;
+            for (index, worker) in workers.into_iter().enumerate() {
+                spawn(scope, format!("worker-{index}"), running.clone(), || worker.run())?;
+            }
+            while !shared.workers_have_started() && rocetap_watchdog::failure().is_none() {
+                thread::sleep(Duration::from_micros(200));
+            }
+            let supervisor = Supervisor::new(setup, &options, &shared, &control, &records);
+            let sources = Sources { stats: stats.clone(), control: control.clone(), findings };
+            let server =
+                Server::start(preflight::listen(setup.config.listen)?, sources, supervisor.appliance())?;
+            tracing::info!("listening on http://{}", server.address());
+            match feed {
+                Some(feed) => spawn(scope, "feed".into(), running, || feed(&shared))?,
+                None => drop(running),
+            }
+            supervisor.run(&server, &mut signals, &all_ended, &heartbeat);
+            // The findings are saved once more as the server is dropped.
+            heartbeat.beat_slow();
+            anyhow::Ok(())
+        })?;
+        if let Some(failure) = rocetap_watchdog::failure() {
+            bail!("{failure}; see the log");
+        }
+        Ok(Outcome { report: stats.read(|stats| stats.report()), names: control.names() })
+    }
+}
+
+/// `running` is dropped after the work's heartbeat, so a failure is known by the time that its end is.
+fn spawn<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: String,
+    running: Sender<()>,
+    work: impl FnOnce() + Send + 'scope,
+) -> Result<()> {
+    thread::Builder::new().name(name).spawn_scoped(scope, move || {
+        let _running = running;
+        work();
+    })?;
+    Ok(())
+}
+
+/// A scope waits for its threads, so they must be told to end on every way out of it.
+struct StopOnDrop<'a>(&'a SharedState);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}

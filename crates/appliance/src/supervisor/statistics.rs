@@ -1,0 +1,77 @@
+//! The statistics thread: merges what the workers hand over, feeds the records, and passes on the mode.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use crossbeam::atomic::AtomicCell;
+use rocetap_control::ModeChanges;
+use rocetap_export::records::{Journal, JournalCounts};
+use rocetap_stats::Merger;
+use rocetap_watchdog::Heartbeat;
+
+use crate::worker::{RuntimeConfig, SharedState};
+
+const NAP: Duration = Duration::from_millis(1);
+/// Enough polls to empty the workers' queues once.
+const POLLS_TO_CATCH_UP: usize = 16;
+
+/// The latest, if records are kept.
+pub type RecordCounts = AtomicCell<Option<[JournalCounts; 3]>>;
+
+pub struct StatisticsThread<'a> {
+    merger: Merger,
+    shared: &'a SharedState,
+    modes: ModeChanges,
+    journal: Option<Journal>,
+    record_counts: &'a RecordCounts,
+    /// While the mode changes, the one that some workers still hold.
+    old_config: Option<Arc<RuntimeConfig>>,
+}
+
+impl<'a> StatisticsThread<'a> {
+    pub fn new(
+        merger: Merger,
+        shared: &'a SharedState,
+        modes: ModeChanges,
+        journal: Option<Journal>,
+        record_counts: &'a RecordCounts,
+    ) -> Self {
+        record_counts.store(journal.as_ref().map(Journal::counts));
+        Self { merger, shared, modes, journal, record_counts, old_config: None }
+    }
+
+    /// Returns when every worker has ended, the numbers are final and the records are written.
+    pub fn run(mut self) {
+        let heartbeat = Heartbeat::start("the statistics thread");
+        while !self.merger.is_done() {
+            heartbeat.beat();
+            self.record_counts.store(self.journal.as_ref().map(Journal::counts));
+            self.follow_mode();
+            if !self.poll() && !self.merger.is_done() {
+                thread::sleep(NAP);
+            }
+        }
+        heartbeat.beat_slow();
+        self.record_counts.store(self.journal.map(Journal::close));
+    }
+
+    fn poll(&mut self) -> bool {
+        match &mut self.journal {
+            Some(journal) => self.merger.poll(journal),
+            None => self.merger.poll(&mut ()),
+        }
+    }
+
+    fn follow_mode(&mut self) {
+        if self.old_config.is_none() {
+            self.old_config =
+                self.modes.changed().map(|setting| self.shared.replace_runtime_config(&setting));
+        } else if self.shared.workers_have_runtime_config() {
+            // Samples from under the old list would flag their pairs as watched again, so they go first.
+            (0..POLLS_TO_CATCH_UP).all(|_| self.poll());
+            self.merger.reader().forget_watched();
+            self.old_config = None;
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Builds the worker pool that a plan calls for.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use rocetap_dpdk::{Eal, Port, allowed_cpus, pin_thread};
+use rocetap_stats::{Merger, Source as Pace};
+use rocetap_track::{Memory, Settings, Tracker, Watch};
+
+use super::receive_context::{Inputs, ReceiveContext};
+use super::trackers::{PointTracker, Trackers};
+use super::{SharedState, Worker};
+use crate::config::{Config, Plan, Point, Source};
+use crate::rx::{MergedQueues, TimeSlices, connect_workers};
+
+/// What the workers are built from.
+#[derive(Clone, Copy)]
+pub struct Setup<'a> {
+    pub config: &'a Config,
+    pub plan: &'a Plan,
+    /// [`Pace::File`] never drops, and takes its time from the packets alone.
+    pub pace: Pace,
+    pub eal: &'a Eal,
+    /// Started, by group. Each has a queue for every worker of its group, or a single queue.
+    pub ports: &'a [Vec<Port<'a>>],
+}
+
+/// The standard library keys its hash maps from the operating system.
+fn random_seed() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+impl<'a> Setup<'a> {
+    pub fn merger(&self) -> Merger {
+        let point = |point: &Point| rocetap_stats::Point {
+            name: point.name.clone(),
+            side: point.side,
+            link_bps: point.link_bps(),
+        };
+        let config =
+            rocetap_stats::Config::live(self.config.points.iter().map(point).collect(), random_seed());
+        Merger::new(rocetap_stats::Config { source: self.pace, ..config })
+    }
+
+    /// Takes the ports' queues, so it can be called once.
+    pub fn workers(&self, shared: &'a SharedState, merger: &mut Merger) -> Result<Vec<Worker<'a>>> {
+        let runtime_config = shared.runtime_config();
+        let worker = |(index, own)| Worker {
+            index,
+            contexts: Vec::new(),
+            shared,
+            own,
+            clock: self.eal.clock(),
+            lcores: self.eal.lcores(),
+            core: self.config.cores.get(index).copied(),
+            pace: self.pace,
+            never_naps: false,
+            config_version: runtime_config.version,
+        };
+        let mut workers: Vec<_> = shared.workers().enumerate().map(worker).collect();
+        let own_cpus = allowed_cpus()?;
+        for ((group, ports), shared) in self.plan.groups.iter().zip(self.ports).zip(shared.groups()) {
+            let time_slices = TimeSlices::of(group, self.config, self.plan);
+            for (worker, inputs) in
+                workers[group.workers.clone()].iter_mut().zip(inputs(ports, group.workers.len()))
+            {
+                // Memory comes from the NUMA node of the core that first touches it.
+                pin_thread(worker.core.as_ref().map_or(&own_cpus, std::slice::from_ref))?;
+                let points =
+                    group.points.iter().map(|&point| self.tracker(point, merger, &runtime_config.watch));
+                let trackers = Trackers::new(points.collect::<Result<_>>()?);
+                let is_first = worker.index == group.workers.start;
+                worker.contexts.push(ReceiveContext::new(
+                    inputs,
+                    trackers,
+                    shared,
+                    time_slices,
+                    self.pace,
+                    is_first,
+                ));
+                worker.never_naps |= group.sources.iter().any(Source::is_device);
+            }
+        }
+        pin_thread(&own_cpus)?;
+        Ok(workers)
+    }
+
+    fn tracker(&self, index: usize, merger: &mut Merger, watch: &Arc<Watch>) -> Result<PointTracker> {
+        let (config, point) = (self.config, &self.config.points[index]);
+        let settings = Settings {
+            qp_pairs: config.qp_pairs,
+            // A file can wait for a table to grow, and then a short one costs little.
+            memory: if config.replays_files() { Memory::Growing } else { Memory::Fixed },
+            duplicate_window_ns: config.duplicate_window_ns,
+            erspan_tick_ps: point.erspan_tick_ps(),
+            ..Settings::live(random_seed())
+        };
+        let mut tracker = Tracker::new(&settings).map_err(|error| {
+            anyhow!("no memory for {} QP pairs: {error}; lower qp_pairs", config.qp_pairs)
+        })?;
+        tracker.set_watch(watch.clone());
+        Ok(PointTracker::new(point.erspan_session, tracker, merger.recorder(index)))
+    }
+}
+
+/// For each worker of a group.
+fn inputs<'a>(ports: &'a [Port<'a>], workers: usize) -> Vec<Inputs<'a>> {
+    let mut queues: Vec<_> = ports.iter().map(|port| port.take_queues().into_iter()).collect();
+    let has_queue_each = queues.iter().all(|queues| queues.len() == workers);
+    let mut next_queues = || MergedQueues::new(queues.iter_mut().filter_map(Iterator::next));
+    if has_queue_each {
+        return (0..workers).map(|_| Inputs { queues: Some(next_queues()), ..Inputs::default() }).collect();
+    }
+    let (distributors, inboxes) = connect_workers(workers, 1, random_seed());
+    let mut distributors = distributors.into_iter();
+    let inputs = |inbox| {
+        let distributor = distributors.next();
+        Inputs { queues: distributor.is_some().then(&mut next_queues), distributor, inbox: Some(inbox) }
+    };
+    inboxes.into_iter().map(inputs).collect()
+}
