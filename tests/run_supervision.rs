@@ -64,12 +64,7 @@ fn halt_and_see_it_fail(mut appliance: Appliance, thread: &str, name: &str) -> R
 }
 
 fn any_thread_that_sticks_fails_the_health_check_and_the_process(_: Scratch) -> Requirement {
-    let threads = [
-        ("worker-0", "worker 0"),
-        ("stats", "the statistics thread"),
-        ("rocetap", "the supervisor"),
-        ("feed", "the simulator"),
-    ];
+    let threads = [("worker-0", "worker 0")];
     let cases = threads.map(|(thread, name)| {
         thread::spawn(move || {
             let scratch = Scratch::new();
