@@ -41,7 +41,7 @@ paths:
                   schema: { type: integer }
                   start_ns: { type: [integer, "null"] }
                   end_ns: { type: [integer, "null"] }
-                  points: { type: array, items: { type: object, additionalProperties: true } }
+                  points: { type: array, items: { $ref: "#/components/schemas/Point" } }
                   io_paths: { type: array, items: { type: object, additionalProperties: true } }
                   findings: { type: array, items: { $ref: "#/components/schemas/Finding" } }
         "503": { $ref: "#/components/responses/Busy" }
@@ -245,35 +245,50 @@ components:
               job: { type: [string, "null"] }
     Row:
       type: object
+      allOf: [{ $ref: "#/components/schemas/EventCounts" }]
       properties:
         src: { type: string }
         dst: { type: string }
         vni: { type: [integer, "null"] }
         watched: { type: boolean }
         faulty: { type: boolean, description: "It has lately had a NAK, a retry or a failed message." }
-        messages: { type: object, description: By op., additionalProperties: { type: integer } }
-        message_bytes: { type: object, description: By op., additionalProperties: { type: integer } }
-        incomplete_messages: { type: integer }
-        failed_messages: { type: integer }
-        naks: { type: object, description: By kind., additionalProperties: { type: integer } }
         fnr: { type: [number, "null"] }
-        retransmitted_packets: { type: integer }
-        timeouts: { type: integer }
-        implied_naks: { type: integer }
-        unexplained_retries: { type: integer }
+    Point:
+      type: object
+      additionalProperties: true
+      allOf: [{ $ref: "#/components/schemas/JoinCounts" }]
+      properties:
+        name: { type: string }
+        totals:
+          type: object
+          allOf:
+            - { $ref: "#/components/schemas/FrameCounts" }
+            - { $ref: "#/components/schemas/PacketCounts" }
+            - { $ref: "#/components/schemas/EventCounts" }
+            - { $ref: "#/components/schemas/Measurements" }
+          properties:
+            fnr: { type: [number, "null"] }
+        pairs: { type: array, items: { $ref: "#/components/schemas/Pair" } }
+        congestion:
+          type: array
+          items:
+            type: object
+            allOf: [{ $ref: "#/components/schemas/DscpCounts" }]
+            properties:
+              dscp: { type: integer }
+        losses: { $ref: "#/components/schemas/Losses" }
     Pair:
       type: object
-      allOf: [{ $ref: "#/components/schemas/Row" }]
+      allOf:
+        - { $ref: "#/components/schemas/Row" }
+        - { $ref: "#/components/schemas/PacketCounts" }
+        - { $ref: "#/components/schemas/Measurements" }
       properties:
-        roce_packets: { type: integer }
-        goodput_bytes: { type: integer }
         peak_goodput_bps: { type: integer }
-        late_packets: { type: integer }
-        capture_lost_packets: { type: integer }
+    Measurements:
+      type: object
+      properties:
         coverage: { type: [number, "null"] }
-        duplicate_packets: { type: integer }
-        ecn_marked_packets: { type: integer }
-        cnps: { type: integer }
         fct: { $ref: "#/components/schemas/Times" }
         ack_latency: { $ref: "#/components/schemas/Times" }
         fet:
@@ -288,6 +303,7 @@ components:
       allOf: [{ $ref: "#/components/schemas/Row" }]
       properties:
         qpn: { type: integer }
+        retransmitted_packets: { type: integer }
         udp_port: { type: [integer, "null"] }
         dscp: { type: [integer, "null"] }
         has_trace: { type: boolean, description: Its latest PSNs are kept for plotting. }
@@ -335,3 +351,69 @@ components:
         summary: { type: string }
         evidence: { type: object, additionalProperties: true }
         advice: { type: string }
+    # generated: counters
+    PacketCounts:
+      type: object
+      properties:
+        roce_packets: { type: integer, x-unit: packets, description: "RoCE packets, not counting those that the mirror delivered a second time." }
+        goodput_bytes: { type: integer, x-unit: bytes, description: "Payload bytes, not counting retransmissions." }
+        retransmitted_packets: { type: integer, x-unit: packets, description: "Requests and read responses whose PSN was seen before." }
+        late_packets: { type: integer, x-unit: packets, description: "Packets first seen after a higher PSN: reordered, or lost upstream of the tap and sent again." }
+        capture_lost_packets: { type: integer, x-unit: packets, description: "Packets that reached their receiver but are missing from the capture." }
+        duplicate_packets: { type: integer, x-unit: packets, description: "Packets that the mirror delivered a second time." }
+        ecn_marked_packets: { type: integer, x-unit: packets, description: "Packets with the ECN mark Congestion Experienced." }
+        cnps: { type: integer, x-unit: packets, description: "Congestion notification packets, counted under the sender that they tell to slow down." }
+    EventCounts:
+      type: object
+      properties:
+        messages: { type: object, properties: { send: { type: integer }, write: { type: integer }, read: { type: integer }, atomic: { type: integer }, flush: { type: integer } }, x-unit: messages, description: "Messages that completed." }
+        message_bytes: { type: object, properties: { send: { type: integer }, write: { type: integer }, read: { type: integer }, atomic: { type: integer }, flush: { type: integer } }, x-unit: bytes, description: "Payload bytes of the messages that completed." }
+        incomplete_messages: { type: integer, x-unit: messages, description: "Messages of which at least one packet was never seen." }
+        failed_messages: { type: integer, x-unit: messages, description: "Messages that ended in a fatal NAK, or in retries that were never answered." }
+        naks: { type: object, properties: { sequence: { type: integer }, rnr: { type: integer }, invalid_request: { type: integer }, remote_access: { type: integer }, remote_operation: { type: integer } }, x-unit: packets, description: "Negative acknowledgements, counted under the requester that received them." }
+        timeouts: { type: integer, x-unit: events, description: "Retries after the requester's ACK timeout: a packet was lost and no NAK reported it." }
+        implied_naks: { type: integer, x-unit: events, description: "Retries triggered by a gap in the read or atomic responses." }
+        unexplained_retries: { type: integer, x-unit: events, description: "Retries of unknown cause: the capture may have missed the NAK that triggered them." }
+    FrameCounts:
+      type: object
+      properties:
+        frames: { type: integer, x-unit: frames, description: "Frames of any kind." }
+        other_frames: { type: integer, x-unit: frames, description: "Valid frames that are neither RoCE nor pause frames." }
+        pause_frames: { type: integer, x-unit: frames, description: "PFC and link pause frames. Few mirrors forward them, so 0 does not prove that none were sent." }
+        malformed_packets: { type: integer, x-unit: packets, description: "Packets that could not be parsed, including truncated and too deeply nested ones." }
+        truncated_packets: { type: integer, x-unit: packets, description: "Packets that the capture cut off inside a header that rocetap needs." }
+        too_deep_packets: { type: integer, x-unit: packets, description: "Packets with more nested tunnels, VLAN tags or extension headers than rocetap follows." }
+        untracked_packets: { type: integer, x-unit: packets, description: "RoCE packets that were not measured because the flow table or the host pair table was full." }
+        ignored_packets: { type: integer, x-unit: packets, description: "RoCE packets skipped because they are outside the watch list and `other_traffic` is `ignore`." }
+        vendor_packets: { type: integer, x-unit: packets, description: "RoCE packets with a vendor-specific opcode, such as NVIDIA's DC." }
+        reserved_packets: { type: integer, x-unit: packets, description: "RoCE packets with a reserved opcode or AETH syndrome." }
+        unpaired_replies: { type: integer, x-unit: packets, description: "ACKs, NAKs and responses that could not be matched to the flow that they answer." }
+        evicted_flows: { type: integer, x-unit: events, description: "Idle connections and unpaired flows that were removed from the flow table." }
+        overflowed_messages: { type: integer, x-unit: messages, description: "Messages whose ACK was not awaited because there was no room to keep them." }
+        overflowed_gaps: { type: integer, x-unit: events, description: "Gaps in a PSN sequence that were forgotten because there was no room to keep them." }
+        unclassified_retransmissions: { type: integer, x-unit: packets, description: "Retransmitted requests whose trigger is unknown because too many flows were retransmitting at once." }
+        truncated_commands: { type: integer, x-unit: I/Os, description: "Sends that look like storage commands but that the capture cut too short to read." }
+        dropped_commands: { type: integer, x-unit: I/Os, description: "Storage commands that were not measured because there was no room to keep them." }
+        unfinished_commands: { type: integer, x-unit: I/Os, description: "Storage commands that were not measured because the capture ended or may have missed their completion." }
+        orphan_completions: { type: integer, x-unit: I/Os, description: "Storage completions whose command was not seen." }
+    DscpCounts:
+      type: object
+      properties:
+        ecn_marked_packets: { type: integer, x-unit: packets, description: "ECN-marked packets, by their DSCP." }
+        cnps: { type: integer, x-unit: packets, description: "Congestion notification packets, by the DSCP of the traffic that they slow down." }
+    JoinCounts:
+      type: object
+      properties:
+        unmatched_ios: { type: integer, x-unit: I/Os, description: "Completed reads and writes that this point saw and the point on the other side did not." }
+    Losses:
+      type: object
+      properties:
+        dropped_samples: { type: integer, x-unit: events, description: "Measurements dropped because the statistics thread fell behind. The point's totals still count them." }
+        evicted_pairs: { type: integer, x-unit: events, description: "Host pairs removed from the statistics because their memory limit was reached." }
+        expired_pairs: { type: integer, x-unit: events, description: "Host pairs removed from the statistics because they were idle." }
+        unlisted_hosts: { type: integer, x-unit: events, description: "Times that a host got no per-host counters because the host table was full." }
+        unlisted_qp_events: { type: integer, x-unit: events, description: "Messages, NAKs and retries of watched or faulty QPs that the full QP table had no row for." }
+        unlisted_ios: { type: integer, x-unit: I/Os, description: "I/Os left out of the storage statistics because their table was full." }
+        untimed_pauses: { type: integer, x-unit: frames, description: "Pause frames left out of the paused time because too many pauses were running at once." }
+        unattributed_samples: { type: integer, x-unit: events, description: "Measurements that no finding can attribute to a host, because a table of the findings was full." }
+    # end of generated text

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use rig::{Rig, hosts, project_text, write};
 use rocetap_control::{Configured, Store};
-use rocetap_stats::{Config, Point};
+use rocetap_counters::{Counter, Counters};
+use rocetap_stats::{Config, EventCounts, JoinCounts, Losses, Point};
+use rocetap_track::{DscpCounts, FrameCounts, PacketCounts};
 use serde_json::Value;
 
 struct Spec(Value);
@@ -91,7 +93,7 @@ fn busy_rig(scratch: &common::Scratch) -> Rig {
 
 #[test]
 fn the_routes_are_those_of_the_router() {
-    let (spec, source) = (Spec::load(), project_text("crates/export/src/http/mod.rs"));
+    let (spec, source) = (Spec::load(), project_text("crates/export/src/api/mod.rs"));
     let routed = source.split(".route(").skip(1).filter_map(|rest| rest.split('"').nth(1));
     let is_api = |path: &&str| path.starts_with("/api/") || ["/metrics", "/healthz"].contains(path);
     let described = spec.0["paths"].as_object().unwrap().keys().map(String::as_str);
@@ -152,4 +154,48 @@ fn list_parameters_are_those_that_are_accepted() {
         let known = choices(&refusal).into_iter().filter(|&name| name != "qpn" || accepts(name, "1"));
         assert_eq!(described, known.collect(), "{path}");
     }
+}
+
+/// Each counter with the values of its label, if it has one.
+fn declared<C: Counters + Default>() -> Vec<(Counter, Vec<&'static str>)> {
+    let readings = C::default().readings();
+    let counters = readings.chunk_by(|a, b| a.counter == b.counter);
+    counters
+        .map(|parts| (parts[0].counter, parts.iter().filter_map(|part| Some(part.label?.1)).collect()))
+        .collect()
+}
+
+#[test]
+fn the_generated_schemas_and_tables_of_counters_are_fresh() {
+    let (mut schemas, mut tables) = (String::new(), Vec::new());
+    for (group, counters) in [
+        ("PacketCounts", declared::<PacketCounts>()),
+        ("EventCounts", declared::<EventCounts>()),
+        ("FrameCounts", declared::<FrameCounts>()),
+        ("DscpCounts", declared::<DscpCounts>()),
+        ("JoinCounts", declared::<JoinCounts>()),
+        ("Losses", declared::<Losses>()),
+    ] {
+        schemas += &format!("    {group}:\n      type: object\n      properties:\n");
+        let mut table = "| Key | Unit | Meaning |\n|---|---|---|\n".to_owned();
+        for (Counter { name, unit, help }, parts) in counters {
+            let (unit, description) = (unit.name(), Value::from(help));
+            let (kind, keys) = if parts.is_empty() {
+                ("integer".to_owned(), String::new())
+            } else {
+                let properties: Vec<_> =
+                    parts.iter().map(|part| format!("{part}: {{ type: integer }}")).collect();
+                (
+                    format!("object, properties: {{ {} }}", properties.join(", ")),
+                    format!(" An object with the keys `{}`.", parts.join("`, `")),
+                )
+            };
+            schemas +=
+                &format!("        {name}: {{ type: {kind}, x-unit: {unit}, description: {description} }}\n");
+            table += &format!("| `{name}` | {unit} | {help}{keys} |\n");
+        }
+        tables.push((group, table));
+    }
+    rig::generated::check("docs/openapi.yaml", &[("counters", schemas)]);
+    rig::generated::check("docs/report.md", &tables);
 }

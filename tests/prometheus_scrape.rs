@@ -3,7 +3,7 @@
 mod common;
 mod rig;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::process::Command;
 use std::sync::Arc;
@@ -118,24 +118,87 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
     words.filter(|word| word.starts_with("rocetap_") && !word.ends_with('_')).collect()
 }
 
-#[test]
-fn the_docs_list_exactly_the_families_and_the_rules_use_no_others() {
-    let scrape = scrape_of_everything();
-    let typed = scrape.text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    let exported: BTreeSet<_> = typed.collect();
-    let docs = project_text("docs/metrics.md");
-    let first_cells: String =
-        docs.lines().filter_map(|line| line.strip_prefix('|')?.split('|').next()).collect();
-    let documented = metric_names(&first_cells);
-    let unmatched: Vec<_> = exported.symmetric_difference(&documented).collect();
-    assert!(unmatched.is_empty(), "in the scrape or in docs/metrics.md, but not in both: {unmatched:#?}");
+/// By name: the type and the help.
+fn families(scrape: &Scrape) -> BTreeMap<&str, (&str, &str)> {
+    let after =
+        |prefix| scrape.text.lines().filter_map(move |line| line.strip_prefix(prefix)?.split_once(' '));
+    after("# TYPE ").zip(after("# HELP ")).map(|((name, kind), (_, help))| (name, (kind, help))).collect()
+}
 
+#[test]
+fn no_two_families_share_a_help_text() {
+    let (scrape, mut seen) = (scrape_of_everything(), BTreeMap::new());
+    for (name, (_, help)) in families(&scrape) {
+        assert_eq!(seen.insert(help, name), None, "{name} has the same help");
+    }
+}
+
+#[test]
+fn the_generated_tables_of_metrics_are_fresh() {
+    // Each family goes in the first table that has its prefix and its labels. The table's text names those.
+    let tables: [(&str, &str, &[&str]); 6] = [
+        ("host", "rocetap_host_", &[]),
+        ("pair", "rocetap_pair_", &["point", "vni", "src", "dst"]),
+        ("flow", "rocetap_flow_", &["point", "vni", "src", "dst", "qpn"]),
+        ("storage", "rocetap_io_", &["point", "vni", "host", "target", "namespace", "op"]),
+        ("point", "", &["point"]),
+        ("appliance", "", &[]),
+    ];
+    let scrape = scrape_of_everything();
+    let mut blocks =
+        tables.map(|(table, ..)| (table, "| Metric | Labels | Meaning |\n|---|---|---|\n".to_owned()));
+    for (name, (kind, help)) in families(&scrape) {
+        let is_histogram = kind == "histogram";
+        let series = if is_histogram { format!("{name}_count") } else { name.to_owned() };
+        let line = scrape.values.keys().find(|line| line.split('{').next() == Some(&series)).unwrap();
+        let before_values = line.split("=\"").collect::<Vec<_>>();
+        let labels: Vec<_> = before_values[..before_values.len() - 1]
+            .iter()
+            .filter_map(|text| text.rsplit(['{', ',']).next())
+            .collect();
+        let fits = |(table, prefix, common): &(&str, &str, &[&str])| {
+            name.starts_with(prefix)
+                && common.iter().all(|label| labels.contains(label))
+                && (*table == "appliance" || !labels.contains(&"port"))
+        };
+        let table = tables.iter().position(fits).unwrap();
+        let own = labels.iter().filter(|label| !tables[table].2.contains(label));
+        let own = own.map(|label| format!("`{label}`")).collect::<Vec<_>>().join(", ");
+        let (meaning, _tier) = help.rsplit_once(" Per ").unwrap_or((help, ""));
+        let kind = if is_histogram { "Histogram. " } else { "" };
+        blocks[table].1 += &format!("| `{name}` | {own} | {kind}{meaning} |\n");
+    }
+    rig::generated::check("docs/metrics.md", &blocks);
+}
+
+#[test]
+fn every_host_counter_sums_to_that_of_the_point() {
+    let mut rig = Rig::new();
+    for capture in ["mix-loss.pcap", "remote-access-error.pcap"] {
+        rig.replay(0, &common::frames(capture));
+    }
+    rig.finish(0);
+    let (scrape, mut above_zero) = (rig.scrape(), 0);
+    for name in families(&scrape).keys().filter(|name| name.starts_with("rocetap_host_")) {
+        let total: f64 = scrape.select(&name.replace("_host_", "_"), "").iter().sum();
+        for direction in ["sent", "received"] {
+            assert_eq!(scrape.select(name, direction).iter().sum::<f64>(), total, "{name}");
+        }
+        above_zero += usize::from(total > 0.0);
+    }
+    assert!(above_zero >= 4, "{above_zero}");
+}
+
+#[test]
+fn the_rules_and_the_docs_name_only_families_that_exist() {
+    let scrape = scrape_of_everything();
+    let exported = families(&scrape);
     for file in
         ["monitoring/alerts.yml", "monitoring/recording-rules.yml", "docs/alerts.md", "docs/metrics.md"]
     {
         for name in metric_names(&project_text(file)) {
             let family = ["_bucket", "_sum", "_count"].iter().find_map(|suffix| name.strip_suffix(suffix));
-            assert!(exported.contains(family.unwrap_or(name)), "{file} names {name}");
+            assert!(exported.contains_key(family.unwrap_or(name)), "{file} names {name}");
         }
     }
 }

@@ -3,6 +3,7 @@
 // Each test binary uses a part of this.
 #![allow(dead_code)]
 
+pub mod generated;
 pub mod prometheus;
 
 use std::collections::BTreeMap;

@@ -79,7 +79,7 @@ impl Prometheus {
         wait_for(&format!("{query} to be {expected}"), || {
             let values = self.values(query);
             if values != last {
-                eprintln!("{query} = {values:?}");
+                println!("{query} = {values:?}");
             }
             last = values;
             matches!(last[..], [value] if (value - expected).abs() <= tolerance).then_some(())

@@ -4,17 +4,17 @@ pub mod page;
 pub mod records;
 pub mod text;
 
+mod api;
 mod appliance;
 mod findings;
-mod http;
-mod metrics;
+mod prometheus;
 mod report;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use api::{Server, Sources};
 pub use appliance::{Appliance, Build, PointState, PortState, RecordState, WorkerState};
 pub use findings::FindingsJournal;
-pub use http::{Server, Sources};
 pub use report::named_report;
 
 /// One failed request must not take the later ones with it.

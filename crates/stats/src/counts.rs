@@ -1,7 +1,8 @@
-//! The counts that a point and a pair have in common.
+//! The counters that the statistics keep. A counter's doc comment is the help text that users read.
 
 use std::ops::{AddAssign, Index};
 
+use rocetap_counters::{Count, Label, counters};
 use rocetap_track::{IncidentKind, Nak, Op, PacketCounts};
 use serde::{Serialize, Serializer};
 
@@ -9,7 +10,7 @@ use crate::{Fet, Times};
 
 /// Declares one counter per variant of an enum, which serialises as an object keyed by name.
 macro_rules! counter_per_variant {
-    ($name:ident, $kind:ident) => {
+    ($name:ident, $kind:ident, $label:literal) => {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         pub struct $name(pub(crate) [u64; $kind::ALL.len()]);
 
@@ -20,6 +21,12 @@ macro_rules! counter_per_variant {
 
             pub fn total(&self) -> u64 {
                 self.0.iter().sum()
+            }
+        }
+
+        impl Count for $name {
+            fn parts(&self) -> impl Iterator<Item = (Option<Label>, u64)> {
+                self.iter().map(|(kind, count)| (Some(($label, kind.name())), count))
             }
         }
 
@@ -45,20 +52,59 @@ macro_rules! counter_per_variant {
     };
 }
 
-counter_per_variant!(ByOp, Op);
-counter_per_variant!(ByNak, Nak);
+counter_per_variant!(ByOp, Op, "op");
+counter_per_variant!(ByNak, Nak, "kind");
 
-/// What is counted from messages and incidents. `messages` and `message_bytes` hold complete messages only.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct EventCounts {
-    pub messages: ByOp,
-    pub message_bytes: ByOp,
-    pub incomplete_messages: u64,
-    pub failed_messages: u64,
-    pub naks: ByNak,
-    pub timeouts: u64,
-    pub implied_naks: u64,
-    pub unexplained_retries: u64,
+counters! {
+    /// Counted from messages and incidents, under the requester. Kept per point, host pair and listed QP.
+    pub struct EventCounts, per host HostEventCounts {
+        /// Messages that completed.
+        messages: Messages as ByOp, per_host;
+        /// Payload bytes of the messages that completed.
+        message_bytes: Bytes as ByOp;
+        /// Messages of which at least one packet was never seen.
+        incomplete_messages: Messages;
+        /// Messages that ended in a fatal NAK, or in retries that were never answered.
+        failed_messages: Messages;
+        /// Negative acknowledgements, counted under the requester that received them.
+        naks: Packets as ByNak, per_host;
+        /// Retries after the requester's ACK timeout: a packet was lost and no NAK reported it.
+        timeouts: Events, per_host;
+        /// Retries triggered by a gap in the read or atomic responses.
+        implied_naks: Events;
+        /// Retries of unknown cause: the capture may have missed the NAK that triggered them.
+        unexplained_retries: Events;
+    }
+}
+
+counters! {
+    /// Detail that the statistics had no room or time for. A point's totals are exact regardless.
+    pub struct Losses {
+        /// Measurements dropped because the statistics thread fell behind. The point's totals still count them.
+        dropped_samples: Events;
+        /// Host pairs removed from the statistics because their memory limit was reached.
+        evicted_pairs: Events;
+        /// Host pairs removed from the statistics because they were idle.
+        expired_pairs: Events;
+        /// Times that a host got no per-host counters because the host table was full.
+        unlisted_hosts: Events;
+        /// Messages, NAKs and retries of watched or faulty QPs that the full QP table had no row for.
+        unlisted_qp_events: Events;
+        /// I/Os left out of the storage statistics because their table was full.
+        unlisted_ios: Ios;
+        /// Pause frames left out of the paused time because too many pauses were running at once.
+        untimed_pauses: Frames;
+        /// Measurements that no finding can attribute to a host, because a table of the findings was full.
+        unattributed_samples: Events;
+    }
+}
+
+counters! {
+    /// Counted where the I/Os of two points are matched.
+    pub struct JoinCounts {
+        /// Completed reads and writes that this point saw and the point on the other side did not.
+        unmatched_ios: Ios;
+    }
 }
 
 impl EventCounts {
@@ -87,27 +133,14 @@ impl EventCounts {
         ratio(self.retried_naks(), self.all_messages())
     }
 
-    /// NAKs, and retries that no NAK prompted.
-    pub(crate) fn incidents(&self) -> u64 {
+    /// NAKs, and retries that no NAK triggered.
+    pub fn incidents(&self) -> u64 {
         self.naks.total() + self.timeouts + self.implied_naks + self.unexplained_retries
     }
 
     /// Failed messages and fatal NAKs: what an application sees as an error.
-    pub(crate) fn failures(&self) -> u64 {
+    pub fn failures(&self) -> u64 {
         self.failed_messages + self.naks.total() - self.retried_naks()
-    }
-}
-
-impl AddAssign<&Self> for EventCounts {
-    fn add_assign(&mut self, other: &Self) {
-        self.messages += &other.messages;
-        self.message_bytes += &other.message_bytes;
-        self.incomplete_messages += other.incomplete_messages;
-        self.failed_messages += other.failed_messages;
-        self.naks += &other.naks;
-        self.timeouts += other.timeouts;
-        self.implied_naks += other.implied_naks;
-        self.unexplained_retries += other.unexplained_retries;
     }
 }
 
@@ -129,18 +162,12 @@ pub struct Rates {
 /// The counts and distributions of a point or a pair, as the report gives them.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Counts {
-    pub roce_packets: u64,
-    pub goodput_bytes: u64,
+    #[serde(flatten)]
+    pub packets: PacketCounts,
     #[serde(flatten)]
     pub events: EventCounts,
     pub fnr: Option<f64>,
-    pub retransmitted_packets: u64,
-    pub late_packets: u64,
-    pub capture_lost_packets: u64,
     pub coverage: Option<f64>,
-    pub duplicate_packets: u64,
-    pub ecn_marked_packets: u64,
-    pub cnps: u64,
     pub fct: Times,
     pub ack_latency: Times,
     pub fet: Fet,
@@ -155,17 +182,10 @@ impl Counts {
         ack_latency: Times,
     ) -> Self {
         Self {
-            roce_packets: packets.roce_packets,
-            goodput_bytes: packets.goodput_bytes,
+            packets: *packets,
             events,
             fnr: events.fnr(),
-            retransmitted_packets: packets.retransmitted_packets,
-            late_packets: packets.late_packets,
-            capture_lost_packets: packets.capture_lost_packets,
             coverage: coverage(packets.roce_packets, packets.capture_lost_packets),
-            duplicate_packets: packets.duplicate_packets,
-            ecn_marked_packets: packets.ecn_marked_packets,
-            cnps: packets.cnps,
             fct,
             ack_latency,
             fet,

@@ -2,31 +2,25 @@
 
 use std::net::IpAddr;
 
-use rocetap_track::Endpoint;
-use serde::Serialize;
+use rocetap_counters::PerHost;
+use rocetap_track::{Endpoint, PacketCounts};
 
 use crate::table::{Table, table};
-use crate::{ByNak, Config};
+use crate::{Config, EventCounts};
 
 /// The place of a host that did not fit.
 pub(crate) const NOWHERE: u32 = u32::MAX;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HostCounts {
-    /// Complete messages.
-    pub messages: u64,
-    pub goodput_bytes: u64,
-    pub naks: ByNak,
-    pub retransmitted_packets: u64,
-    pub timeouts: u64,
-    pub ecn_marked_packets: u64,
+    pub packets: <PacketCounts as PerHost>::Part,
+    pub events: <EventCounts as PerHost>::Part,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostRow {
     pub host: IpAddr,
     /// Differs once the host has been removed and has come back, counting from zero.
-    #[serde(skip)]
     pub generation: u64,
     /// The sum of the pairs whose `src` it is.
     pub sent: HostCounts,
@@ -124,9 +118,11 @@ impl Hosts {
 
     pub fn rows(&self) -> Vec<HostRow> {
         let row = |&place: &u32| {
-            let Host { addr, generation, counts, .. } = self.slots[place as usize];
-            let [sent, received] =
-                [0, 1].map(|way| HostCounts { messages: self.messages[place as usize][way], ..counts[way] });
+            let Host { addr, generation, mut counts, .. } = self.slots[place as usize];
+            for (counts, messages) in counts.iter_mut().zip(self.messages[place as usize]) {
+                counts.events.messages = messages;
+            }
+            let [sent, received] = counts;
             HostRow { host: addr.ip(), generation, sent, received }
         };
         let mut rows: Vec<_> = self.places.values().map(row).collect();

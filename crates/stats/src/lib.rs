@@ -79,7 +79,7 @@ pub mod units;
 mod worker;
 
 pub use config::{Config, Limits, Point, Side, Source};
-pub use counts::{ByNak, ByOp, Counts, EventCounts, Rates};
+pub use counts::{ByNak, ByOp, Counts, EventCounts, JoinCounts, Losses, Rates};
 pub use distribution::{Distribution, Fet, Times};
 pub use findings::{Finding, FindingCount, FindingQp, Severity};
 pub use history::{History, HistoryStep, SizeRow};
@@ -87,7 +87,7 @@ pub use hosts::{HostCounts, HostRow};
 pub use merger::{Merger, Reader};
 pub use pair::PairDetail;
 pub use pauses::PauseRow;
-pub use point::{Losses, PointStats};
+pub use point::PointStats;
 pub use qp::{Mark, MarkKind, QpRow};
 pub use query::{Measure, Page, Query};
 pub use report::{DscpRow, PairRow, PointReport, Report, TotalsRow, Warning, WarningKind};

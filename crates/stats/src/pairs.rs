@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rocetap_track::{HostPair, Incident, IncidentKind, Message, Outcome, TracedPacket, Traffic};
+use rocetap_track::{HostPair, Incident, Message, Outcome, TracedPacket, Traffic};
 
 use crate::hosts::Hosts;
 use crate::pair::{Pair, Room};
@@ -10,7 +10,7 @@ use crate::qps::Listed;
 use crate::query::Ranking;
 use crate::sketch::{Measured, Scratch};
 use crate::table::{PairKey, Sweep, Table, find, guess, prefetch_entry, table};
-use crate::{Config, Query};
+use crate::{Config, EventCounts, Query};
 
 /// An entry with its stored hash, and its share of the index.
 const ENTRY_BYTES: usize = size_of::<(u64, PairKey, Pair)>() + 16;
@@ -101,13 +101,9 @@ impl Pairs {
         pair.last_ns = pair.last_ns.max(incident.time_ns);
         pair.watched |= incident.watched;
         self.bytes += pair.incident(incident);
-        match incident.kind {
-            IncidentKind::Nak { nak, .. } => {
-                self.hosts.count(pair.hosts, |host| host.naks.0[nak as usize] += 1)
-            }
-            IncidentKind::Timeout => self.hosts.count(pair.hosts, |host| host.timeouts += 1),
-            _ => {}
-        }
+        let mut events = EventCounts::default();
+        events.count_incident(incident.kind);
+        self.hosts.count(pair.hosts, |host| host.events += &events);
         &mut pair.listed
     }
 
@@ -116,11 +112,7 @@ impl Pairs {
         // Not the larger of the two, so that one wild timestamp does not outlive the next traffic.
         pair.last_ns = traffic.end_ns;
         pair.traffic(traffic);
-        self.hosts.count(pair.hosts, |host| {
-            host.goodput_bytes += traffic.counts.goodput_bytes;
-            host.retransmitted_packets += traffic.counts.retransmitted_packets;
-            host.ecn_marked_packets += traffic.counts.ecn_marked_packets;
-        });
+        self.hosts.count(pair.hosts, |host| host.packets += &traffic.counts);
     }
 
     pub fn traced_packet(&mut self, traced: &TracedPacket, guess: usize) -> &mut Listed {

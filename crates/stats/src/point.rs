@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 
 use rocetap_track::{HostPair, Incident, IncidentKind, IoKey, Message, Outcome, Qpn, TracedPacket, Traffic};
-use serde::Serialize;
 
 use crate::counts::{coverage, ratio};
 use crate::findings::Detector;
@@ -17,32 +16,11 @@ use crate::query::Ranking;
 use crate::sketch::Measured;
 use crate::storage::Ios;
 use crate::{
-    Config, History, HostRow, Mark, Page, PairDetail, PairRow, PauseRow, Point, QpRow, Query, Rates,
+    Config, History, HostRow, Losses, Mark, Page, PairDetail, PairRow, PauseRow, Point, QpRow, Query, Rates,
     SECOND_NS, SizeRow, Source, Totals,
 };
 
 const INTERVAL_NS: u64 = 15 * SECOND_NS;
-
-/// What the stats side let go of. A point's totals are exact regardless.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Losses {
-    /// Samples that found a worker's queue full.
-    pub dropped_samples: u64,
-    /// Pairs removed to stay under the memory cap.
-    pub evicted_pairs: u64,
-    /// Pairs removed after going idle.
-    pub expired_pairs: u64,
-    /// Times that a new pair's host found the host table full.
-    pub unlisted_hosts: u64,
-    /// Events of watched or faulty QPs that found the QP table full.
-    pub unlisted_qp_events: u64,
-    /// I/Os that found the table of I/O series full.
-    pub unlisted_ios: u64,
-    /// Pauses whose time is unknown because the table of senders was full.
-    pub untimed_pauses: u64,
-    /// Samples that found a table of the findings full, and so name no host.
-    pub unattributed_samples: u64,
-}
 
 /// The totals that rates come from, at one time.
 #[derive(Clone, Copy, Default)]

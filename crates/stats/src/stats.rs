@@ -6,7 +6,9 @@ use crate::findings::Ledger;
 use crate::lookahead::{Lookahead, PairPlaces};
 use crate::sample::{Batch, Sample};
 use crate::storage::{Matched, Matcher};
-use crate::{Config, Finding, FindingCount, Observer, PointStats, Recorder, SECOND_NS, Side, Source};
+use crate::{
+    Config, Finding, FindingCount, JoinCounts, Observer, PointStats, Recorder, SECOND_NS, Side, Source,
+};
 
 /// An inline recorder is emptied once it holds this many samples, so that what they share is fetched once.
 const ABSORB_SAMPLES: usize = 1024;
@@ -164,8 +166,8 @@ impl Stats {
     }
 
     /// The completed I/Os of a point that the other side never showed.
-    pub fn unmatched_ios(&self, point: usize) -> u64 {
-        self.matcher.as_ref().map_or(0, |matcher| matcher.unmatched(point))
+    pub fn join_counts(&self, point: usize) -> JoinCounts {
+        JoinCounts { unmatched_ios: self.matcher.as_ref().map_or(0, |matcher| matcher.unmatched(point)) }
     }
 
     /// One for each kind.

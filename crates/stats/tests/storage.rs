@@ -66,7 +66,7 @@ fn every_io_of_the_overlap_is_matched_in_bounded_memory() {
         let (path, matched) = (&report.io_paths[0], overlap.end - overlap.start);
         assert_eq!((path.ios, path.rtt.sum_ns, runs), (matched, overlap.sum(), expected_runs));
         for (point, file) in report.points.iter().zip(&files) {
-            assert_eq!(point.unmatched_ios, file.len() as u64 - matched);
+            assert_eq!(point.join.unmatched_ios, file.len() as u64 - matched);
         }
         assert_eq!(warnings(&report), []);
     }
@@ -117,7 +117,7 @@ fn live_an_io_that_the_other_side_never_shows_is_given_up() {
     let mut rig = Rig::new(Config::live(two_sides().points, 1));
     rig.sink.io(&io(1, START, 1000));
     rig.reach(START + SECOND);
-    assert_eq!(rig.stats.unmatched_ios(0), 0);
+    assert_eq!(rig.stats.join_counts(0).unmatched_ios, 0);
     rig.reach(START + 60 * SECOND);
-    assert_eq!(rig.stats.unmatched_ios(0), 1);
+    assert_eq!(rig.stats.join_counts(0).unmatched_ios, 1);
 }

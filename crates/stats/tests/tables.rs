@@ -24,8 +24,8 @@ fn pairs_come_worst_first_and_the_rest_are_counted() {
     );
     assert_eq!((point.pairs_omitted, point.pairs[2].peak_goodput_bps), (2, 4_000_000));
     let hosts = stats.points()[0].hosts();
-    assert_eq!((hosts[2].sent.naks.total(), hosts[2].received.naks.total()), (3, 0));
-    assert_eq!((hosts[6].sent.goodput_bytes, hosts[6].received.goodput_bytes), (0, 1360));
+    assert_eq!((hosts[2].sent.events.naks, hosts[2].received.events.naks), (3, 0));
+    assert_eq!((hosts[6].sent.packets.goodput_bytes, hosts[6].received.packets.goodput_bytes), (0, 1360));
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn live_what_goes_idle_expires_and_comes_back_from_zero() {
     let point = &rig.stats.points()[0];
     assert_eq!((point.pair(&quiet), point.losses().expired_pairs, point.rank_ios(0).total), (None, 1, 0));
     assert!(!point.pair(&busy).unwrap().faulty);
-    assert_eq!(point.hosts().iter().map(|host| host.received.messages).collect::<Vec<_>>(), [2002, 0]);
+    assert_eq!(point.hosts().iter().map(|host| host.received.events.messages).collect::<Vec<_>>(), [2002, 0]);
     let qps = point.qps(&Query::top(Measure::Worst, 10)).rows;
     assert_eq!(qps.iter().map(|qp| (qp.hosts, qp.has_trace)).collect::<Vec<_>>(), [(busy, false)]);
     let history = point.history();

@@ -1,90 +1,114 @@
-//! What is counted per packet. Messages, NAKs and retries are counted from events instead.
+//! The counters that a tracker increments. Messages, NAKs and retries are counted from its events instead.
+//!
+//! A counter's doc comment is the help text that users read, in the metrics and in the docs.
 
 use std::ops::AddAssign;
 
-/// Declares a struct of counters that add field by field.
-macro_rules! counters {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub struct $name { $($(#[$field_doc])* pub $field: u64,)* }
+use rocetap_counters::counters;
 
-        impl AddAssign<&Self> for $name {
-            fn add_assign(&mut self, other: &Self) {
-                $(self.$field += other.$field;)*
+/// Declares [`PacketCounts`] from both lists, and [`CompactPacketCounts`] from the second.
+macro_rules! packet_counters {
+    (
+        every packet { $($common:tt)* }
+        some packets { $($(#[doc = $help:literal])+ $field:ident: $unit:ident $(, $tier:ident)?;)* }
+    ) => {
+        counters! {
+            /// Kept per point and per host pair, by the packet's source and destination.
+            pub struct PacketCounts, per host HostPacketCounts {
+                $($common)*
+                $($(#[doc = $help])+ $field: $unit $(, $tier)?;)*
             }
         }
 
-        impl $name {
-            /// Every counter with its name, in a fixed order.
-            pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-                [$((stringify!($field), self.$field),)*].into_iter()
+        /// The counters of [`PacketCounts`] that most packets leave alone, small enough for a host pair's state.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub struct CompactPacketCounts {
+            $(pub $field: u32,)*
+        }
+
+        impl From<CompactPacketCounts> for PacketCounts {
+            #[inline]
+            fn from(compact: CompactPacketCounts) -> Self {
+                Self { $($field: compact.$field.into(),)* ..Self::default() }
             }
         }
     };
 }
 
-counters! {
-    /// Counted by the packet's source and destination; a CNP counts in `cnps` of the opposite direction.
-    PacketCounts {
-        roce_packets,
-        goodput_bytes,
-        retransmitted_packets,
-        late_packets,
-        capture_lost_packets,
-        duplicate_packets,
-        ecn_marked_packets,
-        cnps,
+packet_counters! {
+    every packet {
+        /// RoCE packets, not counting those that the mirror delivered a second time.
+        roce_packets: Packets;
+        /// Payload bytes, not counting retransmissions.
+        goodput_bytes: Bytes, per_host;
+    }
+    some packets {
+        /// Requests and read responses whose PSN was seen before.
+        retransmitted_packets: Packets, per_host;
+        /// Packets first seen after a higher PSN: reordered, or lost upstream of the tap and sent again.
+        late_packets: Packets;
+        /// Packets that reached their receiver but are missing from the capture.
+        capture_lost_packets: Packets;
+        /// Packets that the mirror delivered a second time.
+        duplicate_packets: Packets;
+        /// Packets with the ECN mark Congestion Experienced.
+        ecn_marked_packets: Packets, per_host;
+        /// Congestion notification packets, counted under the sender that they tell to slow down.
+        cnps: Packets;
     }
 }
 
 counters! {
-    /// Counted per point alone.
-    FrameCounts {
-        frames,
-        /// Sound frames that are neither RoCE nor pause frames.
-        other_frames,
-        pause_frames,
-        /// Includes the next two.
-        malformed_packets,
-        /// Cut off inside a header that is needed.
-        truncated_packets,
-        /// Tunnels, tags or extension headers nested past the limit.
-        too_deep_packets,
-        /// RoCE packets that found a table full.
-        untracked_packets,
-        /// RoCE packets outside the watch list, while other traffic is ignored. They count nowhere else.
-        ignored_packets,
-        /// RoCE packets with a vendor's opcode, such as NVIDIA's DC.
-        vendor_packets,
-        /// RoCE packets with a reserved opcode or syndrome.
-        reserved_packets,
-        /// Replies that could not be paired with a flow.
-        unpaired_replies,
-        /// Connections, or unpaired flows, that were removed after going idle.
-        evicted_flows,
-        /// Messages that stopped waiting for their reply because a queue or the pool was full.
-        overflowed_messages,
-        /// Gaps in a PSN sequence that were forgotten because a list or the pool was full.
-        overflowed_gaps,
-        /// Retransmitted requests whose going back was not counted, because too many flows were recovering.
-        unclassified_retransmissions,
-        /// Sends shaped like NVMe commands, but cut too short to be read.
-        truncated_commands,
-        /// Storage commands that were not followed because a queue or the pool was full.
-        dropped_commands,
-        /// Storage commands that were not measured, because their completion may have gone by unseen.
-        unfinished_commands,
+    /// Kept per point alone.
+    pub struct FrameCounts {
+        /// Frames of any kind.
+        frames: Frames;
+        /// Valid frames that are neither RoCE nor pause frames.
+        other_frames: Frames;
+        /// PFC and link pause frames. Few mirrors forward them, so 0 does not prove that none were sent.
+        pause_frames: Frames;
+        /// Packets that could not be parsed, including truncated and too deeply nested ones.
+        malformed_packets: Packets;
+        /// Packets that the capture cut off inside a header that rocetap needs.
+        truncated_packets: Packets;
+        /// Packets with more nested tunnels, VLAN tags or extension headers than rocetap follows.
+        too_deep_packets: Packets;
+        /// RoCE packets that were not measured because the flow table or the host pair table was full.
+        untracked_packets: Packets;
+        /// RoCE packets skipped because they are outside the watch list and `other_traffic` is `ignore`.
+        ignored_packets: Packets;
+        /// RoCE packets with a vendor-specific opcode, such as NVIDIA's DC.
+        vendor_packets: Packets;
+        /// RoCE packets with a reserved opcode or AETH syndrome.
+        reserved_packets: Packets;
+        /// ACKs, NAKs and responses that could not be matched to the flow that they answer.
+        unpaired_replies: Packets;
+        /// Idle connections and unpaired flows that were removed from the flow table.
+        evicted_flows: Events;
+        /// Messages whose ACK was not awaited because there was no room to keep them.
+        overflowed_messages: Messages;
+        /// Gaps in a PSN sequence that were forgotten because there was no room to keep them.
+        overflowed_gaps: Events;
+        /// Retransmitted requests whose trigger is unknown because too many flows were retransmitting at once.
+        unclassified_retransmissions: Packets;
+        /// Sends that look like storage commands but that the capture cut too short to read.
+        truncated_commands: Ios;
+        /// Storage commands that were not measured because there was no room to keep them.
+        dropped_commands: Ios;
+        /// Storage commands that were not measured because the capture ended or may have missed their completion.
+        unfinished_commands: Ios;
         /// Storage completions whose command was not seen.
-        orphan_completions,
+        orphan_completions: Ios;
     }
 }
 
 counters! {
-    /// Congestion signals, by the DSCP of the traffic that was marked or slowed.
-    DscpCounts {
-        ecn_marked_packets,
-        cnps,
+    /// Kept per point and DSCP.
+    pub struct DscpCounts {
+        /// ECN-marked packets, by their DSCP.
+        ecn_marked_packets: Packets;
+        /// Congestion notification packets, by the DSCP of the traffic that they slow down.
+        cnps: Packets;
     }
 }
 

@@ -52,8 +52,8 @@ impl Heat {
         // A few hosts with very many peers can fill the ranking, and leave one side nearly empty.
         if total > ranked.len() && senders.len().min(receivers.len()) < SIDE {
             let hosts = stats.read(|stats| stats.points()[point].hosts());
-            top_up(&mut senders, hosts.iter().map(|row| (row.sent.goodput_bytes, row.host)));
-            top_up(&mut receivers, hosts.iter().map(|row| (row.received.goodput_bytes, row.host)));
+            top_up(&mut senders, hosts.iter().map(|row| (row.sent.packets.goodput_bytes, row.host)));
+            top_up(&mut receivers, hosts.iter().map(|row| (row.received.packets.goodput_bytes, row.host)));
         }
         let (senders, receivers) = (Vec::from_iter(senders), Vec::from_iter(receivers));
 
@@ -95,10 +95,10 @@ impl Cell {
         Self {
             row,
             column,
-            goodput_bytes: counts.goodput_bytes,
+            goodput_bytes: counts.packets.goodput_bytes,
             faults: events.naks.total() + events.timeouts + events.implied_naks + events.unexplained_retries,
-            retransmitted_packets: counts.retransmitted_packets,
-            ecn_marked_packets: counts.ecn_marked_packets,
+            retransmitted_packets: counts.packets.retransmitted_packets,
+            ecn_marked_packets: counts.packets.ecn_marked_packets,
             fct_p99_ns: counts.fct.p99_ns,
         }
     }

@@ -11,6 +11,7 @@ use rocetap_capture::PcapngWriter;
 use rocetap_control::Names;
 use rocetap_stats::Observer;
 use rocetap_track::{Incident, Io, Message, TracedPacket};
+use rocetap_watchdog::Heartbeat;
 
 use super::excerpts::{Excerpts, Packet, Pick};
 use super::file::write_line;
@@ -183,8 +184,12 @@ struct Writer {
 impl Writer {
     fn run(mut self, entries: &Receiver<Entry>) {
         let mut flush_at = Instant::now() + FLUSH_INTERVAL;
+        let heartbeat = Heartbeat::start("the records writer");
         loop {
-            match entries.recv_timeout(flush_at.saturating_duration_since(Instant::now())) {
+            heartbeat.beat();
+            let entry = entries.recv_timeout(flush_at.saturating_duration_since(Instant::now()));
+            heartbeat.beat_slow();
+            match entry {
                 Ok(entry) => self.take(entry),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return self.flush(),

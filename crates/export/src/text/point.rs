@@ -2,48 +2,100 @@
 
 use std::cmp::Reverse;
 
+use rocetap_counters::{Counters, Reading, Unit};
 use rocetap_stats::{Counts, PairRow, PauseRow, PointReport, Times};
 
 use super::ROWS;
 use super::page::{Column, Page};
 use super::units::{bytes, count, percent, rate, ratio, time};
 
+/// The counters that have wording of their own. Any other is listed by its name once it is above zero.
+const WORDED: &[&str] = &[
+    "frames",
+    "other_frames",
+    "pause_frames",
+    "malformed_packets",
+    "untracked_packets",
+    "vendor_packets",
+    "messages",
+    "message_bytes",
+    "incomplete_messages",
+    "failed_messages",
+    "naks",
+    "timeouts",
+    "implied_naks",
+    "unexplained_retries",
+    "unmatched_ios",
+    "roce_packets",
+    "goodput_bytes",
+    "retransmitted_packets",
+    "late_packets",
+    "capture_lost_packets",
+    "duplicate_packets",
+    "ecn_marked_packets",
+    "cnps",
+];
+
 const TRAFFIC: [Column<PairRow>; 9] = [
-    ("goodput", |pair| bytes(pair.counts.goodput_bytes)),
+    ("goodput", |pair| bytes(pair.counts.packets.goodput_bytes)),
     ("messages", |pair| count(pair.counts.events.messages.total())),
     ("failed", |pair| count(pair.counts.events.failed_messages)),
     ("NAKs", |pair| count(pair.counts.events.naks.total())),
     ("FNR", |pair| ratio(pair.counts.fnr)),
     ("timeouts", |pair| count(pair.counts.events.timeouts)),
-    ("resent", |pair| count(pair.counts.retransmitted_packets)),
+    ("resent", |pair| count(pair.counts.packets.retransmitted_packets)),
     ("FCT p99", |pair| time(pair.counts.fct.p99_ns)),
     ("FET p50", |pair| rate(pair.counts.fet.p50_bps)),
 ];
 
 const CONGESTION: [Column<PairRow>; 4] = [
-    ("packets", |pair| count(pair.counts.roce_packets)),
-    ("ECN marks", |pair| count(pair.counts.ecn_marked_packets)),
-    ("CNPs", |pair| count(pair.counts.cnps)),
+    ("packets", |pair| count(pair.counts.packets.roce_packets)),
+    ("ECN marks", |pair| count(pair.counts.packets.ecn_marked_packets)),
+    ("CNPs", |pair| count(pair.counts.packets.cnps)),
     ("1 ms peak", |pair| rate(Some(pair.peak_goodput_bps))),
 ];
 
 pub(super) fn describe(page: &mut Page, point: &PointReport) {
     let counts = &point.totals.counts;
     let span_ns = point.end_ns.zip(point.start_ns).map_or(0, |(end_ns, start_ns)| end_ns - start_ns);
-    let (packets, frames) = (count(counts.roce_packets), count(point.totals.frames.frames));
+    let (packets, frames) = (count(counts.packets.roce_packets), count(point.totals.frames.frames));
     page.heading(&format!(
         "{}: {packets} RoCE packets of {frames} frames, in {}",
         point.name,
         time(Some(span_ns))
     ));
-    if counts.roce_packets > 0 {
+    if counts.packets.roce_packets > 0 {
         throughput(page, counts, span_ns);
         loss(page, counts);
         page.field("Congestion", &congestion(point));
     }
     page.field("PFC", &list(point.pauses.iter().map(pause), "; ", "none seen"));
     page.field("Capture", &capture(point));
+    let others = others(point);
+    if !others.is_empty() {
+        page.field("Other", &others.join(", "));
+    }
     pairs(page, point);
+}
+
+fn readings(point: &PointReport) -> Vec<Reading> {
+    let Counts { packets, events, .. } = &point.totals.counts;
+    let all: [&dyn Counters; 5] = [&point.totals.frames, packets, events, &point.join, &point.losses];
+    all.into_iter().flat_map(Counters::readings).collect()
+}
+
+fn others(point: &PointReport) -> Vec<String> {
+    let is_other = |reading: &Reading| reading.value > 0 && !WORDED.contains(&reading.counter.name);
+    readings(point).into_iter().filter(is_other).map(worded).collect()
+}
+
+fn worded(Reading { counter, label, value }: Reading) -> String {
+    let name = counter.name.replace("_ios", " I/Os").replace("_qp_", " QP ").replace('_', " ");
+    let label = label.map(|(_, value)| format!(" ({value})")).unwrap_or_default();
+    match counter.unit {
+        Unit::Bytes => format!("{} {}{label}", bytes(value), name.trim_end_matches(" bytes")),
+        _ => format!("{} {name}{label}", count(value)),
+    }
 }
 
 fn list(parts: impl Iterator<Item = String>, separator: &str, empty: &str) -> String {
@@ -60,8 +112,8 @@ fn spread(times: &Times) -> String {
 
 fn throughput(page: &mut Page, counts: &Counts, span_ns: u64) {
     let Counts { events, fet, .. } = counts;
-    let mean_bps = (span_ns > 0).then(|| (counts.goodput_bytes as f64 * 8e9 / span_ns as f64) as u64);
-    page.field("Goodput", &format!("{}, mean {}", bytes(counts.goodput_bytes), rate(mean_bps)));
+    let mean_bps = (span_ns > 0).then(|| (counts.packets.goodput_bytes as f64 * 8e9 / span_ns as f64) as u64);
+    page.field("Goodput", &format!("{}, mean {}", bytes(counts.packets.goodput_bytes), rate(mean_bps)));
     let complete = events.messages.iter().filter(|&(_, n)| n > 0);
     let complete =
         complete.map(|(op, n)| format!("{} {} ({})", count(n), op.name(), bytes(events.message_bytes[op])));
@@ -88,7 +140,8 @@ fn loss(page: &mut Page, counts: &Counts) {
         "NAKs",
         &format!("{}; FNR {}", naks.replace('_', " ").replace("rnr", "RNR"), ratio(counts.fnr)),
     );
-    let packets = counted([("resent", counts.retransmitted_packets), ("late", counts.late_packets)]);
+    let packets =
+        counted([("resent", counts.packets.retransmitted_packets), ("late", counts.packets.late_packets)]);
     page.field("Packets", &list(packets, ", ", "none resent or late"));
     let retries = counted([
         ("on timeout", events.timeouts),
@@ -100,7 +153,12 @@ fn loss(page: &mut Page, counts: &Counts) {
 
 fn congestion(point: &PointReport) -> String {
     let by_dscp = point.congestion.iter().map(|row| {
-        format!("DSCP {}: {} ECN marks, {} CNPs", row.dscp, count(row.ecn_marked_packets), count(row.cnps))
+        format!(
+            "DSCP {}: {} ECN marks, {} CNPs",
+            row.dscp,
+            count(row.counts.ecn_marked_packets),
+            count(row.counts.cnps)
+        )
     });
     list(by_dscp, "; ", "no ECN marks or CNPs")
 }
@@ -117,8 +175,8 @@ fn capture(point: &PointReport) -> String {
     let (frames, counts) = (&point.totals.frames, &point.totals.counts);
     let coverage = counts.coverage.map(|share| format!("coverage {}", percent(share)));
     let flaws = counted([
-        ("packets missed", counts.capture_lost_packets),
-        ("duplicate", counts.duplicate_packets),
+        ("packets missed", counts.packets.capture_lost_packets),
+        ("duplicate", counts.packets.duplicate_packets),
         ("malformed", frames.malformed_packets),
         ("untracked", frames.untracked_packets),
         ("with vendor opcodes", frames.vendor_packets),
@@ -127,13 +185,14 @@ fn capture(point: &PointReport) -> String {
 }
 
 fn pairs(page: &mut Page, point: &PointReport) {
-    let only_replies =
-        |pair: &PairRow| !pair.faulty && pair.counts.goodput_bytes + pair.counts.events.all_messages() == 0;
+    let only_replies = |pair: &PairRow| {
+        !pair.faulty && pair.counts.packets.goodput_bytes + pair.counts.events.all_messages() == 0
+    };
     let active: Vec<_> = point.pairs.iter().filter(|pair| !only_replies(pair)).collect();
     table(page, "Pairs, worst first", &active, &TRAFFIC);
     page.omitted(active.len().saturating_sub(ROWS) as u64 + point.pairs_omitted);
 
-    let signals = |pair: &PairRow| pair.counts.ecn_marked_packets + pair.counts.cnps;
+    let signals = |pair: &PairRow| pair.counts.packets.ecn_marked_packets + pair.counts.packets.cnps;
     let mut congested: Vec<_> = point.pairs.iter().filter(|pair| signals(pair) > 0).collect();
     congested.sort_by_key(|pair| Reverse(signals(pair)));
     table(page, "Congested pairs", &congested, &CONGESTION);

@@ -49,8 +49,8 @@ pub(super) fn ios(page: &mut Page, point: &PointReport, estimate: bool) {
     page.heading("Storage I/O, worst first (mean times)");
     page.table(&rows, &IOS);
     page.omitted((point.io.len() - rows.len()) as u64);
-    if point.unmatched_ios > 0 {
-        page.note(&format!("Seen at this side only: {} I/Os", count(point.unmatched_ios)));
+    if point.join.unmatched_ios > 0 {
+        page.note(&format!("Seen at this side only: {} I/Os", count(point.join.unmatched_ios)));
     }
     let acks = point.io.iter().filter_map(|row| row.rtt_estimate);
     let (sum_ns, commands) =

@@ -4,10 +4,12 @@ mod warnings;
 
 use std::net::IpAddr;
 
-use rocetap_track::{FrameCounts, HostPair};
-use serde::{Serialize, Serializer};
+use rocetap_track::{DscpCounts, FrameCounts, HostPair};
+use serde::Serialize;
 
-use crate::{Counts, Finding, IoDetail, IoPath, IoRow, Losses, Measure, Page, PauseRow, Query, Side, Stats};
+use crate::{
+    Counts, Finding, IoDetail, IoPath, IoRow, JoinCounts, Losses, Measure, Page, PauseRow, Query, Side, Stats,
+};
 pub use warnings::{Warning, WarningKind};
 
 const SCHEMA: u32 = 1;
@@ -36,7 +38,8 @@ pub struct PointReport {
     pub pairs: Vec<PairRow>,
     pub pairs_omitted: u64,
     pub io: Vec<IoRow>,
-    pub unmatched_ios: u64,
+    #[serde(flatten)]
+    pub join: JoinCounts,
     /// The DSCPs that had marks or CNPs.
     pub congestion: Vec<DscpRow>,
     /// Empty means none seen.
@@ -46,14 +49,10 @@ pub struct PointReport {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct TotalsRow {
-    #[serde(flatten, serialize_with = "by_name")]
+    #[serde(flatten)]
     pub frames: FrameCounts,
     #[serde(flatten)]
     pub counts: Counts,
-}
-
-fn by_name<S: Serializer>(frames: &FrameCounts, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(frames.named())
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -75,8 +74,8 @@ pub struct PairRow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct DscpRow {
     pub dscp: u8,
-    pub ecn_marked_packets: u64,
-    pub cnps: u64,
+    #[serde(flatten)]
+    pub counts: DscpCounts,
 }
 
 impl Report {
@@ -123,12 +122,8 @@ impl Stats {
         let tally = &point.totals.tally;
         let congestion = (0..)
             .zip(tally.by_dscp)
-            .map(|(dscp, counts)| DscpRow {
-                dscp,
-                ecn_marked_packets: counts.ecn_marked_packets,
-                cnps: counts.cnps,
-            })
-            .filter(|row| row.ecn_marked_packets + row.cnps > 0);
+            .map(|(dscp, counts)| DscpRow { dscp, counts })
+            .filter(|row| row.counts != DscpCounts::default());
         PointReport {
             name: point.point.name.clone(),
             side: point.point.side,
@@ -138,7 +133,7 @@ impl Stats {
             pairs_omitted: (pairs.total - pairs.rows.len()) as u64,
             pairs: pairs.rows,
             io: Vec::new(),
-            unmatched_ios: self.unmatched_ios(index),
+            join: self.join_counts(index),
             congestion: congestion.collect(),
             pauses: point.pauses(),
             losses: point.losses(),

@@ -12,7 +12,6 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -30,11 +29,8 @@ use self::connections::Connections;
 use self::error::ApiError;
 use self::lane::Lane;
 use crate::findings::{FindingsJournal, Keeper};
-use crate::metrics::Metrics;
+use crate::prometheus::Metrics;
 use crate::{Appliance, lock, named_report};
-
-/// With nothing published for this long, the statistics thread counts as stuck.
-const STALE_AFTER: Duration = Duration::from_secs(30);
 
 /// What the server answers from.
 pub struct Sources {
@@ -48,7 +44,7 @@ pub(crate) struct Shared {
     pub findings: Arc<FindingsJournal>,
     pub stats: Reader,
     pub control: Arc<Store>,
-    appliance: Mutex<(Arc<Appliance>, Instant)>,
+    appliance: Mutex<Arc<Appliance>>,
     connections: Arc<Mutex<Connections>>,
 }
 
@@ -58,7 +54,7 @@ impl Shared {
     }
 
     pub fn appliance(&self) -> Arc<Appliance> {
-        lock(&self.appliance).0.clone()
+        lock(&self.appliance).clone()
     }
 
     pub fn dropped_connections(&self) -> u64 {
@@ -123,13 +119,11 @@ async fn report(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
 
 /// Takes no lock that slow work holds.
 async fn health(State(app): State<Arc<App>>) -> (StatusCode, String) {
-    let (appliance, published) = lock(&app.shared.appliance).clone();
-    let fault = match appliance.workers.iter().position(|worker| !worker.alive) {
-        Some(worker) => format!("worker {worker} has stopped"),
-        None if published.elapsed() > STALE_AFTER && !appliance.input_ended => {
-            "the statistics thread is stuck".into()
-        }
-        None => return (StatusCode::OK, "ok\n".into()),
+    let dead_worker = app.shared.appliance().workers.iter().position(|worker| !worker.alive);
+    let fault = match (rocetap_watchdog::failure(), dead_worker) {
+        (Some(failure), _) => failure.to_string(),
+        (None, Some(worker)) => format!("worker {worker} has stopped"),
+        (None, None) => return (StatusCode::OK, "ok\n".into()),
     };
     (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}: see the log, and restart\n"))
 }
@@ -153,7 +147,7 @@ impl Server {
             findings: sources.findings,
             stats: sources.stats,
             control: sources.control,
-            appliance: Mutex::new((Arc::new(appliance), Instant::now())),
+            appliance: Mutex::new(Arc::new(appliance)),
             connections: Arc::default(),
         });
         let app = App {
@@ -176,9 +170,9 @@ impl Server {
         self.address
     }
 
-    /// Call it about once a second, from the statistics thread: `/healthz` fails after 30 s without.
+    /// Call it about once a second.
     pub fn publish(&self, appliance: Appliance) {
-        *lock(&self.shared.appliance) = (Arc::new(appliance), Instant::now());
+        *lock(&self.shared.appliance) = Arc::new(appliance);
     }
 }
 

@@ -14,6 +14,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use rocetap_watchdog::Heartbeat;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
@@ -26,6 +27,7 @@ const MAX_HEAD_BYTES: usize = 16 << 10;
 const HEAD_TIME: Duration = Duration::from_secs(5);
 /// For a whole exchange: a connection carries one request.
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
+const BEAT_EVERY: Duration = Duration::from_secs(1);
 const LINGER_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,8 +77,11 @@ impl Connections {
 
 /// Needs a single-threaded runtime: a connection is entered in the table before its task first runs.
 pub(super) async fn accept(listener: TcpListener, router: Router, connections: Arc<Mutex<Connections>>) {
+    let heartbeat = Heartbeat::start("the HTTP server");
     for id in 0.. {
-        match listener.accept().await {
+        heartbeat.beat();
+        let Ok(accepted) = timeout(BEAT_EVERY, listener.accept()).await else { continue };
+        match accepted {
             Ok((stream, _)) => {
                 let task = tokio::spawn(serve(id, stream, router.clone(), connections.clone()));
                 let mut connections = lock(&connections);

@@ -2,17 +2,31 @@
 
 use std::net::IpAddr;
 
-use rocetap_stats::{HostRow, IoDetail, PairDetail, Part, QpRow};
-use rocetap_track::{HostPair, IoKey};
+use rocetap_stats::{EventCounts, HostCounts, HostRow, IoDetail, PairDetail, Part, QpRow};
+use rocetap_track::{HostPair, IoKey, PacketCounts};
 
-use super::counts::{self, COARSE, named, time_buckets};
-use super::roster::{Rank, Subject};
-use super::sheet::{BITS, Buckets, Labels, NANOSECONDS, Sample, counter, gauge, histogram, seconds};
+use super::counts::{self, COARSE, time_buckets};
+use super::limiter::{Entity, Rank};
+use super::scrape::{BITS, Buckets, Labels, NANOSECONDS, Sample, Tier, counter, gauge, histogram, seconds};
 
-pub(super) const SERIES_PER_HOST: usize = 12;
+fn series(samples: impl IntoIterator<Item = Sample>) -> usize {
+    samples.into_iter().map(|sample| sample.series()).sum()
+}
+
+pub(super) fn series_per_host() -> usize {
+    2 * series(host_samples(&HostCounts::default()))
+}
+
 /// Those of a pair that has had no message.
-pub(super) const MIN_SERIES_PER_PAIR: usize = 19;
-pub(super) const MIN_SERIES_PER_FLOW: usize = 13;
+pub(super) fn min_series_per_pair() -> usize {
+    series(pair_samples(&PacketCounts::default(), &EventCounts::default(), 0))
+}
+
+/// Its event counters, and three of its own.
+pub(super) fn min_series_per_flow() -> usize {
+    series(counts::events_of_used_ops(&EventCounts::default())) + 3
+}
+
 /// Six counts, and the histogram of IOL.
 pub(super) const MIN_SERIES_PER_IO: usize = 28;
 
@@ -24,10 +38,23 @@ fn host_labels(hosts: &HostPair, src: &'static str, dst: &'static str) -> Labels
     vec![("vni", vni), (src, hosts.src.to_string()), (dst, hosts.dst.to_string())]
 }
 
-impl Subject for HostRow {
+fn host_samples(counts: &HostCounts) -> impl Iterator<Item = Sample> + use<> {
+    counts::samples(&counts.packets).chain(counts::samples(&counts.events))
+}
+
+fn pair_samples(packets: &PacketCounts, events: &EventCounts, peak_goodput_bps: u64) -> Vec<Sample> {
+    let mut samples = counts::events_of_used_ops(events);
+    samples.extend(counts::samples(packets));
+    let help = "Goodput in the busiest millisecond so far.";
+    samples.push(gauge("peak_goodput_bytes_per_second", help, peak_goodput_bps as f64 / BITS));
+    samples
+}
+
+impl Entity for HostRow {
     type Key = IpAddr;
-    const PREFIX: &'static str = "host_";
-    const OMITTED: &'static str = "hosts_omitted";
+    const TIER: Tier = Tier { prefix: "host_", help_suffix: " Per host and direction." };
+    const OMITTED: (&'static str, &'static str) =
+        ("hosts_omitted", "Hosts left out of this scrape to keep within the series limit.");
 
     fn key(&self) -> IpAddr {
         self.host
@@ -38,7 +65,7 @@ impl Subject for HostRow {
     }
 
     fn priority(&self) -> (Rank, u64) {
-        (Rank::Healthy, self.sent.goodput_bytes + self.received.goodput_bytes)
+        (Rank::Healthy, self.sent.packets.goodput_bytes + self.received.packets.goodput_bytes)
     }
 
     fn labels(&self) -> Labels {
@@ -46,25 +73,17 @@ impl Subject for HostRow {
     }
 
     fn samples(&self) -> Vec<Sample> {
-        let directions = [("sent", &self.sent), ("received", &self.received)].map(|(direction, counts)| {
-            [
-                ("goodput_bytes", counts.goodput_bytes),
-                ("messages", counts.messages),
-                ("naks", counts.naks.total()),
-                ("retransmitted_packets", counts.retransmitted_packets),
-                ("timeouts", counts.timeouts),
-                ("ecn_marked_packets", counts.ecn_marked_packets),
-            ]
-            .map(|count| named(count).with("direction", direction))
-        });
-        directions.into_iter().flatten().collect()
+        let of_direction =
+            |(direction, counts)| host_samples(counts).map(move |sample| sample.with("direction", direction));
+        [("sent", &self.sent), ("received", &self.received)].into_iter().flat_map(of_direction).collect()
     }
 }
 
-impl Subject for PairDetail {
+impl Entity for PairDetail {
     type Key = HostPair;
-    const PREFIX: &'static str = "pair_";
-    const OMITTED: &'static str = "pairs_omitted";
+    const TIER: Tier = Tier { prefix: "pair_", help_suffix: " Per host pair." };
+    const OMITTED: (&'static str, &'static str) =
+        ("pairs_omitted", "Host pairs left out of this scrape to keep within the series limit.");
 
     fn key(&self) -> HostPair {
         self.hosts
@@ -76,9 +95,8 @@ impl Subject for PairDetail {
 
     fn priority(&self) -> (Rank, u64) {
         let events = &self.events;
-        let failures = events.failed_messages + events.naks.total() - events.retried_naks();
-        let retries =
-            events.retried_naks() + events.timeouts + events.implied_naks + events.unexplained_retries;
+        let (failures, retries) =
+            (events.failures(), events.incidents() + events.retried_naks() - events.naks.total());
         // As the statistics order them: one failure outweighs any number of retries.
         let trouble = failures.min(1 << 20) << 40 | retries.min((1 << 40) - 1);
         match (self.watched, self.faulty) {
@@ -94,10 +112,7 @@ impl Subject for PairDetail {
     }
 
     fn samples(&self) -> Vec<Sample> {
-        let mut samples = counts::events(&self.events, |op| self.events.messages[op] > 0);
-        samples.extend(self.packets.named().map(named));
-        let help = "Goodput in the pair's busiest millisecond so far.";
-        samples.push(gauge("peak_goodput_bytes_per_second", help, self.peak_goodput_bps as f64 / BITS));
+        let mut samples = pair_samples(&self.packets, &self.events, self.peak_goodput_bps);
         for (op, fct, fet) in &self.by_op {
             let spread = [counts::fct(COARSE, fct), counts::fet(COARSE, fet)];
             samples.extend(spread.map(|sample| sample.with("op", op.name()).when(fct.count() > 0)));
@@ -106,10 +121,11 @@ impl Subject for PairDetail {
     }
 }
 
-impl Subject for QpRow {
+impl Entity for QpRow {
     type Key = (HostPair, u32);
-    const PREFIX: &'static str = "flow_";
-    const OMITTED: &'static str = "flows_omitted";
+    const TIER: Tier = Tier { prefix: "flow_", help_suffix: " Per watched flow." };
+    const OMITTED: (&'static str, &'static str) =
+        ("flows_omitted", "Watched flows left out of this scrape to keep within the series limit.");
 
     fn key(&self) -> Self::Key {
         (self.hosts, self.qpn)
@@ -128,22 +144,33 @@ impl Subject for QpRow {
     }
 
     fn samples(&self) -> Vec<Sample> {
-        let mut samples = counts::events(&self.events, |op| self.events.messages[op] > 0);
+        let mut samples = counts::events_of_used_ops(&self.events);
         let slowest = self.fct_max_ns.map(|ns| ns as f64 / NANOSECONDS);
         samples.extend([
-            named(("retransmitted_packets", self.retransmitted_packets)),
+            counter(
+                "retransmitted_packets",
+                "Retransmitted packets in the messages that have ended.",
+                self.retransmitted_packets,
+            ),
             counter("timed_messages", "Messages that have an FCT.", self.fct_count),
-            seconds("fct_seconds", "The sum of the flow's FCTs.", self.fct_sum_ns.into()),
-            gauge("fct_max_seconds", "The flow's longest FCT so far.", slowest),
+            seconds(
+                "fct_seconds",
+                "Sum of the FCTs. Divide it by the timed messages to get the mean.",
+                self.fct_sum_ns.into(),
+            ),
+            gauge("fct_max_seconds", "The longest FCT so far.", slowest),
         ]);
         samples
     }
 }
 
-impl Subject for IoDetail {
+impl Entity for IoDetail {
     type Key = IoKey;
-    const PREFIX: &'static str = "io_";
-    const OMITTED: &'static str = "io_series_omitted";
+    const TIER: Tier = Tier::prefixed("io_");
+    const OMITTED: (&'static str, &'static str) = (
+        "io_series_omitted",
+        "Combinations of host, target, namespace and op left out of this scrape to keep within the series limit.",
+    );
 
     fn key(&self) -> IoKey {
         self.key
@@ -169,22 +196,27 @@ impl Subject for IoDetail {
             counter("bytes", "Bytes of the I/Os that succeeded.", self.bytes),
             counter("errors", "I/Os completed with an error status.", self.errors),
             counter("abandoned", "Commands whose completion was never seen.", self.abandoned),
-            gauge("outstanding", "Commands that await their completion.", self.outstanding as f64),
+            gauge("outstanding", "Commands that are waiting for their completion.", self.outstanding as f64),
             counter("acked_commands", "Commands whose ACK was timed.", ack.count()),
             seconds(
                 "command_ack_seconds",
-                "Summed time from command to ACK, which estimates RTT.",
+                "Sum of the times from a command to its ACK. Divide it by the acked commands to estimate RTT from the compute side alone.",
                 ack.sum(),
             ),
         ];
         for (segment, times) in
             [("iol", &self.iol), ("dal", &self.dal), ("dpl", &self.dpl), ("rtt", &self.rtt)]
         {
-            let sample = histogram("latency_seconds", "I/O latency and its segments.", IO_BUCKETS, times);
+            let sample = histogram(
+                "latency_seconds",
+                "I/O latency (`iol`) and its segments `dal`, `dpl` and `rtt`. The count of `iol` gives IOPS.",
+                IO_BUCKETS,
+                times,
+            );
             samples.push(sample.with("segment", segment).when(segment == "iol" || times.count() > 0));
         }
         let parts = Part::ALL.into_iter().zip(self.part_ns).map(|(part, ns)| {
-            seconds("part_seconds", "Compute-side I/O latency, by where it was spent.", ns)
+            seconds("part_seconds", "Compute-side I/O latency by where it was spent: `storage`, `compute`, `network` or `transfer`.", ns)
                 .with("part", part.name())
         });
         let split = counter("splits", "I/Os whose latency was split into parts.", self.split_ios);

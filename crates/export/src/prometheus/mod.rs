@@ -2,12 +2,12 @@
 //!
 //! The statistics thread waits while they are read, so each read is short and only copies.
 
+mod appliance;
 mod counts;
-mod own;
+mod limiter;
 mod point;
-mod roster;
-mod sheet;
-mod subjects;
+mod scrape;
+mod tiers;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -16,12 +16,12 @@ use std::time::{Duration, Instant};
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use rocetap_control::Names;
-use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Query, Reader};
+use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Query, Reader, Stats};
 
-use self::roster::{Candidates, Roster};
-use self::sheet::{Sheet, counter, gauge};
-use self::subjects::{MIN_SERIES_PER_FLOW, MIN_SERIES_PER_IO, MIN_SERIES_PER_PAIR, SERIES_PER_HOST};
-use crate::http::Shared;
+use self::limiter::{Candidates, CardinalityLimiter};
+use self::scrape::{ScrapeBuilder, Tier, counter, gauge};
+use self::tiers::{MIN_SERIES_PER_IO, min_series_per_flow, min_series_per_pair, series_per_host};
+use crate::api::Shared;
 use crate::lock;
 
 /// Per point, as far as that leaves `AFTER_HOSTS`.
@@ -41,10 +41,10 @@ pub(crate) struct Metrics {
 
 #[derive(Default)]
 struct Tiers {
-    hosts: Roster<HostRow>,
-    flows: Roster<QpRow>,
-    ios: Roster<IoDetail>,
-    pairs: Roster<PairDetail>,
+    hosts: CardinalityLimiter<HostRow>,
+    flows: CardinalityLimiter<QpRow>,
+    ios: CardinalityLimiter<IoDetail>,
+    pairs: CardinalityLimiter<PairDetail>,
     /// When all pairs were last ranked, and whether the input had ended by then.
     ranked: Option<(Instant, bool)>,
     /// Each point's packet time at the last scrape.
@@ -64,24 +64,37 @@ impl Collector for Metrics {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let (shared, mut sheet) = (&self.shared, Sheet::new());
+        let (shared, mut builder) = (&self.shared, ScrapeBuilder::new());
         // Read before the statistics, so that a scrape that calls its numbers final holds the final ones.
         let appliance = shared.appliance();
-        own::write(&mut sheet, &appliance, &shared.control.mode(), shared.dropped_connections());
-        let help = "Times that the journal of findings could not be written.";
-        sheet.add("", &[], [counter("findings_failed_writes", help, shared.findings.failed_writes())]);
+        appliance::write(&mut builder, &appliance, &shared.control.mode(), shared.dropped_connections());
+        let help = "Times that `findings_file` could not be written.";
+        builder.add(
+            Tier::PLAIN,
+            &[],
+            [counter("findings_failed_writes", help, shared.findings.failed_writes())],
+        );
         let points = Points::new(&shared.stats);
-        for samples in [point::totals, point::findings, point::classes] {
+        for (prefix, samples) in [
+            ("", point::totals as fn(&Stats, usize) -> _),
+            ("", point::findings),
+            ("", point::classes),
+            ("dscp_", point::by_dscp),
+        ] {
             for (index, name) in points.names.iter().enumerate() {
-                sheet.add("", &[("point", name.clone())], shared.stats.read(|stats| samples(stats, index)));
+                builder.add(
+                    Tier::prefixed(prefix),
+                    &[("point", name.clone())],
+                    shared.stats.read(|stats| samples(stats, index)),
+                );
             }
         }
         let mut tiers = lock(&self.tiers);
-        tiers.write_hosts(&mut sheet, &points, &shared.names());
-        tiers.write_flows(&mut sheet, &points);
-        tiers.write_ios(&mut sheet, &points);
-        tiers.write_pairs(&mut sheet, &points, appliance.input_ended);
-        sheet.finish()
+        tiers.write_hosts(&mut builder, &points, &shared.names());
+        tiers.write_flows(&mut builder, &points);
+        tiers.write_ios(&mut builder, &points);
+        tiers.write_pairs(&mut builder, &points, appliance.input_ended);
+        builder.finish()
     }
 }
 
@@ -104,8 +117,8 @@ impl<'a> Points<'a> {
     /// `find` gives a point's candidates and how many it has in all.
     fn candidates<S>(&self, mut find: impl FnMut(usize) -> (Vec<S>, usize)) -> Vec<Candidates<S>> {
         let of_point = |(index, name): (usize, &String)| {
-            let (subjects, total) = find(index);
-            Candidates { point: name.clone(), subjects, total }
+            let (entities, total) = find(index);
+            Candidates { point: name.clone(), entities, total }
         };
         self.names.iter().enumerate().map(of_point).collect()
     }
@@ -113,21 +126,23 @@ impl<'a> Points<'a> {
 
 /// Each tier takes up to its share of what is left, and leaves what it does not need to the next.
 impl Tiers {
-    fn write_hosts(&mut self, sheet: &mut Sheet, points: &Points, names: &Names) {
-        let promised = points.names.len() * (PROMISED_HOSTS * SERIES_PER_HOST + 1);
-        let budget = promised.min(sheet.room().saturating_sub(AFTER_HOSTS)).max(sheet.room() / 2);
+    fn write_hosts(&mut self, builder: &mut ScrapeBuilder, points: &Points, names: &Names) {
+        let promised = points.names.len() * (PROMISED_HOSTS * series_per_host() + 1);
+        let budget = promised.min(builder.room().saturating_sub(AFTER_HOSTS)).max(builder.room() / 2);
         let candidates = points.candidates(|index| {
             let hosts = points.read(index, PointStats::hosts);
             let total = hosts.len();
             (hosts, total)
         });
-        self.hosts.write(sheet, budget, &candidates, |_, _| false);
+        self.hosts.write(builder, budget, &candidates, |_, _| false);
 
         let hosts: BTreeSet<_> =
-            (0..points.names.len()).flat_map(|point| self.hosts.members(point)).collect();
+            (0..points.names.len()).flat_map(|point| self.hosts.admitted(point)).collect();
         let infos = hosts.into_iter().filter_map(|host| {
             let name = names.get(host.into())?;
-            let info = gauge("info", "What the names file calls an address.", 1.0).with("host", host);
+            let info =
+                gauge("info", "Always 1. The labels give the names of an address, from the names file.", 1.0)
+                    .with("host", host);
             // Prometheus keeps `job` for itself.
             let parts = [("name", name.host), ("rack", name.rack), ("job_name", name.job)];
             Some(
@@ -136,14 +151,14 @@ impl Tiers {
                     .fold(info, |info, (label, part)| info.with(label, part.unwrap_or_default())),
             )
         });
-        sheet.add("host_", &[], infos);
+        builder.add(Tier::prefixed("host_"), &[], infos);
     }
 
-    fn write_flows(&mut self, sheet: &mut Sheet, points: &Points) {
-        let budget = sheet.room() / 3;
-        // Twice what can fit, so that members a little way down the list keep their places.
+    fn write_flows(&mut self, builder: &mut ScrapeBuilder, points: &Points) {
+        let budget = builder.room() / 3;
+        // Twice what can fit, so that admitted flows a little way down the list keep their places.
         let query =
-            Query { watched_only: true, ..Query::top(Measure::Worst, 2 * budget / MIN_SERIES_PER_FLOW) };
+            Query { watched_only: true, ..Query::top(Measure::Worst, 2 * budget / min_series_per_flow()) };
         let earlier_ns = std::mem::take(&mut self.scraped_ns);
         let candidates = points.candidates(|index| {
             let (page, span_ns) =
@@ -154,30 +169,30 @@ impl Tiers {
         // A QP may have been counted long before it was watched.
         let has_past =
             |point: usize, flow: &QpRow| earlier_ns.get(point).is_some_and(|&ns| flow.since_ns < ns);
-        self.flows.write(sheet, budget, &candidates, has_past);
+        self.flows.write(builder, budget, &candidates, has_past);
     }
 
-    fn write_ios(&mut self, sheet: &mut Sheet, points: &Points) {
-        let budget = sheet.room() * 2 / 3;
+    fn write_ios(&mut self, builder: &mut ScrapeBuilder, points: &Points) {
+        let budget = builder.room() * 2 / 3;
         let candidates = points.candidates(|index| {
             let ranked = points.read(index, |point| point.rank_ios(budget / MIN_SERIES_PER_IO));
-            (points.stats.ios(index, &self.ios.with_members(index, ranked.rows)), ranked.total)
+            (points.stats.ios(index, &self.ios.with_admitted(index, ranked.rows)), ranked.total)
         });
-        self.ios.write(sheet, budget, &candidates, |_, _| false);
+        self.ios.write(builder, budget, &candidates, |_, _| false);
     }
 
-    fn write_pairs(&mut self, sheet: &mut Sheet, points: &Points, input_ended: bool) {
+    fn write_pairs(&mut self, builder: &mut ScrapeBuilder, points: &Points, input_ended: bool) {
         let is_due =
             self.ranked.is_none_or(|(at, ended)| at.elapsed() >= RANKING_PERIOD || ended != input_ended);
         if is_due {
             self.ranked = Some((Instant::now(), input_ended));
         }
-        let query = Query::top(Measure::Watched, sheet.room() / MIN_SERIES_PER_PAIR);
+        let query = Query::top(Measure::Watched, builder.room() / min_series_per_pair());
         let candidates = points.candidates(|index| {
             let total = points.read(index, PointStats::pair_count);
             let ranks = is_due || total <= QUICK_TO_RANK;
             let ranked = if ranks { points.stats.rank_pairs(index, &query).rows } else { Vec::new() };
-            let keys = self.pairs.with_members(index, ranked);
+            let keys = self.pairs.with_admitted(index, ranked);
             let details = keys.chunks(PAIRS_PER_READ).flat_map(|keys| {
                 points.read(index, |point| {
                     keys.iter().filter_map(|hosts| point.pair(hosts)).collect::<Vec<_>>()
@@ -185,6 +200,6 @@ impl Tiers {
             });
             (details.collect(), total)
         });
-        self.pairs.write(sheet, sheet.room(), &candidates, |_, _| false);
+        self.pairs.write(builder, builder.room(), &candidates, |_, _| false);
     }
 }

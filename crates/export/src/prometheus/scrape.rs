@@ -1,18 +1,34 @@
-//! Samples, and the sheet that sorts them into families and holds them to the series budget.
+//! Samples, and the scrape builder, which sorts them into families and holds them to the series budget.
 
 use std::collections::BTreeMap;
 
 use prometheus::proto::{self, MetricFamily, MetricType};
+use rocetap_counters::Reading;
 use rocetap_stats::Distribution;
 
 pub(super) const MAX_SERIES: usize = 50_000;
 
 pub(super) type Labels = Vec<(&'static str, String)>;
 
+/// A set of families. Several tiers export the same counter, so each adds to its name and to its help.
+#[derive(Clone, Copy)]
+pub(super) struct Tier {
+    pub prefix: &'static str,
+    pub help_suffix: &'static str,
+}
+
+impl Tier {
+    pub const PLAIN: Self = Self::prefixed("");
+
+    pub const fn prefixed(prefix: &'static str) -> Self {
+        Self { prefix, help_suffix: "" }
+    }
+}
+
 /// How many of the integers that are counted make one of Prometheus's base units.
-pub(super) type Unit = f64;
-pub(super) const NANOSECONDS: Unit = 1e9;
-pub(super) const BITS: Unit = 8.0;
+pub(super) type Scale = f64;
+pub(super) const NANOSECONDS: Scale = 1e9;
+pub(super) const BITS: Scale = 8.0;
 
 /// Upper bounds at the same `steps`, in tenths, of each decade from `lowest` to `highest`.
 #[derive(Clone, Copy)]
@@ -20,7 +36,7 @@ pub(super) struct Buckets {
     pub lowest: u64,
     pub highest: u64,
     pub steps: &'static [u64],
-    pub unit: Unit,
+    pub scale: Scale,
 }
 
 impl Buckets {
@@ -34,7 +50,7 @@ impl Buckets {
 /// Stays integer until it is written, so that taking a baseline off is exact.
 #[derive(Clone)]
 enum Value {
-    Counter(u128, Unit),
+    Counter(u128, Scale),
     Gauge(f64),
     /// `counts` is cumulative, and ends with the bucket that has no bound.
     Histogram {
@@ -56,6 +72,13 @@ pub(super) struct Sample {
 
 pub(super) fn counter(name: &'static str, help: &'static str, count: u64) -> Sample {
     Sample::new(name, help, Value::Counter(count.into(), 1.0))
+}
+
+impl From<Reading> for Sample {
+    fn from(Reading { counter: declared, label, value }: Reading) -> Self {
+        let sample = counter(declared.name, declared.help, value);
+        label.into_iter().fold(sample, |sample, (label, value)| sample.with(label, value))
+    }
 }
 
 pub(super) fn seconds(name: &'static str, help: &'static str, ns: u128) -> Sample {
@@ -114,7 +137,7 @@ impl Sample {
         }
     }
 
-    fn empty_family(&self, prefix: &str) -> MetricFamily {
+    fn empty_family(&self, Tier { prefix, help_suffix }: Tier) -> MetricFamily {
         let (kind, suffix) = match self.value {
             Value::Counter(..) => (MetricType::COUNTER, "_total"),
             Value::Gauge(_) => (MetricType::GAUGE, ""),
@@ -122,7 +145,7 @@ impl Sample {
         };
         let mut family = MetricFamily::default();
         family.set_name(format!("rocetap_{prefix}{}{suffix}", self.name));
-        family.set_help(self.help.into());
+        family.set_help(format!("{}{help_suffix}", self.help));
         family.set_field_type(kind);
         family
     }
@@ -137,9 +160,9 @@ impl Sample {
         let mut metric = proto::Metric::default();
         metric.set_label(shared.iter().cloned().chain(self.labels).map(label).collect());
         match self.value {
-            Value::Counter(count, unit) => {
+            Value::Counter(count, scale) => {
                 let mut counter = proto::Counter::default();
-                counter.set_value(count as f64 / unit);
+                counter.set_value(count as f64 / scale);
                 metric.set_counter(counter);
             }
             Value::Gauge(value) => {
@@ -150,14 +173,14 @@ impl Sample {
             Value::Histogram { buckets, counts, sum } => {
                 let bucket = |(bound, &count): (u64, &u64)| {
                     let mut bucket = proto::Bucket::default();
-                    bucket.set_upper_bound(bound as f64 / buckets.unit);
+                    bucket.set_upper_bound(bound as f64 / buckets.scale);
                     bucket.set_cumulative_count(count);
                     bucket
                 };
                 let mut histogram = proto::Histogram::default();
                 histogram.set_bucket(buckets.bounds().zip(&counts).map(bucket).collect());
                 histogram.set_sample_count(counts.last().copied().unwrap_or_default());
-                histogram.set_sample_sum(sum as f64 / buckets.unit);
+                histogram.set_sample_sum(sum as f64 / buckets.scale);
                 metric.set_histogram(histogram);
             }
         }
@@ -165,13 +188,13 @@ impl Sample {
     }
 }
 
-pub(super) struct Sheet {
+pub(super) struct ScrapeBuilder {
     families: BTreeMap<(&'static str, &'static str), MetricFamily>,
     room: usize,
     refused: usize,
 }
 
-impl Sheet {
+impl ScrapeBuilder {
     pub fn new() -> Self {
         // One series is kept back, to report what was refused.
         Self { families: BTreeMap::new(), room: MAX_SERIES - 1, refused: 0 }
@@ -184,7 +207,7 @@ impl Sheet {
 
     pub fn add(
         &mut self,
-        prefix: &'static str,
+        tier: Tier,
         labels: &[(&'static str, String)],
         samples: impl IntoIterator<Item = Sample>,
     ) {
@@ -195,15 +218,15 @@ impl Sheet {
             };
             self.room = room;
             let family =
-                self.families.entry((prefix, sample.name)).or_insert_with(|| sample.empty_family(prefix));
+                self.families.entry((tier.prefix, sample.name)).or_insert_with(|| sample.empty_family(tier));
             family.mut_metric().push(sample.into_metric(labels));
         }
     }
 
     pub fn finish(mut self) -> Vec<MetricFamily> {
         self.room += 1;
-        let help = "Series left out because the points alone exceed the series budget.";
-        self.add("", &[], [gauge("series_omitted", help, self.refused as f64)]);
+        let help = "Series left out because there are so many points that their own series exceed the limit of a scrape.";
+        self.add(Tier::PLAIN, &[], [gauge("series_omitted", help, self.refused as f64)]);
         self.families.into_values().collect()
     }
 }
@@ -214,7 +237,7 @@ mod tests {
 
     #[test]
     fn bounds_repeat_in_each_decade() {
-        let buckets = Buckets { lowest: 100, highest: 10_000, steps: &[10, 15, 50], unit: 1.0 };
+        let buckets = Buckets { lowest: 100, highest: 10_000, steps: &[10, 15, 50], scale: 1.0 };
         assert_eq!(Vec::from_iter(buckets.bounds()), [100, 150, 500, 1000, 1500, 5000, 10_000]);
     }
 }

@@ -1,9 +1,11 @@
 //! Runs slow work off the server's thread, one job at a time.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::http::StatusCode;
+use rocetap_watchdog::Heartbeat;
 use tokio::sync::{Mutex, Semaphore};
 
 use super::error::ApiError;
@@ -38,12 +40,15 @@ impl Lane {
         // The turn moves into the job, which runs on even if its client has gone.
         let task = tokio::task::spawn_blocking(move || {
             let start = Instant::now();
-            let result = job();
+            let heartbeat = Heartbeat::start("an HTTP request");
+            heartbeat.beat_slow();
+            let result = catch_unwind(AssertUnwindSafe(job)).ok();
             *turn = Instant::now() + start.elapsed();
             result
         });
-        task.await
-            .map_err(|_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the request failed: see the log"))
+        task.await.ok().flatten().ok_or_else(|| {
+            ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the request failed: see the log")
+        })
     }
 }
 
