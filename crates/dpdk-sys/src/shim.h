@@ -15,6 +15,8 @@
 
 #define SHIM_BURST 64
 
+/* From an mbuf's start to its frame, in a pool with no private area. */
+static const size_t SHIM_DATA_OFFSET = sizeof(struct rte_mbuf) + RTE_PKTMBUF_HEADROOM;
 static const uint64_t SHIM_RX_OFFLOAD_TIMESTAMP = RTE_ETH_RX_OFFLOAD_TIMESTAMP;
 static const uint64_t SHIM_RSS_IP = RTE_ETH_RSS_IP;
 static const uint64_t SHIM_RSS_ANY_IPV4_AND_IPV6 = RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_IPV6;

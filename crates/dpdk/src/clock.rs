@@ -1,6 +1,10 @@
 //! Brings every device's timestamps to one clock.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
+
+use crossbeam::atomic::AtomicCell;
+use crossbeam::queue::ArrayQueue;
 
 /// Who stamps a port's packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,8 +53,8 @@ impl HostClock {
 /// A device's counter and the host's clock at one moment.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reading {
-    ticks: u64,
-    host_ns: u64,
+    pub ticks: u64,
+    pub host_ns: u64,
 }
 
 impl Reading {
@@ -65,7 +69,7 @@ impl Reading {
 
     fn ns_per_tick_since(self, earlier: Self) -> Option<f64> {
         let ticks = self.ticks.checked_sub(earlier.ticks).filter(|&ticks| ticks > 0)?;
-        Some((self.host_ns - earlier.host_ns) as f64 / ticks as f64)
+        Some(self.host_ns.checked_sub(earlier.host_ns)? as f64 / ticks as f64)
     }
 }
 
@@ -82,18 +86,28 @@ impl Scale {
         let elapsed = ticks.wrapping_sub(self.origin.ticks) as i64;
         self.origin.host_ns.saturating_add_signed((elapsed as f64 * self.ns_per_tick) as i64)
     }
+
+    /// `None` for a missing stamp, and for one so far from the host's clock that it is not of this scale.
+    #[inline]
+    pub fn plausible_ns(&self, ticks: u64, now_ns: u64) -> Option<u64> {
+        const PLAUSIBLE_NS: u64 = 60_000_000_000;
+        Some(self.ns(ticks)).filter(|ns| ticks != 0 && ns.abs_diff(now_ns) < PLAUSIBLE_NS)
+    }
+
+    /// How far the host's clock was ahead of this scale.
+    fn error_ns(&self, reading: Reading) -> i64 {
+        reading.host_ns.wrapping_sub(self.ns(reading.ticks)) as i64
+    }
 }
 
 /// Keeps a scale true as the oscillators drift. It bends the line and does not move it, since a step would
 /// show in the time of every message that spans it.
-pub(crate) struct Calibration {
-    pub scale: Scale,
+struct Calibration {
+    scale: Scale,
     last: Reading,
 }
 
 impl Calibration {
-    /// How far apart the first two readings are.
-    pub const FIRST_SPAN: Duration = Duration::from_millis(100);
     const PERIOD_NS: u64 = 1_000_000_000;
     /// An error is worked off over this long.
     const SETTLE_NS: f64 = 2e9;
@@ -112,7 +126,7 @@ impl Calibration {
 
     pub fn update(&mut self, reading: Reading) {
         let shown_ns = self.scale.ns(reading.ticks);
-        let error_ns = reading.host_ns.wrapping_sub(shown_ns) as i64 as f64;
+        let error_ns = self.scale.error_ns(reading) as f64;
         match reading.ns_per_tick_since(self.last) {
             Some(rate) if error_ns.abs() < Self::STEP_NS => {
                 let origin = Reading { host_ns: shown_ns, ..reading };
@@ -121,6 +135,112 @@ impl Calibration {
             _ => self.scale.origin = reading,
         }
         self.last = reading;
+    }
+}
+
+/// Between a card's queues and its [`CardClock`].
+pub(crate) struct StampScale {
+    /// `None` while the card's stamps are of no use.
+    scale: AtomicCell<Option<Scale>>,
+    /// Stamps of packets, each with the time at which a worker received it.
+    arrivals: ArrayQueue<Reading>,
+}
+
+impl StampScale {
+    #[inline]
+    pub fn scale(&self) -> Option<Scale> {
+        self.scale.load()
+    }
+
+    /// Once a few have been offered, it only reads until the next calibration.
+    #[inline]
+    pub fn offer(&self, arrival: Reading) {
+        if !self.arrivals.is_full() {
+            let _ = self.arrivals.push(arrival);
+        }
+    }
+}
+
+/// Finds the scale of one card's stamps.
+///
+/// The best source is the card's counter. But that may be unreadable, or not be the clock that stamps: in
+/// real-time mode, mlx5 answers with its free-running counter unless the process may write to the card's
+/// registers. The packets' own arrivals then stand in for it.
+pub(crate) struct CardClock {
+    shared: Arc<StampScale>,
+    by_counter: Option<Calibration>,
+    by_arrivals: Option<Calibration>,
+    /// Whether `by_arrivals` foretold the last arrival.
+    is_confirmed: bool,
+    last_arrival: Option<Reading>,
+    /// The position, among the two calibrations, of the first that the latest packets fitted.
+    in_force: Option<usize>,
+}
+
+impl CardClock {
+    /// How far apart the first two readings of the counter should be.
+    pub const FIRST_SPAN: Duration = Duration::from_millis(100);
+
+    pub fn new(first_readings: Option<(Reading, Reading)>) -> Self {
+        let by_counter = first_readings.and_then(|(first, second)| Calibration::new(first, second));
+        let scale = AtomicCell::new(by_counter.as_ref().map(|calibration| calibration.scale));
+        let shared = Arc::new(StampScale { scale, arrivals: ArrayQueue::new(16) });
+        Self {
+            shared,
+            by_counter,
+            by_arrivals: None,
+            is_confirmed: false,
+            last_arrival: None,
+            in_force: Some(0),
+        }
+    }
+
+    pub fn shared(&self) -> &Arc<StampScale> {
+        &self.shared
+    }
+
+    /// Call it several times a second.
+    pub fn calibrate(&mut self, now_ns: u64, read_counter: impl FnOnce() -> Option<Reading>) {
+        if let Some(calibration) = self.by_counter.as_mut().filter(|calibration| calibration.is_due(now_ns))
+            && let Some(reading) = read_counter()
+        {
+            calibration.update(reading);
+        }
+        let arrivals: Vec<_> =
+            (0..self.shared.arrivals.len()).map_while(|_| self.shared.arrivals.pop()).collect();
+        self.follow(&arrivals);
+        let scales = [self.by_counter.as_ref(), self.by_arrivals.as_ref().filter(|_| self.is_confirmed)]
+            .map(|calibration| Some(calibration?.scale));
+        if !arrivals.is_empty() {
+            let fits =
+                |scale: Scale| arrivals.iter().any(|at| scale.plausible_ns(at.ticks, at.host_ns).is_some());
+            self.in_force = scales.iter().position(|scale| scale.is_some_and(fits));
+        }
+        self.shared.scale.store(self.in_force.and_then(|position| scales[position]));
+    }
+
+    fn follow(&mut self, arrivals: &[Reading]) {
+        /// How far a card's oscillator may drift from what was measured, as one part in so many.
+        const DRIFT: u64 = 10_000;
+        let scale = self.by_arrivals.as_ref().map(|calibration| calibration.scale);
+        // The packet that waited least in its queue says most.
+        let stamped = arrivals.iter().rev().filter(|arrival| arrival.ticks != 0);
+        let Some(&arrival) = stamped.min_by_key(|&&arrival| scale.map(|scale| scale.error_ns(arrival)))
+        else {
+            return;
+        };
+        let Some(last) = self.last_arrival else { return self.last_arrival = Some(arrival) };
+        let elapsed_ns = arrival.host_ns.saturating_sub(last.host_ns);
+        if elapsed_ns < Calibration::PERIOD_NS {
+            return;
+        }
+        let tolerance_ns = Calibration::STEP_NS as u64 + elapsed_ns / DRIFT;
+        self.is_confirmed = scale.is_some_and(|scale| scale.error_ns(arrival).unsigned_abs() < tolerance_ns);
+        match &mut self.by_arrivals {
+            Some(calibration) if self.is_confirmed => calibration.update(arrival),
+            unconfirmed => *unconfirmed = Calibration::new(last, arrival),
+        }
+        self.last_arrival = Some(arrival);
     }
 }
 
@@ -168,5 +288,49 @@ mod tests {
     fn a_counter_that_stands_still_is_refused() {
         let first = reading(0, 0);
         assert!(Calibration::new(first, Reading { host_ns: EPOCH_NS + SECOND, ..first }).is_none());
+    }
+
+    /// Runs a card for 20 s, with a packet every 10 ms that waits up to 30 µs. Gives the second from which its
+    /// stamps are in use, and at the end their error and that of a span of 100 µs.
+    fn run_card(has_counter: bool, stamp: impl Fn(u64) -> u64) -> Option<(u64, u64, u64)> {
+        let mut card = CardClock::new(has_counter.then(|| (reading(0, 0), reading(SECOND / 10, 0))));
+        let mut usable_from = 0;
+        for step in 11..2000 {
+            let now = step * SECOND / 100;
+            card.shared.offer(Reading { ticks: stamp(now - step * 7919 % 30_000), host_ns: EPOCH_NS + now });
+            if step % 5 == 0 {
+                card.calibrate(EPOCH_NS + now, || Some(reading(now, 0)));
+            }
+            if card.shared.scale().and_then(|scale| scale.plausible_ns(stamp(now), EPOCH_NS + now)).is_none()
+            {
+                usable_from = now.div_ceil(SECOND);
+            }
+        }
+        let scale = card.shared.scale()?;
+        let [start, end] = [0, 100_000].map(|later| scale.ns(stamp(20 * SECOND + later)));
+        Some((usable_from, start.abs_diff(EPOCH_NS + 20 * SECOND), (end - start).abs_diff(100_000)))
+    }
+
+    #[test]
+    fn stamps_of_the_counter_are_used_at_once() {
+        let (from, error_ns, span_error_ns) = run_card(true, |now| reading(now, 0).ticks).unwrap();
+        assert!(from == 0 && error_ns < 20 && span_error_ns < 8, "{from} {error_ns} {span_error_ns}");
+    }
+
+    /// A real-time clock on TAI, 40 ppm fast, beside a free-running counter or none.
+    #[test]
+    fn stamps_of_another_origin_and_unit_are_calibrated_from_the_packets() {
+        for has_counter in [true, false] {
+            let real_time = |now| EPOCH_NS + 37 * SECOND + now + now / 25_000;
+            let (from, error_ns, span_error_ns) = run_card(has_counter, real_time).unwrap();
+            assert!(from <= 3 && error_ns < 30_000 && span_error_ns < 8, "{from} {error_ns} {span_error_ns}");
+        }
+    }
+
+    #[test]
+    fn stamps_that_follow_no_clock_are_not_used() {
+        assert_eq!(run_card(true, |_| 0), None);
+        assert_eq!(run_card(true, |_| 1 << 60), None);
+        assert_eq!(run_card(false, |now| now.wrapping_mul(0x9e37_79b9_7f4a_7c15)), None);
     }
 }

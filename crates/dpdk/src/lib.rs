@@ -6,25 +6,17 @@
 
 #![allow(unsafe_code)]
 
-mod burst;
 mod clock;
 mod cpu;
 mod eal;
 mod error;
-mod intake;
-mod kernel;
 mod pool;
 mod port;
-mod queue;
-mod ring;
-mod setup;
+mod rx;
 
-pub use burst::{Burst, Packet};
 pub use clock::{HostClock, TimestampSource};
 pub use cpu::{allowed_cpus, pin_thread};
 pub use eal::{Eal, EalOptions, Lcore, Lcores, Memory};
 pub use error::Error;
-pub use port::{Counters, Link, Port};
-pub use queue::RxQueue;
-pub use ring::Feeder;
-pub use setup::PortOptions;
+pub use port::{Counters, Feeder, LinkState, Port, PortOptions};
+pub use rx::{Burst, Packet, RxQueue};

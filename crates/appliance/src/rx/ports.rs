@@ -116,7 +116,7 @@ fn warn_of_limits(config: &Config, source: &Source, port: &Port) {
     if port.timestamp_source() == TimestampSource::Software {
         tracing::warn!("{source} has no usable hardware clock, so the times of short messages are coarse");
     }
-    let mtu = port.mtu_for(config.mtu);
+    let mtu = port.mtu().unwrap_or(config.mtu);
     if mtu < config.mtu && matches!(source, Source::Pci { .. }) {
         tracing::warn!("{source} takes an MTU of {mtu} at most; have the mirror cut longer frames");
     }

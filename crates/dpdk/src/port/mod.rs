@@ -1,4 +1,11 @@
 //! A port: opening it, reading its state and closing it.
+//!
+//! This folder makes all of DPDK's calls that control a port, and none that receives.
+
+mod driver;
+mod kernel;
+mod ring;
+mod setup;
 
 use std::cell::RefCell;
 use std::ffi::CStr;
@@ -6,40 +13,33 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 
-use crossbeam::atomic::AtomicCell;
 use dpdk_sys as sys;
+use driver::Driver;
+pub(crate) use kernel::Stamps;
+use kernel::{BLOCK_LEN, InterfaceCounters, SLOT_LEN, Socket};
 use nix::net::if_::if_nametoindex;
+pub use ring::Feeder;
+pub use setup::PortOptions;
 
-use crate::clock::{Calibration, Reading, Scale};
+use crate::clock::{CardClock, Reading};
 use crate::eal::c_string;
 use crate::error::check;
-use crate::intake::Intake;
-use crate::kernel::{BLOCK_LEN, SLOT_LEN, Socket};
 use crate::pool::Pool;
-use crate::queue::Stamping;
+use crate::rx::{ReadAhead, Stamping};
 use crate::{Eal, Error, RxQueue, TimestampSource};
 
 const OPEN: &str = "open it";
 
-/// Frames that an mlx5 port discards ahead of its queues, and leaves out of the basic counters.
-const PHYSICAL_DISCARDS: &CStr = c"rx_phy_discard_packets";
-
-pub(crate) enum Kind<'eal> {
+enum Kind<'eal> {
     File(#[expect(dead_code, reason = "the driver reads it by its descriptor")] File),
     Kernel { socket: Socket, slots: usize },
     Ring { pool: Pool<'eal>, depth: u32, closed: Vec<Arc<AtomicBool>> },
     Device,
 }
 
-/// The counter of one card, which all its ports stamp with.
-pub(crate) struct CardClock {
-    pub calibration: RefCell<Calibration>,
-    pub scale: Arc<AtomicCell<Scale>>,
-}
-
-/// Totals since the port was started.
+/// Totals, which need not start at zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
     pub received: u64,
@@ -52,22 +52,25 @@ pub struct Counters {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Link {
+pub struct LinkState {
     pub up: bool,
     pub bps: Option<u64>,
 }
 
 /// Stopped and closed when it is dropped.
 pub struct Port<'eal> {
-    pub(crate) eal: &'eal Eal,
-    pub(crate) id: u16,
-    pub(crate) kind: Kind<'eal>,
-    pub(crate) info: sys::rte_eth_dev_info,
-    pub(crate) card_clock: Option<Rc<CardClock>>,
-    pub(crate) distrusted: Arc<AtomicBool>,
+    eal: &'eal Eal,
+    id: u16,
+    kind: Kind<'eal>,
+    info: sys::rte_eth_dev_info,
+    /// Shared by the ports of one card.
+    card_clock: Option<Rc<RefCell<CardClock>>>,
     /// One for each queue that has not been taken, with the queue's depth.
-    pub(crate) untaken: RefCell<Vec<(Stamping, usize)>>,
-    physical_discards: Option<u64>,
+    untaken: RefCell<Vec<(Stamping, usize)>>,
+    /// The names and numbers of those that the driver's table lists.
+    extended_counters: Vec<(&'static CStr, u64)>,
+    wanted_mtu: u16,
+    sees_pause_frames: Option<bool>,
 }
 
 impl<'eal> Port<'eal> {
@@ -100,12 +103,26 @@ impl<'eal> Port<'eal> {
         Self::adopt(eal, find(device)?.map_or_else(|| probe(device), Ok)?, Kind::Device)
     }
 
-    pub(crate) fn adopt(eal: &'eal Eal, id: u16, kind: Kind<'eal>) -> Result<Self, Error> {
+    fn adopt(eal: &'eal Eal, id: u16, kind: Kind<'eal>) -> Result<Self, Error> {
         let mut info = sys::rte_eth_dev_info::default();
         // SAFETY: the port exists, and `info` is writable.
         check(OPEN, unsafe { sys::rte_eth_dev_info_get(id, &mut info) })?;
-        let (distrusted, untaken) = Default::default();
-        Ok(Self { eal, id, kind, info, card_clock: None, distrusted, untaken, physical_discards: None })
+        let (card_clock, untaken, extended_counters, sees_pause_frames) = Default::default();
+        Ok(Self {
+            eal,
+            id,
+            kind,
+            info,
+            card_clock,
+            untaken,
+            extended_counters,
+            wanted_mtu: 0,
+            sees_pause_frames,
+        })
+    }
+
+    fn abilities(&self) -> Driver {
+        Driver::named(&self.driver())
     }
 
     /// DPDK's name for the driver, such as `mlx5_pci`.
@@ -119,7 +136,7 @@ impl<'eal> Port<'eal> {
     pub fn take_queues(&self) -> Vec<RxQueue<'_>> {
         let queue = |((stamping, depth), index)| RxQueue {
             // SAFETY: the queue borrows the port, and `untaken` gives each queue out once.
-            intake: unsafe { Intake::new(self.id, index, self.eal.stamp_field) },
+            read_ahead: unsafe { ReadAhead::new(self.id, index, self.eal.stamp_field) },
             depth,
             stamping,
             clock: self.eal.clock(),
@@ -128,31 +145,40 @@ impl<'eal> Port<'eal> {
         self.untaken.take().into_iter().zip(0..).map(queue).collect()
     }
 
-    /// Turns to `Software` for good once a burst has come with no hardware stamp, or one that made no sense.
+    /// A device's is `Software` whenever its stamps fit no calibration.
     pub fn timestamp_source(&self) -> TimestampSource {
-        match self.kind {
-            Kind::File(_) | Kind::Ring { .. } => TimestampSource::Capture,
-            Kind::Kernel { .. } => TimestampSource::Kernel,
-            Kind::Device if self.card_clock.is_some() && !self.distrusted.load(Ordering::Relaxed) => {
+        match (&self.kind, &self.card_clock) {
+            (Kind::File(_) | Kind::Ring { .. }, _) => TimestampSource::Capture,
+            (Kind::Kernel { .. }, _) => TimestampSource::Kernel,
+            (Kind::Device, Some(card)) if card.borrow().shared().scale().is_some() => {
                 TimestampSource::Hardware
             }
-            Kind::Device => TimestampSource::Software,
+            (Kind::Device, _) => TimestampSource::Software,
         }
     }
 
-    /// Keeps hardware timestamps on the host's clock. Call it at least once a second.
+    /// Whether pause frames reach the queues of a started port. `None` if there is no telling.
+    pub fn sees_pause_frames(&self) -> Option<bool> {
+        self.sees_pause_frames
+    }
+
+    /// The MTU above which a started port drops frames. `None` if no network is behind it.
+    pub fn mtu(&self) -> Option<u16> {
+        match &self.kind {
+            Kind::Kernel { socket, .. } => socket.mtu(),
+            Kind::Device => Some(self.mtu_for(self.wanted_mtu)),
+            Kind::File(_) | Kind::Ring { .. } => None,
+        }
+    }
+
+    /// Keeps hardware timestamps on the host's clock. Call it several times a second.
     pub fn calibrate(&self) {
-        let Some(card) = &self.card_clock else { return };
-        let mut calibration = card.calibration.borrow_mut();
-        if calibration.is_due(self.eal.clock().now_ns())
-            && let Some(reading) = self.read_clock()
-        {
-            calibration.update(reading);
-            card.scale.store(calibration.scale);
+        if let Some(card) = &self.card_clock {
+            card.borrow_mut().calibrate(self.eal.clock().now_ns(), || self.read_clock());
         }
     }
 
-    pub(crate) fn read_clock(&self) -> Option<Reading> {
+    fn read_clock(&self) -> Option<Reading> {
         Reading::take(self.eal.clock(), || {
             let mut ticks = 0;
             // SAFETY: the port exists, and `ticks` is writable.
@@ -161,7 +187,7 @@ impl<'eal> Port<'eal> {
     }
 
     /// Does not wait for the link to settle.
-    pub fn link(&self) -> Link {
+    pub fn link(&self) -> LinkState {
         let mut mbps = 0;
         let up = match &self.kind {
             Kind::Kernel { socket, .. } => socket.link_is_up(),
@@ -169,7 +195,7 @@ impl<'eal> Port<'eal> {
             // SAFETY: the port exists, and `mbps` is writable.
             Kind::Device => unsafe { sys::shim_link(self.id, &mut mbps) },
         };
-        Link { up, bps: (mbps > 0).then(|| u64::from(mbps) * 1_000_000) }
+        LinkState { up, bps: (mbps > 0).then(|| u64::from(mbps) * 1_000_000) }
     }
 
     /// `None` if the device does not answer, as during a reset.
@@ -179,27 +205,37 @@ impl<'eal> Port<'eal> {
         if unsafe { sys::rte_eth_stats_get(self.id, &mut stats) } != 0 {
             return None;
         }
-        let missed_elsewhere = match (&self.kind, self.physical_discards) {
-            (Kind::Kernel { socket, .. }, _) => socket.drops(),
-            (_, Some(id)) => self.extended_counter(id)?,
-            _ => 0,
-        };
-        let missed = stats.imissed + missed_elsewhere;
-        Some(Counters {
+        let basic = Counters {
             received: stats.ipackets,
-            missed,
+            missed: stats.imissed,
             errors: stats.ierrors,
             empty_pool: stats.rx_nombuf,
-        })
+        };
+        if let Kind::Kernel { socket, .. } = &self.kind {
+            return Some(Counters {
+                missed: basic.missed + socket.drops(),
+                errors: socket.errors(self.wanted_mtu),
+                ..basic
+            });
+        }
+        let driver = self.abilities();
+        let extended =
+            self.extended_counters.iter().map(|&(name, id)| Some((name, self.extended_counter(id)?)));
+        let interface = Some(self.info.if_index).filter(|&index| index != 0 && driver.kernel_counts_errors);
+        let kernel_errors =
+            interface.map_or(Some(0), |index| Some(InterfaceCounters::read(index)?.errors))?;
+        Some(driver.counters(basic, &extended.collect::<Option<Vec<_>>>()?, kernel_errors))
     }
 
     /// The numbering of extended counters depends on the queues, so this comes after they are set up.
-    pub(crate) fn find_extended_counters(&mut self) {
-        let mut id = 0;
-        // SAFETY: the port exists, the name is a C string, and `id` is writable.
-        let status =
-            unsafe { sys::rte_eth_xstats_get_id_by_name(self.id, PHYSICAL_DISCARDS.as_ptr(), &mut id) };
-        self.physical_discards = (status == 0).then_some(id);
+    fn find_extended_counters(&mut self) {
+        let find = |name: &'static CStr| {
+            let mut id = 0;
+            // SAFETY: the port exists, the name is a C string, and `id` is writable.
+            (unsafe { sys::rte_eth_xstats_get_id_by_name(self.id, name.as_ptr(), &mut id) } == 0)
+                .then_some((name, id))
+        };
+        self.extended_counters = self.abilities().extended_counters().filter_map(find).collect();
     }
 
     fn extended_counter(&self, id: u64) -> Option<u64> {

@@ -2,18 +2,16 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::{ptr, thread};
 
-use crossbeam::atomic::AtomicCell;
 use dpdk_sys as sys;
 
-use crate::clock::Calibration;
+use super::Kind;
+use super::kernel::SLOT_LEN;
+use crate::clock::CardClock;
 use crate::error::check;
-use crate::kernel::SLOT_LEN;
 use crate::pool::{self, ANY_SOCKET, HELD_PER_THREAD, Pool};
-use crate::port::{CardClock, Kind};
-use crate::queue::Stamping;
+use crate::rx::Stamping;
 use crate::{Burst, Error, Port};
 
 const CONFIGURE: &str = "configure it";
@@ -49,15 +47,18 @@ impl PortOptions {
 
     /// The same for a device.
     pub fn device_mebibytes(&self) -> usize {
-        pool::mebibytes(self.device_buffers(self.descriptors), self.device_buffer_len())
+        pool::mebibytes(
+            self.device_buffers(u32::from(self.descriptors).next_power_of_two()),
+            self.device_buffer_len(),
+        )
     }
 
     fn spare_buffers(&self) -> u32 {
         self.held_packets + self.threads * HELD_PER_THREAD
     }
 
-    fn device_buffers(&self, descriptors: u16) -> u32 {
-        self.spare_buffers() + u32::from(self.queues) * (u32::from(descriptors) + Burst::CAPACITY as u32)
+    fn device_buffers(&self, queue_len: u32) -> u32 {
+        self.spare_buffers() + u32::from(self.queues) * (queue_len + Burst::CAPACITY as u32)
     }
 
     /// One buffer takes a whole frame, which keeps drivers on their vector paths. Intel's round a buffer
@@ -68,7 +69,7 @@ impl PortOptions {
 }
 
 impl<'eal> Port<'eal> {
-    /// Whether the device can deal host pairs out to this many queues. One that hashes UDP only together
+    /// Whether the device can spread host pairs over this many queues. One that hashes UDP only together
     /// with its ports cannot: those differ between the two directions.
     pub fn can_spread(&self, queues: u16) -> bool {
         let needed = sys::SHIM_RSS_ANY_IPV4_AND_IPV6;
@@ -79,7 +80,7 @@ impl<'eal> Port<'eal> {
     }
 
     /// The MTU that the port gets: the one wanted, or the device's limit.
-    pub fn mtu_for(&self, wanted: u16) -> u16 {
+    pub(super) fn mtu_for(&self, wanted: u16) -> u16 {
         let by_frame = self.info.max_rx_pktlen.saturating_sub(FRAMING_LEN.into()).max(1500);
         wanted.min(self.info.max_mtu).min(by_frame.try_into().unwrap_or(u16::MAX))
     }
@@ -87,12 +88,17 @@ impl<'eal> Port<'eal> {
     /// `same_card` is a started port of the same card, if there is one: the two then share one calibration,
     /// and their timestamps compare exactly.
     pub fn start(&mut self, options: &PortOptions, same_card: Option<&Self>) -> Result<(), Error> {
-        let stamps = self.info.rx_offload_capa & sys::SHIM_RX_OFFLOAD_TIMESTAMP != 0;
-        self.configure(options, stamps)?;
-        let descriptors = self.set_up_queues(options)?;
         let is_device = matches!(self.kind, Kind::Device);
+        let is_offered = self.info.rx_offload_capa & sys::SHIM_RX_OFFLOAD_TIMESTAMP != 0;
+        let stamps = match is_device {
+            true => self.abilities().wants_timestamps(is_offered, is_offered && self.read_clock().is_some()),
+            false => is_offered,
+        };
+        self.wanted_mtu = options.mtu;
+        self.configure(options, stamps)?;
+        let queue_len = self.set_up_queues(options)?;
         if is_device {
-            self.forward_pause_frames();
+            self.sees_pause_frames = self.abilities().sees_pause_frames(self.forward_pause_frames());
         }
         // SAFETY: the port is configured and has its queues.
         check("start it", unsafe { sys::rte_eth_dev_start(self.id) })?;
@@ -101,10 +107,10 @@ impl<'eal> Port<'eal> {
             self.find_extended_counters();
             if stamps {
                 self.card_clock =
-                    same_card.and_then(|port| port.card_clock.clone()).or_else(|| self.card_clock());
+                    same_card.and_then(|port| port.card_clock.clone()).or_else(|| Some(self.card_clock()));
             }
         }
-        let queues = (0..options.queues).map(|queue| self.stamping(queue, descriptors, stamps));
+        let queues = (0..options.queues).map(|queue| self.stamping(queue, queue_len, stamps));
         self.untaken = RefCell::new(queues.collect::<Result<_, _>>()?);
         Ok(())
     }
@@ -133,8 +139,8 @@ impl<'eal> Port<'eal> {
         self.info.max_tx_queues.min(matches!(self.kind, Kind::Device).into())
     }
 
-    /// Returns the descriptors that each queue got.
-    fn set_up_queues(&self, options: &PortOptions) -> Result<u16, Error> {
+    /// Returns the frames that each queue of a device holds.
+    fn set_up_queues(&self, options: &PortOptions) -> Result<u32, Error> {
         let (mut rx_descriptors, mut tx_descriptors) = (options.descriptors, 512);
         // SAFETY: the port exists, and both counts are writable.
         let socket = unsafe {
@@ -144,6 +150,7 @@ impl<'eal> Port<'eal> {
             )?;
             sys::rte_eth_dev_socket_id(self.id)
         };
+        let queue_len = self.abilities().queue_len(rx_descriptors);
         let software_pool =
             |count, len| Pool::new(self.eal, options.spare_buffers() + count, len, ANY_SOCKET, false);
         let pool = match self.kind {
@@ -151,7 +158,7 @@ impl<'eal> Port<'eal> {
             Kind::Kernel { .. } => software_pool(0, SLOT_LEN as u16)?,
             Kind::Ring { pool, .. } => pool,
             Kind::Device => {
-                let count = options.device_buffers(rx_descriptors);
+                let count = options.device_buffers(queue_len);
                 Pool::new(self.eal, count, options.device_buffer_len(), socket, true)?
             }
         };
@@ -177,26 +184,25 @@ impl<'eal> Port<'eal> {
                 sys::rte_eth_tx_queue_setup(self.id, queue, tx_descriptors, socket as u32, ptr::null())
             })?;
         }
-        Ok(rx_descriptors)
+        Ok(queue_len)
     }
 
     /// Asks the MAC to pass pause frames on, and neither to obey nor to send any: a tap must not slow the
     /// fabric. Many devices can do only the second, or neither, and capture works regardless.
-    fn forward_pause_frames(&self) {
+    /// Says whether the driver took the first request.
+    fn forward_pause_frames(&self) -> bool {
         let mut conf = sys::rte_eth_fc_conf::default();
         // SAFETY: the port exists, and `conf` is writable.
-        unsafe {
-            if sys::rte_eth_dev_flow_ctrl_get(self.id, &mut conf) != 0 {
-                return;
-            }
-            conf.mode = sys::RTE_ETH_FC_NONE;
-            for forward in [1, 0] {
-                conf.mac_ctrl_frame_fwd = forward;
-                if sys::rte_eth_dev_flow_ctrl_set(self.id, &mut conf) == 0 {
-                    return;
-                }
-            }
+        if unsafe { sys::rte_eth_dev_flow_ctrl_get(self.id, &mut conf) } != 0 {
+            return false;
         }
+        conf.mode = sys::RTE_ETH_FC_NONE;
+        let is_taken = |&forward: &u8| {
+            conf.mac_ctrl_frame_fwd = forward;
+            // SAFETY: as above.
+            unsafe { sys::rte_eth_dev_flow_ctrl_set(self.id, &mut conf) == 0 }
+        };
+        [1, 0].into_iter().find(is_taken) == Some(1)
     }
 
     /// Mirrored frames are addressed to other hosts. A device with no filter has no such setting.
@@ -209,16 +215,15 @@ impl<'eal> Port<'eal> {
         if status == -libc::ENOTSUP { Ok(()) } else { check("make it promiscuous", status) }
     }
 
-    /// The unit of hardware timestamps is undefined, so they are usable only if the counter can be read.
-    fn card_clock(&self) -> Option<Rc<CardClock>> {
-        let first = self.read_clock()?;
-        thread::sleep(Calibration::FIRST_SPAN);
-        let calibration = Calibration::new(first, self.read_clock()?)?;
-        let scale = Arc::new(AtomicCell::new(calibration.scale));
-        Some(Rc::new(CardClock { calibration: RefCell::new(calibration), scale }))
+    fn card_clock(&self) -> Rc<RefCell<CardClock>> {
+        let readings = self.read_clock().and_then(|first| {
+            thread::sleep(CardClock::FIRST_SPAN);
+            Some((first, self.read_clock()?))
+        });
+        Rc::new(RefCell::new(CardClock::new(readings)))
     }
 
-    fn stamping(&self, queue: u16, descriptors: u16, stamps: bool) -> Result<(Stamping, usize), Error> {
+    fn stamping(&self, queue: u16, queue_len: u32, stamps: bool) -> Result<(Stamping, usize), Error> {
         Ok(match (&self.kind, &self.card_clock) {
             // The pcap driver stamps in microseconds, unasked, until the release that makes it an offload.
             (Kind::File(_), _) => (Stamping::File { ns_per_tick: if stamps { 1 } else { 1000 } }, 0),
@@ -230,10 +235,30 @@ impl<'eal> Port<'eal> {
                 (Stamping::Ring { closed: closed[usize::from(queue)].clone() }, *depth as usize)
             }
             (Kind::Device, Some(card)) => {
-                let (scale, distrusted) = (card.scale.clone(), self.distrusted.clone());
-                (Stamping::Hardware { scale, distrusted }, descriptors.into())
+                (Stamping::Hardware(card.borrow().shared().clone()), queue_len as usize)
             }
-            (Kind::Device, None) => (Stamping::Software, descriptors.into()),
+            (Kind::Device, None) => (Stamping::Software, queue_len as usize),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Driver;
+    use super::*;
+
+    #[test]
+    fn the_pool_fills_queues_that_the_driver_has_rounded_up() {
+        let options = PortOptions { queues: 2, descriptors: 6000, mtu: 4400, threads: 3, held_packets: 512 };
+        for (driver, queue_len) in
+            [("mlx5_pci", 8192), ("net_bnxt", 8192), ("net_mlx4", 8192), ("net_i40e", 6000)]
+        {
+            let buffers = options.device_buffers(Driver::named(driver).queue_len(options.descriptors));
+            let beyond_the_queues = buffers.checked_sub(2 * queue_len + options.held_packets);
+            assert!(
+                beyond_the_queues.is_some_and(|spare| (3 * HELD_PER_THREAD..2048).contains(&spare)),
+                "{driver}"
+            );
+        }
     }
 }

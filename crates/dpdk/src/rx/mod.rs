@@ -1,29 +1,31 @@
 //! A receive queue: one thread's end of a port.
+//!
+//! It owns the buffers that it has taken, and gives them their time. It makes no control call.
+
+mod burst;
+mod read_ahead;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crossbeam::atomic::AtomicCell;
+pub use burst::{Burst, Packet};
+pub(crate) use read_ahead::ReadAhead;
 
-use crate::clock::Scale;
-use crate::intake::Intake;
-use crate::kernel::Stamps;
-use crate::{Burst, HostClock};
-
-/// A hardware timestamp further than this from the host's clock is not in the unit that was calibrated.
-const PLAUSIBLE_NS: u64 = 60_000_000_000;
+use crate::HostClock;
+use crate::clock::{Reading, StampScale};
+use crate::port::Stamps;
 
 /// How a queue's packets get their time.
 pub(crate) enum Stamping {
     File { ns_per_tick: u64 },
     Ring { closed: Arc<AtomicBool> },
     Kernel(Stamps),
-    Hardware { scale: Arc<AtomicCell<Scale>>, distrusted: Arc<AtomicBool> },
+    Hardware(Arc<StampScale>),
     Software,
 }
 
 pub struct RxQueue<'port> {
-    pub(crate) intake: Intake<'port>,
+    pub(crate) read_ahead: ReadAhead<'port>,
     pub(crate) depth: usize,
     pub(crate) stamping: Stamping,
     pub(crate) clock: HostClock,
@@ -65,8 +67,8 @@ impl<'port> RxQueue<'port> {
             return;
         }
         let mut poll = |burst: &mut Burst<'port>, room: usize| {
-            self.intake.fill_to(room);
-            self.intake.deliver(burst);
+            self.read_ahead.fill_to(room);
+            self.read_ahead.deliver(burst);
         };
         match &mut self.stamping {
             Stamping::File { ns_per_tick } => {
@@ -86,15 +88,14 @@ impl<'port> RxQueue<'port> {
                 stamps.advance(burst.len());
                 burst.0.iter_mut().zip(times_ns).for_each(|(packet, time_ns)| packet.raw.time = time_ns);
             }
-            Stamping::Hardware { scale, distrusted } => {
+            Stamping::Hardware(shared) => {
                 poll(burst, Burst::CAPACITY);
                 let Some(last) = burst.last() else { return };
-                let (scale, now_ns) = (scale.load(), self.clock.now_ns());
-                let plausible = |ticks| ticks != 0 && scale.ns(ticks).abs_diff(now_ns) < PLAUSIBLE_NS;
-                if !plausible(last.raw.time) {
-                    distrusted.store(true, Ordering::Relaxed);
-                }
-                restamp(burst, |ticks| if plausible(ticks) { scale.ns(ticks) } else { now_ns });
+                let (scale, host_ns) = (shared.scale(), self.clock.now_ns());
+                shared.offer(Reading { ticks: last.raw.time, host_ns });
+                restamp(burst, |ticks| {
+                    scale.and_then(|scale| scale.plausible_ns(ticks, host_ns)).unwrap_or(host_ns)
+                });
             }
             Stamping::Software => {
                 poll(burst, Burst::CAPACITY);
@@ -106,14 +107,14 @@ impl<'port> RxQueue<'port> {
         }
         // A file's and the kernel's packets are copied by this core, and so are in its cache.
         if burst.is_full() && !matches!(self.stamping, Stamping::File { .. } | Stamping::Kernel(_)) {
-            self.intake.fill_to(Burst::CAPACITY);
+            self.read_ahead.fill_to(Burst::CAPACITY);
         }
     }
 
     /// The cache lines that a packet of the next burst will need, if the queue has a backlog.
     #[inline(always)]
     pub fn upcoming_lines(&self, nth: usize) -> Option<[*const u8; 4]> {
-        self.intake.lines(nth)
+        self.read_ahead.lines(nth)
     }
 }
 

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use dpdk_sys as sys;
 
+use super::Kind;
 use crate::eal::c_string;
 use crate::pool::{ANY_SOCKET, HELD_PER_THREAD, Pool};
-use crate::port::Kind;
 use crate::{Eal, Error, Port};
 
 const CREATE: &str = "create a ring port";

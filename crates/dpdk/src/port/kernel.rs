@@ -25,6 +25,32 @@ mod calls {
     sockopt_impl!(AddMembership, SetOnly, SOL_PACKET, PACKET_ADD_MEMBERSHIP, packet_mreq);
     sockopt_impl!(TakeStatistics, GetOnly, SOL_PACKET, PACKET_STATISTICS, tpacket_stats);
     nix::ioctl_readwrite_bad!(interface_flags, libc::SIOCGIFFLAGS, libc::ifreq);
+    nix::ioctl_readwrite_bad!(interface_mtu, libc::SIOCGIFMTU, libc::ifreq);
+}
+
+/// The kernel's totals of what an interface received and did not pass on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct InterfaceCounters {
+    /// Damaged or oversized.
+    pub errors: u64,
+    /// For any other reason. That includes frames of an unknown protocol, which a capture does see.
+    pub dropped: u64,
+}
+
+impl InterfaceCounters {
+    /// From procfs, which unlike sysfs always shows this process's network namespace.
+    pub fn read(interface: u32) -> Option<Self> {
+        Self::parse(
+            &fs::read_to_string("/proc/self/net/dev").ok()?,
+            if_indextoname(interface).ok()?.to_str().ok()?,
+        )
+    }
+
+    fn parse(table: &str, name: &str) -> Option<Self> {
+        let row = table.lines().find_map(|line| line.trim_start().strip_prefix(name)?.strip_prefix(':'))?;
+        let mut after_bytes_and_packets = row.split_whitespace().skip(2).map(|count| count.parse().ok());
+        Some(Self { errors: after_bytes_and_packets.next()??, dropped: after_bytes_and_packets.next()?? })
+    }
 }
 
 fn is_packet_socket_on(fd: RawFd, interface: u32) -> bool {
@@ -38,6 +64,8 @@ pub(crate) struct Socket {
     interface: u32,
     slots: usize,
     drops: Cell<u64>,
+    last_counters: Cell<Option<InterfaceCounters>>,
+    errors: Cell<u64>,
 }
 
 impl Socket {
@@ -48,7 +76,8 @@ impl Socket {
         let fd = open.find(|&fd| is_packet_socket_on(fd, interface)).ok_or(io::ErrorKind::NotFound)?;
         // SAFETY: the driver keeps the descriptor open until its port is stopped.
         let fd = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned()?;
-        Ok(Self { fd, interface, slots, drops: Cell::new(0) })
+        let last_counters = Cell::new(InterfaceCounters::read(interface));
+        Ok(Self { fd, interface, slots, drops: Cell::new(0), last_counters, errors: Cell::new(0) })
     }
 
     /// Unlike the driver's way, this ends with the process, however that ends.
@@ -64,6 +93,27 @@ impl Socket {
         let new = getsockopt(&self.fd, calls::TakeStatistics).map_or(0, |since_last| since_last.tp_drops);
         self.drops.update(|drops| drops + u64::from(new));
         self.drops.get()
+    }
+
+    /// The frames that were damaged or too long. A virtual link counts the second kind only as dropped, so
+    /// drops count too while its MTU is short of the one that is wanted.
+    pub fn errors(&self, wanted_mtu: u16) -> u64 {
+        if let Some(now) = InterfaceCounters::read(self.interface) {
+            let last = self.last_counters.replace(Some(now)).unwrap_or(now);
+            let is_short = self.mtu().is_some_and(|mtu| mtu < wanted_mtu);
+            let too_long = if is_short { now.dropped.saturating_sub(last.dropped) } else { 0 };
+            self.errors.update(|errors| errors + now.errors.saturating_sub(last.errors) + too_long);
+        }
+        self.errors.get()
+    }
+
+    pub fn mtu(&self) -> Option<u16> {
+        let mut request = self.request()?;
+        // SAFETY: the request names an interface, and the call fills in the MTU.
+        unsafe {
+            calls::interface_mtu(self.fd.as_raw_fd(), &mut request).ok()?;
+            Some(request.ifr_ifru.ifru_mtu.try_into().unwrap_or(u16::MAX))
+        }
     }
 
     pub fn link_is_up(&self) -> bool {
@@ -121,5 +171,20 @@ impl Stamps {
     #[inline]
     pub fn advance(&mut self, frames: usize) {
         self.next = (self.next + frames) % self.slots;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interface_is_found_by_its_whole_name() {
+        let table = "Inter-|   Receive\n face |bytes packets errs drop fifo\n eth10: 1 2 3 4 5\n  eth1:600 70 8 9 0\n";
+        assert_eq!(
+            InterfaceCounters::parse(table, "eth1"),
+            Some(InterfaceCounters { errors: 8, dropped: 9 })
+        );
+        assert_eq!(InterfaceCounters::parse(table, "eth"), None);
     }
 }

@@ -12,7 +12,7 @@ use crate::Burst;
 
 const CACHE_LINE: usize = 64;
 
-pub(crate) struct Intake<'port> {
+pub(crate) struct ReadAhead<'port> {
     port: u16,
     queue: u16,
     stamp_field: sys::shim_stamp_field,
@@ -21,7 +21,7 @@ pub(crate) struct Intake<'port> {
     _port: PhantomData<&'port ()>,
 }
 
-impl<'port> Intake<'port> {
+impl<'port> ReadAhead<'port> {
     /// # Safety
     /// The port must stay started for `'port`, and nothing else may poll the queue.
     pub unsafe fn new(port: u16, queue: u16, stamp_field: sys::shim_stamp_field) -> Self {
@@ -60,12 +60,12 @@ impl<'port> Intake<'port> {
     #[inline(always)]
     pub fn lines(&self, nth: usize) -> Option<[*const u8; 4]> {
         let mbuf = self.mbufs.get(nth).filter(|_| nth < self.len)?.cast_const().cast::<u8>();
-        let data = size_of::<sys::rte_mbuf>() + sys::RTE_PKTMBUF_HEADROOM as usize;
+        let data = sys::SHIM_DATA_OFFSET;
         Some([0, CACHE_LINE, data, data + CACHE_LINE].map(|offset| mbuf.wrapping_add(offset)))
     }
 }
 
-impl Drop for Intake<'_> {
+impl Drop for ReadAhead<'_> {
     fn drop(&mut self) {
         let mut rest = Burst::default();
         self.deliver(&mut rest);
