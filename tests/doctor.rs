@@ -90,6 +90,22 @@ fn mlx5_stays_with_the_kernel_and_needs_roce_off() {
 }
 
 #[test]
+fn an_interface_needs_a_large_mtu_and_roce_off() {
+    let capture_on_eth0 = |root: &Sysroot, keys, mtu| {
+        configure(root, keys, "interfaces = ['eth0']");
+        root.interface(PORT, "eth0");
+        root.write("sys/class/net/eth0/flags", "0x1003");
+        root.write("sys/class/net/eth0/mtu", mtu);
+    };
+    diagnoses("warn  mtu", "ip link set eth0 mtu 4400", |root| capture_on_eth0(root, "", "1500"));
+    diagnoses("warn  driver", "rocetap-setup-host --hugepages 0 eth0", |root| {
+        capture_on_eth0(root, "mtu = 1500", "1500");
+        root.bind(PORT, "mlx5_core");
+        root.write(&device(PORT, "infiniband/mlx5_0/ports/1/gid_attrs/types/1"), "RoCE v2");
+    });
+}
+
+#[test]
 fn hugepages_count_only_on_the_node_of_the_port() {
     diagnoses("FAIL  hugepages", "--hugepages 1024", |root| {
         root.hugepages(0, 512, 512);

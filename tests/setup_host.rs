@@ -1,4 +1,5 @@
-//! scripts/setup-host on a made-up sysfs, with real routes in a network namespace of its own.
+//! scripts/setup-host on a made-up sysfs, with real routes in a network namespace of its own; and the two
+//! commands that must refuse the same ports.
 
 #[path = "common/sysroot.rs"]
 mod sysroot;
@@ -39,8 +40,12 @@ fn host() -> Sysroot {
     root
 }
 
-/// Runs the script where `tap0` is up, after `network`: arguments of `ip`, parted by semicolons.
 fn set_up(root: &Sysroot, network: &str, arguments: &str) -> (Option<i32>, String) {
+    run(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/setup-host"), root, network, arguments)
+}
+
+/// Runs the program where `tap0` is up, after `network`: arguments of `ip`, parted by semicolons.
+fn run(program: &str, root: &Sysroot, network: &str, arguments: &str) -> (Option<i32>, String) {
     let commands = format!("link add tap0 up type veth peer name far; link set far up; {network}");
     root.write("network", &commands.replace("; ", "\n"));
     // Root needs no user namespace, and gets none in a chroot.
@@ -48,7 +53,7 @@ fn set_up(root: &Sysroot, network: &str, arguments: &str) -> (Option<i32>, Strin
     let output = Command::new("unshare")
         .args(as_root)
         .args(["--net", "sh", "-c", r#"ip -batch network || exit 99; exec "$@""#, "-"])
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/setup-host"))
+        .arg(program)
         .args(arguments.split_whitespace())
         .current_dir(root.path(""))
         .env("ROCETAP_SYSROOT", root.path(""))
@@ -107,10 +112,9 @@ fn it_binds_once_restores_at_boot_and_releases() {
 }
 
 /// Bonds and VLANs need kernel modules, so scripts/guest-test has those.
-#[test]
-fn it_refuses_a_port_that_carries_a_route() {
+fn networks_with_a_route() -> [String; 7] {
     let bridged = "link add br0 up type bridge; link set tap0 master br0";
-    for network in [
+    [
         "address add 192.0.2.1/24 dev tap0",
         "address add 2001:db8::1/64 dev tap0 nodad",
         "route add default via fe80::1 dev tap0",
@@ -118,9 +122,43 @@ fn it_refuses_a_port_that_carries_a_route() {
         "route add 198.51.100.0/24 nexthop dev lo nexthop dev tap0",
         &format!("{bridged}; route add 2001:db8::/64 dev br0"),
         &format!("{bridged}; link add link br0 name top up type macvlan; route add default dev top"),
-    ] {
-        refuses(&host(), &format!("link set lo up; {network}"), "carries the route");
+    ]
+    .map(|network| format!("link set lo up; {network}"))
+}
+
+#[test]
+fn it_refuses_a_port_that_carries_a_route() {
+    networks_with_a_route().iter().for_each(|network| refuses(&host(), network, "carries the route"));
+}
+
+/// The port stays with the kernel and needs no change, but its interface would stop receiving.
+#[test]
+fn the_script_the_doctor_and_run_all_refuse_an_mlx5_port_with_roce_off_and_a_route() {
+    let root = host();
+    root.bind(PORT, "mlx5_core");
+    root.write("roce", "false");
+    // The names file is read after the ports are checked, so `run` ends before it starts DPDK.
+    root.write(
+        "tap.toml",
+        &format!("names_file = 'absent'\npoint = [{{ name = 'a', devices = ['{PORT}'] }}]"),
+    );
+    let commands = [("doctor", "FAIL  routes"), ("run", "rocetap: ")];
+    let commands = &commands[..if cfg!(feature = "dpdk") { 2 } else { 1 }];
+    let complaints = |network: &str, cause: &str| {
+        let complains = |&&(command, start): &&(&str, &str)| {
+            let (status, text) =
+                run(env!("CARGO_BIN_EXE_rocetap"), &root, network, &format!("{command} --config tap.toml"));
+            status == Some(1) && text.lines().any(|line| line.starts_with(start) && line.contains(cause))
+        };
+        commands.iter().filter(complains).count()
+    };
+    for network in networks_with_a_route() {
+        refuses(&root, &network, "carries the route");
+        assert_eq!(complaints(&network, "carries the route"), commands.len(), "{network}");
     }
+    assert_eq!(complaints("link add tap01 up type bridge; address add 192.0.2.1/24 dev tap01", PORT), 0);
+    fs::remove_dir_all(root.path(&device(PORT, "net/tap0"))).unwrap();
+    assert_eq!(complaints("", "another network namespace"), commands.len());
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
 use rocetap_appliance::config::{Config, Source};
+use rocetap_appliance::host::Host;
 
-use super::host::Host;
 use super::report::Report;
 
 const SERVICE_USER: &str = "rocetap";

@@ -1,8 +1,8 @@
 //! Whether each worker has a core to itself, near its ports.
 
 use rocetap_appliance::config::{Config, Plan, Source};
+use rocetap_appliance::host::{Directory, Host};
 
-use super::host::{Directory, Host};
 use super::report::Report;
 
 pub fn check(host: &Host, config: &Config, plan: &Plan, report: &mut Report) {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use rocetap_appliance::config::{Config, Plan, Source};
+use rocetap_appliance::host::{Directory, Host};
 
-use super::host::{Directory, Host};
 use super::report::Report;
 
 const USUAL_DESCRIPTORS: u32 = 4096;

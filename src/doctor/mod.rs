@@ -2,7 +2,6 @@
 
 mod access;
 mod cores;
-mod host;
 mod memory;
 mod pcie;
 mod ports;
@@ -13,8 +12,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use rocetap_appliance::config::{Config, Plan};
+use rocetap_appliance::host::Host;
 
-use host::Host;
 use report::Report;
 
 /// What the package's unit reads.
@@ -28,7 +27,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<()> {
-    let host = Host::new();
+    let host = Host::from_env();
     let service_config = host.path(SERVICE_CONFIG);
     let path = args.config.or_else(|| service_config.exists().then(|| service_config.clone()));
     let mut report = Report::default();

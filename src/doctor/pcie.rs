@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use rocetap_appliance::config::{Config, Source};
+use rocetap_appliance::host::{Directory, Host};
 
-use super::host::{Directory, Host};
 use super::report::Report;
 
 /// An estimate of what is left for frames after TLP headers, descriptors and completions.

@@ -1,8 +1,8 @@
 //! Whether each port exists, and is bound so that DPDK can use it.
 
 use rocetap_appliance::config::{Config, Source};
+use rocetap_appliance::host::{Directory, Host, SHARING_DRIVERS, ensure_unused};
 
-use super::host::{Directory, Host};
 use super::report::Report;
 
 const IOMMU_REMEDY: &str = "enable VT-d or AMD-Vi in the firmware, and boot with intel_iommu=on iommu=pt";
@@ -15,7 +15,7 @@ pub fn check(host: &Host, config: &Config, report: &mut Report) {
     for source in config.sources() {
         match &source {
             Source::Pci { address, .. } => check_device(&host.pci_device(address), report),
-            Source::Interface(name) => check_interface(&host.interface(name), report),
+            Source::Interface(name) => check_interface(&host.interface(name), config.mtu, report),
             Source::File(_) | Source::Virtual(_) => {}
         }
     }
@@ -43,7 +43,7 @@ pub fn survey(host: &Host, report: &mut Report) {
     }
 }
 
-fn check_interface(interface: &Directory, report: &mut Report) {
+fn check_interface(interface: &Directory, wanted_mtu: u16, report: &mut Report) {
     const IFF_UP: u32 = 1;
     let name = interface.name();
     let flags = u32::from_str_radix(interface.text("flags").trim_start_matches("0x"), 16);
@@ -57,7 +57,23 @@ fn check_interface(interface: &Directory, report: &mut Report) {
         Ok(_) if interface.text("carrier") == "0" => {
             report.warn("port", format!("{name} has no link"), "check the cable and the mirror's port");
         }
-        Ok(_) => report.pass("port", format!("{name} is up, with an MTU of {}", interface.text("mtu"))),
+        Ok(_) => report.pass("port", format!("{name} is up")),
+    }
+    match interface.read::<u32>("mtu") {
+        Some(mtu) if mtu < wanted_mtu.into() => report.warn(
+            "mtu",
+            format!("{name} has an MTU of {mtu}, and drops longer frames"),
+            format!(
+                "ip link set {name} mtu {wanted_mtu}; or set mtu = {} if no frame is longer",
+                mtu.max(1500)
+            ),
+        ),
+        Some(mtu) => report.pass("mtu", format!("{name} has an MTU of {mtu}")),
+        None => {}
+    }
+    if interface.child("device").may_keep_roce() {
+        let fact = format!("{name} has RoCE on, and may keep UDP port 4791 to itself");
+        report.warn("driver", fact, format!("rocetap-setup-host --hugepages 0 {name}"));
     }
 }
 
@@ -70,9 +86,17 @@ fn check_device(device: &Directory, report: &mut Report) {
     let driver = device.link("driver").unwrap_or("no driver".into());
     let bound = format!("{address} is bound to {driver}");
     let set_up = format!("rocetap-setup-host {address}");
+    if SHARING_DRIVERS.contains(&&*driver) {
+        match ensure_unused(device) {
+            Ok(()) => report.pass("routes", format!("{address} carries none")),
+            Err(error) => {
+                report.fail("routes", format!("{error:#}"), "name a port that the host does not use")
+            }
+        }
+    }
     match driver.as_str() {
         "mlx5_core" => report.pass_unless("driver", bound, |report| check_mlx5(device, report)),
-        "mlx4_core" | "mana" => report.pass("driver", bound),
+        other if SHARING_DRIVERS.contains(&other) => report.pass("driver", bound),
         _ if device.text("vendor") == MELLANOX => report.fail(
             "driver",
             format!("{bound}, and DPDK reaches a ConnectX through mlx5_core"),
@@ -123,14 +147,14 @@ fn check_mlx5(device: &Directory, report: &mut Report) {
         report.fail("driver", format!("{address} has no verbs device"), "modprobe -a mlx5_ib ib_uverbs");
     }
     for port in device.children("infiniband").iter().flat_map(|verbs| verbs.children("ports")) {
-        let types = port.child("gid_attrs/types");
         if port.text("link_layer") == "InfiniBand" {
             let remedy =
                 format!("mstconfig -d {address} set LINK_TYPE_P1=ETH (P2 for the second port); reboot");
             report.fail("driver", format!("{address} is in InfiniBand mode"), remedy);
-        } else if types.children("").iter().any(|gid| types.text(&gid.name()) == "RoCE v2") {
-            let fact = format!("{address} has RoCE on, and may keep UDP port 4791 from DPDK");
-            report.warn("driver", fact, format!("rocetap-setup-host {address}"));
         }
+    }
+    if device.may_keep_roce() {
+        let fact = format!("{address} has RoCE on, and may keep UDP port 4791 from DPDK");
+        report.warn("driver", fact, format!("rocetap-setup-host {address}"));
     }
 }

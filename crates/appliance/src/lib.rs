@@ -6,12 +6,13 @@
 //! supervisor/  the statistics thread, the server, signals and the ports' counters
 //! ```
 //!
-//! Only `supervisor/` and [`config`] know `rocetap_export`, and [`config`] needs no DPDK. A caller with ports
+//! Only `supervisor/` and [`config`] know `rocetap_export`, and [`config`] and [`host`] need no DPDK. A caller with ports
 //! of its own, such as rings, builds a `Setup` and hands it to a `Service`.
 
 pub mod config;
 #[cfg(feature = "dpdk")]
 mod demo;
+pub mod host;
 #[cfg(feature = "dpdk")]
 mod rx;
 #[cfg(feature = "dpdk")]

@@ -76,7 +76,14 @@ impl<'a> PortMonitors<'a> {
                     let point = setup.config.points[group.points[0]].name.clone();
                     let state =
                         PortState { name: source.to_string(), point, link_up: true, ..PortState::default() };
-                    PortMonitor { port, last: Counters::default(), state, missed_between_slices: 0 }
+                    // A card's own counters may date from before the start.
+                    let before = port.counters().filter(|_| source.is_device()).unwrap_or_default();
+                    PortMonitor {
+                        port,
+                        last: Counters { received: 0, ..before },
+                        state,
+                        missed_between_slices: 0,
+                    }
                 });
                 GroupMonitor { shared, ports: ports.collect(), slice_edges: 0 }
             });

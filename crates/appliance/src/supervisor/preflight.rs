@@ -11,6 +11,7 @@ use rocetap_dpdk::{allowed_cpus, pin_thread};
 use rocetap_wire::LinkType;
 
 use crate::config::{Config, Source};
+use crate::host::{Host, SHARING_DRIVERS, ensure_unused};
 use crate::rx::HUGEPAGE_REMEDY;
 
 pub fn check(config: &Config) -> Result<()> {
@@ -70,15 +71,16 @@ fn check_capture(path: &Path) -> Result<()> {
 }
 
 fn check_pci_device(address: &str) -> Result<()> {
-    /// The last three share the device with DPDK.
-    const USABLE_DRIVERS: [&str; 6] =
-        ["vfio-pci", "igb_uio", "uio_pci_generic", "mlx5_core", "mlx4_core", "mana"];
-    let device = Path::new("/sys/bus/pci/devices").join(address);
-    ensure!(device.exists(), "there is no PCI device {address}; take its address from `lspci -D`");
-    let driver = fs::read_link(device.join("driver")).unwrap_or_default();
-    let driver = driver.file_name().map_or("no driver".into(), |name| name.to_string_lossy());
+    const DPDKS_DRIVERS: [&str; 3] = ["vfio-pci", "igb_uio", "uio_pci_generic"];
+    let device = Host::from_env().pci_device(address);
+    ensure!(device.has("class"), "there is no PCI device {address}; take its address from `lspci -D`");
+    let driver = device.link("driver").unwrap_or("no driver".into());
+    if SHARING_DRIVERS.contains(&&*driver) {
+        return ensure_unused(&device)
+            .map_err(|error| anyhow!("{error:#}; name a port that the host does not use"));
+    }
     ensure!(
-        USABLE_DRIVERS.contains(&&*driver),
+        DPDKS_DRIVERS.contains(&&*driver),
         "PCI device {address} is bound to {driver}; run `rocetap-setup-host {address}`"
     );
     Ok(())

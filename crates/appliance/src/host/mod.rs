@@ -1,8 +1,18 @@
-//! Reads sysfs and procfs. What is absent or unreadable is `None` or empty.
+//! What `rocetap run` and `rocetap doctor` both need to know of the machine.
+//!
+//! It reads sysfs, procfs and the routes, and changes nothing. A file that is absent or unreadable is `None`
+//! or empty.
+
+mod routes;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{env, fs};
+
+pub use routes::ensure_unused;
+
+/// The kernel's drivers that keep a device while DPDK uses it.
+pub const SHARING_DRIVERS: [&str; 3] = ["mlx5_core", "mlx4_core", "mana"];
 
 pub struct Host {
     root: PathBuf,
@@ -10,7 +20,7 @@ pub struct Host {
 
 impl Host {
     /// Tests set `ROCETAP_SYSROOT` to a tree of their own.
-    pub fn new() -> Self {
+    pub fn from_env() -> Self {
         Self { root: env::var_os("ROCETAP_SYSROOT").map_or("/".into(), PathBuf::from) }
     }
 
@@ -40,6 +50,10 @@ impl Directory {
 
     pub fn child(&self, name: &str) -> Self {
         Self(self.0.join(name))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.join(name).exists()
     }
 
     /// In the order of their names.
@@ -74,6 +88,16 @@ impl Directory {
     /// Of a PCI device. The kernel says -1 where it has none.
     pub fn numa_node(&self) -> Option<u32> {
         self.read("numa_node")
+    }
+
+    /// Of a PCI device: whether it is a ConnectX with RoCE on, which may keep UDP port 4791 to itself.
+    pub fn may_keep_roce(&self) -> bool {
+        let mut ports = self.children("infiniband").into_iter().flat_map(|verbs| verbs.children("ports"));
+        let speaks_roce_v2 = |port: Self| {
+            let types = port.child("gid_attrs/types");
+            types.children("").iter().any(|gid| types.text(&gid.name()) == "RoCE v2")
+        };
+        self.link("driver").as_deref() == Some("mlx5_core") && ports.any(speaks_roce_v2)
     }
 
     /// Of a PCI device. A virtio device has a level in between.
