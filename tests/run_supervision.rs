@@ -64,7 +64,14 @@ fn halt_and_see_it_fail(mut appliance: Appliance, thread: &str, name: &str) -> R
 }
 
 fn any_thread_that_sticks_fails_the_health_check_and_the_process(_: Scratch) -> Requirement {
-    let threads = [("worker-0", "worker 0")];
+    let threads = [
+        ("worker-0", "worker 0"),
+        ("stats", "the statistics thread"),
+        ("records", "the records writer"),
+        ("http", "the HTTP server"),
+        ("rocetap", "the supervisor"),
+        ("feed", "the simulator"),
+    ];
     let cases = threads.map(|(thread, name)| {
         thread::spawn(move || {
             let scratch = Scratch::new();
