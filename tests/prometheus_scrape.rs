@@ -67,7 +67,12 @@ fn scrape_of_everything() -> Scrape {
     rig.merge();
     name_hosts(&rig, "address,host,rack,job\n10.0.0.1,\"<b>\"\"x\"\"\\\",r1,train\n");
     rig.server.publish(Appliance {
-        ports: vec![PortState { link_bps: Some(8000), missed_packets: 7, ..Default::default() }],
+        ports: vec![PortState {
+            link_bps: Some(8000),
+            sees_pause_frames: Some(false),
+            missed_packets: 7,
+            ..Default::default()
+        }],
         workers: vec![WorkerState::default()],
         points: vec![PointState { name: "storage".into(), watched_ratio: 0.5 }],
         records: vec![RecordState { kind: "messages", written: 5, dropped: 2 }],

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rocetap_stats::{Report, Warning};
 use serde::Serialize;
 
 /// Handed to [`Server::publish`](crate::Server::publish) about once a second. Counts are totals since the start.
@@ -16,6 +17,16 @@ pub struct Appliance {
     pub input_ended: bool,
     /// The traffic comes from the simulator.
     pub simulated: bool,
+    /// What its ports, files and workers make doubtful.
+    #[serde(skip)]
+    pub warnings: Vec<Warning>,
+}
+
+impl Appliance {
+    pub fn with_warnings(&self, mut report: Report) -> Report {
+        report.warnings.extend_from_slice(&self.warnings);
+        report
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -33,12 +44,14 @@ pub struct PortState {
     pub link_up: bool,
     /// `None` where the device does not say.
     pub link_bps: Option<u64>,
-    /// One lower-case word, such as `hardware`, `tsc` or `file`.
+    /// One lower-case word, such as `hardware` or `software`.
     pub timestamp_source: &'static str,
+    /// `None` where there is no telling.
+    pub sees_pause_frames: Option<bool>,
     pub received_packets: u64,
     /// Dropped by the NIC because a receive queue was full (`imissed`).
     pub missed_packets: u64,
-    /// Dropped by the NIC as faulty (`ierrors`).
+    /// Dropped by the NIC as damaged or too long.
     pub error_packets: u64,
     /// Buffers that could not be allocated (`rx_nombuf`).
     pub pool_empty: u64,
@@ -61,7 +74,7 @@ pub struct WorkerState {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct PointState {
     pub name: String,
-    /// The share of time that the point is watched: below 1 where ports take turns.
+    /// The share of time that the point is watched: below 1 where ports share a worker in time slices.
     pub watched_ratio: f64,
 }
 

@@ -116,6 +116,7 @@ impl<'a> Supervisor<'a> {
                 .collect(),
             input_ended: self.input_ended,
             simulated: config.simulated,
+            warnings: Vec::new(),
         }
     }
 

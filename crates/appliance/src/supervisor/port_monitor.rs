@@ -21,6 +21,7 @@ impl PortMonitor<'_> {
         }
         let flapped = std::mem::replace(&mut state.link_up, link.up) != link.up;
         state.link_bps = link.bps;
+        state.sees_pause_frames = self.port.sees_pause_frames();
         state.timestamp_source = self.port.timestamp_source().name();
 
         let now = counters.unwrap_or(self.last);

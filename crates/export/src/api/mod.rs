@@ -114,7 +114,11 @@ async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
 }
 
 async fn report(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
-    app.query(|shared| Ok(json(&named_report(&shared.stats.report(), &shared.names())))).await
+    let answer = |shared: &Shared| {
+        let report = shared.appliance().with_warnings(shared.stats.report());
+        Ok(json(&named_report(&report, &shared.names())))
+    };
+    app.query(answer).await
 }
 
 /// Takes no lock that slow work holds.

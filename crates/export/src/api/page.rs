@@ -51,7 +51,7 @@ struct ViewParams {
 async fn view(State(app): State<Arc<App>>, params: Parsed<ViewParams>) -> Result<Response, ApiError> {
     let name = params?.0.point;
     let answer = move |shared: &Shared| {
-        let (report, names) = (shared.stats.overview(), shared.names());
+        let (report, names) = (shared.appliance().with_warnings(shared.stats.overview()), shared.names());
         let index = report.points.iter().position(|point| Some(&point.name) == name.as_ref()).unwrap_or(0);
         let view = View::new(&shared.stats, report, index, &names);
         Ok(json(&Live { view, appliance: &shared.appliance() }))

@@ -73,7 +73,7 @@ pub(super) fn write(
 fn port_samples(port: &PortState) -> impl Iterator<Item = Sample> {
     let drops = [("missed", port.missed_packets), ("error", port.error_packets)];
     let drops = drops.map(|(reason, count)| {
-        counter("dropped_packets", "Packets that reached the port but no worker. `missed`: the receive queue was full. `error`: the frame was bad.", count)
+        counter("dropped_packets", "Packets that reached the port but no worker. `missed`: the receive queue was full. `error`: the frame was damaged or too long.", count)
             .with("reason", reason)
     });
     let speed = port.link_bps.map(|bps| bps as f64 / BITS);
@@ -82,6 +82,11 @@ fn port_samples(port: &PortState) -> impl Iterator<Item = Sample> {
             .with("timestamp_source", port.timestamp_source),
         flag("link_up", "1 while the port has a link.", port.link_up),
         gauge("speed_bytes_per_second", "The link's rate.", speed),
+        gauge(
+            "sees_pause_frames",
+            "1 if the NIC passes pause frames on, 0 if it keeps them, so that a count of 0 says nothing. Absent if unknown.",
+            port.sees_pause_frames.map(f64::from),
+        ),
         counter("received_packets", "Packets that the port received.", port.received_packets),
         counter(
             "skipped_packets",

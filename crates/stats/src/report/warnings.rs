@@ -19,6 +19,10 @@ pub enum WarningKind {
     SidesSwapped,
     /// For the caller to add: a capture file that ends inside a record, and the like.
     Input,
+    /// These three are for the appliance to add.
+    Port,
+    WorkerLimit,
+    TimeSlices,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
