@@ -16,10 +16,10 @@ paths:
         "200": { description: For a browser., content: { text/html: {} } }
   /healthz:
     get:
-      summary: Whether the workers and the statistics thread are running
+      summary: Whether all threads are running
       responses:
         "200": { description: They are., content: { text/plain: {} } }
-        "503": { description: One has stopped; the text says which., content: { text/plain: {} } }
+        "503": { description: One has died or is stuck; the text says which., content: { text/plain: {} } }
   /metrics:
     get:
       summary: Prometheus metrics, as listed in docs/metrics.md
@@ -91,7 +91,7 @@ paths:
             enum: [worst, watched, goodput, messages, naks, fnr, timeouts, retransmissions, fct, fet, ack_latency]
         - name: qpn
           in: query
-          description: The destination QP of the requests; `0x` marks hexadecimal.
+          description: The destination QP of the requests; hexadecimal after `0x`.
           schema: { type: integer, minimum: 0, maximum: 16777215 }
         - $ref: "#/components/parameters/point"
         - $ref: "#/components/parameters/host"
@@ -116,7 +116,7 @@ paths:
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/findings:
     get:
-      summary: The faults that have been named, worst first
+      summary: The faults found, worst first
       parameters:
         - name: since
           in: query
@@ -124,11 +124,11 @@ paths:
           schema: { type: string }
         - name: until
           in: query
-          description: As since.
+          description: In the same forms as since.
           schema: { type: string }
       responses:
         "200":
-          description: The findings of the report or, given a time, those of the journal that overlap the period.
+          description: The current findings or, with since or until, the recorded ones that overlap that period.
           content:
             application/json:
               schema:
@@ -251,7 +251,7 @@ components:
         dst: { type: string }
         vni: { type: [integer, "null"] }
         watched: { type: boolean }
-        faulty: { type: boolean, description: "It has lately had a NAK, a retry or a failed message." }
+        faulty: { type: boolean, description: "It had a NAK, a retry or a failed message in the last 15 minutes." }
         fnr: { type: [number, "null"] }
     Point:
       type: object

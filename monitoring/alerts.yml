@@ -11,7 +11,7 @@ groups:
         annotations:
           summary: '{{ $value | printf "%.3f" }} NAKs per message at {{ $labels.point }}'
           runbook: docs/alerts.md#rocetaphighnakrate
-      # A fatal NAK on the wire is certain however much the mirror misses, so this one never holds back.
+      # A fatal NAK on the wire is certain however much the mirror misses, so poor coverage does not suppress this alert.
       - alert: RocetapFatalNak
         expr: increase(rocetap_naks_total{kind!~"sequence|rnr"}[5m]) > 0
         labels: { severity: critical }
@@ -44,7 +44,7 @@ groups:
 
   - name: rocetap-io
     rules:
-      # Against the target's own past: no fixed time suits both flash and disk.
+      # Compared with the target's own history, because no fixed threshold suits both flash and disk.
       - alert: RocetapSlowIo
         expr: |
           target:rocetap_iol_seconds:mean5m / (
@@ -92,7 +92,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.point }} sees {{ $value | humanizePercentage }} of packets, so its loss alerts are held back"
+          summary: "{{ $labels.point }} sees {{ $value | humanizePercentage }} of packets, so its loss alerts are suppressed"
           runbook: docs/alerts.md#rocetappoorcoverage
       - alert: RocetapDroppingPackets
         expr: |
@@ -111,7 +111,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "Per-pair figures or record files of {{ $labels.instance }} have holes"
+          summary: "Per-pair figures or record files of {{ $labels.instance }} are incomplete"
           runbook: docs/alerts.md#rocetapdroppingdetail
       - alert: RocetapDown
         expr: up{job="rocetap"} == 0

@@ -60,7 +60,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, point: holes }
             exp_annotations:
-              summary: holes sees 90% of packets, so its loss alerts are held back
+              summary: holes sees 90% of packets, so its loss alerts are suppressed
               runbook: docs/alerts.md#rocetappoorcoverage
 
   - name: a pair has an FNR even if no message of it completes
@@ -213,11 +213,11 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
-              summary: Per-pair figures or record files of a have holes
+              summary: Per-pair figures or record files of a are incomplete
               runbook: docs/alerts.md#rocetapdroppingdetail
           - exp_labels: { severity: warning, instance: b }
             exp_annotations:
-              summary: Per-pair figures or record files of b have holes
+              summary: Per-pair figures or record files of b are incomplete
               runbook: docs/alerts.md#rocetapdroppingdetail
       - alertname: RocetapDown
         eval_time: 10m
