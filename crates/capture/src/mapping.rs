@@ -1,8 +1,8 @@
 //! Mapped windows of a file that survive its truncation.
 //!
-//! Mapping reads a cached file faster than `read` does (docs/analyze.md has the figures), but touching
+//! Mapping reads a cached file faster than `read` does (docs/performance.md has the figures), but touching
 //! a page that the file no longer has raises SIGBUS. The handler here puts zeros in place of the window
-//! and marks it, so that its owner ends with an error instead of a crash.
+//! and flags it, so that its owner ends with an error instead of a crash.
 
 #![allow(unsafe_code)]
 

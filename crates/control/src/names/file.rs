@@ -6,14 +6,12 @@ use std::path::Path;
 use csv::StringRecord;
 use ipnet::IpNet;
 
-use super::{Fields, Names};
+use super::{Fields, Names, table};
 use crate::{Error, printable, read_text};
 
 const MAX_FILE_LEN: u64 = 16 << 20;
 const MAX_ADDRESSES: usize = 1 << 18;
 const MAX_NAME_CHARS: usize = 253;
-const MAX_ROWS_ABOVE_HEADER: usize = 100;
-const SEPARATORS: [u8; 5] = *b",;\t| ";
 
 /// Headings, without case, spaces or punctuation. Where a file has several of a kind, the first here counts.
 const ADDRESS_HEADINGS: &[&str] = &["address", "ip", "ipaddress", "prefix", "subnet", "cidr"];
@@ -31,40 +29,15 @@ impl Names {
 
 fn parse(text: &str) -> Result<Names, String> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    for separator in SEPARATORS {
-        let mut rows = rows(&text, separator);
-        if let Some(header) = rows.by_ref().take(MAX_ROWS_ABOVE_HEADER).find_map(|row| Header::find(&row)) {
-            let header = header?;
-            let mut names = Names::default();
-            for row in rows {
-                header
-                    .add(&row, &mut names)
-                    .map_err(|cause| format!("line {}: {cause}", line(&text, &row)))?;
-            }
-            return Ok(names);
-        }
+    let (header, rows) = table::read(&text, Header::find)
+        .ok_or("no header found; start the file with the line address,host,rack,job")?;
+    let (header, mut names) = (header?, Names::default());
+    for row in rows {
+        header
+            .add(&row, &mut names)
+            .map_err(|cause| format!("line {}: {cause}", table::line(&text, &row)))?;
     }
-    Err("no header found; start the file with the line address,host,rack,job".to_owned())
-}
-
-fn rows(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).trim(csv::Trim::All).delimiter(separator);
-    // Reading valid text from memory, with rows of any width, cannot fail.
-    builder.from_reader(text.as_bytes()).into_records().map_while(Result::ok).map(move |row| {
-        let aligned_with_spaces = separator == b' ';
-        let mut cells: StringRecord =
-            row.iter().filter(|cell| !aligned_with_spaces || !cell.is_empty()).collect();
-        cells.set_position(row.position().cloned());
-        cells
-    })
-}
-
-/// A row's position is that of the empty lines above it.
-fn line(text: &str, row: &StringRecord) -> u64 {
-    row.position().map_or(1, |at| {
-        at.line() + text.bytes().skip(at.byte() as usize).take_while(|&byte| byte == b'\n').count() as u64
-    })
+    Ok(names)
 }
 
 fn heading(cell: &str) -> String {
@@ -136,7 +109,7 @@ fn merge(known: &mut Fields, cells: [&str; 3]) -> Result<(), String> {
 
 /// Inside a cell, this is a row that an open quote has swallowed.
 fn holds_address(line: &str) -> bool {
-    line.split(SEPARATORS.map(char::from)).any(|cell| prefix(cell).is_some())
+    line.split(table::SEPARATORS.map(char::from)).any(|cell| prefix(cell).is_some())
 }
 
 /// Mapped IPv4 addresses, as `show_gids` prints them, are the IPv4 addresses.
@@ -178,6 +151,19 @@ mod tests {
             # spare\neval;::ffff:c000:201;;\"a;b\";gpu-é\n;2001:DB8::/32;r2;;;";
         for text in [typed, &CLEAN.replace(',', "\t"), &CLEAN.replace('\n', "\r"), &CLEAN.repeat(2)] {
             assert_eq!(names(text), names(CLEAN), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_header_decides_the_separator() {
+        for text in [
+            "prefix rack\n10.0.0.0/24 r1\n10.0.1.0/24 r2\n",
+            "Racks, March\n\nprefix        rack\n10.0.0.0/24   r1\n10.0.1.0/24   r2\n",
+            "Subnet;Rack;Price, net\n10.0.0.0/24;r1;1,5\n10.0.1.0/24;r2;2,5\n",
+            "| prefix | rack |\n| 10.0.0.0/24 | r1 |\n| 10.0.1.0/24 | r2 |\n",
+            "#prefix,rack\n10.0.0.0/24,r1\n10.0.1.0/24,r2\n",
+        ] {
+            assert_eq!(names(text), names("prefix,rack\n10.0.0.0/24,r1\n10.0.1.0/24,r2\n"), "{text}");
         }
     }
 

@@ -1,6 +1,7 @@
 //! The operator's names for addresses: host, rack and job.
 
 mod file;
+mod table;
 
 use std::collections::{BTreeSet, HashMap};
 
