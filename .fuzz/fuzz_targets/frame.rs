@@ -4,7 +4,8 @@
 
 use std::hint::black_box;
 
-use rocetap_wire::{LinkType, Parsed, Plain, cm, nvme, parse};
+use rocetap_wire::ulp::nvme;
+use rocetap_wire::{LinkType, Parsed, cm, parse, usual};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for link in [LinkType::Ethernet, LinkType::RawIp, LinkType::LinuxCooked, LinkType::LinuxCooked2] {
@@ -13,11 +14,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             black_box((packet.syndrome(), packet.msn(), packet.reth()));
         }
     }
-    if let Some(plain) = Plain::new(data).map(|plain| plain.packet()) {
-        let (Ok(Parsed::Roce(full)), None) = parse(LinkType::Ethernet, data) else {
+    let tunnelled = [usual::ipv4, usual::ipv6].map(|inner| usual::tunnelled(data, inner));
+    for packet in [usual::ipv4(data), usual::ipv6(data)].into_iter().chain(tunnelled).flatten() {
+        let (Ok(Parsed::Roce(full)), _) = parse(LinkType::Ethernet, data) else {
             panic!("only the short cut takes it")
         };
-        assert_eq!(format!("{plain:?}"), format!("{full:?}"));
+        assert_eq!(format!("{packet:?}"), format!("{full:?}"));
     }
     let command = nvme::Command::parse(data)
         .map(|command| (command.blocks(), command.log_page_len(), command.connects_queue()));

@@ -182,13 +182,11 @@ impl Headers {
                     src.to_bits(),
                     dst.to_bits(),
                 ];
-                let sum: u64 = words.iter().map(|&word| u64::from(word)).sum();
                 head[12..14].copy_from_slice(&[0x08, 0x00]);
                 for (at, word) in words.iter().enumerate() {
                     head[ETHERNET_LEN + 4 * at..][..4].copy_from_slice(&word.to_be_bytes());
                 }
-                let checksum = !(((sum - 1) % 0xffff + 1) as u16);
-                head[24..26].copy_from_slice(&checksum.to_be_bytes());
+                head[24..26].copy_from_slice(&ip_checksum(&words).to_be_bytes());
             }
             (src, dst) => {
                 head[12..14].copy_from_slice(&[0x86, 0xdd]);
@@ -200,6 +198,12 @@ impl Headers {
             }
         }
     }
+}
+
+#[inline(always)]
+pub(crate) fn ip_checksum(header: &[u32; 5]) -> u16 {
+    let sum: u64 = header.iter().map(|&word| u64::from(word)).sum();
+    !(((sum - 1) % 0xffff + 1) as u16)
 }
 
 /// Fills in the ICRC of a whole frame. The fields that routers change count as all ones.

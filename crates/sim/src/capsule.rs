@@ -1,6 +1,6 @@
 //! Writes NVMe-oF capsules. Their fields are little-endian.
 
-use rocetap_wire::nvme::{self, COMMAND_LEN, COMPLETION_LEN, Data};
+use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMPLETION_LEN, Data};
 
 const BLOCK_LEN: u32 = 512;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rocetap_sim::load::Load;
 use rocetap_sim::{Demo, MAX_FRAME_LEN, Scenario, Truth};
-use rocetap_wire::{Nak, Plain, Syndrome, Verb};
+use rocetap_wire::{LinkType, Nak, Parsed, Syndrome, Verb, parse};
 
 fn symptoms(truth: &Truth) -> BTreeSet<&'static str> {
     let (tap, totals) = (&truth.taps[0], &truth.taps[0].totals);
@@ -75,14 +75,21 @@ fn benchmark_streams_hold_what_they_expect() {
         let (mut buffer, mut seen) = ([0; MAX_FRAME_LEN], BTreeSet::new());
         let (mut frames, mut goodput, mut again, mut naks, mut firsts) = (0, 0, 0, 0, 0);
         while let Some(filled) = stream.fill(&mut buffer) {
-            let packet = Plain::new(&buffer[..filled.captured_len]).expect(name).packet();
-            let verb = packet.opcode.verb();
+            let Ok(Parsed::Roce(packet)) = parse(LinkType::Ethernet, &buffer[..filled.captured_len]).0 else {
+                panic!("{name}")
+            };
+            let verb = packet.opcode().verb();
             frames += 1;
             if verb == Verb::Acknowledge {
                 naks += u64::from(packet.syndrome() == Syndrome::Nak(Nak::Sequence));
-            } else if seen.insert((packet.hosts, packet.qpn, packet.psn.get(), verb == Verb::ReadResponse)) {
+            } else if seen.insert((
+                packet.hosts(),
+                packet.qpn(),
+                packet.psn().get(),
+                verb == Verb::ReadResponse,
+            )) {
                 goodput += u64::from(packet.payload_len);
-                firsts += u64::from(packet.opcode.is_first() && verb != Verb::ReadResponse);
+                firsts += u64::from(packet.opcode().is_first() && verb != Verb::ReadResponse);
             } else {
                 again += 1;
             }

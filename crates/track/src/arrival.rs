@@ -1,85 +1,131 @@
-//! Takes any RoCE packet to its flow, and counts it.
+//! The general path, which takes any RoCE packet to the parts that it concerns.
 
-use rocetap_wire::{Packet, Transport};
+use rocetap_wire::{HostsKey, Packet, Syndrome, Transport, Verb};
 
-use crate::burst::{Frame, Slot};
-use crate::flow::Flags;
-use crate::headers::Headers;
-use crate::path::{PathId, Window};
-use crate::table::{HostsKey, Id};
-use crate::{PacketKind, Sink, Tracker};
+use crate::capture_quality::{Copies, count_copy};
+use crate::connection::track_datagram;
+use crate::rc::{Placed, Reply};
+use crate::table::{Flags, Id};
+use crate::{Frame, PacketKind, Sink, Tracker, watch};
 
-/// A [`Slot`] in the one form that all but the most orderly packets are tracked in.
+/// A RoCE packet on its way through a burst, whatever it was wrapped in.
 pub struct Arrival<'a> {
     pub packet: Packet<'a>,
-    pub key: HostsKey,
     pub frame: &'a Frame<'a>,
     pub time_ns: u64,
+    pub key: HostsKey,
+    /// Of the hosts and the destination QP.
     pub hash: u64,
+    /// The entry with that hash a few packets ago.
     pub guess: Option<Id>,
-}
-
-impl<'a, H: Headers<'a>> From<&Slot<'a, H>> for Arrival<'a> {
-    #[inline(always)]
-    fn from(&Slot { ref headers, frame, time_ns, hash, guess, .. }: &Slot<'a, H>) -> Self {
-        Self { packet: headers.packet(), key: headers.key(), frame, time_ns, hash, guess }
-    }
 }
 
 impl Arrival<'_> {
     /// Where the payload starts in the frame.
     pub fn headers_len(&self) -> usize {
-        self.frame.data.len() - self.packet.after_bth.len() + self.packet.opcode.extension_len()
+        self.frame.data.len() - self.packet.after_bth().len() + self.packet.opcode().extension_len()
     }
 }
 
 impl Tracker {
     #[inline(never)]
     pub(crate) fn track(&mut self, arrival: &Arrival<'_>, sink: &mut impl Sink) {
-        if !self.window.holds(arrival.time_ns) {
-            self.window = Window::around(arrival.time_ns);
-        }
-        let opcode = arrival.packet.opcode;
+        self.cx.set_time(arrival.time_ns);
+        let opcode = arrival.packet.opcode();
         if !matches!(opcode.transport(), Transport::Reliable | Transport::Unreliable) {
             return self.track_connectionless(arrival, sink);
         }
-        let Some(id) = self.entry_for(arrival, sink) else { return };
-        let (sight, flow) = if opcode.is_reply() {
-            (self.reply(id, arrival, sink), self.flows[id].peer)
-        } else {
-            (self.request(id, arrival, sink), Some(id))
+        let Some(id) = self.cx.guessed_entry(arrival).or_else(|| self.connections().entry_for(arrival, sink))
+        else {
+            return;
         };
-        let path = self.flows[id].path;
-        let Some(sight) = sight else { return self.drop_copy(path) };
-        let carries_new_data = matches!(sight, PacketKind::Data | PacketKind::Late);
-        self.count_packet(path, arrival, if carries_new_data { arrival.packet.payload_len } else { 0 });
-        if let Some(flow) = flow.filter(|&flow| self.flows[flow].is(Flags::SIGHTED)) {
-            self.report_sighting(flow, arrival, sight, sink);
+        let (kind, flow) = match opcode.is_reply() {
+            true => (self.reply(id, arrival, sink), self.cx.flows[id].peer),
+            false => (self.request(id, arrival, sink), Some(id)),
+        };
+        let (host_pair, cx) = (self.cx.flows[id].host_pair, &mut self.cx);
+        let Some(kind) = kind else { return count_copy(cx, &mut self.recent, host_pair) };
+        let carries_new_data = matches!(kind, PacketKind::Data | PacketKind::Late);
+        cx.count_packet(host_pair, arrival, if carries_new_data { arrival.packet.payload_len } else { 0 });
+        if let Some(flow) = flow.filter(|&flow| cx.flows[flow].is(Flags::REPORTS_PACKETS)) {
+            watch::report_packet(cx, flow, arrival, kind, sink);
         }
     }
 
+    /// `None` for a mirror's copy.
     #[inline(always)]
-    pub(crate) fn count_packet(&mut self, path: PathId, arrival: &Arrival<'_>, goodput_bytes: u16) {
-        let (packet, path) = (&arrival.packet, &mut self.paths[path]);
-        path.count(self.window, arrival.time_ns, goodput_bytes);
-        self.tally.packets.roce_packets += 1;
-        self.tally.packets.goodput_bytes += u64::from(goodput_bytes);
-        if packet.congestion_experienced() {
-            path.rare.ecn_marked = path.rare.ecn_marked.saturating_add(1);
-            path.marked_dscp = Some(packet.dscp());
-            self.tally.packets.ecn_marked_packets += 1;
-            self.tally.by_dscp[usize::from(packet.dscp())].ecn_marked_packets += 1;
+    fn request(&mut self, id: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Option<PacketKind> {
+        let (packet, flow) = (&arrival.packet, &self.cx.flows[id]);
+        let is_next =
+            flow.is(Flags::STARTED) && flow.next.psn() == packet.psn() && flow.udp_port == packet.udp_port;
+        let placed = match is_next && self.rc.extend_newest(&mut self.cx, id, arrival, sink) {
+            true => Placed::InNewest,
+            false => self.unexpected_request(id, arrival, sink)?,
+        };
+        self.pairing.note_request(&mut self.cx, id, arrival, placed);
+        if packet.opcode().is_first() && placed != Placed::Repeated {
+            if let Some(initiator) = self.rc.ulp().owner_of_buffer(&self.cx, id, packet) {
+                self.connections().pair(id, initiator, sink);
+            }
+            self.rc.show_to_ulp(&mut self.cx, id, arrival, sink);
         }
+        Some(placed.kind())
     }
 
-    pub(crate) fn count_disorder(&mut self, path: PathId, sight: PacketKind) {
-        let (rare, totals) = (&mut self.paths[path].rare, &mut self.tally.packets);
-        let (of_path, total) = match sight {
-            PacketKind::Late => (&mut rare.late, &mut totals.late_packets),
-            PacketKind::Retransmission => (&mut rare.retransmitted, &mut totals.retransmitted_packets),
-            _ => return,
+    #[inline(never)]
+    fn unexpected_request(&mut self, id: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Option<Placed> {
+        if self.cx.flows[id].is(Flags::STARTED) {
+            if Copies::new(&self.cx, &self.recent).is_request_copy(&mut self.rc, id, arrival) {
+                return None;
+            }
+            if self.connections().is_reused(id, arrival) {
+                self.connections().disconnect(id, sink);
+            }
+        }
+        Some(self.rc.place_request(&mut self.cx, id, arrival, sink))
+    }
+
+    /// Takes a reply addressed to `entry`. `None` for a mirror's copy.
+    #[inline(always)]
+    fn reply(&mut self, entry: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Option<PacketKind> {
+        if let Some(id) = self.cx.flows[entry].peer
+            && arrival.packet.opcode().verb() == Verb::Acknowledge
+            && arrival.packet.syndrome() == Syndrome::Ack
+            && self.rc.acknowledge_only_message(&mut self.cx, id, arrival, sink)
+        {
+            return Some(PacketKind::Ack);
+        }
+        if Copies::new(&self.cx, &self.recent).is_reply_copy(entry, arrival) {
+            return None;
+        }
+        let Some(mut reply) = Reply::of(arrival) else {
+            self.cx.tally.frames.reserved_packets += 1;
+            return Some(PacketKind::Ack);
         };
-        *of_path = of_path.saturating_add(1);
-        *total += 1;
+        if let Some(found) = self.pairing.check(&mut self.cx, &mut self.rc, entry, &reply, sink) {
+            self.connections().pair_by_psn(&found, sink);
+        }
+        let kind = self.rc.see_reply(&mut self.cx, entry, arrival, &mut reply);
+        if let PacketKind::Nak(nak) = kind {
+            self.pairing.report_nak(&mut self.cx, &self.rc, entry, nak, &reply, sink);
+        }
+        match self.cx.flows[entry].peer {
+            Some(id) => self.rc.apply_reply(&mut self.cx, id, &reply, sink),
+            None => self.pairing.hold_reply(&mut self.cx, entry, &reply),
+        }
+        Some(kind)
+    }
+
+    #[inline(never)]
+    fn track_connectionless(&mut self, arrival: &Arrival<'_>, sink: &mut impl Sink) {
+        let Some(host_pair) = self.cx.host_pair_for(arrival) else { return };
+        if Copies::new(&self.cx, &self.recent).is_datagram_copy(host_pair, arrival) {
+            return count_copy(&mut self.cx, &mut self.recent, host_pair);
+        }
+        if let Some(message) = track_datagram(&mut self.cx, host_pair, arrival, sink) {
+            let connections =
+                crate::connection::Connections::new(&mut self.cx, &mut self.rc, &mut self.pairing);
+            self.handshakes.take(connections, host_pair, message, sink);
+        }
     }
 }

@@ -19,6 +19,11 @@ pub trait Sink {
     /// incidents a second.
     /// `headers` is the frame without its payload.
     fn traced_packet(&mut self, sighting: &TracedPacket, headers: &[u8]);
+    /// A step in the life of a connection that the CM exchange shows.
+    fn connection(&mut self, _connection: &Connection) {}
+    /// About once a second for each flow whose oldest message, and for each whose oldest storage command, has
+    /// been open for a second or more.
+    fn outstanding(&mut self, _outstanding: &Outstanding) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,6 +71,7 @@ pub struct Message {
     /// `src` is the requester.
     pub hosts: HostPair,
     /// A small number that stands for `hosts` in this tracker until they go idle. It can spare a lookup.
+    /// The other direction differs in the lowest bit, unless the host talks to itself.
     pub pair_number: u32,
     /// The destination QP of the requests.
     pub qpn: Qpn,
@@ -77,7 +83,7 @@ pub struct Message {
     pub watched: bool,
     pub bytes: u32,
     pub retransmitted_packets: u32,
-    /// The earliest sighting of a data packet; of the request, where there is no data packet.
+    /// When its first data packet crossed; its request, where there is no data packet.
     pub start_ns: u64,
     /// Only a complete message has one.
     pub fct_ns: Option<u64>,
@@ -119,7 +125,7 @@ pub enum IncidentKind {
     Timeout,
     ImpliedNak,
     UnexplainedRetry,
-    /// The requester has gone back three times or more with no reply, on a flow whose replies are seen.
+    /// The requester has retried three times or more with no reply, on a flow whose replies are seen.
     /// Follows each such retry, which is also reported by its own kind.
     Unanswered {
         retries: u8,
@@ -137,6 +143,63 @@ pub enum NakCause {
     AfterRnr,
     /// Not a sequence NAK, or not paired with its flow.
     Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Connection {
+    /// `src` asked for the connection or, for [`ConnectionEvent::Disconnected`], ended it.
+    pub hosts: HostPair,
+    /// The QP of `src`.
+    pub qpn: Qpn,
+    /// The listening port, where the request named one.
+    pub port: Option<u16>,
+    /// When the first request crossed; for a disconnect, when that did.
+    pub time_ns: u64,
+    pub event: ConnectionEvent,
+}
+
+/// Each request ends in exactly one of the first four.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConnectionEvent {
+    /// With the time from the first request to the reply.
+    Accepted {
+        setup_ns: u64,
+    },
+    /// With the CM's code for the reason.
+    Rejected {
+        reason: u16,
+    },
+    /// No reply crossed before the sender gave up, or within the wait for replies.
+    Unanswered {
+        requests: u8,
+    },
+    /// The input ended first, or more requests waited than there is room for.
+    Unfinished,
+    Disconnected,
+}
+
+/// Work that is still open, and may be hung.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outstanding {
+    /// `src` is the requester.
+    pub hosts: HostPair,
+    pub qpn: Qpn,
+    /// Its first PSN, and when that first crossed.
+    pub psn: Psn,
+    pub start_ns: u64,
+    pub work: Work,
+}
+
+impl Outstanding {
+    pub(crate) const AFTER_NS: u64 = 1_000_000_000;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// On a flow whose replies are seen.
+    Message(Op),
+    /// `op` is `None` for a command that is no read, write or flush.
+    Command { tag: u64, op: Option<IoOp> },
 }
 
 /// The packets that one host sent to another since the last such event, some hundreds of milliseconds ago.

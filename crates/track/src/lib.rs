@@ -1,46 +1,36 @@
 //! Follows RDMA flows, messages and storage I/Os, with no I/O and no clock: time comes with the packet.
+//! Internal to rocetap.
+//!
+//! ```text
+//! Tracker     fast_path (bursts, in-order packets)   arrival (all other packets)   ageing
+//!               connection -> pairing -> rc -> loss, ulp
+//! Context     table (flows, host pairs)   capture_quality   watch   the tally   the time
+//! ```
+//! Each part owns its state, calls only those to its right, and borrows the `Context`.
 
 mod ageing;
 mod arrival;
-mod burst;
-mod candidates;
+mod capture_quality;
 mod connection;
-mod connectionless;
-mod copies;
+mod context;
 mod counts;
-mod duplicates;
-mod entries;
 mod event;
-mod flow;
-mod headers;
-mod inbox;
-mod lookahead;
-mod mirror_clock;
-mod orderly;
+mod fast_path;
+mod loss;
 mod pairing;
-mod path;
-mod queue;
-mod recovery;
-mod reply;
-mod request;
-mod retries;
-mod segment;
-mod seq;
+mod rc;
 mod settings;
-mod settle;
-mod stamp;
-mod storage;
 mod table;
 mod tracker;
-mod trail;
+mod ulp;
 mod watch;
 
-pub use burst::Frame;
 pub use counts::{DscpCounts, FrameCounts, Occupancy, PacketCounts, Tally};
 pub use event::{
-    Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, Message, NakCause, Op, Outcome, PacketKind,
-    PauseFrame, Sink, TracedPacket, Traffic,
+    Connection, ConnectionEvent, Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, Message, NakCause, Op,
+    Outcome, Outstanding, PacketKind, PauseFrame, Sink, TracedPacket, Traffic, Work,
 };
+pub use fast_path::Frame;
 pub use rocetap_wire::{Endpoint, HostPair, LinkType, Nak, Pause, Psn, Qpn, Vni};
 pub use settings::{Memory, Settings};
 pub use table::prefetch;

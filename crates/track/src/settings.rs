@@ -47,6 +47,15 @@ impl Settings {
         }
     }
 
+    pub(crate) fn table_qp_pairs(&self) -> usize {
+        self.qp_pairs.clamp(1, Self::MAX_QP_PAIRS) as usize
+    }
+
+    /// The size of a pool that all flows share. A few busy flows need deep queues however small the table is.
+    pub(crate) fn pool_size(&self, per_16_qp_pairs: usize) -> usize {
+        (self.table_qp_pairs().min(1 << 21) * per_16_qp_pairs / 16).max(1 << 13)
+    }
+
     pub fn offline(seed: u64) -> Self {
         let live = Self::live(seed);
         Self { qp_pairs: 1 << 22, memory: Memory::Growing, one_way_wait_ns: live.reply_wait_ns, ..live }

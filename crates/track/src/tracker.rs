@@ -1,56 +1,28 @@
-//! The tracker's state and its entry points.
+//! The tracker's parts, and the calls that steer it between bursts.
 
 use std::io;
 use std::sync::Arc;
 
-use crate::ageing::{Sweep, Unsettled};
-use crate::connection::Handshakes;
-use crate::duplicates::Recent;
-use crate::flow::{Epoch, Flow};
-use crate::inbox::{Gap, Reply};
-use crate::mirror_clock::MirrorClock;
-use crate::path::{Paths, Window};
-use crate::recovery::Recovery;
-use crate::retries::CaptureHealth;
-use crate::segment::Segment;
-use crate::storage::Storage;
-use crate::table::{HashKeys, Index, Pool, Slab};
-use crate::trail::Trail;
+use crate::ageing::Sweeps;
+use crate::capture_quality::{MirrorClock, Recent};
+use crate::connection::{Connections, Handshakes};
+use crate::context::Context;
+use crate::fast_path::Prefetcher;
+use crate::pairing::Pairing;
+use crate::rc::Rc;
 use crate::{Occupancy, Settings, Tally, Watch};
 
 /// Follows the traffic of one point, or one worker's share of it. Both directions of a host pair must
 /// reach the same tracker.
 pub struct Tracker {
-    pub(crate) settings: Settings,
-    pub(crate) keys: HashKeys,
-    /// The millisecond that the latest packet fell in.
-    pub(crate) window: Window,
-    /// Of the last burst: those of known flows that were not orderly.
-    pub(crate) chained_packets: u8,
-    pub(crate) paths: Paths,
-    pub(crate) flows: Slab<Flow>,
-    pub(crate) flow_index: Index,
-    pub(crate) trail: Trail,
-    pub(crate) segments: Pool<Segment>,
-    pub(crate) backlogs: Pool<Reply>,
-    pub(crate) gaps: Pool<Gap>,
-    pub(crate) recoveries: Slab<Recovery>,
+    pub(crate) cx: Context,
+    pub(crate) rc: Rc,
+    pub(crate) pairing: Pairing,
     pub(crate) handshakes: Handshakes,
-    pub(crate) storage: Storage,
     pub(crate) recent: Recent,
     pub(crate) mirror_clock: Option<MirrorClock>,
-    pub(crate) capture: CaptureHealth,
-    pub(crate) watch: Arc<Watch>,
-    /// The current second, and how many traces were started in it.
-    pub(crate) traces: (u64, u32),
-    pub(crate) epoch: Epoch,
-    pub(crate) flow_sweep: Sweep,
-    pub(crate) path_sweep: Sweep,
-    pub(crate) unsettled: Unsettled,
-    pub(crate) tally: Tally,
-    pub(crate) unpaired_flows: u64,
-    /// The time of the latest packet. Captures step back, so this can too.
-    pub(crate) now_ns: u64,
+    pub(crate) prefetcher: Prefetcher,
+    pub(crate) sweeps: Sweeps,
 }
 
 impl Tracker {
@@ -59,73 +31,63 @@ impl Tracker {
 
     /// Fails only if the memory cannot be had.
     pub fn new(settings: &Settings) -> io::Result<Self> {
-        let memory = settings.memory;
-        let qp_pairs = settings.qp_pairs.clamp(1, Settings::MAX_QP_PAIRS) as usize;
-        // A few busy flows need deep queues however small the table is.
-        let shared = |per_16_qp_pairs: usize| (qp_pairs.min(1 << 21) * per_16_qp_pairs / 16).max(1 << 13);
         Ok(Self {
-            settings: settings.clone(),
-            keys: HashKeys::new(settings.seed),
-            window: Window::around(0),
-            chained_packets: 0,
-            paths: Paths::new(qp_pairs.min(Settings::MAX_HOST_PAIRS as usize), memory)?,
-            flows: Slab::new(2 * qp_pairs, memory)?,
-            flow_index: Index::new(2 * qp_pairs, memory)?,
-            trail: Trail::new(qp_pairs, memory)?,
-            segments: Pool::new(shared(16), memory)?,
-            backlogs: Pool::new(shared(4), memory)?,
-            gaps: Pool::new(shared(16), memory)?,
-            recoveries: Slab::new(shared(2), memory)?,
-            handshakes: Handshakes::new()?,
-            storage: Storage::new(shared(8), shared(4), memory)?,
+            cx: Context::new(settings)?,
+            rc: Rc::new(settings)?,
+            pairing: Pairing::new(settings)?,
+            handshakes: Handshakes::new(settings.memory)?,
             recent: Recent::new(settings.duplicate_window_ns)?,
             mirror_clock: settings.erspan_tick_ps.map(MirrorClock::new),
-            capture: CaptureHealth::default(),
-            watch: Arc::default(),
-            traces: (0, 0),
-            epoch: Epoch::default(),
-            flow_sweep: Sweep::default(),
-            path_sweep: Sweep::default(),
-            unsettled: Unsettled::default(),
-            tally: Tally::default(),
-            unpaired_flows: 0,
-            now_ns: 0,
+            prefetcher: Prefetcher::default(),
+            sweeps: Sweeps::default(),
         })
+    }
+
+    #[inline(always)]
+    pub(crate) fn connections(&mut self) -> Connections<'_> {
+        Connections::new(&mut self.cx, &mut self.rc, &mut self.pairing)
     }
 
     /// Says that frames went by unseen on purpose, as between two time slices. Each flow starts afresh at
     /// its next packet, so the gap is not read as loss.
     pub fn interrupt(&mut self) {
-        self.epoch.slice = self.epoch.slice.wrapping_add(1);
-        self.capture.note_interruption();
+        self.cx.flows.epoch.slice = self.cx.flows.epoch.slice.wrapping_add(1);
+        self.cx.capture.note_interruption();
     }
 
-    /// Says that the capture dropped frames around now, so a retry's prompt may have been missed.
+    /// Says that the capture dropped frames around now, so a retry's trigger may have been missed.
     pub fn note_drops(&mut self) {
-        self.capture.note_drops(self.now_ns);
+        self.cx.capture.note_drops(self.cx.now_ns);
+    }
+
+    /// Says whether packets can share one reading of the clock. An FCT or ACK latency of 0 is then no
+    /// measurement, and is left out.
+    pub fn set_coarse_clock(&mut self, is_coarse: bool) {
+        self.cx.capture.set_coarse_clock(is_coarse);
     }
 
     /// Returns the old list, so that it can be freed off the packet path.
     pub fn set_watch(&mut self, watch: Arc<Watch>) -> Arc<Watch> {
-        self.epoch.watch = self.epoch.watch.wrapping_add(1);
-        std::mem::replace(&mut self.watch, watch)
+        self.cx.flows.epoch.watch = self.cx.flows.epoch.watch.wrapping_add(1);
+        std::mem::replace(&mut self.cx.watch, watch)
     }
 
     /// What was counted since the last call.
     pub fn take_tally(&mut self) -> Tally {
-        std::mem::take(&mut self.tally)
+        std::mem::take(&mut self.cx.tally)
     }
 
     pub fn occupancy(&self) -> Occupancy {
-        let commands = &self.storage.commands;
+        let (flows, host_pairs) = (self.cx.flows.slab(), self.cx.host_pairs.slab());
+        let (pool_entries, pool_capacity) = self.rc.pool_use();
         Occupancy {
-            flow_entries: self.flows.len() as u64,
-            flow_capacity: self.flows.capacity() as u64,
-            host_pairs: self.paths.slab().len() as u64,
-            host_pair_capacity: self.paths.slab().capacity() as u64,
-            unpaired_flows: self.unpaired_flows,
-            pool_entries: (self.segments.len() + self.gaps.len() + commands.len()) as u64,
-            pool_capacity: (self.segments.capacity() + self.gaps.capacity() + commands.capacity()) as u64,
+            flow_entries: flows.len() as u64,
+            flow_capacity: flows.capacity() as u64,
+            host_pairs: host_pairs.len() as u64,
+            host_pair_capacity: host_pairs.capacity() as u64,
+            unpaired_flows: self.cx.flows.unpaired() as u64,
+            pool_entries: pool_entries as u64,
+            pool_capacity: pool_capacity as u64,
         }
     }
 }

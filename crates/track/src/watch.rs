@@ -4,11 +4,11 @@ use ipnet::IpNet;
 use rocetap_wire::{Endpoint, HostPair, Qpn};
 
 use crate::arrival::Arrival;
-use crate::flow::Flags;
-use crate::table::Id;
-use crate::{PacketKind, Sink, TracedPacket, Tracker};
+use crate::context::Context;
+use crate::table::{Flags, Flow, Id};
+use crate::{PacketKind, Sink, TracedPacket};
 
-/// When many flows lose packets, their sightings must not crowd messages out of the sink.
+/// When many flows lose packets, their traces must not crowd messages out of the sink.
 const TRACES_PER_SECOND: u32 = 1000;
 
 /// Matches a flow when every part that is given does.
@@ -56,53 +56,60 @@ impl Watch {
     }
 }
 
-impl Tracker {
-    pub(crate) fn apply_watch(&mut self, id: Id) {
-        let flow = &self.flows[id];
-        let watched = !self.watch.rules.is_empty() && {
-            let qpns = [Some(flow.qpn), flow.peer.map(|peer| self.flows[peer].qpn)];
-            self.watch.matches_flow(&self.paths[flow.path].hosts, qpns, Some(flow.dscp))
-        };
-        self.flows[id].flags.set(Flags::WATCHED, watched);
-    }
+/// Brings a flow's flag up to date with the list.
+#[inline]
+pub fn apply(cx: &mut Context, id: Id) {
+    let flow = &cx.flows[id];
+    let watched = !cx.watch.rules.is_empty() && {
+        let qpns = [Some(flow.qpn), flow.peer.map(|peer| cx.flows[peer].qpn)];
+        cx.watch.matches_flow(&cx.host_pairs[flow.host_pair].hosts, qpns, Some(flow.dscp))
+    };
+    cx.flows[id].flags.set(Flags::WATCHED, watched);
+}
 
+/// How many traces were started in the current second.
+#[derive(Default)]
+pub struct TraceBudget {
+    second: u64,
+    started: u32,
+}
+
+impl TraceBudget {
     /// Reports the flow's next packets, so that an incident can be drawn.
-    pub(crate) fn trace(&mut self, id: Id) {
-        let (second, started) = &mut self.traces;
-        if std::mem::replace(second, self.now_ns >> 30) != *second {
-            *started = 0;
+    pub fn start(&mut self, flow: &mut Flow, now_ns: u64) {
+        if std::mem::replace(&mut self.second, now_ns >> 30) != self.second {
+            self.started = 0;
         }
-        if *started == TRACES_PER_SECOND {
-            return;
+        if self.started < TRACES_PER_SECOND {
+            self.started += 1;
+            flow.flags |= Flags::TRACED;
+            flow.traced_packets_left = u8::MAX;
         }
-        *started += 1;
-        self.flows[id].flags |= Flags::TRACED;
-        self.flows[id].sightings_left = u8::MAX;
     }
+}
 
-    #[inline(never)]
-    pub(crate) fn report_sighting(
-        &mut self,
-        id: Id,
-        arrival: &Arrival<'_>,
-        kind: PacketKind,
-        sink: &mut impl Sink,
-    ) {
-        const ICRC_LEN: usize = 4;
-        let (flow, packet) = (&mut self.flows[id], &arrival.packet);
-        flow.sightings_left = flow.sightings_left.saturating_sub(1);
-        flow.flags.set(Flags::TRACED, flow.sightings_left > 0);
-        let headers_len = arrival.headers_len();
-        let sighting = TracedPacket {
-            hosts: self.paths[flow.path].hosts,
-            qpn: flow.qpn,
-            psn: packet.psn,
-            time_ns: arrival.time_ns,
-            kind,
-            watched: flow.is(Flags::WATCHED),
-            link: arrival.frame.link,
-            frame_len: (headers_len + usize::from(packet.payload_len).next_multiple_of(4) + ICRC_LEN) as u32,
-        };
-        sink.traced_packet(&sighting, arrival.frame.data.get(..headers_len).unwrap_or(arrival.frame.data));
-    }
+#[inline(never)]
+pub fn report_packet(
+    cx: &mut Context,
+    id: Id,
+    arrival: &Arrival<'_>,
+    kind: PacketKind,
+    sink: &mut impl Sink,
+) {
+    const ICRC_LEN: usize = 4;
+    let (flow, packet) = (&mut cx.flows[id], &arrival.packet);
+    flow.traced_packets_left = flow.traced_packets_left.saturating_sub(1);
+    flow.flags.set(Flags::TRACED, flow.traced_packets_left > 0);
+    let headers_len = arrival.headers_len();
+    let traced = TracedPacket {
+        hosts: cx.host_pairs[flow.host_pair].hosts,
+        qpn: flow.qpn,
+        psn: packet.psn(),
+        time_ns: arrival.time_ns,
+        kind,
+        watched: flow.is(Flags::WATCHED),
+        link: arrival.frame.link,
+        frame_len: (headers_len + usize::from(packet.payload_len).next_multiple_of(4) + ICRC_LEN) as u32,
+    };
+    sink.traced_packet(&traced, arrival.frame.data.get(..headers_len).unwrap_or(arrival.frame.data));
 }

@@ -188,7 +188,7 @@ fn the_watch_list_changes_between_two_packets() {
     wire.acked_writes(6, 1);
     wire.run.tracker.set_watch(Arc::default());
     wire.acked_writes(9, 1);
-    assert_eq!((wire.run.tracker.take_tally().frames.ignored_packets, wire.run.seen.sightings.len()), (4, 4));
+    assert_eq!((wire.run.tracker.take_tally().frames.ignored_packets, wire.run.seen.traced.len()), (4, 4));
     assert_eq!(
         wire.run.seen.messages.iter().map(|message| message.watched).collect::<Vec<_>>(),
         [false, true, false]

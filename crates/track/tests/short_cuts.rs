@@ -5,48 +5,74 @@ mod common;
 use common::{Run, Seen};
 use rocetap_sim::load::Load;
 use rocetap_sim::{End, Fabric, Knobs, MAX_FRAME_LEN, Tap};
-use rocetap_track::{Frame, LinkType, Message, Outcome, Settings, Watch, WatchRule};
+use rocetap_track::{Frame, Io, LinkType, Message, Outcome, Settings, Watch, WatchRule};
 
 fn in_bursts(mut run: Run, frames: &[Frame], burst: usize) -> Seen {
     frames.chunks(burst).for_each(|burst| run.tracker.process(burst, &mut run.seen));
     run.finish()
 }
 
-fn assert_same(one: &Seen, other: &Seen, seed: u64) {
+fn watching() -> Run {
+    let mut run = Run::new();
+    run.tracker.set_watch(Watch { rules: vec![WatchRule::default()], ignore_others: false }.into());
+    run
+}
+
+fn assert_same(one: &Seen, other: &Seen, case: impl std::fmt::Display) {
     let messages = |seen: &Seen| -> Vec<_> {
         seen.messages.iter().map(|message| Message { watched: false, ..*message }).collect()
     };
-    assert_eq!(messages(one), messages(other), "seed {seed}");
-    assert_eq!((&one.tally, &one.traffic), (&other.tally, &other.traffic), "seed {seed}");
-    assert_eq!((one.incidents.len(), one.ios.len()), (other.incidents.len(), other.ios.len()), "seed {seed}");
+    let ios = |seen: &Seen| Vec::from_iter(seen.ios.iter().map(|io| Io { watched: false, ..*io }));
+    assert_eq!(messages(one), messages(other), "{case}");
+    assert_eq!((&one.tally, &one.traffic), (&other.tally, &other.traffic), "{case}");
+    assert_eq!((one.incidents.len(), ios(one)), (other.incidents.len(), ios(other)), "{case}");
 }
 
-/// A watched flow has no orderly packets, and a frame without its Ethernet header is not plain.
+/// A watched flow takes the general path, and a frame without its Ethernet header the full parser.
 #[test]
-fn orderly_and_plain_packets_give_what_the_general_path_gives() {
-    for seed in 0..100 {
-        let taps = vec![Tap { doubles: 0.01, drops: 0.002, ..Tap::at(End::BOTH[seed as usize % 2]) }];
-        let knobs = Knobs { loss: 0.005, nvme: seed % 4 == 0, taps, ..Knobs::default() };
+fn the_fast_path_gives_what_the_general_path_gives() {
+    for seed in 0..200 {
+        // Half are sound, since a flow that is recovering takes few short cuts.
+        let faults = f64::from(seed < 100);
+        let taps = vec![Tap {
+            doubles: 0.01 * faults,
+            drops: 0.002 * faults,
+            ..Tap::at(End::BOTH[seed as usize % 2])
+        }];
+        let knobs = Knobs { loss: 0.005 * faults, nvme: seed % 4 == 0, taps, ..Knobs::default() };
         let (frames, _) = Fabric::random(seed, &knobs).run();
         let roce = frames.iter().filter(|frame| frame.label.is_some());
-        let [plain, bare] = [(LinkType::Ethernet, 0), (LinkType::RawIp, 14)].map(|(link, skipped)| {
+        let [framed, bare] = [(LinkType::Ethernet, 0), (LinkType::RawIp, 14)].map(|(link, skipped)| {
             Vec::from_iter(roce.clone().map(|frame| Frame {
                 time_ns: frame.time_ns,
                 link,
                 data: &frame.data[skipped..],
             }))
         });
-        let mut watching = Run::new();
-        watching.tracker.set_watch(Watch { rules: vec![WatchRule::default()], ignore_others: false }.into());
-        let (general, quick) = (in_bursts(watching, &plain, 64), in_bursts(Run::new(), &plain, 64));
-        assert!(general.sightings.len() > quick.sightings.len());
+        let (general, quick) = (in_bursts(watching(), &framed, 64), in_bursts(Run::new(), &framed, 64));
+        assert!(general.traced.len() > quick.traced.len());
         assert_same(&general, &quick, seed);
         assert_same(&general, &in_bursts(Run::new(), &bare, 64), seed);
     }
 }
 
 #[test]
-fn other_frames_among_plain_ones_are_counted_and_disturb_nothing() {
+fn every_stream_gives_the_same_on_either_path() {
+    for (name, load) in Load::NAMED {
+        let mut stream = Load { qps: load.qps.min(700), snap_len: 128, ..load }.stream(40_000, 1);
+        let mut buffer = [0; MAX_FRAME_LEN];
+        let mut next =
+            || stream.fill(&mut buffer).map(|frame| (frame.time_ns, buffer[..frame.captured_len].to_vec()));
+        let captured = Vec::from_iter(std::iter::from_fn(&mut next));
+        let link = LinkType::Ethernet;
+        let frames =
+            Vec::from_iter(captured.iter().map(|(time_ns, data)| Frame { time_ns: *time_ns, link, data }));
+        assert_same(&in_bursts(watching(), &frames, 64), &in_bursts(Run::new(), &frames, 64), name);
+    }
+}
+
+#[test]
+fn other_frames_among_roce_packets_are_counted_and_disturb_nothing() {
     let (frames, truth) =
         Fabric::random(7, &Knobs { taps: vec![Tap::at(End::Active)], ..Knobs::default() }).run();
     let arp = [[0; 12].as_slice(), &[0x08, 0x06], &[0; 46]].concat();
@@ -60,7 +86,7 @@ fn other_frames_among_plain_ones_are_counted_and_disturb_nothing() {
     assert_eq!(seen.outcomes(Outcome::Complete), truth.messages.len() as u64);
 }
 
-/// So many wait at once that some lose their place on the pairing trail.
+/// So many wait at once that some lose their place on the PSN index.
 #[test]
 fn every_one_of_a_crowd_of_new_qps_is_timed_to_its_ack() {
     let load = Load { qps: 160_000, ..Load::named("1m-qps").unwrap() };

@@ -98,6 +98,11 @@ impl Vni {
         self.0.checked_sub(Self::PRESENT)
     }
 
+    #[inline(always)]
+    pub(crate) const fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
+
     /// A number that differs for every value, `NONE` included.
     #[inline]
     pub const fn bits(self) -> u32 {

@@ -1,22 +1,18 @@
 //! Keyed hashing: folded multiplications, with a secret in both factors of each.
 
-use crate::{Endpoint, HostPair, Qpn};
+use std::hint::cold_path;
 
-/// Both addresses are IPv4 multicast, as no real packet's are.
+use crate::{Endpoint, HostPair, Packet, Qpn, Vni};
+
+/// Both addresses begin with 224, which is multicast and so no real packet's source.
 const HASHED: u64 = 0x0000_00e0_0000_00e0;
-const HASHED_MASK: u64 = 0x0000_00f0_0000_00f0;
+const HASHED_MASK: u64 = 0x0000_00ff_0000_00ff;
 
 /// A host pair in one word: the addresses themselves for IPv4 outside an overlay, and otherwise their hashes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HostsKey(u64);
 
 impl HostsKey {
-    /// The source's address, then the destination's.
-    #[inline(always)]
-    pub fn of_ipv4(addresses: [u8; 8]) -> Self {
-        Self(u64::from_le_bytes(addresses))
-    }
-
     #[inline(always)]
     fn of_halves(src: u32, dst: u32) -> Self {
         Self(u64::from(dst) << 32 | u64::from(src))
@@ -31,7 +27,7 @@ impl HostsKey {
 
     #[inline(always)]
     pub fn is_hashed(self) -> bool {
-        self.0 & HASHED_MASK == HASHED
+        self.0 as u8 == HASHED as u8
     }
 
     #[inline(always)]
@@ -64,15 +60,28 @@ impl HashKeys {
         }))
     }
 
+    /// [`Self::hosts`] of the packet's hosts.
+    #[inline(always)]
+    pub fn hosts_of(&self, packet: &Packet<'_>) -> HostsKey {
+        match packet.ipv4_addresses() {
+            Some(both) => HostsKey(u64::from_le_bytes(both)),
+            None => self.hosts(&packet.hosts()),
+        }
+    }
+
     #[inline(always)]
     pub fn hosts(&self, hosts: &HostPair) -> HostsKey {
-        if let (Some(src), Some(dst), None) = (hosts.src.as_v4(), hosts.dst.as_v4(), hosts.vni.get()) {
-            return HostsKey::of_halves(u32::from_le_bytes(src), u32::from_le_bytes(dst));
+        // One test of a byte tells nearly every IPv6 address from a mapped one.
+        if hosts.src.gid()[0] == 0 && hosts.vni == Vni::NONE {
+            cold_path();
+            if let (Some(src), Some(dst)) = (hosts.src.as_v4(), hosts.dst.as_v4()) {
+                return HostsKey::of_halves(u32::from_le_bytes(src), u32::from_le_bytes(dst));
+            }
         }
-        let hash = |addr: Endpoint| {
-            let bits = u128::from_ne_bytes(addr.gid());
-            let mixed = fold(bits as u64 ^ self.0[3], (bits >> 64) as u64 ^ self.0[4]);
-            fold(mixed ^ u64::from(hosts.vni.bits()), self.0[5]) as u32
+        let network_key = self.0[3] ^ self.0[5].wrapping_mul(hosts.vni.bits().into());
+        let hash = |endpoint: Endpoint| {
+            let bits = u128::from_le_bytes(endpoint.gid());
+            fold(bits as u64 ^ network_key, (bits >> 64) as u64 ^ self.0[4]) as u32
         };
         HostsKey(HostsKey::of_halves(hash(hosts.src), hash(hosts.dst)).0 & !HASHED_MASK | HASHED)
     }
@@ -109,7 +118,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::Vni;
 
     fn addr() -> impl Strategy<Value = Endpoint> {
         prop_oneof![any::<[u8; 4]>().prop_map(Endpoint::v4), any::<[u8; 16]>().prop_map(Endpoint::from_gid)]

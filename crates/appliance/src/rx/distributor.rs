@@ -143,10 +143,10 @@ impl<'a> Inbox<'a> {
 /// The same for both directions between two hosts, inside any tunnel. Other frames go to the first worker.
 #[inline]
 fn worker_for(frame: &[u8], workers: usize, keys: &HashKeys) -> usize {
-    let hosts = match rocetap_wire::Plain::new(frame).map(|plain| plain.packet()) {
-        Some(packet) => packet.hosts,
+    let hosts = match rocetap_wire::usual::ipv4(frame) {
+        Some(packet) => packet.hosts(),
         None => match rocetap_wire::parse(LinkType::Ethernet, frame).0 {
-            Ok(Parsed::Roce(packet)) => packet.hosts,
+            Ok(Parsed::Roce(packet)) => packet.hosts(),
             _ => return 0,
         },
     };

@@ -2,7 +2,7 @@
 
 use rand::{RngCore, SeedableRng};
 use rand_pcg::Pcg64Mcg;
-use rocetap_wire::nvme::{self, Data};
+use rocetap_wire::ulp::nvme::{self, Data};
 use rocetap_wire::{Endpoint, Nak};
 
 use crate::build::{ACK, Extension, Headers, ROCE_CLASS, SEQUENCE_NAK, mac, opcode};

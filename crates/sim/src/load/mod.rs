@@ -13,10 +13,12 @@
 //! ```
 
 mod stream;
+mod wrapping;
 
 use serde::Serialize;
 
 pub use stream::{Filled, Stream};
+pub use wrapping::Wrapping;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hosts {
@@ -52,7 +54,7 @@ pub enum Traffic {
     Writes,
     /// The same, with each ACK a message behind, as when a sender keeps several in flight.
     Pipelined,
-    /// One in a hundred of the packets that can draw a NAK is lost behind the tap, and the QP goes back.
+    /// One in a hundred of the packets that can draw a NAK is lost downstream of the tap, and the QP retries.
     Lossy,
     /// A QP gives way to a new one after four messages, with no disconnect.
     Churn,
@@ -62,6 +64,12 @@ pub enum Traffic {
     Unacknowledged,
     /// The stream begins somewhere inside each QP's message.
     MidMessage,
+    /// A quarter of the data packets have an ECN mark.
+    Congested,
+    /// Every packet has a UDP source port of its own, as when a NIC sprays them over paths.
+    Sprayed,
+    /// RC reads.
+    Reads,
     /// Each QP is an NVMe I/O queue that reads and writes in turn.
     Nvme,
 }
@@ -75,6 +83,9 @@ pub struct Load {
     pub packets_per_message: u16,
     /// The payload of every data packet.
     pub mtu: u16,
+    pub ipv6: bool,
+    pub wrapping: Wrapping,
+    /// Of the frame inside its wrapping.
     pub snap_len: usize,
 }
 
@@ -84,12 +95,20 @@ const BASE: Load = Load {
     traffic: Traffic::Writes,
     packets_per_message: 16,
     mtu: 4096,
+    ipv6: false,
+    wrapping: Wrapping::None,
     snap_len: 80,
 };
 
 impl Load {
-    pub const NAMED: [(&str, Self); 12] = [
+    pub const NAMED: [(&str, Self); 18] = [
         ("10k-qps", BASE),
+        ("vlan", Self { wrapping: Wrapping::Vlan, ..BASE }),
+        ("ecn", Self { traffic: Traffic::Congested, ..BASE }),
+        ("ipv6", Self { ipv6: true, snap_len: 100, ..BASE }),
+        ("sprayed", Self { traffic: Traffic::Sprayed, ..BASE }),
+        ("erspan", Self { wrapping: Wrapping::Erspan, ..BASE }),
+        ("reads", Self { traffic: Traffic::Reads, ..BASE }),
         ("1m-qps", Self { qps: 1_000_000, packets_per_message: 4, ..BASE }),
         ("single-packet", Self { packets_per_message: 1, ..BASE }),
         ("pipelined", Self { traffic: Traffic::Pipelined, ..BASE }),

@@ -2,7 +2,7 @@
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
-use rocetap_wire::nvme::{self, COMMAND_LEN, COMPLETION_LEN, Data};
+use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMPLETION_LEN, Data};
 
 use super::{Expected, Load, Traffic};
 use crate::build::{ACK, Extension, Headers, ROCE_CLASS, SEQUENCE_NAK, opcode};
@@ -115,7 +115,7 @@ impl Stream {
         &self.expected
     }
 
-    /// Writes the next frame, cut to the snap length and to `out`. `None` at the end of the stream.
+    /// Writes the next frame, cut to the snap length and to `out`, which must hold its wrapping. `None` at the end of the stream.
     #[inline]
     pub fn fill(&mut self, out: &mut [u8]) -> Option<Filled> {
         let index = self.draw()?;
@@ -127,11 +127,13 @@ impl Stream {
         // The top bits: the low ones repeat with the hosts, and a pair's QPs would share a few ports.
         let port = match self.load.traffic {
             Traffic::ZeroPsn => 0,
+            Traffic::Sprayed => self.rng.random::<u32>() >> 18,
             _ => qp.serial.wrapping_mul(0x9e37_79b9) >> 18,
         };
         let forward = Headers {
             src: qp.hosts.0.into(),
             dst: qp.hosts.1.into(),
+            ipv6: self.load.ipv6,
             traffic_class: ROCE_CLASS,
             ip_id: qp.ip_id,
             udp_port: 0xc000 | port as u16,
@@ -141,14 +143,17 @@ impl Stream {
         let mut content = [0; COMMAND_LEN];
         let (headers, content_len) = match self.load.traffic {
             Traffic::Nvme => (self.io_step(&mut qp, forward, &mut content), COMMAND_LEN),
+            Traffic::Reads => (self.read_step(&mut qp, forward), 0),
             _ => (self.write_step(&mut qp, forward), 0),
         };
         self.qps[index] = qp;
         let time_ns = EPOCH_NS + self.expected.frames * FRAME_GAP_NS;
         self.expected.frames += 1;
-        let room = out.len().min(self.load.snap_len);
-        let captured_len = headers.write(&content[..content_len], &mut out[..room]);
-        Some(Filled { time_ns, captured_len, wire_len: headers.wire_len() })
+        let overhead = self.load.wrapping.overhead();
+        let room = out.len().min(overhead + self.load.snap_len);
+        let captured_len = overhead + headers.write(&content[..content_len], &mut out[overhead..room]);
+        self.load.wrapping.write(headers.wire_len(), self.expected.frames as u32, out);
+        Some(Filled { time_ns, captured_len, wire_len: overhead + headers.wire_len() })
     }
 
     #[inline]
@@ -194,7 +199,7 @@ impl Stream {
         let fetches = is_nvme && qp.finished % 2 == 1;
         if qp.step > 0 {
             expected.incomplete_messages += 1;
-        } else if fetches {
+        } else if fetches || self.load.traffic == Traffic::Reads {
             expected.messages.read += 1;
             expected.message_bytes.read += bytes;
         } else {
@@ -247,7 +252,10 @@ impl Stream {
     fn write_step(&mut self, qp: &mut Qp, forward: Headers) -> Headers {
         let packets = self.load.packets_per_message;
         if qp.step < packets {
-            let headers = self.write_packet(qp.step, qp.psn, qp.serial, forward);
+            let mut headers = self.write_packet(qp.step, qp.psn, qp.serial, forward);
+            if self.load.traffic == Traffic::Congested && self.rng.random_ratio(1, 4) {
+                headers.traffic_class |= 3;
+            }
             if self.load.traffic == Traffic::Lossy {
                 self.expected.retransmitted_packets += u64::from(qp.step < qp.sent);
                 let draws_nak = qp.lost == NOTHING_LOST && qp.step != qp.asked_for && qp.step + 1 < packets;
@@ -283,6 +291,38 @@ impl Stream {
         reply(SEQUENCE_NAK, qp.psn.wrapping_add(qp.step.into()), qp.finished, backward)
     }
 
+    /// Response `index` to a read that begins at `psn`.
+    #[inline(always)]
+    fn response(&self, index: u16, psn: u32, msn: u32, headers: Headers) -> Headers {
+        let (first, last) = (index == 0, index + 1 == self.load.packets_per_message);
+        Headers {
+            opcode: opcode::read_response(first, last),
+            psn: psn.wrapping_add(index.into()),
+            extension: if first || last { Extension::aeth(ACK, msn) } else { Extension::default() },
+            payload_len: self.load.mtu,
+            ..headers
+        }
+    }
+
+    #[inline(always)]
+    fn read_request(&self, psn: u32, key: u32, headers: Headers) -> Headers {
+        let extension = Extension::default().reth(BUFFER, key, self.message_len());
+        Headers { opcode: opcode::READ_REQUEST, psn, extension, ..headers }
+    }
+
+    #[inline(always)]
+    fn read_step(&mut self, qp: &mut Qp, forward: Headers) -> Headers {
+        let headers = match qp.step.checked_sub(1) {
+            None => self.read_request(qp.psn, qp.serial, forward),
+            Some(index) => self.response(index, qp.psn, qp.finished.wrapping_add(1), qp.backward(forward)),
+        };
+        qp.step += 1;
+        if qp.step > self.load.packets_per_message {
+            self.end(qp, self.load.packets_per_message);
+        }
+        headers
+    }
+
     /// Command, its ACK, for a write the READ request, the data, the completion, its ACK.
     #[inline(always)]
     fn io_step(&mut self, qp: &mut Qp, forward: Headers, content: &mut [u8; COMMAND_LEN]) -> Headers {
@@ -308,21 +348,9 @@ impl Stream {
         } else if step == 1 {
             reply(ACK, qp.psn, qp.finished.wrapping_add(1), backward)
         } else if step < data_at {
-            let extension = Extension::default().reth(BUFFER, key, len);
-            Headers { opcode: opcode::READ_REQUEST, psn: qp.target_psn, extension, ..backward }
+            self.read_request(qp.target_psn, key, backward)
         } else if step < data_at + packets && fetches {
-            let (first, last) = (step == data_at, step + 1 == data_at + packets);
-            Headers {
-                opcode: opcode::read_response(first, last),
-                psn: qp.target_psn.wrapping_add((step - data_at).into()),
-                extension: if first || last {
-                    Extension::aeth(ACK, target_msn + 1)
-                } else {
-                    Extension::default()
-                },
-                payload_len: self.load.mtu,
-                ..forward
-            }
+            self.response(step - data_at, qp.target_psn, target_msn + 1, forward)
         } else if step < data_at + packets {
             self.write_packet(step - data_at, qp.target_psn, key, backward)
         } else if step == data_at + packets {

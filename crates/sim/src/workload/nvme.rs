@@ -2,7 +2,7 @@
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
-use rocetap_wire::nvme::{self, COMMAND_LEN, COMPLETION_LEN};
+use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMPLETION_LEN};
 
 use super::{BUFFERS, Context, MAX_DEPTH, Step};
 use crate::label::{Flavor, Io, Part, Route};

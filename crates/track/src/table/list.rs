@@ -54,7 +54,7 @@ impl<T> Pool<T> {
     }
 
     /// Inserts at the head if `previous` is `None`. Fails if the pool is full.
-    #[inline]
+    #[inline(always)]
     pub fn insert_after(&mut self, list: &mut List, previous: Option<Id>, item: T) -> Option<Id> {
         let next = previous.map_or(list.head, |id| self.next(id));
         let id = self.0.insert(Node { item, previous, next })?;
@@ -64,12 +64,18 @@ impl<T> Pool<T> {
         Some(id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, list: &mut List, item: T) -> Option<Id> {
-        self.insert_after(list, list.tail, item)
+        let id = self.0.insert(Node { item, previous: list.tail, next: None })?;
+        match list.tail.replace(id) {
+            Some(previous) => self.0[previous].next = Some(id),
+            None => list.head = Some(id),
+        }
+        list.len += 1;
+        Some(id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, list: &mut List, id: Id) {
         self.join(list, self.previous(id), self.next(id));
         self.0.release(id);

@@ -28,6 +28,11 @@ impl Id {
     }
 }
 
+#[inline(always)]
+fn position_or_beyond(id: Option<Id>) -> usize {
+    (id.map_or(0, Id::bits) as usize).wrapping_sub(1)
+}
+
 /// A released item stays readable until its place is reused, so a stale `Id` is wrong but never unsafe.
 pub struct Slab<T> {
     items: Region<T>,
@@ -39,7 +44,7 @@ impl<T> Slab<T> {
         Ok(Self { items: Region::new(capacity, memory)?, released: Region::new(capacity, memory)? })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, item: T) -> Option<Id> {
         if let Some(id) = self.released.pop() {
             self[id] = item;
@@ -66,6 +71,23 @@ impl<T> Slab<T> {
         self.items.len()
     }
 
+    /// One test serves for `None` and for the bounds.
+    #[inline(always)]
+    pub fn get(&self, id: Option<Id>) -> Option<&T> {
+        self.items.get(position_or_beyond(id))
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, id: Option<Id>) -> Option<&mut T> {
+        self.items.get_mut(position_or_beyond(id))
+    }
+
+    /// Loads nothing of use for `None`, which costs less than a branch.
+    #[inline(always)]
+    pub fn prefetch_if_some(&self, id: Option<Id>) {
+        prefetch(self.items.as_ptr().wrapping_add(position_or_beyond(id)));
+    }
+
     /// By position, released items included.
     #[inline(always)]
     pub fn all_mut(&mut self) -> &mut [T] {
@@ -80,7 +102,7 @@ impl<T> Slab<T> {
     #[inline(always)]
     pub fn prefetch_whole(&self, id: Id) {
         let item = self.items.as_ptr().wrapping_add(id.position());
-        (0..size_of::<T>()).step_by(64).for_each(|offset| prefetch(item.wrapping_byte_add(offset)));
+        (0..size_of::<T>().div_ceil(64)).for_each(|line| prefetch(item.wrapping_byte_add(64 * line)));
         if align_of::<T>() < 64 {
             prefetch(item.wrapping_byte_add(size_of::<T>() - 1));
         }

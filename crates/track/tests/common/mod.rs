@@ -15,7 +15,9 @@ pub struct Seen {
     pub traffic: Vec<Traffic>,
     pub ios: Vec<Io>,
     pub ios_started: usize,
-    pub sightings: Vec<TracedPacket>,
+    pub traced: Vec<TracedPacket>,
+    pub connections: Vec<Connection>,
+    pub outstanding: Vec<Outstanding>,
     pub tally: Tally,
     /// Reliable flows that were never paired.
     pub unpaired_flows: u64,
@@ -35,6 +37,14 @@ impl Sink for Seen {
         true
     }
 
+    fn connection(&mut self, connection: &Connection) {
+        self.connections.push(*connection);
+    }
+
+    fn outstanding(&mut self, outstanding: &Outstanding) {
+        self.outstanding.push(*outstanding);
+    }
+
     fn pause(&mut self, _: &PauseFrame) {}
 
     fn io_started(&mut self, _: &IoKey) {
@@ -45,8 +55,8 @@ impl Sink for Seen {
         self.ios.push(*io);
     }
 
-    fn traced_packet(&mut self, sighting: &TracedPacket, _: &[u8]) {
-        self.sightings.push(*sighting);
+    fn traced_packet(&mut self, traced: &TracedPacket, _: &[u8]) {
+        self.traced.push(*traced);
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Wire {
     /// Of the requester, and of the responder.
     pub qpns: [u32; 2],
     pub udp_port: u16,
+    /// Between two packets.
+    pub gap_ns: u64,
     ip_id: u16,
     /// Whether packets carry an IPv4 identification.
     pub numbers_packets: bool,
@@ -44,6 +46,7 @@ impl Wire {
             now_ns: 1_700_000_000 * SECOND,
             qpns: [0x11, 0x22],
             udp_port: 50_000,
+            gap_ns: US,
             ip_id: 0,
             numbers_packets: true,
         }
@@ -53,7 +56,7 @@ impl Wire {
         let (src, dst, qpn) = if is_reply { (2, 1, self.qpns[0]) } else { (1, 2, self.qpns[1]) };
         let udp_len = 8 + 12 + extension.len() as u16 + payload_len + 4;
         (self.now_ns, self.ip_id) =
-            (self.now_ns + US, if self.numbers_packets { self.ip_id.wrapping_add(1) } else { 0 });
+            (self.now_ns + self.gap_ns, if self.numbers_packets { self.ip_id.wrapping_add(1) } else { 0 });
         let frame = [
             &[0; 12][..],
             &[0x08, 0x00, 0x45, 0x02],

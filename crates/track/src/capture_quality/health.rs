@@ -1,0 +1,63 @@
+//! Whether the capture as a whole has lately been losing packets, and what its clock can measure.
+
+/// A hole that a mirror left around a NAK has been acknowledged, and so found, by then.
+pub const GAP_SHOWS_NS: u64 = 20_000_000;
+/// How long a capture gap makes causes ambiguous, and the period over which gaps are weighed against packets.
+pub const GAP_MEMORY_NS: u64 = 1_000_000_000;
+/// Gaps on other host pairs count once they are one packet in this many.
+const LOSSY_ONE_IN: u64 = 10_000;
+
+#[derive(Default)]
+pub struct CaptureHealth {
+    period_start_ns: u64,
+    packets: u64,
+    lost: u64,
+    lossy_ns: Option<u64>,
+    /// When the tap began to look again after an interruption; `Some(None)` until its first packet.
+    resumed_ns: Option<Option<u64>>,
+    shortest_measurable_ns: u64,
+}
+
+impl CaptureHealth {
+    #[inline]
+    pub fn note_packets(&mut self, packets: usize, now_ns: u64) {
+        if now_ns.abs_diff(self.period_start_ns) > GAP_MEMORY_NS {
+            (self.period_start_ns, self.packets, self.lost) = (now_ns, self.packets / 2, 0);
+        }
+        self.packets += packets as u64;
+        if let Some(resumed_ns) = &mut self.resumed_ns {
+            resumed_ns.get_or_insert(now_ns);
+        }
+    }
+
+    pub fn note_gap(&mut self, packets: u32, now_ns: u64) {
+        self.lost += u64::from(packets);
+        if self.lost.saturating_mul(LOSSY_ONE_IN) > self.packets {
+            self.note_drops(now_ns);
+        }
+    }
+
+    pub fn note_drops(&mut self, now_ns: u64) {
+        self.lossy_ns = Some(now_ns);
+    }
+
+    pub fn note_interruption(&mut self) {
+        self.resumed_ns = Some(None);
+    }
+
+    /// Whether a packet at about this time can have gone by unseen.
+    #[inline]
+    pub fn may_have_missed(&self, time_ns: u64) -> bool {
+        self.lossy_ns.is_some_and(|lossy_ns| time_ns.saturating_sub(lossy_ns) < GAP_MEMORY_NS)
+            || self.resumed_ns.flatten().is_some_and(|resumed_ns| time_ns.abs_diff(resumed_ns) < GAP_SHOWS_NS)
+    }
+
+    pub fn set_coarse_clock(&mut self, is_coarse: bool) {
+        self.shortest_measurable_ns = is_coarse.into();
+    }
+
+    #[inline(always)]
+    pub fn can_measure(&self, duration_ns: u64) -> bool {
+        duration_ns >= self.shortest_measurable_ns
+    }
+}

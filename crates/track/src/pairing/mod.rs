@@ -1,0 +1,307 @@
+//! Pairs a QP's replies with the flow that they answer, when the CM exchange was not seen.
+//!
+//! Unless exactly one flow is a [candidate](candidates), the reply waits in a backlog, and is applied once a
+//! later one decides. A pairing that the UDP ports do not bear out stays provisional for a while: the right
+//! flow may have sent that PSN before the tap was looking.
+//!
+//! It owns the backlogs and the PSN index, and keeps each flow's `peer` and `confidence`.
+
+mod backlog;
+mod candidates;
+mod psn_index;
+
+use std::io;
+
+use rocetap_wire::{HostsKey, Psn};
+
+use self::candidates::Search;
+use self::psn_index::{BLOCK, PsnIndex};
+use crate::arrival::Arrival;
+use crate::connection::Ending;
+use crate::context::Context;
+use crate::rc::{Placed, Rc, Reply, ReplyKind};
+use crate::table::{Flags, Flow, HostPairs, Id, MAX_JUMP, Pool};
+use crate::{Settings, Sink, watch};
+
+/// How far from its flow's window a reply may fall before it undoes a pairing that is not confirmed.
+const SLACK: u32 = 64;
+/// After this silence, an unexpected reply is more likely for a new flow that reuses the QP.
+const QUIET_NS: u64 = 10_000_000;
+/// After this silence, no further packet is expected.
+const SILENT_NS: u64 = 250_000_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attempt {
+    First,
+    Again,
+    /// No further reply is expected that could say more.
+    Last,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Confidence {
+    Sure,
+    /// Unpaired, and replies were dropped from the backlog or went to the wrong flow.
+    LostReplies,
+    /// Paired by PSN alone: the UDP ports differ.
+    ByPsnAlone,
+    /// The same, just as the tap joined: a flow in step with this one may be the real partner.
+    Weak,
+}
+
+/// The flow that the replies addressed to `entry` answer, and the reply that showed it.
+pub struct Found {
+    pub entry: Id,
+    pub flow: Id,
+    reply: Reply,
+}
+
+pub struct Pairing {
+    psn_index: PsnIndex,
+    backlogs: Pool<Reply>,
+}
+
+impl Flow {
+    /// Whether it is paired by PSN alone, and too lately to be sure.
+    #[inline]
+    pub fn pairing_is_provisional(&self) -> bool {
+        self.replies < u8::MAX && matches!(self.confidence, Confidence::ByPsnAlone | Confidence::Weak)
+    }
+
+    /// Whether what its replies seem to show about the capture may come from a wrong pairing instead.
+    pub fn is_weakly_paired(&self, pairs: &HostPairs, time_ns: u64) -> bool {
+        let just_joined = || {
+            [self.host_pair, pairs.reverse(self.host_pair)]
+                .iter()
+                .any(|&way| pairs[way].was_just_joined(time_ns))
+        };
+        self.confidence == Confidence::Weak || (self.confidence == Confidence::ByPsnAlone && just_joined())
+    }
+
+    /// Whether a request with this PSN must go into the PSN index.
+    #[inline(always)]
+    pub fn needs_indexing(&self, psn: Psn) -> bool {
+        if self.peer.is_some() {
+            return false;
+        }
+        std::hint::cold_path();
+        psn.get().is_multiple_of(BLOCK) || self.is(Flags::UNINDEXED)
+    }
+}
+
+impl Pairing {
+    pub fn new(settings: &Settings) -> io::Result<Self> {
+        Ok(Self {
+            psn_index: PsnIndex::new(settings.table_qp_pairs(), settings.memory)?,
+            backlogs: Pool::new(settings.pool_size(4), settings.memory)?,
+        })
+    }
+
+    /// Lets the replies to an unpaired flow find it.
+    #[inline(always)]
+    pub fn note_request(&mut self, cx: &mut Context, id: Id, arrival: &Arrival<'_>, placed: Placed) {
+        let (flow, packet) = (&mut cx.flows[id], &arrival.packet);
+        let is_due = match placed {
+            Placed::InNewest => flow.needs_indexing(packet.psn()),
+            Placed::AtEnd | Placed::InHole => flow.peer.is_none(),
+            Placed::Repeated => false,
+        };
+        if is_due {
+            flow.flags.set(Flags::UNINDEXED, placed != Placed::InNewest);
+            self.index(cx, id, arrival.key, packet.psn(), packet.udp_port);
+        }
+    }
+
+    /// Indexes an unpaired flow's latest request again, in case it was overwritten before its reply came.
+    #[inline]
+    pub fn index_again(&mut self, cx: &Context, id: Id) {
+        let flow = &cx.flows[id];
+        if flow.is_unpaired() {
+            self.index(cx, id, cx.host_pairs[flow.host_pair].key, (flow.next - 1).psn(), flow.udp_port);
+        }
+    }
+
+    /// In a crowd, a flow can still be found by its port.
+    #[inline(never)]
+    fn index(&mut self, cx: &Context, id: Id, requests: HostsKey, psn: Psn, udp_port: u16) {
+        if !cx.flows[id].is(Flags::UNRELIABLE) {
+            self.psn_index.fit(cx.flows.unpaired());
+            let _ = [None, Some(udp_port)].into_iter().any(|port| {
+                let hash = psn_index::hash(&cx.keys, requests, psn, port);
+                self.psn_index.insert(hash, id, cx.now_ns, |other| !cx.flows[other].is_unpaired())
+            });
+        }
+    }
+
+    /// Before a reply is applied: unpairs its entry if the reply shows the pairing to be wrong or out of date,
+    /// and finds its flow if that is now possible.
+    #[inline]
+    pub fn check(
+        &mut self,
+        cx: &mut Context,
+        rc: &mut Rc,
+        entry: Id,
+        reply: &Reply,
+        sink: &mut impl Sink,
+    ) -> Option<Found> {
+        if let Some(id) = cx.flows[entry].peer
+            && cx.flows[id].pairing_is_provisional()
+            && cx.flows[id].is(Flags::STARTED)
+            && self.is_refuted(cx, rc, entry, id, reply)
+        {
+            unpair(cx, rc, entry, sink);
+            for id in [entry, id] {
+                rc.disown_replies(cx, id, sink);
+                // The flow that it really answers has missed these replies.
+                cx.flows[id].confidence = Confidence::LostReplies;
+            }
+        }
+        if let Some(id) = cx.flows[entry].peer {
+            if self.still_holds(cx, rc, entry, id, reply) {
+                return None;
+            }
+            rc.forget_responses(&mut cx.flows[entry]);
+            unpair(cx, rc, entry, sink);
+        }
+        if matches!(reply.kind, ReplyKind::Response { first: false, .. }) {
+            return None;
+        }
+        self.identify(cx, rc, entry, reply, Attempt::First)
+            .or_else(|| self.search_backlog(cx, rc, entry, Attempt::Again))
+    }
+
+    /// Whether a reply shows that its entry was paired with a flow that only runs in step with the right one.
+    fn is_refuted(&self, cx: &mut Context, rc: &Rc, entry: Id, id: Id, reply: &Reply) -> bool {
+        let seq = cx.flows[id].acked.nearest(reply.psn);
+        match rc.answered_by(&mut cx.flows[id], seq) {
+            Some(segment) => !segment.admits(seq, reply),
+            None => seq >= cx.flows[id].next && self.identify(cx, rc, entry, reply, Attempt::Again).is_some(),
+        }
+    }
+
+    /// Whether a reply can still be for the flow that its entry is paired with.
+    #[inline]
+    fn still_holds(&self, cx: &mut Context, rc: &Rc, entry: Id, id: Id, reply: &Reply) -> bool {
+        let flow = &cx.flows[id];
+        let (seq, oldest, next) =
+            (flow.acked.nearest(reply.psn), flow.settled.min(flow.acked), rc.latest_next(flow));
+        if flow.is(Flags::STARTED) && seq >= oldest && seq < next {
+            cx.flows[id].flags |= Flags::CONFIRMED;
+            return true;
+        }
+        let is_confirmed = flow.is(Flags::CONFIRMED) || cx.flows[entry].is(Flags::CONFIRMED);
+        let slack = if is_confirmed { MAX_JUMP } else { SLACK };
+        let strays = flow.is(Flags::STARTED) && (seq < oldest - slack || seq > next + slack);
+        let quiet = reply.first_ns.saturating_sub(flow.last_ns) > QUIET_NS;
+        !(strays || (quiet && self.identify(cx, rc, entry, reply, Attempt::Last).is_some()))
+    }
+
+    /// Tries the latest waiting reply again: its request may have been recorded since, or its rivals paired.
+    pub fn search_backlog(&self, cx: &mut Context, rc: &Rc, entry: Id, attempt: Attempt) -> Option<Found> {
+        self.identify(cx, rc, entry, &self.backlogs[cx.flows[entry].backlog.tail?], attempt)
+    }
+
+    /// The one flow that `reply` can answer, if there is just one. The host pair keeps what the search shows.
+    #[inline(never)]
+    fn identify(
+        &self,
+        cx: &mut Context,
+        rc: &Rc,
+        entry: Id,
+        reply: &Reply,
+        attempt: Attempt,
+    ) -> Option<Found> {
+        let requests = cx.host_pairs.reverse(cx.flows[entry].host_pair);
+        let search = Search { cx, rc, pairing: self, entry: &cx.flows[entry], requests, reply, attempt };
+        let (flow, lesson) = search.run();
+        if attempt == Attempt::First {
+            lesson.teach(&mut cx.host_pairs[requests], cx.now_ns);
+        }
+        flow.map(|flow| Found { entry, flow, reply: *reply })
+    }
+
+    /// Learns from a pairing by PSN that is about to be made, and says how far it can be trusted.
+    pub fn accept(&mut self, cx: &mut Context, Found { flow: id, reply, .. }: &Found) -> Confidence {
+        let (flow, requests) = (&cx.flows[*id], &mut cx.host_pairs[cx.flows[*id].host_pair]);
+        let ports_agree = flow.udp_port == reply.udp_port;
+        requests.port_symmetry = (requests.port_symmetry + if ports_agree { 1 } else { -1 }).clamp(-8, 8);
+        self.psn_index.remove(psn_index::hash(&cx.keys, requests.key, reply.psn, None), *id);
+        match requests.was_just_joined(reply.first_ns) {
+            _ if ports_agree => Confidence::Sure,
+            true => Confidence::Weak,
+            false => Confidence::ByPsnAlone,
+        }
+    }
+
+    /// Makes two unpaired entries the ends of one connection, and applies the replies that waited for it.
+    pub fn pair(&mut self, cx: &mut Context, rc: &mut Rc, one: Id, other: Id, sink: &mut impl Sink) {
+        let ends = [(one, other), (other, one)];
+        for (entry, id) in ends {
+            if std::mem::replace(&mut cx.flows[entry].confidence, Confidence::Sure) == Confidence::LostReplies
+            {
+                let resumes = cx.flows[entry].backlog.head.map(|head| self.backlogs[head].psn);
+                rc.settle_unanswered(cx, id, resumes, sink);
+            }
+        }
+        for (entry, id) in ends {
+            cx.flows.update(entry, |entry| entry.peer = Some(id));
+        }
+        for (entry, id) in ends {
+            watch::apply(cx, id);
+            crate::ulp::flag_peer(&mut cx.flows, id);
+            while let Some(reply) = self.backlogs.pop(&mut cx.flows[entry].backlog) {
+                rc.apply_reply(cx, id, &reply, sink);
+            }
+        }
+    }
+
+    /// Keeps a quiet flow findable, and says how to try the entry's backlog again if it has one.
+    #[inline]
+    pub fn age(&mut self, cx: &Context, id: Id) -> Option<Attempt> {
+        let is_silent = |since_ns: u64| cx.now_ns.saturating_sub(since_ns) > SILENT_NS;
+        if !self.holds_replies() {
+            return None;
+        }
+        if is_silent(cx.flows[id].last_ns) {
+            self.index_again(cx, id);
+        }
+        let latest = &self.backlogs[cx.flows[id].backlog.tail?];
+        Some(if is_silent(latest.last_ns) { Attempt::Last } else { Attempt::Again })
+    }
+
+    #[inline(always)]
+    fn hash_of(cx: &Context, arrival: &Arrival<'_>) -> u32 {
+        let is_reply = arrival.packet.opcode().is_reply();
+        let requests = std::hint::select_unpredictable(is_reply, arrival.key.reversed(), arrival.key);
+        psn_index::hash(&cx.keys, requests, arrival.packet.psn(), None)
+    }
+
+    /// Starts to load the index bucket that a packet of an unpaired QP will need.
+    #[inline(always)]
+    pub fn prefetch_index(&self, cx: &Context, arrival: &Arrival<'_>) {
+        self.psn_index.prefetch(Self::hash_of(cx, arrival));
+    }
+
+    /// Starts to load the flows that a QP's first reply may answer, once that bucket is loaded.
+    #[inline(always)]
+    pub fn prefetch_candidates(&self, cx: &Context, reply: &Arrival<'_>) {
+        self.psn_index
+            .flows_under(Self::hash_of(cx, reply))
+            .for_each(|id| cx.flows.slab().prefetch_whole(id));
+    }
+}
+
+pub fn unpair(cx: &mut Context, rc: &mut Rc, entry: Id, sink: &mut impl Sink) {
+    let Some(peer) = cx.flows[entry].peer else { return };
+    for id in [entry, peer] {
+        if cx.flows[id].peer.is_some() {
+            rc.ulp_mut().stop(cx, id, Ending::Interrupted, sink);
+            cx.flows.update(id, |flow| {
+                flow.flags -= Flags::REPLIED | Flags::CONFIRMED | Flags::PAIRED_BY_CM | Flags::SERVES_ULP;
+                flow.flags |= Flags::UNINDEXED;
+                (flow.peer, flow.acked) = (None, flow.acked.min(flow.next));
+                (flow.replies, flow.confidence) = (0, Confidence::Sure);
+            });
+        }
+    }
+}

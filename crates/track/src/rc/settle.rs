@@ -1,0 +1,287 @@
+//! Reporting messages, and giving up on what has waited long enough.
+
+use rocetap_wire::Psn;
+
+use super::requests::mtu_log2;
+use super::{Rc, Segment, SegmentFlags, Seq};
+use crate::capture_quality::{CLOCK_STEP_NS, SKEW_NS};
+use crate::connection::Ending;
+use crate::context::{Context, count};
+use crate::table::{Flags, Flow, Id};
+use crate::{Message, Op, Outcome, Sink};
+
+/// How long a read that later replies have passed may go without being asked for again.
+const REPEAT_READ_NS: u64 = 5_000_000_000;
+const FAILING_RETRIES: u8 = 3;
+
+const DEPTH: u32 = 1024;
+const ONE_WAY_DEPTH: u32 = 128;
+/// Pool entries kept free, so that the segments which one packet adds always fit.
+const RESERVE: usize = 4;
+
+#[inline(always)]
+pub(super) fn report(cx: &Context, id: Id, segment: &Segment, outcome: Outcome, sink: &mut impl Sink) {
+    let flow = &cx.flows[id];
+    let spans_clock_step = segment.last_ns.saturating_sub(cx.now_ns) > CLOCK_STEP_NS;
+    let is_timed = outcome == Outcome::Complete && !segment.is(SegmentFlags::UNTIMED) && !spans_clock_step;
+    let measured =
+        |duration_ns: Option<u64>| duration_ns.filter(|&ns| is_timed && cx.capture.can_measure(ns));
+    sink.message(&Message {
+        hosts: cx.host_pairs[flow.host_pair].hosts(),
+        pair_number: flow.host_pair.bits(),
+        qpn: flow.qpn,
+        first_psn: segment.start.psn(),
+        udp_port: flow.udp_port,
+        dscp: flow.dscp,
+        op: segment.op,
+        outcome,
+        watched: flow.is(Flags::WATCHED),
+        bytes: segment.bytes,
+        retransmitted_packets: segment.retransmitted,
+        start_ns: segment.first_ns,
+        fct_ns: measured(segment.fct_ns()),
+        ack_latency_ns: measured(segment.ack_latency_ns),
+    });
+}
+
+#[inline(always)]
+pub(super) fn is_overdue(cx: &Context, id: Id, segment: &Segment) -> bool {
+    let flow = &cx.flows[id];
+    let expects_no_reply =
+        flow.is(Flags::ENDED) || (!flow.replies_are_seen() && segment.is(SegmentFlags::LAST));
+    let wait_ns = if expects_no_reply { cx.settings.one_way_wait_ns } else { cx.settings.reply_wait_ns };
+    cx.now_ns.saturating_sub(segment.last_ns.max(segment.tail_ns)) > wait_ns
+}
+
+impl Segment {
+    #[inline(always)]
+    pub(super) fn is_answered(&self, flow: &Flow) -> bool {
+        match self.fetches() {
+            true => self.has_all_responses() && !self.is(SegmentFlags::AWAITS_LAST),
+            false => self.end <= flow.acked || flow.is(Flags::UNRELIABLE),
+        }
+    }
+}
+
+impl Flow {
+    #[inline(always)]
+    pub(super) fn settle_up_to(&mut self, seq: Seq, mid_message: bool) {
+        self.settled = seq;
+        self.flags |= Flags::ANCHORED;
+        self.flags.set(Flags::MID_REPORTED, mid_message);
+    }
+
+    /// The same for PSNs that no reply may have covered.
+    fn give_up_to(&mut self, seq: Seq, mid_message: bool) {
+        self.settle_up_to(seq, mid_message);
+        // `acked` must not fall a whole lap behind on a flow that hears no replies.
+        if !self.is(Flags::REPLIED) || seq.beyond(self.acked) > 1 << 22 {
+            self.acked = self.acked.max(seq);
+        }
+    }
+}
+
+impl Rc {
+    /// Reports a segment if it is a whole message with nothing left to wait for. Returns the segment that
+    /// then holds its PSNs.
+    pub(super) fn finish_if_due(&mut self, cx: &mut Context, id: Id, at: Id, sink: &mut impl Sink) -> Id {
+        let segment = &self.segments[at];
+        if !segment.is_answered(&cx.flows[id])
+            || !segment.has_all_requests()
+            || segment.is(SegmentFlags::DONE)
+        {
+            return at;
+        }
+        report(cx, id, segment, Outcome::Complete, sink);
+        self.ulp.message_acknowledged(id, segment);
+        cx.flows[id].queue.set_done(&mut self.segments, at)
+    }
+
+    /// Retires the head of the queue for as long as it is done with, overdue or in the way.
+    #[inline(always)]
+    pub(super) fn settle(&mut self, cx: &mut Context, id: Id, sink: &mut impl Sink) {
+        let flow = &mut cx.flows[id];
+        let Some(head) = flow.queue.list.head.map(|head| &self.segments[head]) else {
+            return flow.flags -= Flags::QUEUED;
+        };
+        // What nearly every call finds, and all that the loop would.
+        let awaits_reply = head.start == flow.settled
+            && head.flags & (SegmentFlags::LAST | SegmentFlags::DONE) == SegmentFlags::LAST
+            && flow.acked < head.end
+            && !flow.is(Flags::UNRELIABLE);
+        if !awaits_reply || flow.queue.list.len > self.depth(flow) || is_overdue(cx, id, head) {
+            self.retire_what_is_due(cx, id, sink);
+        }
+    }
+
+    #[inline(never)]
+    fn retire_what_is_due(&mut self, cx: &mut Context, id: Id, sink: &mut impl Sink) {
+        while let Some(head) = cx.flows[id].queue.list.head {
+            let (flow, segment) = (&cx.flows[id], &self.segments[head]);
+            let overflows = flow.queue.list.len > self.depth(flow);
+            if !self.is_ripe(flow, head, cx.now_ns) && !overflows && !is_overdue(cx, id, segment) {
+                return;
+            }
+            let waits = !segment.is(SegmentFlags::DONE) && segment.end > flow.acked;
+            cx.tally.frames.overflowed_messages += u64::from(overflows && waits);
+            self.retire(cx, id, head, sink);
+        }
+        cx.flows[id].flags -= Flags::QUEUED;
+    }
+
+    #[inline]
+    pub(super) fn settle_all(&mut self, cx: &mut Context, id: Id, ending: Ending, sink: &mut impl Sink) {
+        self.queue_newest(cx, id, sink);
+        while let Some(head) = cx.flows[id].queue.list.head {
+            self.retire(cx, id, head, sink);
+        }
+        let flow = &cx.flows[id];
+        if ending != Ending::Interrupted
+            && flow.settled < flow.acked
+            && flow.is(Flags::CONFIRMED)
+            && !flow.is_weakly_paired(&cx.host_pairs, flow.last_ns)
+        {
+            self.write_off(cx, id, flow.settled, flow.acked);
+        }
+    }
+
+    /// Settles the messages before `resumes`, or all whole ones, whose replies were dropped before pairing.
+    pub fn settle_unanswered(
+        &mut self,
+        cx: &mut Context,
+        id: Id,
+        resumes: Option<Psn>,
+        sink: &mut impl Sink,
+    ) {
+        let flow = &cx.flows[id];
+        let limit = resumes.map_or(flow.next, |psn| flow.next.nearest(psn));
+        while let Some(head) = cx.flows[id].queue.list.head.filter(|&head| self.segments[head].start < limit)
+        {
+            let has_ended =
+                self.segments[head].is(SegmentFlags::LAST) && !self.segments[head].is(SegmentFlags::LOOSE);
+            if !has_ended && self.segments.next(head).is_none() {
+                self.segments[head].flags |= SegmentFlags::RESPONSES_DROPPED;
+                break;
+            }
+            self.retire(cx, id, head, sink);
+        }
+    }
+
+    /// How many segments a flow may hold. As the pool fills, flows that hear no replies yield first.
+    #[inline(always)]
+    fn depth(&self, flow: &Flow) -> u32 {
+        let (free, capacity) = (self.segments.capacity() - self.segments.len(), self.segments.capacity());
+        match flow.is(Flags::REPLIED | Flags::PAIRED_BY_CM) {
+            _ if free < RESERVE => 0,
+            true if free > capacity / 8 => DEPTH,
+            true => ONE_WAY_DEPTH,
+            false if free > capacity / 4 => ONE_WAY_DEPTH,
+            false => 1,
+        }
+    }
+
+    /// Whether everything that could still change the head, or fill the hole before it, has had its chance.
+    fn is_ripe(&self, flow: &Flow, head: Id, now_ns: u64) -> bool {
+        let segment = &self.segments[head];
+        let aged = |since_ns: u64, wait_ns: u64| now_ns.saturating_sub(since_ns) > wait_ns;
+        // Nothing is acknowledged on UC, where only a reordered packet can still come.
+        let passed = |seq: Seq| flow.is(Flags::UNRELIABLE) || flow.acked >= seq;
+        if follows_hole(flow, segment) {
+            return passed(segment.start)
+                && aged(segment.first_ns, SKEW_NS)
+                && !segment.is(SegmentFlags::LOOSE);
+        }
+        if segment.is(SegmentFlags::DONE) {
+            return true;
+        }
+        if segment.fetches() {
+            return flow.acked > segment.latest_end()
+                && aged(segment.last_ns.max(segment.tail_ns), REPEAT_READ_NS);
+        }
+        if segment.is(SegmentFlags::LAST) {
+            return passed(segment.end) && aged(segment.last_ns, SKEW_NS);
+        }
+        match self.segments.next(head).map(|next| (self.segments[next].start, self.segments[next].first_ns)) {
+            Some((start, first_ns)) => passed(start) && aged(first_ns, SKEW_NS),
+            None => flow.is(Flags::NEWEST) && passed(flow.start) && aged(flow.first_ns, SKEW_NS),
+        }
+    }
+
+    /// Takes one step at the head of the queue: gives up a hole, or reports and removes a segment.
+    fn retire(&mut self, cx: &mut Context, id: Id, head: Id, sink: &mut impl Sink) {
+        self.tighten(cx, id, head);
+        let (segment, next) = (self.segments[head], self.segments.next(head));
+        if follows_hole(&cx.flows[id], &segment) {
+            self.write_off(cx, id, cx.flows[id].settled, segment.start);
+            return cx.flows[id].give_up_to(segment.start, false);
+        }
+        if let Some(next) =
+            next.filter(|&next| segment.may_continue_in(&self.segments[next], mtu_log2(cx, id)))
+        {
+            self.write_off(cx, id, segment.end, self.segments[next].start);
+            return cx.flows[id].queue.fold_into(&mut self.segments, head, next);
+        }
+        if !segment.is(SegmentFlags::DONE | SegmentFlags::REPORTED) {
+            report(cx, id, &segment, self.outcome(&cx.flows[id], &segment), sink);
+            write_off_responses(cx, id, &segment);
+        }
+        let flow = &mut cx.flows[id];
+        flow.queue.remove(&mut self.segments, head);
+        // A read of unknown length is taken to reach the next request, which leaves no hole to blame.
+        let following =
+            next.map(|next| self.segments[next].start).or((flow.is(Flags::NEWEST)).then_some(flow.start));
+        let end = following.map_or(segment.end, |start| start.min(segment.latest_end()));
+        flow.give_up_to(end, !segment.is(SegmentFlags::LAST | SegmentFlags::DONE));
+    }
+
+    fn outcome(&self, flow: &Flow, segment: &Segment) -> Outcome {
+        let answered = match segment.fetches() {
+            true => segment.has_all_responses(),
+            false => segment.is(SegmentFlags::LAST) && segment.end <= flow.acked,
+        };
+        let passed = segment.end < flow.acked || (segment.end == flow.acked && flow.next > segment.end);
+        let unanswered_retries = segment.retries.min(self.loss.unanswered_retries(flow));
+        let gave_up = flow.is(Flags::FATAL_NAK) && !passed
+            || (unanswered_retries >= FAILING_RETRIES && flow.replies_are_seen());
+        if gave_up && !answered {
+            Outcome::Failed
+        } else if segment.has_all_requests() && (answered || !segment.fetches() || !flow.replies_are_seen()) {
+            Outcome::Complete
+        } else {
+            Outcome::Incomplete
+        }
+    }
+
+    /// Counts the part of a hole that was acknowledged as the capture's loss.
+    fn write_off(&self, cx: &mut Context, id: Id, start: Seq, end: Seq) {
+        let flow = &cx.flows[id];
+        let Some(peer) = flow.peer.filter(|_| flow.is(Flags::REPLIED)) else { return };
+        // What precedes the first packet may have crossed before the capture began.
+        let start = if flow.origin.beyond(start) < 1 << 22 { start.max(flow.origin) } else { start };
+        let len = end.min(flow.acked).beyond(start);
+        if len > 0 {
+            // The PSNs of a read stand for a single request.
+            let responses = cx.flows[peer].responses.seen_among(&self.gaps, start.psn(), len);
+            count!(cx, flow.host_pair, capture_lost_packets, len - responses.saturating_sub(1));
+        }
+    }
+}
+
+fn follows_hole(flow: &Flow, head: &Segment) -> bool {
+    head.start > flow.settled || (flow.is(Flags::UNRELIABLE) && !flow.is(Flags::ANCHORED))
+}
+
+fn write_off_responses(cx: &mut Context, id: Id, segment: &Segment) {
+    let flow = &cx.flows[id];
+    if segment.op == Op::Read
+        && !segment.is(SegmentFlags::ASKED_AGAIN | SegmentFlags::RESPONSES_DROPPED)
+        && flow.is(Flags::CONFIRMED)
+        && !flow.is(Flags::FATAL_NAK)
+        && (!flow.is_weakly_paired(&cx.host_pairs, segment.tail_ns)
+            || (segment.is(SegmentFlags::RESPONDED) && flow.replies == u8::MAX))
+    {
+        let missing = segment.end.min(flow.acked).beyond(segment.start).saturating_sub(segment.responses);
+        let responder_to_requester = cx.host_pairs.reverse(flow.host_pair);
+        count!(cx, responder_to_requester, capture_lost_packets, missing);
+    }
+}

@@ -1,0 +1,119 @@
+//! Recognises NVMe over RDMA, and tells admin queues from I/O queues, whose opcodes overlap.
+
+use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMMAND_PREFIX_LEN, COMPLETION_LEN, Data};
+use rocetap_wire::{Packet, cm};
+
+use super::protocol::{Buffer, Buffers, Capsule, Completion, Reading, StorageProtocol};
+use crate::IoOp;
+
+const IDENTIFY: u8 = 0x06;
+const KEEP_ALIVE: u8 = 0x18;
+const SMALLEST_BLOCK: u32 = 512;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Queue {
+    #[default]
+    Unknown,
+    Admin,
+    Io,
+}
+
+impl Queue {
+    fn numbered(id: u16) -> Self {
+        if id == 0 { Self::Admin } else { Self::Io }
+    }
+}
+
+impl StorageProtocol for Queue {
+    #[inline(always)]
+    fn may_be_command(packet: &Packet<'_>) -> bool {
+        usize::from(packet.payload_len) >= COMMAND_LEN
+            && packet.payload().get(1).is_none_or(|&flags| nvme::uses_sgl(flags))
+    }
+
+    fn from_cm(cm::Service { port, private }: cm::Service) -> Option<(Self, bool)> {
+        let queue = private.and_then(nvme::requested_queue).map(Self::numbered);
+        match (port? == nvme::DEFAULT_PORT, queue) {
+            (is_default_port, Some(queue)) => Some((queue, is_default_port)),
+            (true, None) if private.is_none() => Some((Self::Unknown, true)),
+            _ => None,
+        }
+    }
+
+    /// Also learns what kind of queue this is.
+    #[inline(always)]
+    fn read_command(&mut self, packet: &Packet<'_>, is_confirmed: bool) -> Reading {
+        let payload = packet.payload();
+        if payload.len() < COMMAND_PREFIX_LEN {
+            let begins_like_io = payload.len() >= 8
+                && payload[0] <= nvme::READ
+                && (payload[4] != 0 && payload[6..8] == [0, 0]);
+            return match is_confirmed || begins_like_io {
+                true => Reading::Truncated { payload_needed: COMMAND_LEN },
+                false => Reading::Foreign,
+            };
+        }
+        let Some(command) = nvme::Command::parse(payload).filter(|command| fills(command, packet)) else {
+            return Reading::Foreign;
+        };
+        let op = match command.opcode {
+            nvme::READ => Some(IoOp::Read),
+            nvme::WRITE => Some(IoOp::Write),
+            nvme::FLUSH => Some(IoOp::Flush),
+            _ => None,
+        };
+        if *self == Self::Unknown {
+            *self = match command.connects_queue() {
+                Some(id) => Self::numbered(id),
+                None if matches!(command.opcode, IDENTIFY | KEEP_ALIVE) => Self::Admin,
+                None if op.is_some_and(|op| is_surely_io(op, &command)) => Self::Io,
+                None if is_confirmed => Self::Unknown,
+                None => return Reading::Foreign,
+            };
+        }
+        let mut buffers = Buffers::new();
+        if let Data::Keyed { address, key, len: len @ 1.. } = command.data {
+            buffers.push(Buffer { address, key, len });
+        }
+        let op = op.filter(|_| *self == Self::Io);
+        Reading::Command(Capsule {
+            tag: command.id.into(),
+            op,
+            namespace: command.namespace,
+            bytes: command.data_len(),
+            buffers,
+        })
+    }
+
+    #[inline(always)]
+    fn read_completion(&mut self, packet: &Packet<'_>) -> Option<Completion> {
+        let is_whole = packet.opcode().is_last() && usize::from(packet.payload_len) == COMPLETION_LEN;
+        let completion = nvme::Completion::parse(packet.payload()).filter(|_| is_whole)?;
+        Some(Completion { tag: completion.command_id.into(), status: completion.status })
+    }
+}
+
+/// Whether the SEND is as long as the command says that it should be.
+fn fills(command: &nvme::Command, packet: &Packet<'_>) -> bool {
+    let stated = match command.data {
+        Data::InCapsule { len } => u64::from(len),
+        Data::Keyed { .. } => 0,
+    };
+    let carried = u64::from(packet.payload_len) - COMMAND_LEN as u64;
+    if packet.opcode().is_last() { carried == stated } else { carried < stated }
+}
+
+fn is_surely_io(op: IoOp, command: &nvme::Command) -> bool {
+    let len = command.data_len();
+    let whole_blocks = match command.blocks() {
+        Some(blocks) => len.is_multiple_of(blocks) && len / blocks >= SMALLEST_BLOCK,
+        None => len > 0 && len.is_multiple_of(SMALLEST_BLOCK),
+    };
+    let names_one_namespace = !matches!(command.namespace, 0 | u32::MAX);
+    match op {
+        IoOp::Flush => len == 0 && command.namespace != 0,
+        IoOp::Write => names_one_namespace && whole_blocks,
+        // On an admin queue this opcode is Get Log Page.
+        IoOp::Read => names_one_namespace && whole_blocks && command.log_page_len() != Some(len),
+    }
+}

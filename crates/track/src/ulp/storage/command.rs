@@ -1,0 +1,133 @@
+//! One storage command and the instants that its latency is made of.
+
+use rocetap_wire::{HostPair, Psn, Reth};
+
+use crate::arrival::Arrival;
+use crate::rc::{Reply, Seq};
+use crate::table::{Flags, Flow, Id};
+use crate::ulp::protocol::Capsule;
+use crate::{Io, IoKey, IoOp, IoOutcome};
+
+pub struct Command {
+    /// The initiator's flow; `None` once the command has ended.
+    pub flow: Option<Id>,
+    pub capsule: Capsule,
+    pub psn: Psn,
+    pub is_announced: bool,
+    pub was_paired: bool,
+    pub is_indexed: bool,
+    /// `Flow::skipped` of the initiator's flow and of the target's, when it last could not yet have completed.
+    pub skipped: [u16; 2],
+    pub start_ns: u64,
+    /// Its last packet.
+    pub sent_ns: Option<u64>,
+    pub ack_ns: Option<u64>,
+    /// The target's first WRITE or READ request.
+    pub transfer_ns: Option<u64>,
+    saw_first_transfer: bool,
+    first_read: Option<Seq>,
+    saw_first_response: bool,
+    /// The first and last READ responses, and the length of the READs whose last response has come.
+    fetched_ns: Option<(u64, u64)>,
+    fetched_bytes: u32,
+}
+
+impl Command {
+    #[inline(always)]
+    pub fn new(id: Id, flow: &Flow, capsule: Capsule, arrival: &Arrival<'_>, skipped: [u16; 2]) -> Self {
+        Self {
+            flow: Some(id),
+            capsule,
+            psn: arrival.packet.psn(),
+            is_announced: false,
+            is_indexed: false,
+            was_paired: flow.peer.is_some(),
+            skipped,
+            start_ns: arrival.time_ns,
+            sent_ns: arrival.packet.opcode().is_last().then_some(arrival.time_ns),
+            ack_ns: None,
+            transfer_ns: None,
+            saw_first_transfer: false,
+            first_read: None,
+            saw_first_response: false,
+            fetched_ns: None,
+            fetched_bytes: 0,
+        }
+    }
+
+    /// Whether the target has yet to begin its transfer, or to fetch all of the data.
+    pub fn awaits_data(&self) -> bool {
+        self.transfer_ns.is_none() || (self.first_read.is_some() && self.fetched_bytes < self.capsule.bytes)
+    }
+
+    pub fn age_ns(&self, now_ns: u64) -> u64 {
+        now_ns.saturating_sub(self.start_ns)
+    }
+
+    pub fn key(&self, hosts: HostPair) -> Option<IoKey> {
+        self.capsule.op.map(|op| IoKey { hosts, namespace: self.capsule.namespace, op })
+    }
+
+    /// `read` is the PSN of a READ request, and `None` for a WRITE.
+    pub fn note_transfer(&mut self, reth: &Reth, read: Option<Seq>, was_overtaken: bool, time_ns: u64) {
+        self.transfer_ns.get_or_insert(time_ns);
+        self.saw_first_transfer |= !was_overtaken && self.capsule.begins_at(reth);
+        self.first_read = read.into_iter().chain(self.first_read).min();
+    }
+
+    #[inline]
+    pub fn note_fetched(&mut self, seq: Seq, reply: &Reply, finished_bytes: u32) {
+        if self.first_read.is_some_and(|first| first <= seq) {
+            self.saw_first_response |= self.fetched_ns.is_none() && self.first_read == Some(seq);
+            self.fetched_ns =
+                Some((self.fetched_ns.map_or(reply.first_ns, |(first_ns, _)| first_ns), reply.last_ns));
+            self.fetched_bytes = self.fetched_bytes.saturating_add(finished_bytes);
+        }
+    }
+
+    /// Data access and data preparation latency. Each is absent if a packet that bounds it was not seen.
+    fn segments_ns(&self, op: IoOp, end_ns: u64) -> (Option<u64>, Option<u64>) {
+        let transfer_ns = self.transfer_ns.filter(|_| self.saw_first_transfer);
+        let until_transfer_ns = transfer_ns.and_then(|ns| ns.checked_sub(self.start_ns));
+        match op {
+            IoOp::Flush => (None, None),
+            IoOp::Read => (until_transfer_ns, None),
+            IoOp::Write if self.capsule.buffers.is_empty() => {
+                (self.sent_ns.and_then(|ns| end_ns.checked_sub(ns)), None)
+            }
+            IoOp::Write => {
+                let whole = self.fetched_ns.filter(|_| self.fetched_bytes >= self.capsule.bytes);
+                let after_data_ns = whole.and_then(|(_, last_ns)| end_ns.checked_sub(last_ns));
+                let dal_ns =
+                    until_transfer_ns.zip(after_data_ns).map(|(before, after)| before.saturating_add(after));
+                (
+                    dal_ns,
+                    transfer_ns
+                        .zip(self.fetched_ns.filter(|_| self.saw_first_response))
+                        .and_then(|(asked_ns, (first_ns, _))| first_ns.checked_sub(asked_ns)),
+                )
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn finish(&self, key: IoKey, flow: &Flow, outcome: IoOutcome, end_ns: u64) -> Io {
+        let iol_ns =
+            end_ns.checked_sub(self.start_ns).filter(|_| matches!(outcome, IoOutcome::Completed { .. }));
+        let (dal_ns, dpl_ns) = if iol_ns.is_some() { self.segments_ns(key.op, end_ns) } else { (None, None) };
+        Io {
+            key,
+            qpn: flow.qpn,
+            psn: self.psn,
+            tag: self.capsule.tag,
+            watched: flow.is(Flags::WATCHED),
+            bytes: self.capsule.bytes,
+            start_ns: self.start_ns,
+            outcome,
+            iol_ns,
+            dal_ns,
+            dpl_ns,
+            command_ack_ns: self.ack_ns,
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! Follows storage commands from their capsule, through their RDMA transfers, to their completion. It knows no
+//! protocol.
+
+mod command;
+mod lookup;
+
+use std::io;
+
+use rocetap_wire::Verb;
+
+use self::command::Command;
+use super::protocol::{Capsule, Completion};
+use crate::arrival::Arrival;
+use crate::connection::Ending;
+use crate::context::Context;
+use crate::rc::Segment;
+use crate::table::{Flags, Flow, Flows, Id, Index, List, Pool};
+use crate::{IoOutcome, Memory, Outstanding, Sink, Work};
+
+const QUEUE_DEPTH: u32 = 4096;
+
+/// The commands of one connection.
+#[derive(Default)]
+pub struct CommandQueue {
+    /// Oldest first.
+    open: List,
+    /// How many of them are in the indexes.
+    indexed: u32,
+    /// A command has been answered, or the CM named the service. Until then nothing is reported.
+    is_confirmed: bool,
+    transferring: Option<Id>,
+    /// The latest completion that matched no command.
+    orphan: Option<u64>,
+}
+
+impl CommandQueue {
+    pub fn new(is_confirmed: bool) -> Self {
+        Self { is_confirmed, ..Self::default() }
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.is_confirmed
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.len == 0
+    }
+
+    #[inline(always)]
+    pub fn uses_indexes(&self) -> bool {
+        self.indexed > 0
+    }
+}
+
+pub struct Commands {
+    pool: Pool<Command>,
+    by_tag: Index,
+    by_buffer: Index,
+}
+
+/// `Flow::skipped` of the initiator's flow and of the target's.
+#[inline(always)]
+fn skipped(flows: &Flows, initiator: Id) -> [u16; 2] {
+    [flows[initiator].skipped, flows[initiator].peer.map_or(0, |peer| flows[peer].skipped)]
+}
+
+/// Whether the initiator's flow, and the target's, have more PSNs missing than when a command began.
+#[inline(always)]
+fn holes_since(flows: &Flows, initiator: Id, command: &Command) -> [bool; 2] {
+    let now = skipped(flows, initiator);
+    [0, 1].map(|end| now[end].wrapping_sub(command.skipped[end]).cast_signed() > 0)
+}
+
+impl Commands {
+    pub fn new(capacity: usize, memory: Memory) -> io::Result<Self> {
+        Ok(Self {
+            pool: Pool::new(capacity, memory)?,
+            by_tag: Index::new(capacity, memory)?,
+            by_buffer: Index::new(capacity, memory)?,
+        })
+    }
+
+    #[inline(always)]
+    pub fn pool_use(&self) -> (usize, usize) {
+        (self.pool.len(), self.pool.capacity())
+    }
+
+    #[inline(always)]
+    pub fn start(
+        &mut self,
+        cx: &mut Context,
+        id: Id,
+        queue: &mut CommandQueue,
+        capsule: Capsule,
+        arrival: &Arrival<'_>,
+        sink: &mut impl Sink,
+    ) -> Option<Id> {
+        // The initiator would not reuse a tag unless it had the completion, so the capture missed that.
+        if let Some(previous) = self.tagged(cx, id, queue, capsule.tag) {
+            self.end(cx, id, queue, previous, IoOutcome::Unfinished, sink);
+        }
+        let flow = &cx.flows[id];
+        if queue.orphan.take_if(|tag| *tag == capsule.tag).is_some()
+            && flow.acked > flow.next.nearest(arrival.packet.psn())
+        {
+            // Its completion was recorded ahead of it.
+            return None;
+        }
+        let (previous, has_room) = (queue.open.tail, queue.open.len < QUEUE_DEPTH);
+        let mut command = Command::new(id, flow, capsule, arrival, skipped(&cx.flows, id));
+        command.is_announced = queue.is_confirmed;
+        let Some(at) = has_room.then(|| self.pool.push(&mut queue.open, command)).flatten() else {
+            cx.tally.frames.dropped_commands += 1;
+            return None;
+        };
+        if let Some(previous) = previous {
+            self.index(cx, id, queue, previous);
+        }
+        if flow.peer.is_none() {
+            self.index(cx, id, queue, at);
+        }
+        if let Some(key) =
+            self.pool[at].key(cx.host_pairs[flow.host_pair].hosts()).filter(|_| queue.is_confirmed)
+        {
+            sink.io_started(&key);
+        }
+        Some(at)
+    }
+
+    /// The command that a message of the initiator's flow carries.
+    #[inline(always)]
+    pub fn sent_in(&mut self, id: Id, segment: &Segment) -> Option<&mut Command> {
+        let command = &mut self.pool[segment.command?];
+        ((command.flow, command.psn) == (Some(id), segment.start.psn())).then_some(command)
+    }
+
+    /// The command that a read of the target's flow fetches data for.
+    #[inline(always)]
+    pub fn served_by(&mut self, target: &Flow, read: &Segment) -> Option<&mut Command> {
+        Some(&mut self.pool[read.command?]).filter(|command| command.flow == target.peer)
+    }
+
+    /// Takes the target's WRITE or READ request, and returns the command that a READ fetches for.
+    #[inline(always)]
+    pub fn transfer(
+        &mut self,
+        cx: &Context,
+        initiator: Id,
+        target: Id,
+        queue: &mut CommandQueue,
+        arrival: &Arrival<'_>,
+    ) -> Option<Id> {
+        let (packet, next) = (&arrival.packet, cx.flows[target].next);
+        let reth = packet.reth()?;
+        let at = self.holding(cx, initiator, queue, &reth)?;
+        queue.transferring = Some(at);
+        let command = &mut self.pool[at];
+        if command.awaits_data() {
+            command.skipped = skipped(&cx.flows, initiator);
+        }
+        let read = (packet.opcode().verb() == Verb::ReadRequest).then(|| next.nearest(packet.psn()));
+        // The rest of a WRITE may have crossed ahead of its first packet, with no address to know it by.
+        let was_overtaken = !packet.opcode().is_last() && next.psn() != packet.psn().plus(1);
+        command.note_transfer(&reth, read, was_overtaken, arrival.time_ns);
+        read.and(Some(at))
+    }
+
+    #[inline(always)]
+    pub fn complete(
+        &mut self,
+        cx: &mut Context,
+        id: Id,
+        queue: &mut CommandQueue,
+        completion: Completion,
+        sink: &mut impl Sink,
+    ) {
+        let Some(at) = self.tagged(cx, id, queue, completion.tag) else {
+            queue.orphan = Some(completion.tag);
+            cx.tally.frames.orphan_completions += u64::from(queue.is_confirmed);
+            return;
+        };
+        queue.is_confirmed = true;
+        // If the capture can have missed both a completion and a command, this may answer a later command
+        // that took the same tag.
+        let (command, flow, now_ns) = (&self.pool[at], &cx.flows[id], cx.now_ns);
+        let [initiator_has_hole, target_has_hole] = holes_since(&cx.flows, id, command);
+        let seems_silent = || now_ns.saturating_sub(flow.last_ns) > command.age_ns(now_ns) / 2;
+        let is_ambiguous = target_has_hole
+            && (initiator_has_hole
+                || flow.acked > flow.next
+                || (cx.capture.may_have_missed(now_ns) && seems_silent()));
+        let outcome = if is_ambiguous {
+            IoOutcome::Unfinished
+        } else {
+            IoOutcome::Completed { status: completion.status }
+        };
+        self.end(cx, id, queue, at, outcome, sink);
+    }
+
+    fn end(
+        &mut self,
+        cx: &mut Context,
+        id: Id,
+        queue: &mut CommandQueue,
+        at: Id,
+        outcome: IoOutcome,
+        sink: &mut impl Sink,
+    ) {
+        self.unindex(cx, id, queue, at);
+        self.pool.remove(&mut queue.open, at);
+        let (command, flow) = (&mut self.pool[at], &cx.flows[id]);
+        command.flow = None;
+        let Some(key) = command.key(cx.host_pairs[flow.host_pair].hosts()).filter(|_| queue.is_confirmed)
+        else {
+            return;
+        };
+        if !command.is_announced {
+            sink.io_started(&key);
+        }
+        cx.tally.frames.unfinished_commands += u64::from(outcome == IoOutcome::Unfinished);
+        sink.io(&command.finish(key, flow, outcome, cx.now_ns));
+    }
+
+    /// Whether a command's completion could not have gone by unseen.
+    fn is_surely_open(&self, flows: &Flows, id: Id, at: Id) -> bool {
+        flows[id].peer.is_some() && self.pool[at].was_paired && !holes_since(flows, id, &self.pool[at])[1]
+    }
+
+    fn give_up(
+        &mut self,
+        cx: &mut Context,
+        id: Id,
+        queue: &mut CommandQueue,
+        at: Id,
+        waited: bool,
+        sink: &mut impl Sink,
+    ) {
+        let is_abandoned = waited && self.is_surely_open(&cx.flows, id, at);
+        self.end(
+            cx,
+            id,
+            queue,
+            at,
+            if is_abandoned { IoOutcome::Abandoned } else { IoOutcome::Unfinished },
+            sink,
+        );
+    }
+
+    pub fn age(&mut self, cx: &mut Context, id: Id, queue: &mut CommandQueue, sink: &mut impl Sink) {
+        while let Some(at) =
+            queue.open.head.filter(|&at| self.pool[at].age_ns(cx.now_ns) > cx.settings.reply_wait_ns)
+        {
+            self.give_up(cx, id, queue, at, true, sink);
+        }
+        if let Some(at) = queue.open.head
+            && self.pool[at].age_ns(cx.now_ns) >= Outstanding::AFTER_NS
+            && queue.is_confirmed
+            && self.is_surely_open(&cx.flows, id, at)
+        {
+            let (flow, Command { capsule, psn, start_ns, .. }) = (&cx.flows[id], &self.pool[at]);
+            let (hosts, work) =
+                (cx.host_pairs[flow.host_pair].hosts, Work::Command { tag: capsule.tag, op: capsule.op });
+            sink.outstanding(&Outstanding { hosts, qpn: flow.qpn, psn: *psn, start_ns: *start_ns, work });
+        }
+    }
+
+    pub fn stop(
+        &mut self,
+        cx: &mut Context,
+        id: Id,
+        queue: &mut CommandQueue,
+        ending: Ending,
+        sink: &mut impl Sink,
+    ) {
+        let is_over = ending == Ending::Disconnected || cx.flows[id].is(Flags::DISCONNECTED);
+        while let Some(at) = queue.open.head {
+            self.give_up(cx, id, queue, at, is_over && ending != Ending::Interrupted, sink);
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The InfiniBand transport, from the BTH on. It is the same on every link.
+
+mod aeth;
+pub mod cm;
+mod opcode;
+mod packet;
+mod psn;
+
+pub use aeth::{Nak, Syndrome};
+pub use opcode::{Opcode, Transport, Verb};
+pub(crate) use packet::{Envelope, IpFields};
+pub use packet::{Packet, Reth};
+pub use psn::{Psn, Qpn};

@@ -1,0 +1,223 @@
+//! One RoCE packet, from the BTH on.
+
+use crate::{Endpoint, Fault, HostPair, Opcode, Psn, Qpn, Syndrome, Vni, bytes_at};
+
+const BTH_LEN: usize = 12;
+const ICRC_LEN: usize = 4;
+const AETH_LEN: usize = 4;
+
+/// What the layers under the BTH say about a packet.
+#[derive(Clone, Copy)]
+pub(crate) struct Envelope<'a> {
+    /// From the IP header or the GRH to the end of what was captured.
+    pub network: &'a [u8],
+    pub has_gids: bool,
+    pub ip_fields: IpFields,
+}
+
+/// The traffic class and the identification, where the first eight bytes of an IPv4 header have them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct IpFields(pub u64);
+
+impl IpFields {
+    #[inline(always)]
+    pub fn of_class(traffic_class: u8) -> Self {
+        Self(u64::from(traffic_class) << 8)
+    }
+
+    #[inline(always)]
+    pub fn traffic_class(self) -> u8 {
+        (self.0 >> 8) as u8
+    }
+}
+
+/// A view of a packet that has been checked, whatever it was wrapped in. It decodes a field only when asked.
+#[derive(Clone, Copy, Debug)]
+pub struct Packet<'a> {
+    /// From the length fields, less headers, pad and ICRC, however little was captured.
+    pub payload_len: u16,
+    /// The UDP source port; 0 in RoCEv1.
+    pub udp_port: u16,
+    bth: &'a [u8; BTH_LEN],
+    network: &'a [u8],
+    ip_fields: IpFields,
+    layout: Layout,
+}
+
+/// The same for every packet of one wrapping, and one word, so that it costs one store.
+#[derive(Clone, Copy, Debug)]
+struct Layout(u64);
+
+impl Layout {
+    #[inline(always)]
+    fn new(bth_end: usize, has_gids: bool) -> Self {
+        Self(bth_end as u64 | u64::from(has_gids) << 16)
+    }
+
+    /// In `network`.
+    #[inline(always)]
+    fn bth_end(self) -> usize {
+        usize::from(self.0 as u16)
+    }
+
+    #[inline(always)]
+    fn has_gids(self) -> bool {
+        (self.0 >> 16) as u8 != 0
+    }
+
+    #[inline(always)]
+    fn vni(self) -> Vni {
+        Vni::from_bits((self.0 >> 32) as u32)
+    }
+}
+
+impl<'a> Packet<'a> {
+    /// `data` is the end of the envelope's, and `len` the stated length from the BTH through the ICRC.
+    #[inline(always)]
+    pub(crate) fn parse(
+        envelope: Envelope<'a>,
+        udp_port: u16,
+        data: &'a [u8],
+        len: i32,
+    ) -> Result<Self, Fault> {
+        let Some((bth, after_bth)) = data.split_first_chunk::<BTH_LEN>() else {
+            return Err(if len < (BTH_LEN + ICRC_LEN) as i32 { Fault::Malformed } else { Fault::Truncated });
+        };
+        let (opcode, pad, version) = (Opcode(bth[0]), i32::from(bth[1] >> 4 & 3), bth[1] & 0x0f);
+        let payload_len = len - (BTH_LEN + ICRC_LEN) as i32 - opcode.extension_len() as i32 - pad;
+        if version != 0 || payload_len < 0 {
+            return Err(Fault::Malformed);
+        }
+        if opcode.lacks_extension(after_bth.len()) {
+            return Err(Fault::Truncated);
+        }
+        let Envelope { network, has_gids, ip_fields } = envelope;
+        let layout = Layout::new(network.len() - after_bth.len(), has_gids);
+        Ok(Self { payload_len: payload_len as u16, udp_port, bth, network, ip_fields, layout })
+    }
+
+    /// Adds what an overlay's outer headers say.
+    #[inline(always)]
+    pub(crate) fn in_overlay(self, vni: Vni, ecn: u8) -> Self {
+        let ip_fields = IpFields(self.ip_fields.0 | IpFields::of_class(ecn).0);
+        Self { ip_fields, layout: Layout(self.layout.0 | u64::from(vni.bits()) << 32), ..self }
+    }
+
+    #[inline(always)]
+    pub fn opcode(&self) -> Opcode {
+        Opcode(self.bth[0])
+    }
+
+    /// The destination QP.
+    #[inline(always)]
+    pub fn qpn(&self) -> Qpn {
+        Qpn::new(u32::from_be_bytes(self.bth.as_chunks().0[1]))
+    }
+
+    #[inline(always)]
+    pub fn psn(&self) -> Psn {
+        Psn::new(u32::from_be_bytes(self.bth.as_chunks().0[2]))
+    }
+
+    #[inline(always)]
+    pub fn traffic_class(&self) -> u8 {
+        self.ip_fields.traffic_class()
+    }
+
+    /// The IPv4 identification; 0 where there is none.
+    #[inline(always)]
+    pub fn ip_id(&self) -> u16 {
+        ((self.ip_fields.0 >> 32) as u16).swap_bytes()
+    }
+
+    /// The source's address and then the destination's, if they are IPv4 outside an overlay.
+    #[inline(always)]
+    pub(crate) fn ipv4_addresses(&self) -> Option<[u8; 8]> {
+        bytes_at(self.network, 12).filter(|_| !self.layout.has_gids() && self.layout.vni() == Vni::NONE)
+    }
+
+    #[inline(always)]
+    pub fn hosts(&self) -> HostPair {
+        let [src, dst] = match (self.layout.has_gids(), self.network.first_chunk::<40>()) {
+            (true, Some(header)) => {
+                [8, 24].map(|at| Endpoint::from_gid(bytes_at(header, at).unwrap_or_default()))
+            }
+            _ => [12, 16].map(|at| Endpoint::v4(bytes_at(self.network, at).unwrap_or_default())),
+        };
+        HostPair { src, dst, vni: self.layout.vni() }
+    }
+
+    /// Whether [`Self::hosts`] are these.
+    #[inline(always)]
+    pub fn is_between(&self, hosts: &HostPair) -> bool {
+        match self.network.first_chunk::<40>().filter(|_| self.layout.has_gids()) {
+            Some(header) => {
+                (header[8..24] == hosts.src.gid()) & (header[24..] == hosts.dst.gid())
+                    && self.layout.vni() == hosts.vni
+            }
+            None => self.hosts() == *hosts,
+        }
+    }
+
+    /// What was captured after the BTH, up to the end of the frame.
+    #[inline(always)]
+    pub fn after_bth(&self) -> &'a [u8] {
+        self.network.get(self.layout.bth_end()..).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn dscp(&self) -> u8 {
+        self.traffic_class() >> 2
+    }
+
+    #[inline]
+    pub fn congestion_experienced(&self) -> bool {
+        self.traffic_class() & 3 == 3
+    }
+
+    #[inline(always)]
+    pub fn byte_after_bth(&self) -> Option<u8> {
+        self.network.get(self.layout.bth_end()).copied()
+    }
+
+    /// Meaningful on an acknowledgement.
+    #[inline]
+    pub fn syndrome(&self) -> Syndrome {
+        self.byte_after_bth().map_or(Syndrome::Reserved, Syndrome::from)
+    }
+
+    /// How many messages the responder has finished, on the replies that say so.
+    #[inline]
+    pub fn msn(&self) -> Option<Psn> {
+        let aeth = bytes_at(self.after_bth(), 0).filter(|_| self.opcode().extension_len() >= AETH_LEN)?;
+        Some(Psn::new(u32::from_be_bytes(aeth)))
+    }
+
+    /// The RETH of a read request, or of the first packet of a write, if it was captured.
+    #[inline(always)]
+    pub fn reth(&self) -> Option<Reth> {
+        let xrceth_len = if self.opcode().0 >= 0xa0 { 4 } else { 0 };
+        let reth = self.network.get(self.layout.bth_end() + xrceth_len..)?.first_chunk::<16>()?;
+        Some(Reth {
+            address: u64::from_be_bytes(bytes_at(reth, 0)?),
+            key: u32::from_be_bytes(bytes_at(reth, 8)?),
+            len: u32::from_be_bytes(bytes_at(reth, 12)?),
+        })
+    }
+
+    /// As much of the payload as was captured.
+    #[inline]
+    pub fn payload(&self) -> &'a [u8] {
+        let captured =
+            self.network.get(self.layout.bth_end() + self.opcode().extension_len()..).unwrap_or_default();
+        &captured[..captured.len().min(usize::from(self.payload_len))]
+    }
+}
+
+/// The remote memory that a read or a write names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reth {
+    pub address: u64,
+    pub key: u32,
+    pub len: u32,
+}
