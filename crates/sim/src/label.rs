@@ -94,7 +94,7 @@ pub enum Cm {
     Disconnected,
 }
 
-/// One going back of a requester.
+/// One retry of a requester.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry {
     /// Counts from 1 for each requester.

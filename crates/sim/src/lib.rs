@@ -37,6 +37,6 @@ pub use label::{Cause, Cm, End, Kind, Label, Message, Op, Retry};
 pub use random::{Knobs, Starts};
 pub use scenario::Scenario;
 pub use truth::{
-    Counts, Doubt, Doubts, EndpointCounts, EndpointTruth, Finding, IoPath, IoTruth, MessageTruth, Outcome,
-    PairTruth, RetryTruth, TapTruth, Times, Truth,
+    Ambiguities, Ambiguity, Counts, EndpointCounts, EndpointTruth, Finding, IoPath, IoTruth, MessageTruth,
+    Outcome, PairTruth, RetryTruth, TapTruth, Times, Truth,
 };

@@ -18,7 +18,7 @@ pub trait Sink {
     /// A packet of a watched flow, or one of the few hundred that follow an incident, for up to a thousand
     /// incidents a second.
     /// `headers` is the frame without its payload.
-    fn traced_packet(&mut self, sighting: &TracedPacket, headers: &[u8]);
+    fn traced_packet(&mut self, packet: &TracedPacket, headers: &[u8]);
     /// A step in the life of a connection that the CM exchange shows.
     fn connection(&mut self, _connection: &Connection) {}
     /// About once a second for each flow whose oldest message, and for each whose oldest storage command, has

@@ -225,7 +225,7 @@ fn a_copy_is_found_though_it_is_cut_shorter_or_an_earlier_packet_comes_between()
 }
 
 #[test]
-fn a_hole_in_the_capture_casts_no_doubt_weeks_later() {
+fn a_hole_in_the_capture_makes_no_retry_ambiguous_weeks_later() {
     for days in [1, 27, 53] {
         let mut wire = Wire::new();
         wire.acked_writes(0, 3);

@@ -97,7 +97,7 @@ fn without_an_identification_a_repeat_after_a_response_is_the_requester_s() {
     wire.read(6, 8);
     wire.respond(RESPONSE_ONLY, 6, 8);
     wire.read(7, 8);
-    // The response was lost behind the tap, and the first packet of the going back ahead of it.
+    // The response was lost downstream of the tap, and the first packet of the retry upstream.
     wire.read(7, 8);
     let seen = wire.run.finish();
     let packets = &seen.tally.packets;

@@ -185,7 +185,7 @@ fn storage_behind_a_lossy_mirror_gets_right_latencies_or_nearly_always_none() {
 }
 
 #[test]
-fn replies_recorded_after_the_retries_that_they_prompted_invent_no_timeouts() {
+fn replies_recorded_after_the_retries_that_they_triggered_invent_no_timeouts() {
     let (mut measured, mut true_count, mut naks) = (0, 0, 0);
     for seed in 0..60 {
         let ops = vec![Op::Send, Op::Write];

@@ -1,7 +1,7 @@
 //! Holds the tracker to the simulator's truth over random fabrics, at the taps of both ends.
 //!
 //! `ROCETAP_SEEDS=10000` makes a long run, and `ROCETAP_SEEDS=37..38` repeats one seed. With `--show-output`,
-//! each test says how many goings back it met and how they were judged.
+//! each test says how many retries it met and how they were judged.
 
 mod common;
 
@@ -66,7 +66,7 @@ fn everything(differences: &mut Differences, knobs: &Knobs, seen: &Seen, truth: 
     differences.messages(seen, truth, if may_wait { &[Time::AckLatency] } else { &[] });
     differences.retries(seen, truth);
     differences.ios(seen, truth);
-    // Replies that are reordered behind the tap send a requester back for no reason that the tap can see.
+    // Replies that are reordered downstream of the tap make a requester retry for no reason that the tap can see.
     if knobs.reordering == 0.0 {
         differences.nothing_unexplained(seen, truth);
     }
@@ -88,10 +88,10 @@ fn loss() {
             wrong += seen
                 .count(IncidentKind::ImpliedNak)
                 .abs_diff(truth.totals.implied_naks)
-                .saturating_sub(truth.doubts.total());
+                .saturating_sub(truth.ambiguous.total());
         },
     );
-    // Two goings back within a round trip can look like one.
+    // Two retries within a round trip can look like one.
     assert!(wrong * 100 <= measured, "{wrong} of {measured} implied NAKs");
 }
 

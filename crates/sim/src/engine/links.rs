@@ -15,7 +15,7 @@ const QUANTUM_BITS: u64 = 512;
 const SWITCH_PORTS: u32 = 0x0100_0000;
 
 /// A host's link, both ways.
-pub(super) struct Link {
+pub(super) struct HostLink {
     /// CM and CNPs, which go ahead of the round.
     control: VecDeque<Label>,
     /// The endpoints with something to send, served in turn.
@@ -26,7 +26,7 @@ pub(super) struct Link {
     inbound_empty_at: u64,
 }
 
-impl Link {
+impl HostLink {
     pub fn new(ip_id: u16) -> Self {
         let (control, round) = (VecDeque::new(), VecDeque::new());
         Self { control, round, sending: false, paused_until: 0, ip_id, inbound_empty_at: 0 }
@@ -38,7 +38,7 @@ fn duration_ns(packet: &Packet, gbps: u32) -> u64 {
 }
 
 impl Simulation {
-    fn link(&mut self, At(connection, end): At) -> &mut Link {
+    fn link(&mut self, At(connection, end): At) -> &mut HostLink {
         let host = self.fabric.connections[connection].host(end);
         let link = &mut self.links[host as usize];
         if !std::mem::replace(&mut link.sending, true) {

@@ -21,13 +21,13 @@ pub(super) struct Mirror {
     hosts: BTreeSet<u32>,
 }
 
-pub(super) struct Sighting {
+pub(super) struct Delivery {
     pub tap: usize,
     pub time_ns: u64,
-    pub sighted: Sighted,
+    pub delivered: Delivered,
 }
 
-pub(super) enum Sighted {
+pub(super) enum Delivered {
     Packet { packet: Box<Packet>, is_double: bool },
     Pause { sender: u32, quanta: u16 },
 }
@@ -83,18 +83,18 @@ impl Simulation {
                 let at = self.agenda.now() + mirror.rng.random_range(DOUBLE_AFTER_NS);
                 self.agenda.add(at, Event::Double(index, Box::new(*packet)));
             }
-            let sighted = Sighted::Packet { packet: Box::new(*packet), is_double: false };
-            self.sightings.push_back(Sighting { tap: index, time_ns, sighted });
+            let delivered = Delivered::Packet { packet: Box::new(*packet), is_double: false };
+            self.deliveries.push_back(Delivery { tap: index, time_ns, delivered });
         }
     }
 
     pub(super) fn double(&mut self, tap: usize, packet: Box<Packet>) {
         let Some(time_ns) = self.clock(tap) else { return };
         self.mirrors[tap].observer.see_double(&packet);
-        self.sightings.push_back(Sighting {
+        self.deliveries.push_back(Delivery {
             tap,
             time_ns,
-            sighted: Sighted::Packet { packet, is_double: true },
+            delivered: Delivered::Packet { packet, is_double: true },
         });
     }
 
@@ -104,7 +104,11 @@ impl Simulation {
                 continue;
             };
             self.mirrors[tap].observer.see_pause(quanta);
-            self.sightings.push_back(Sighting { tap, time_ns, sighted: Sighted::Pause { sender, quanta } });
+            self.deliveries.push_back(Delivery {
+                tap,
+                time_ns,
+                delivered: Delivered::Pause { sender, quanta },
+            });
         }
     }
 }

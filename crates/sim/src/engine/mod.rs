@@ -20,8 +20,8 @@ use crate::endpoint::{Endpoint, Identity};
 use crate::workload::{Program, Step};
 use crate::{Effect, End, EndpointTruth, Fabric, Label, MAX_FRAME_LEN, Truth, Workload, truth};
 use agenda::Agenda;
-use links::Link;
-use mirror::{Mirror, Sighted, Sighting};
+use links::HostLink;
+use mirror::{Delivered, Delivery, Mirror};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Packet {
@@ -79,11 +79,11 @@ pub struct Simulation {
     rng: Pcg64Mcg,
     agenda: Agenda<Event>,
     sessions: Vec<Session>,
-    links: Vec<Link>,
+    links: Vec<HostLink>,
     /// When each path's queue will be empty.
     paths: Vec<u64>,
     mirrors: Vec<Mirror>,
-    sightings: VecDeque<Sighting>,
+    deliveries: VecDeque<Delivery>,
     buffer: Vec<u8>,
 }
 
@@ -114,10 +114,10 @@ impl Simulation {
         }
         Self {
             sessions: sessions(&fabric, hosts, &mut rng),
-            links: (0..hosts).map(|_| Link::new(rng.random())).collect(),
+            links: (0..hosts).map(|_| HostLink::new(rng.random())).collect(),
             paths: vec![0; fabric.network.paths.max(1) as usize],
             mirrors: (0..fabric.taps.len()).map(|tap| Mirror::new(&fabric, tap)).collect(),
-            sightings: VecDeque::new(),
+            deliveries: VecDeque::new(),
             buffer: vec![0; MAX_FRAME_LEN],
             fabric,
             rng,
@@ -127,8 +127,8 @@ impl Simulation {
 
     /// `None` once the fabric has fallen silent for good.
     pub fn next_frame(&mut self) -> Option<Frame<&[u8]>> {
-        let sighting = self.next_sighting()?;
-        Some(self.frame(sighting))
+        let delivery = self.next_delivery()?;
+        Some(self.frame(delivery))
     }
 
     /// The truth about the frames given so far.
@@ -149,22 +149,22 @@ impl Simulation {
 
     /// Whether `next_frame` has a frame to give.
     pub(crate) fn has_frame(&mut self) -> bool {
-        while self.sightings.is_empty() {
+        while self.deliveries.is_empty() {
             let Some(event) = self.agenda.advance() else { return false };
             self.handle(event);
         }
         true
     }
 
-    fn next_sighting(&mut self) -> Option<Sighting> {
+    fn next_delivery(&mut self) -> Option<Delivery> {
         self.has_frame();
-        self.sightings.pop_front()
+        self.deliveries.pop_front()
     }
 
-    fn frame(&mut self, Sighting { tap, time_ns, sighted }: Sighting) -> Frame<&[u8]> {
+    fn frame(&mut self, Delivery { tap, time_ns, delivered }: Delivery) -> Frame<&[u8]> {
         let out = &mut self.buffer[..self.fabric.taps[tap].snap_len.min(MAX_FRAME_LEN)];
-        match sighted {
-            Sighted::Pause { sender, quanta } => {
+        match delivered {
+            Delivered::Pause { sender, quanta } => {
                 let (frame, len) = (encode::pause(sender, quanta), out.len().min(encode::PAUSE_FRAME_LEN));
                 out[..len].copy_from_slice(&frame[..len]);
                 Frame {
@@ -176,7 +176,7 @@ impl Simulation {
                     is_double: false,
                 }
             }
-            Sighted::Packet { packet, is_double } => {
+            Delivered::Packet { packet, is_double } => {
                 let Packet { headers, label } = *packet;
                 let content =
                     encode::content(&label, &self.sessions[label.connection].identities, &self.fabric);

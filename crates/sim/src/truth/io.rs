@@ -1,4 +1,4 @@
-//! NVMe I/Os as a tap sees them. Every instant is a packet's first sighting.
+//! NVMe I/Os as a tap sees them. Every instant is when a packet first crossed.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -17,7 +17,7 @@ use crate::{End, Op};
 pub(crate) use io::io_paths;
 pub use io::{IoPath, IoTruth};
 pub(crate) use observer::Observer;
-pub use retries::{Doubt, Doubts, RetryTruth};
+pub use retries::{Ambiguities, Ambiguity, RetryTruth};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Truth {
@@ -48,7 +48,8 @@ pub struct TapTruth {
     /// Every packet that the mirror dropped, whether or not that can be told from the rest.
     pub dropped_by_mirror: u64,
     pub totals: Counts,
-    pub doubts: Doubts,
+    #[serde(rename = "doubts")]
+    pub ambiguous: Ambiguities,
     pub pairs: Vec<PairTruth>,
     /// By start.
     pub messages: Vec<MessageTruth>,
@@ -155,7 +156,7 @@ pub struct MessageTruth {
     /// Its whole size, even if it is incomplete.
     pub bytes: u32,
     pub outcome: Outcome,
-    /// Its first sighting; for a read, that of the request.
+    /// When it first crossed; for a read, when the request did.
     pub start_ns: u64,
     /// Where its FCT begins; for a read, at the first response.
     pub first_data_ns: Option<u64>,

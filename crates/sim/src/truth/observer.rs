@@ -7,7 +7,7 @@ use rocetap_wire::{Opcode, Verb};
 use super::flow::{Flow, Novelty};
 use super::io::Ios;
 use super::retries::Shown;
-use super::{Counts, Doubts, MessageTruth, Outcome, PairTruth, RetryTruth, TapTruth};
+use super::{Ambiguities, Counts, MessageTruth, Outcome, PairTruth, RetryTruth, TapTruth};
 use crate::engine::Packet;
 use crate::{Cause, Cm, End, Fabric, Kind, Label, Tap, Transport, host_address};
 
@@ -58,7 +58,7 @@ impl Observer {
                 pause_quanta: 0,
                 dropped_by_mirror: 0,
                 totals: Counts::default(),
-                doubts: Doubts::default(),
+                ambiguous: Ambiguities::default(),
                 pairs: Vec::new(),
                 messages: Vec::new(),
                 ios: Vec::new(),
@@ -182,7 +182,7 @@ impl Observer {
         let flows = &mut self.connections[connection];
         let (src, dst) = (flows.hosts[requester as usize], flows.hosts[requester.other() as usize]);
         let flow = &mut flows.by_requester[requester as usize];
-        while let Some(Shown { cause, doubt, times_ns, .. }) = flow.retries.retire(all) {
+        while let Some(Shown { cause, ambiguity, times_ns, .. }) = flow.retries.retire(all) {
             if times_ns.is_empty() {
                 continue;
             }
@@ -192,12 +192,12 @@ impl Observer {
                 Cause::ImpliedNak => counts.implied_naks += 1,
                 Cause::SequenceNak | Cause::RnrNak => {}
             });
-            if let Some(doubt) = doubt {
-                self.truth.doubts.add(doubt);
+            if let Some(ambiguity) = ambiguity {
+                self.truth.ambiguous.add(ambiguity);
             }
             if self.keep_records {
                 let (dst, qpn) = (host_address(dst, self.ipv6), flow.qpn);
-                self.truth.retries.push(RetryTruth { dst, qpn, times_ns, cause, doubt });
+                self.truth.retries.push(RetryTruth { dst, qpn, times_ns, cause, ambiguity });
             }
         }
     }

@@ -1,4 +1,4 @@
-//! One requester's goings back as one tap sees them, and which of them that tap cannot know the cause of.
+//! One requester's retries as one tap sees them, and which of them that tap cannot know the cause of.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::net::IpAddr;
@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::{Cause, Retry};
 
-/// A going back of which a packet is a retransmission at this tap.
+/// A retry of which a packet is a retransmission at this tap.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RetryTruth {
     /// The responder, and its QP.
@@ -17,23 +17,23 @@ pub struct RetryTruth {
     /// When each of those packets crossed.
     pub times_ns: Vec<u64>,
     pub cause: Cause,
-    pub doubt: Option<Doubt>,
+    pub ambiguity: Option<Ambiguity>,
 }
 
-/// Each is described at the field of [`Doubts`] that counts it.
+/// Each is described at the field of [`Ambiguities`] that counts it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
+pub enum Ambiguity {
     NoReply,
-    PromptedTimeout,
+    TimeoutAfterTrigger,
     RacedTimeout,
     Delayed,
     Blurred,
-    HiddenPrompt,
+    HiddenTrigger,
 }
 
 /// The retries that show at a tap and whose cause it cannot know. Each counts under the first that fits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Doubts {
+pub struct Ambiguities {
     /// No reply of the flow ever crossed, so the tap could be blind to them.
     pub retries_with_no_reply: u64,
     /// A NAK or a gap in the responses crossed first, and the requester lost or ignored it.
@@ -48,7 +48,7 @@ pub struct Doubts {
     pub hidden_prompts: u64,
 }
 
-impl Doubts {
+impl Ambiguities {
     pub fn total(&self) -> u64 {
         self.retries_with_no_reply
             + self.prompted_timeouts
@@ -58,14 +58,14 @@ impl Doubts {
             + self.hidden_prompts
     }
 
-    pub(super) fn add(&mut self, doubt: Doubt) {
-        *match doubt {
-            Doubt::NoReply => &mut self.retries_with_no_reply,
-            Doubt::PromptedTimeout => &mut self.prompted_timeouts,
-            Doubt::RacedTimeout => &mut self.raced_timeouts,
-            Doubt::Delayed => &mut self.delayed_retries,
-            Doubt::Blurred => &mut self.blurred_retries,
-            Doubt::HiddenPrompt => &mut self.hidden_prompts,
+    pub(super) fn add(&mut self, ambiguity: Ambiguity) {
+        *match ambiguity {
+            Ambiguity::NoReply => &mut self.retries_with_no_reply,
+            Ambiguity::TimeoutAfterTrigger => &mut self.prompted_timeouts,
+            Ambiguity::RacedTimeout => &mut self.raced_timeouts,
+            Ambiguity::Delayed => &mut self.delayed_retries,
+            Ambiguity::Blurred => &mut self.blurred_retries,
+            Ambiguity::HiddenTrigger => &mut self.hidden_prompts,
         } += 1;
     }
 }
@@ -83,7 +83,7 @@ pub(super) struct Shown {
     /// The requester had not fallen silent.
     was_sending: bool,
     pub cause: Cause,
-    pub doubt: Option<Doubt>,
+    pub ambiguity: Option<Ambiguity>,
     /// Of its packets that were retransmissions here. With none, it does not count.
     pub times_ns: Vec<u64>,
 }
@@ -91,8 +91,8 @@ pub(super) struct Shown {
 #[derive(Default)]
 pub(super) struct Retries {
     /// The highest PSN that a NAK, and that a missing response, has asked for since the last retry.
-    nak_prompt: Option<u64>,
-    gap_prompt: Option<u64>,
+    nak_trigger: Option<u64>,
+    gap_trigger: Option<u64>,
     /// What NAKs have asked for and has not crossed since.
     unanswered_naks: BTreeSet<u64>,
     /// When a NAK or a packet of a retry last crossed.
@@ -108,20 +108,20 @@ pub(super) struct Retries {
 
 impl Retries {
     pub fn see_nak(&mut self, psn: u64, now: u64) {
-        (self.nak_prompt, self.trouble_ns) = (self.nak_prompt.max(Some(psn)), Some(now));
+        (self.nak_trigger, self.trouble_ns) = (self.nak_trigger.max(Some(psn)), Some(now));
         self.unanswered_naks.insert(psn);
-        // A mirror that delays replies shows a retry that a NAK prompted in just this way.
+        // A mirror that delays replies shows a retry that a NAK triggered in just this way.
         let recent = self.crossed.iter_mut().rev().take_while(|shown| now - shown.start_ns < REACTION_NS);
         for shown in
             recent.filter(|shown| shown.cause == Cause::Timeout && shown.was_sending && psn <= shown.psn)
         {
-            shown.doubt.get_or_insert(Doubt::RacedTimeout);
+            shown.ambiguity.get_or_insert(Ambiguity::RacedTimeout);
         }
     }
 
     /// `gap` is the highest response that the reply has passed.
     pub fn see_reply(&mut self, covered: u64, gap: Option<u64>, now: u64) {
-        self.gap_prompt = self.gap_prompt.max(gap);
+        self.gap_trigger = self.gap_trigger.max(gap);
         self.replied = Some((self.replied.map_or(covered, |(before, _)| before.max(covered)), now));
     }
 
@@ -142,7 +142,7 @@ impl Retries {
                     self.unanswered_naks.clear();
                 }
                 if at + 1 == self.crossed.len() {
-                    (self.nak_prompt, self.gap_prompt) = (None, None);
+                    (self.nak_trigger, self.gap_trigger) = (None, None);
                 }
             }
             let is_overtaken = at + 1 < self.crossed.len();
@@ -153,7 +153,7 @@ impl Retries {
             let is_blurred = is_overtaken || hides_stall;
             if !is_new {
                 shown.times_ns.push(now);
-                shown.doubt = shown.doubt.or(is_blurred.then_some(Doubt::Blurred));
+                shown.ambiguity = shown.ambiguity.or(is_blurred.then_some(Ambiguity::Blurred));
             }
             self.trouble_ns = Some(now);
         }
@@ -163,34 +163,37 @@ impl Retries {
 
     fn begin(&self, Retry { serial, cause, from_psn }: Retry, psn: u64, has_gap: bool, now: u64) -> Shown {
         let is_recent = |time_ns: Option<u64>| time_ns.is_some_and(|time_ns| now - time_ns < REACTION_NS);
-        let stands = |prompt: Option<u64>| prompt.is_some_and(|asked| asked >= from_psn);
-        let (nak, gap) = (stands(self.nak_prompt), stands(self.gap_prompt));
+        let stands = |trigger: Option<u64>| trigger.is_some_and(|asked| asked >= from_psn);
+        let (nak, gap) = (stands(self.nak_trigger), stands(self.gap_trigger));
         let was_sending = is_recent(self.request_ns);
         let was_answered = self
             .replied
             .is_some_and(|(covered, at)| covered > from_psn && (was_sending || is_recent(Some(at))));
-        let doubt = match cause {
+        let ambiguity = match cause {
             Cause::Timeout if has_gap || stands(self.unanswered_naks.last().copied()) => {
-                Some(Doubt::PromptedTimeout)
+                Some(Ambiguity::TimeoutAfterTrigger)
             }
-            Cause::Timeout if is_recent(self.trouble_ns) || was_answered => Some(Doubt::RacedTimeout),
+            Cause::Timeout if is_recent(self.trouble_ns) || was_answered => Some(Ambiguity::RacedTimeout),
             Cause::Timeout => {
-                (psn == self.position && self.trouble_ns >= self.request_ns).then_some(Doubt::Blurred)
+                (psn == self.position && self.trouble_ns >= self.request_ns).then_some(Ambiguity::Blurred)
             }
             Cause::ImpliedNak if !was_sending && !is_recent(self.replied.map(|(_, at)| at)) => {
-                Some(Doubt::Delayed)
+                Some(Ambiguity::Delayed)
             }
-            _ if psn >= self.position => Some(Doubt::Blurred),
-            Cause::ImpliedNak => (nak || !gap).then_some(Doubt::HiddenPrompt),
-            Cause::SequenceNak | Cause::RnrNak => (!nak).then_some(Doubt::HiddenPrompt),
+            _ if psn >= self.position => Some(Ambiguity::Blurred),
+            Cause::ImpliedNak => (nak || !gap).then_some(Ambiguity::HiddenTrigger),
+            Cause::SequenceNak | Cause::RnrNak => (!nak).then_some(Ambiguity::HiddenTrigger),
         };
-        Shown { serial, psn, start_ns: now, was_sending, cause, doubt, times_ns: Vec::new() }
+        Shown { serial, psn, start_ns: now, was_sending, cause, ambiguity, times_ns: Vec::new() }
     }
 
     /// Gives up a retry that can change no more; with `all`, any retry.
     pub fn retire(&mut self, all: bool) -> Option<Shown> {
         let shown = (all || self.crossed.len() > OPEN_RETRIES).then(|| self.crossed.pop_front())??;
         self.unanswered_naks.retain(|&psn| psn >= shown.psn);
-        Some(Shown { doubt: self.replied.is_none().then_some(Doubt::NoReply).or(shown.doubt), ..shown })
+        Some(Shown {
+            ambiguity: self.replied.is_none().then_some(Ambiguity::NoReply).or(shown.ambiguity),
+            ..shown
+        })
     }
 }

@@ -4,13 +4,13 @@ use super::ranges::Ranges;
 use crate::{Message, Op};
 
 #[derive(Default)]
-pub(super) struct Sightings {
+pub(super) struct Crossings {
     pub seen: Ranges,
     /// Dropped by the mirror, whether or not they were seen another time.
     pub missed: Ranges,
 }
 
-impl Sightings {
+impl Crossings {
     pub fn never_seen(&self) -> impl Iterator<Item = u64> {
         self.missed.iter().filter(|&psn| !self.seen.contains(psn))
     }
@@ -19,8 +19,8 @@ impl Sightings {
 pub(super) struct Transit {
     /// A read whose first request went unseen is cut down to the part that was asked for in view.
     pub message: Message,
-    pub requests: Sightings,
-    pub responses: Sightings,
+    pub requests: Crossings,
+    pub responses: Crossings,
     /// `None` while no request of it has been seen.
     pub start: Option<u64>,
     pub first_data: Option<u64>,
@@ -51,8 +51,8 @@ impl Transit {
     pub fn new(message: Message) -> Self {
         Self {
             message,
-            requests: Sightings::default(),
-            responses: Sightings::default(),
+            requests: Crossings::default(),
+            responses: Crossings::default(),
             start: None,
             first_data: None,
             last_data: 0,
@@ -68,14 +68,14 @@ impl Transit {
         }
     }
 
-    /// Whether this is the packet's first sighting.
+    /// Whether the packet crosses for the first time.
     pub fn see_request(&mut self, psn: u64, mtu: u16, now: u64) -> bool {
-        let (first_sighting, needs_response) = (self.start.is_none(), self.message.op.needs_response());
-        let is_new = self.requests.seen.insert(psn) && (first_sighting || !needs_response);
+        let (is_first_crossing, needs_response) = (self.start.is_none(), self.message.op.needs_response());
+        let is_new = self.requests.seen.insert(psn) && (is_first_crossing || !needs_response);
         self.start.get_or_insert(now);
         if !needs_response {
             self.see_data(is_new, now);
-        } else if !first_sighting {
+        } else if !is_first_crossing {
             self.asked_again_from = Some(self.asked_again_from.map_or(psn, |from| from.min(psn)));
         } else if psn > self.message.first_psn {
             let (bytes, psns) = (self.message.bytes_from(psn, mtu), (self.message.end_psn() - psn) as u32);
@@ -88,7 +88,7 @@ impl Transit {
         is_new
     }
 
-    /// Whether this is the packet's first sighting. A repeated atomic ACK is no retransmission.
+    /// Whether the packet crosses for the first time. A repeated atomic ACK is no retransmission.
     pub fn see_response(&mut self, psn: u64, is_read_response: bool, now: u64) -> bool {
         let is_new = self.responses.seen.insert(psn);
         self.count(is_new || !is_read_response);

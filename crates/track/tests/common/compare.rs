@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use rocetap_sim::{Cause, Doubt, TapTruth};
+use rocetap_sim::{Ambiguity, Cause, TapTruth};
 use rocetap_track::{IncidentKind, IoOutcome, Nak, Outcome};
 
 use super::Seen;
@@ -93,26 +93,27 @@ impl Differences {
         }
     }
 
-    /// Holds each timeout to its own going back, unless the simulator says that this tap cannot know of it.
+    /// Holds each timeout to its own retry, unless the simulator says that this tap cannot know of it.
     pub fn retries(&mut self, seen: &Seen, truth: &TapTruth) {
         let mut matched = 0;
         for retry in &truth.retries {
             let timeouts = seen.verdicts(retry, IncidentKind::Timeout);
-            let allowed = match (retry.cause, retry.doubt) {
+            let allowed = match (retry.cause, retry.ambiguity) {
                 (Cause::Timeout, None) => 1..=1,
-                (Cause::Timeout, Some(_)) | (_, Some(Doubt::Delayed)) => 0..=1,
+                (Cause::Timeout, Some(_)) | (_, Some(Ambiguity::Delayed)) => 0..=1,
                 _ => 0..=0,
             };
             self.check("timeouts", retry, timeouts, timeouts.clamp(*allowed.start(), *allowed.end()));
             matched += timeouts;
         }
-        self.check("timeouts at no going back", &(), seen.count(IncidentKind::Timeout), matched);
+        self.check("timeouts at no retry", &(), seen.count(IncidentKind::Timeout), matched);
     }
 
     pub fn nothing_unexplained(&mut self, seen: &Seen, truth: &TapTruth) {
-        let doubted = truth.retries.iter().filter(|retry| retry.doubt.is_some());
-        let excused = doubted.map(|retry| seen.verdicts(retry, IncidentKind::UnexplainedRetry).min(1)).sum();
-        self.check("unexplained", &truth.doubts, seen.count(IncidentKind::UnexplainedRetry), excused);
+        let ambiguous = truth.retries.iter().filter(|retry| retry.ambiguity.is_some());
+        let excused =
+            ambiguous.map(|retry| seen.verdicts(retry, IncidentKind::UnexplainedRetry).min(1)).sum();
+        self.check("unexplained", &truth.ambiguous, seen.count(IncidentKind::UnexplainedRetry), excused);
     }
 
     pub fn ios(&mut self, seen: &Seen, truth: &TapTruth) {
@@ -155,13 +156,13 @@ impl Differences {
     }
 }
 
-/// How often the simulator's doubts apply, beside how often the tracker needs them.
+/// How often the simulator's ambiguities apply, beside how often the tracker needs them.
 #[derive(Debug, Default)]
 pub struct Score {
     goings_back: u64,
-    doubted: u64,
+    ambiguous: u64,
     timeouts: u64,
-    doubted_timeouts: u64,
+    ambiguous_timeouts: u64,
     missed_timeouts: u64,
     false_timeouts: u64,
     implied_naks: u64,
@@ -171,7 +172,7 @@ pub struct Score {
 }
 
 impl Score {
-    /// A doubt excuses one going back, but most of the doubted ones must still be judged rightly.
+    /// An ambiguity excuses one retry, but most of the ambiguous ones must still be judged rightly.
     pub fn assert_mostly_right(&self) {
         let is_right = 8 * self.missed_timeouts <= self.timeouts
             && 10_000 * self.false_timeouts <= self.goings_back
@@ -187,9 +188,9 @@ impl Score {
             let (is_timeout, is_implied) = (retry.cause == Cause::Timeout, retry.cause == Cause::ImpliedNak);
             for (count, counts) in [
                 (&mut self.goings_back, true),
-                (&mut self.doubted, retry.doubt.is_some()),
+                (&mut self.ambiguous, retry.ambiguity.is_some()),
                 (&mut self.timeouts, is_timeout),
-                (&mut self.doubted_timeouts, is_timeout && retry.doubt.is_some()),
+                (&mut self.ambiguous_timeouts, is_timeout && retry.ambiguity.is_some()),
                 (&mut self.missed_timeouts, is_timeout && !is_called(IncidentKind::Timeout)),
                 (&mut self.false_timeouts, !is_timeout && is_called(IncidentKind::Timeout)),
                 (&mut self.implied_naks, is_implied),

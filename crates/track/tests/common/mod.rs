@@ -65,7 +65,7 @@ impl Seen {
         self.incidents.iter().filter(|incident| incident.kind == kind).count() as u64
     }
 
-    /// The incidents of this kind at the packets of one true going back.
+    /// The incidents of this kind at the packets of one true retry.
     pub fn verdicts(&self, retry: &RetryTruth, kind: IncidentKind) -> u64 {
         let is_verdict = |incident: &&Incident| {
             (incident.kind, incident.hosts.dst.ip(), incident.qpn)
