@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rocetap_sim::load::{Hosts, Load};
-use rocetap_stats::{Config, Merger, Observer, Point, PointReport, Recorder};
+use rocetap_stats::{Config, Merger, Observer, Point, PointReport, PointStats, Recorder};
 use rocetap_track::{Frame, LinkType, Settings, TracedPacket, Tracker, Watch, WatchRule};
 
 const FRAMES: u64 = 100_000;
@@ -27,7 +27,7 @@ impl Observer for WatchedPackets {
 }
 
 /// Counts from the first packet on, with no warm-up. Merging is the statistics thread's work, and is left out.
-fn run(name: &str, qp_pairs: u32, recorder: impl FnOnce(&mut Merger) -> Recorder) -> Run {
+fn run(name: &str, qp_pairs: u32, recorder: impl FnOnce(&mut Merger<()>, &Tracker) -> Recorder) -> Run {
     let load = Load { qps: 300, hosts: Hosts::Pairs(100), ..Load::named(name).unwrap() };
     let (mut stream, mut slots) = (load.stream(FRAMES, 1), vec![[0; 128]; 2 * FRAMES as usize]);
     let mut start_ns = None;
@@ -39,9 +39,9 @@ fn run(name: &str, qp_pairs: u32, recorder: impl FnOnce(&mut Merger) -> Recorder
     });
     let frames: Vec<_> = frames.collect();
 
-    let mut merger = Merger::new(Config::live(vec![Point::named("tap")], 1));
-    let mut recorder = recorder(&mut merger);
+    let mut merger = Merger::new(Config::live(vec![Point::named("tap")], 1), ());
     let mut tracker = Tracker::new(&Settings { qp_pairs, ..Settings::live(1) }).unwrap();
+    let mut recorder = recorder(&mut merger, &tracker);
     let everything = Watch { rules: vec![WatchRule::default()], ignore_others: false };
     let lists = [Watch::default(), everything].map(Arc::new);
     tracker.set_watch(lists[0].clone());
@@ -63,12 +63,13 @@ fn run(name: &str, qp_pairs: u32, recorder: impl FnOnce(&mut Merger) -> Recorder
         allocations += measured.count_total;
         while merger.poll(&mut watched) {}
     }
-    Run { allocations, watched_packets: watched.0, report: merger.reader().report().points.remove(0) }
+    let report = merger.stats().snapshot().reports(PointStats::report_pairs).0.remove(0);
+    Run { allocations, watched_packets: watched.0, report }
 }
 
 /// `seen` names a total which shows that the traffic took the path in question.
 fn assert_no_allocation(name: &str, qp_pairs: u32, seen: &str) {
-    let run = run(name, qp_pairs, |merger| merger.recorder(0));
+    let run = run(name, qp_pairs, |merger, tracker| merger.recorder(0, tracker));
     let report = serde_json::to_value(&run.report).unwrap();
     assert!(report.pointer(seen).and_then(|count| count.as_u64()) > Some(0), "{name}: no {seen}");
     assert!(run.watched_packets > 0, "{name}: nothing was watched");
@@ -107,5 +108,5 @@ fn flows_with_no_replies_allocate_nothing() {
 
 #[test]
 fn the_counter_sees_a_recorder_that_grows() {
-    assert!(run("10k-qps", 1024, |_| Recorder::inline(0)).allocations > 0);
+    assert!(run("10k-qps", 1024, |merger, tracker| merger.stats().recorder(0, tracker)).allocations > 0);
 }

@@ -16,7 +16,7 @@ fn findings(name: &str) -> Vec<Value> {
 fn each_lab_capture_gets_its_own_finding_and_no_other() {
     for name in expected().keys() {
         let kinds: &[_] = match name.trim_end_matches(".pcap").trim_end_matches(".storage-side") {
-            // Behind the hole, nothing shows.
+            // Downstream of the hole, nothing shows.
             _ if name == "black-hole.storage-side.pcap" => &[],
             "write-loss" | "read-loss" | "mix-loss" => &["packet_loss"],
             "small-write-loss" => &["silent_loss"],
@@ -42,7 +42,7 @@ fn each_lab_capture_gets_its_own_finding_and_no_other() {
 }
 
 #[test]
-fn loss_between_two_taps_is_behind_one_and_ahead_of_the_other() {
+fn loss_between_two_taps_is_downstream_of_one_and_upstream_of_the_other() {
     let (near, far) = ("write-loss.pcap", "write-loss.storage-side.pcap");
     let naks = expected()[near]["naks"]["sequence"].as_f64();
     assert_eq!(findings(near)[0]["evidence"]["lost_behind_tap"].as_f64(), naks);
@@ -52,7 +52,7 @@ fn loss_between_two_taps_is_behind_one_and_ahead_of_the_other() {
     assert_eq!(both["findings"].as_array().unwrap().len(), 1);
 
     let text = stdout(analyze(&[&capture(near)]));
-    assert!(text.starts_with("Findings\n") && text.contains("lost behind the tap"), "{text}");
+    assert!(text.starts_with("Findings\n") && text.contains("lost between 192.0.2.2 and the tap"), "{text}");
 }
 
 #[test]

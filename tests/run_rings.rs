@@ -11,6 +11,7 @@ use common::*;
 use rocetap_appliance::config::{Config, Point};
 use rocetap_appliance::worker::{Setup, SharedState};
 use rocetap_dpdk::{Eal, EalOptions, Memory, Port, PortOptions};
+use rocetap_export::Report;
 use rocetap_stats::Source;
 
 #[test]
@@ -39,19 +40,19 @@ fn two_workers_each_merge_their_own_queue_of_two_ports() {
     let config = Config { workers: Some(2), qp_pairs: 4096, points, ..Config::default() };
     let plan = config.plan().unwrap();
     let setup = Setup { config: &config, plan: &plan, pace: Source::File, eal: &eal, ports: &ports };
-    let (shared, mut merger) = (SharedState::new(&plan, &config.monitoring), setup.merger());
-    let workers = setup.workers(&shared, &mut merger).unwrap();
+    let (shared, mut publisher) = (SharedState::new(&plan, &config.monitoring), setup.publisher());
+    let workers = setup.workers(&shared, &mut publisher).unwrap();
     thread::scope(|scope| {
         for worker in workers {
             scope.spawn(|| worker.run());
         }
-        while !merger.is_done() {
-            merger.poll(&mut ());
+        while !publisher.is_done() {
+            publisher.poll(&mut ());
             thread::yield_now();
         }
     });
 
-    let report = serde_json::to_value(merger.reader().read(|stats| stats.report())).unwrap();
+    let report = serde_json::to_value(Report::new(&publisher.reader().latest())).unwrap();
     assert_none(&differences("totals", &truth, &report["points"][0]["totals"]));
     assert!(shared.workers().all(|worker| !worker.busy().is_zero()));
 }

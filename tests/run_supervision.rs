@@ -68,6 +68,7 @@ fn any_thread_that_sticks_fails_the_health_check_and_the_process(_: Scratch) -> 
         ("worker-0", "worker 0"),
         ("stats", "the statistics thread"),
         ("records", "the records writer"),
+        ("findings", "the findings writer"),
         ("http", "the HTTP server"),
         ("rocetap", "the supervisor"),
         ("feed", "the simulator"),

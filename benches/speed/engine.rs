@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cpu_time::ThreadTime;
+use rocetap_export::Report;
+use rocetap_findings::Publisher;
 use rocetap_sim::load::{Load, Stream};
-use rocetap_stats::{Config, Merger, Point, Recorder};
+use rocetap_stats::{Config, Point, Recorder};
 use rocetap_track::{Frame, LinkType, Settings, Tracker};
 
 use crate::{judged_row, load, qp_pairs, row};
 
-/// Frames are made, and samples merged, between pieces. The recorder's queue holds one piece's samples.
+/// Frames are made, and hand-overs merged, between pieces.
 const PIECE: usize = 1 << 15;
 const SLOT: usize = 128;
 /// How long a ring of 4,096 descriptors lasts at 12 Mpps.
@@ -19,15 +21,15 @@ const PAUSE_LIMIT_US: f64 = 340.0;
 struct Engine {
     tracker: Tracker,
     recorder: Recorder,
-    merger: Merger,
+    publisher: Publisher,
     now_ns: u64,
 }
 
 impl Engine {
     fn new(load: &Load) -> Result<Self> {
-        let mut merger = Merger::new(Config::live(vec![Point::named("bench")], 1));
+        let mut publisher = Publisher::new(Config::live(vec![Point::named("bench")], 1));
         let tracker = Tracker::new(&Settings { qp_pairs: qp_pairs(load), ..Settings::live(1) })?;
-        Ok(Self { tracker, recorder: merger.recorder(0), merger, now_ns: 0 })
+        Ok(Self { recorder: publisher.recorder(0, &tracker), tracker, publisher, now_ns: 0 })
     }
 
     fn burst(&mut self, frames: &[Frame]) {
@@ -43,7 +45,7 @@ impl Engine {
     }
 
     fn merge(&mut self) {
-        while self.merger.poll(&mut ()) {}
+        while self.publisher.poll(&mut ()) {}
     }
 
     /// Gives `work` so many pieces of an endless stream.
@@ -62,9 +64,12 @@ impl Engine {
 
     /// A tracker that skips work would look fast.
     fn check(&mut self, stream: &Stream) -> Result<()> {
-        self.recorder.flush(&mut self.tracker);
+        while !self.recorder.flush(&mut self.tracker) {
+            self.merge();
+        }
         self.merge();
-        let point = self.merger.reader().report().points.remove(0);
+        self.publisher.publish();
+        let point = Report::new(&self.publisher.reader().latest()).points.remove(0);
         let frames = point.totals.frames;
         ensure!(
             (frames.frames, frames.untracked_packets, point.losses.dropped_samples)

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use rocetap_control::Names;
-use rocetap_export::page;
-use rocetap_stats::{Report, Stats};
+use rocetap_export::{Report, page};
+use rocetap_stats::Snapshot;
 
 use super::args::{Args, is_dash};
 
@@ -31,7 +31,7 @@ impl<'a> Html<'a> {
         Ok(Self { path, out })
     }
 
-    pub fn write(mut self, args: &Args, stats: &Stats, report: &Report, names: &Names) -> Result<()> {
+    pub fn write(mut self, args: &Args, stats: &Snapshot, report: &Report, names: &Names) -> Result<()> {
         let html = page::render(stats, report, names, &title(args))?;
         let written = self.out.write_all(html.as_bytes()).and_then(|()| self.out.flush());
         written.with_context(|| format!("cannot write {}", self.path.display()))

@@ -9,8 +9,7 @@ use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use rocetap_control::Names;
-use rocetap_export::{named_report, text};
-use rocetap_stats::Report;
+use rocetap_export::{Report, named_report, text};
 
 pub use args::Args;
 

@@ -7,6 +7,7 @@ pub mod generated;
 pub mod prometheus;
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +15,8 @@ use std::time::{Duration, Instant};
 
 use rocetap_control::Store;
 use rocetap_export::{Appliance, Server, Sources};
-use rocetap_stats::{Config, Merger, Point, Recorder};
+use rocetap_findings::Publisher;
+use rocetap_stats::{Config, Point, Recorder};
 use rocetap_track::{
     Endpoint, Frame, HostPair, Incident, IncidentKind, LinkType, Message, Nak, NakCause, Op, Outcome,
     PacketCounts, Psn, Qpn, Settings, Sink, Tracker, Traffic, Vni,
@@ -64,7 +66,8 @@ pub fn write(hosts: HostPair) -> Message {
     Message {
         hosts,
         qpn: Qpn::new(17),
-        pair_number: 0,
+        // Pairs that share a number take its place from each other, as they do in a tracker.
+        pair_number: 2 * (BuildHasherDefault::<DefaultHasher>::new().hash_one(hosts) as u32 % 4096),
         first_psn: Psn::new(0),
         udp_port: 49152,
         dscp: 26,
@@ -85,7 +88,7 @@ pub struct Rig {
     pub recorders: Vec<Recorder>,
     pub now_ns: u64,
     trackers: Vec<Tracker>,
-    merger: Merger,
+    publisher: Publisher,
     unmerged: usize,
 }
 
@@ -96,32 +99,39 @@ impl Rig {
     }
 
     pub fn with(config: Config, control: Arc<Store>) -> Self {
-        let points = 0..config.points.len();
-        let mut merger = Merger::new(config);
-        let sources = Sources { stats: merger.reader(), control: control.clone(), findings: Arc::default() };
+        let settings = Settings { qp_pairs: 1 << 12, ..Settings::offline(1) };
+        let trackers: Vec<_> = config.points.iter().map(|_| Tracker::new(&settings).unwrap()).collect();
+        let mut publisher = Publisher::new(config);
+        let sources =
+            Sources { stats: publisher.reader(), control: control.clone(), findings: Arc::default() };
         // A test may take its time, which the health check must not read as a stuck thread.
         let appliance = Appliance { input_ended: true, ..Appliance::default() };
         Self {
             server: Server::start(TcpListener::bind("127.0.0.1:0").unwrap(), sources, appliance).unwrap(),
-            recorders: points.clone().map(|point| merger.recorder(point)).collect(),
-            trackers: points.map(|_| Tracker::new(&Settings::offline(1)).unwrap()).collect(),
+            recorders: trackers
+                .iter()
+                .enumerate()
+                .map(|(point, tracker)| publisher.recorder(point, tracker))
+                .collect(),
+            trackers,
             now_ns: 1_700_000_000 * SECOND_NS,
             control,
-            merger,
+            publisher,
             unmerged: 0,
         }
     }
 
     /// Makes all that was fed visible.
     pub fn merge(&mut self) {
-        // The second round hands over what found no spare buffer in the first.
-        for _ in 0..2 {
-            for (recorder, tracker) in self.recorders.iter_mut().zip(&mut self.trackers) {
-                recorder.poll(tracker, self.now_ns);
-                recorder.flush(tracker);
+        for (recorder, tracker) in self.recorders.iter_mut().zip(&mut self.trackers) {
+            recorder.poll(tracker, self.now_ns);
+            let mut is_all = false;
+            while !is_all {
+                is_all = recorder.flush(tracker);
+                while self.publisher.poll(&mut ()) {}
             }
-            while self.merger.poll(&mut ()) {}
         }
+        self.publisher.publish();
         self.unmerged = 0;
     }
 
@@ -131,7 +141,7 @@ impl Rig {
         let (start_ns, end_ns) = (self.now_ns, self.now_ns);
         let traffic = Traffic {
             hosts: message.hosts,
-            pair_number: 0,
+            pair_number: message.pair_number,
             start_ns,
             end_ns,
             counts,
@@ -140,7 +150,7 @@ impl Rig {
         self.recorders[point].message(&Message { start_ns, ..message });
         assert!(self.recorders[point].traffic(&traffic));
         self.unmerged += 1;
-        if self.unmerged == 20_000 {
+        if self.unmerged == 10_000 {
             self.merge();
         }
     }
@@ -149,6 +159,7 @@ impl Rig {
     pub fn nak(&mut self, message: Message) {
         self.recorders[0].incident(&Incident {
             hosts: message.hosts,
+            pair_number: message.pair_number,
             qpn: Some(message.qpn),
             udp_port: Some(message.udp_port),
             psn: message.first_psn,

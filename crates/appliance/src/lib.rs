@@ -26,8 +26,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use config::Config;
 use rocetap_control::Names;
-use rocetap_export::Build;
-use rocetap_stats::Report;
+use rocetap_export::{Build, Report};
 
 /// What the command line adds to the configuration.
 #[derive(Default)]

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use rocetap_stats::{Report, Warning};
+use rocetap_stats::Warning;
 use serde::Serialize;
+
+use crate::Report;
 
 /// Handed to [`Server::publish`](crate::Server::publish) about once a second. Counts are totals since the start.
 #[derive(Clone, Debug, Default, Serialize)]

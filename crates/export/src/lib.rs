@@ -6,7 +6,6 @@ pub mod text;
 
 mod api;
 mod appliance;
-mod findings;
 mod prometheus;
 mod report;
 
@@ -14,8 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use api::{Server, Sources};
 pub use appliance::{Appliance, Build, PointState, PortState, RecordState, WorkerState};
-pub use findings::FindingsJournal;
-pub use report::named_report;
+pub use report::{Report, named_report};
 
 /// One failed request must not take the later ones with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

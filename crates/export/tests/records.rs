@@ -180,8 +180,16 @@ fn tshark_reads_the_packets_around_each_nak_and_timeout() {
     let mut journal = start(dir.path());
     let timeout = |journal: &mut Journal, psn: u32| {
         let (time_ns, psn, kind) = (u64::from(psn) * 1000, Psn::new(psn), IncidentKind::Timeout);
-        let incident =
-            Incident { hosts: HOSTS, qpn: Some(QPN), udp_port: None, psn, time_ns, watched: true, kind };
+        let incident = Incident {
+            hosts: HOSTS,
+            pair_number: 0,
+            qpn: Some(QPN),
+            udp_port: None,
+            psn,
+            time_ns,
+            watched: true,
+            kind,
+        };
         journal.incident(0, &incident);
     };
     for psn in 0..5000 {

@@ -1,4 +1,4 @@
-//! What the stats side is told before it starts.
+//! What the statistics are told before they start.
 
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +49,16 @@ pub enum Source {
     File,
 }
 
+impl Source {
+    /// The packet time whose symptoms are judged together.
+    pub const fn window_ns(self) -> u64 {
+        match self {
+            Self::Live => 5 * SECOND_NS,
+            Self::File => 10 * SECOND_NS,
+        }
+    }
+}
+
 /// Each holds per point, except `waiting_ios`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -90,18 +100,32 @@ pub struct Config {
     pub limits: Limits,
     /// The storage side's clock less the compute side's, from [`crate::Stats::restart_offset_ns`].
     pub clock_offset_ns: Option<i64>,
+    /// Shows the [`crate::Observer`] every message and I/O, and not only the watched.
+    pub shows_all: bool,
 }
 
 impl Config {
     pub fn live(points: Vec<Point>, seed: u64) -> Self {
-        Self { points, source: Source::Live, seed, limits: Limits::default(), clock_offset_ns: None }
+        Self {
+            points,
+            source: Source::Live,
+            seed,
+            limits: Limits::default(),
+            clock_offset_ns: None,
+            shows_all: false,
+        }
     }
 
     /// Whether I/Os can be matched across points.
-    pub(crate) fn has_both_sides(&self) -> bool {
+    pub fn has_both_sides(&self) -> bool {
         [Side::Compute, Side::Storage]
             .iter()
             .all(|&side| self.points.iter().any(|point| point.side == Some(side)))
+    }
+
+    /// Whether a point's I/Os are matched with those of the other side.
+    pub(crate) fn is_joined(&self, point: usize) -> bool {
+        self.points[point].side.is_some() && self.has_both_sides()
     }
 
     pub fn file(points: Vec<Point>, seed: u64) -> Self {

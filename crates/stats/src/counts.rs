@@ -3,7 +3,7 @@
 use std::ops::{AddAssign, Index};
 
 use rocetap_counters::{Count, Label, counters};
-use rocetap_track::{IncidentKind, Nak, Op, PacketCounts};
+use rocetap_track::{IncidentKind, Message, Nak, Op, Outcome, PacketCounts};
 use serde::{Serialize, Serializer};
 
 use crate::{Fet, Times};
@@ -108,12 +108,24 @@ counters! {
 }
 
 impl EventCounts {
-    pub(crate) fn count_incident(&mut self, kind: IncidentKind) {
+    #[inline(always)]
+    pub(crate) fn count_message(&mut self, message: &Message) {
+        match message.outcome {
+            Outcome::Complete => {
+                self.messages.0[message.op as usize] += 1;
+                self.message_bytes.0[message.op as usize] += u64::from(message.bytes);
+            }
+            Outcome::Failed => self.failed_messages += 1,
+            Outcome::Incomplete => self.incomplete_messages += 1,
+        }
+    }
+
+    pub(crate) fn count_incidents(&mut self, kind: IncidentKind, count: u64) {
         match kind {
-            IncidentKind::Nak { nak, .. } => self.naks.0[nak as usize] += 1,
-            IncidentKind::Timeout => self.timeouts += 1,
-            IncidentKind::ImpliedNak => self.implied_naks += 1,
-            IncidentKind::UnexplainedRetry => self.unexplained_retries += 1,
+            IncidentKind::Nak { nak, .. } => self.naks.0[nak as usize] += count,
+            IncidentKind::Timeout => self.timeouts += count,
+            IncidentKind::ImpliedNak => self.implied_naks += count,
+            IncidentKind::UnexplainedRetry => self.unexplained_retries += count,
             // The retry that it follows has been counted by its own kind.
             IncidentKind::Unanswered { .. } => {}
         }

@@ -1,40 +1,70 @@
-//! All points together. Every sample passes through [`Stats::apply`], and time through [`Stats::advance`].
+//! All points together: where every hand-over is merged, and where each point's windows end.
 
-use rocetap_track::{Io, Tracker};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::findings::Ledger;
-use crate::lookahead::{Lookahead, PairPlaces};
-use crate::sample::{Batch, Sample};
-use crate::storage::{Matched, Matcher};
-use crate::{
-    Config, Finding, FindingCount, JoinCounts, Observer, PointStats, Recorder, SECOND_NS, Side, Source,
-};
+use rocetap_track::{Memory, Tracker};
 
-/// An inline recorder is emptied once it holds this many samples, so that what they share is fetched once.
-const ABSORB_SAMPLES: usize = 1024;
-const ABSORB_NS: u64 = SECOND_NS / 10;
+use crate::distribution::sketch::Scratch;
+use crate::handoff::{Channel, Records, Rows, Signals};
+use crate::join::Join;
+use crate::worker::{Deltas, TotalsDelta};
+use crate::{Config, Judge, Observer, PointStats, Recorder, Side, Snapshot, Source, Window};
 
-pub struct Stats {
-    pub(crate) config: Config,
-    pub(crate) points: Vec<PointStats>,
-    /// Present if there are points on both sides.
-    pub(crate) matcher: Option<Matcher>,
-    pub(crate) ledger: Ledger,
-    pub(crate) finished: bool,
+/// What merging keeps of a point beside its tables.
+#[derive(Default)]
+struct Intake {
+    signals: Arc<Signals>,
+    /// How far its packets have been read.
+    read_ns: u64,
+    /// `None` until time first moves.
+    window_start_ns: Option<u64>,
+    is_closed: bool,
 }
 
-impl Stats {
-    pub fn new(config: Config) -> Self {
+pub struct Stats<J> {
+    config: Config,
+    points: Vec<PointStats>,
+    intakes: Vec<Intake>,
+    /// Present if there are points on both sides.
+    join: Option<Join>,
+    judge: J,
+    scratch: Scratch,
+    is_finished: bool,
+}
+
+impl<J: Judge> Stats<J> {
+    pub fn new(config: Config, judge: J) -> Self {
         Self {
             points: (0..config.points.len()).map(|index| PointStats::new(index, &config)).collect(),
-            matcher: config.has_both_sides().then(|| Matcher::new(&config)),
-            ledger: Ledger::new(&config),
-            finished: false,
+            intakes: config.points.iter().map(|_| Intake::default()).collect(),
+            join: config.has_both_sides().then(|| Join::new(&config)),
+            judge,
+            scratch: Scratch::default(),
+            is_finished: false,
             config,
         }
     }
 
-    /// Takes the samples of an inline recorder. Call it after each burst, with the time of its last frame.
+    /// A recorder for this tracker of `point`, which [`Stats::absorb`] empties in the same thread. It grows as needed.
+    pub fn recorder(&self, point: usize, tracker: &Tracker) -> Recorder {
+        self.recorder_with(point, tracker, Memory::Growing, None)
+    }
+
+    pub(crate) fn recorder_with(
+        &self,
+        point: usize,
+        tracker: &Tracker,
+        memory: Memory,
+        channel: Option<Arc<Channel>>,
+    ) -> Recorder {
+        let pair_numbers = 2 * tracker.occupancy().host_pair_capacity.max(1) as usize;
+        let deltas =
+            Deltas::new(&self.config, point, pair_numbers, memory, self.intakes[point].signals.clone());
+        Recorder::new(&self.config, point, deltas, memory, channel)
+    }
+
+    /// Call it after each burst, with the time of its last frame.
     #[inline]
     pub fn absorb(
         &mut self,
@@ -43,112 +73,132 @@ impl Stats {
         now_ns: u64,
         observer: &mut impl Observer,
     ) {
-        recorder.poll(tracker, now_ns);
-        if recorder.batch.samples.len() >= ABSORB_SAMPLES
-            || now_ns.abs_diff(self.points[recorder.point].now_ns) >= ABSORB_NS
-        {
-            self.empty(recorder, observer);
+        let point = recorder.point();
+        if recorder.reach(tracker, now_ns) {
+            // Nothing reads a file's totals before its end.
+            self.take_ready(recorder, tracker, self.config.source == Source::Live, observer);
+        } else if let Some(records) = recorder.full_records() {
+            self.take_records(point, records, observer);
+            self.intakes[point].read_ns = now_ns;
         }
     }
 
-    /// Finishes the tracker, and takes all that its inline recorder has left, the totals included.
+    /// Finishes the tracker, and takes all that its recorder has left.
     pub fn close(&mut self, mut recorder: Recorder, tracker: &mut Tracker, observer: &mut impl Observer) {
+        let point = recorder.point();
         while !tracker.finish(&mut recorder) {
-            self.empty(&mut recorder, observer);
+            if let Some(records) = recorder.full_records() {
+                self.take_records(point, records, observer);
+            }
         }
-        recorder.tally(tracker);
-        self.empty(&mut recorder, observer);
-        let point = &mut self.points[recorder.point];
-        point.totals.take_from(&mut recorder.totals);
-        point.totals.occupancy = tracker.occupancy();
-        point.closed = true;
+        recorder.deltas().finish();
+        while !recorder.deltas().is_empty() {
+            self.take_ready(&mut recorder, tracker, false, observer);
+        }
+        self.take_ready(&mut recorder, tracker, true, observer);
+        self.intakes[point].is_closed = true;
     }
 
     /// Settles what waits for more input. Call it once, after every recorder is closed.
     pub fn finish(&mut self) {
-        self.points.iter_mut().for_each(PointStats::finish);
-        if let Some(matcher) = &mut self.matcher {
-            matcher.finish();
+        self.join.iter_mut().for_each(Join::finish);
+        self.take_all_joined();
+        for point in 0..self.points.len() {
+            self.end_window(point, Window { end_ns: self.intakes[point].read_ns, elapsed_ns: 0 });
         }
-        for point in &mut self.points {
-            point.detector.judge(&point.pairs, &mut self.ledger);
-        }
-        self.finished = true;
+        self.is_finished = true;
     }
 
-    fn empty(&mut self, recorder: &mut Recorder, observer: &mut impl Observer) {
-        recorder.batch.show(recorder.point, observer);
-        self.apply(recorder.point, &recorder.batch, &mut recorder.places);
-        self.advance(recorder.point, recorder.batch.now_ns);
-        recorder.batch.clear();
-    }
-
-    /// The one place that every sample passes. `places` belongs to the tracker that made the batch.
-    pub(crate) fn apply(&mut self, index: usize, batch: &Batch, places: &mut PairPlaces) {
-        let mut ahead = Lookahead::new(&batch.samples, &self.points[index], places);
-        for sample in &batch.samples {
-            let point = &mut self.points[index];
-            let guess = ahead.next(point, places);
-            match sample {
-                Sample::Message(message, fet_bps) => point.message(message, *fet_bps, guess, places),
-                Sample::Incident(incident) => point.incident(incident, guess),
-                Sample::Traffic(traffic) => point.traffic(traffic, guess, places),
-                Sample::Pause(frame) => {
-                    point.pauses.frame(frame);
-                    point.detector.pause(frame);
-                }
-                Sample::TracedPacket(traced, _) => point.traced_packet(traced, guess),
-                Sample::Goodput { start_ns, end_ns, bytes } => {
-                    point.history.goodput(*start_ns, *end_ns, *bytes);
-                }
-                Sample::IosStarted(key, count) => point.ios.started(key, guess.owner, *count, batch.now_ns),
-                Sample::Io(io) => {
-                    point.ios.ended(io, guess.owner);
-                    let (Some(matcher), Some(side)) = (&mut self.matcher, point.point.side) else {
-                        point.detector.lone_io(io, guess.part);
-                        continue;
-                    };
-                    if let Some(matched) = matcher.offer(index, side, io) {
-                        self.matched(io, &matched);
-                    }
-                }
-            }
+    #[inline(never)]
+    fn take_ready(
+        &mut self,
+        recorder: &mut Recorder,
+        tracker: &mut Tracker,
+        with_totals: bool,
+        observer: &mut impl Observer,
+    ) {
+        let (point, ready) = (recorder.point(), recorder.ready(tracker));
+        self.take_records(point, ready.records, observer);
+        if with_totals {
+            self.take_totals(point, ready.totals);
         }
+        self.take_rows(point, ready.rows);
     }
 
-    /// The one place that every I/O seen at both sides passes.
-    fn matched(&mut self, io: &Io, matched: &Matched) {
-        let point = &mut self.points[matched.compute_point];
-        point.ios.matched(matched);
-        if let Some(split) = &matched.split {
-            point.detector.split_io(io, matched.start_ns, split);
+    pub(crate) fn take_records(&mut self, point: usize, records: &mut Records, observer: &mut impl Observer) {
+        records.show(point, self.config.shows_all, observer);
+        self.points[point].trace(records);
+        if let (Some(join), Some(side)) = (&mut self.join, self.config.points[point].side) {
+            join.offer(point, side, records);
         }
+        records.clear();
     }
 
-    /// The one place where a point's packet time moves. It can step back, and samples can be older than it
-    /// by as long as a message waits for its reply.
-    pub(crate) fn advance(&mut self, index: usize, now_ns: u64) {
-        let point = &mut self.points[index];
-        point.advance(now_ns);
-        point.detector.advance(now_ns, &point.pairs, &mut self.ledger);
-        if let (Some(matcher), Source::Live) = (&mut self.matcher, self.config.source) {
-            matcher.expire(index, now_ns);
+    pub(crate) fn take_totals(&mut self, point: usize, totals: &mut TotalsDelta) {
+        self.points[point].take_totals(totals);
+    }
+
+    /// Also moves the point's packet time to that of the rows. It can step back, and rows can be older than it by
+    /// as long as a message waits for its reply.
+    pub(crate) fn take_rows(&mut self, point: usize, rows: &mut Rows) {
+        let now_ns = rows.now_ns;
+        merge(point, rows, &mut self.points[point], &mut self.judge, &mut self.scratch);
+        // A recorder that has not been polled yet knows no time.
+        if now_ns == 0 {
+            return;
+        }
+        self.intakes[point].read_ns = now_ns;
+        self.take_joined(point);
+        self.points[point].advance(now_ns);
+        if let (Some(join), Source::Live) = (&mut self.join, self.config.source) {
+            join.expire(point, now_ns);
+        }
+        let (intake, window_ns) = (&mut self.intakes[point], self.config.source.window_ns());
+        let start_ns = *intake.window_start_ns.get_or_insert(now_ns);
+        if now_ns.abs_diff(start_ns) >= window_ns {
+            intake.window_start_ns = Some(now_ns);
+            let elapsed_ns = now_ns.saturating_sub(start_ns).max(window_ns);
+            self.end_window(point, Window { end_ns: now_ns, elapsed_ns });
         }
     }
 
-    /// Which of a compute-side and a storage-side file to read a burst from next, so that the two
-    /// sightings of an I/O come close together whatever the two clocks say. A side whose recorder is
-    /// closed is not named while the other is open.
+    pub(crate) fn take_all_joined(&mut self) {
+        (0..self.points.len()).for_each(|point| while self.take_joined(point) {});
+    }
+
+    /// Merges one hand-over of the I/Os that were matched for a point. Returns whether there was any.
+    fn take_joined(&mut self, point: usize) -> bool {
+        let now_ns = self.intakes[point].read_ns;
+        let Some(rows) = self.join.as_mut().and_then(|join| join.rows(point, now_ns)) else { return false };
+        merge(point, rows, &mut self.points[point], &mut self.judge, &mut self.scratch);
+        true
+    }
+
+    fn end_window(&mut self, point: usize, window: Window) {
+        self.judge.end_window(point, window, &self.points[point]);
+        self.intakes[point].signals.is_pausing.store(false, Relaxed);
+    }
+
+    pub(crate) fn forget_watched(&mut self) {
+        for (point, intake) in self.points.iter_mut().zip(&self.intakes) {
+            intake.signals.watch_list.store(point.forget_watched(), Relaxed);
+        }
+    }
+
+    /// Which of a compute-side and a storage-side file to read a burst from next, so that an I/O shows at both
+    /// sides close together whatever the two clocks say. A side whose recorder is closed is not named while the
+    /// other is open.
     ///
     /// Read until both files end, then [`Stats::finish`]. Whenever [`Stats::restart_offset_ns`] gives an
     /// offset, start again with it if the files can be read twice.
     pub fn next_side(&self) -> Side {
         let open_at = |side| {
-            let open = self.points.iter().filter(|point| point.point.side == Some(side) && !point.closed);
-            open.map(|point| point.now_ns).min()
+            let intakes = self.config.points.iter().zip(&self.intakes);
+            let open = intakes.filter(|(point, intake)| point.side == Some(side) && !intake.is_closed);
+            open.map(|(_, intake)| intake.read_ns).min()
         };
-        match (open_at(Side::Compute), open_at(Side::Storage), &self.matcher) {
-            (Some(compute_ns), Some(storage_ns), Some(matcher)) => matcher.behind(compute_ns, storage_ns),
+        match (open_at(Side::Compute), open_at(Side::Storage), &self.join) {
+            (Some(compute_ns), Some(storage_ns), Some(join)) => join.behind(compute_ns, storage_ns),
             (None, Some(_), _) => Side::Storage,
             _ => Side::Compute,
         }
@@ -158,25 +208,36 @@ impl Stats {
     /// the overlap was found. A second run with it as [`Config::clock_offset_ns`] matches them all, and
     /// never asks for a third. Without one, the report counts them as unmatched and warns.
     pub fn restart_offset_ns(&self) -> Option<i64> {
-        self.matcher.as_ref()?.restart_offset_ns()
+        self.join.as_ref()?.summary().restart_offset_ns
     }
 
-    pub fn points(&self) -> &[PointStats] {
-        &self.points
+    pub fn config(&self) -> &Config {
+        &self.config
     }
 
-    /// The completed I/Os of a point that the other side never showed.
-    pub fn join_counts(&self, point: usize) -> JoinCounts {
-        JoinCounts { unmatched_ios: self.matcher.as_ref().map_or(0, |matcher| matcher.unmatched(point)) }
+    pub fn judge(&self) -> &J {
+        &self.judge
     }
 
-    /// One for each kind.
-    pub fn finding_counts(&self, point: usize) -> Vec<FindingCount> {
-        self.ledger.counts(point, self.finished)
+    /// What has been merged so far. It shares the tables' rows, so a million pairs cost it a few thousand pointers.
+    pub fn snapshot(&self) -> Snapshot {
+        let point = |(index, point): (usize, &PointStats)| {
+            let unmatched_ios = self.join.as_ref().map_or(0, |join| join.unmatched(index));
+            point.with_outside_counts(unmatched_ios, self.judge.unattributed(index))
+        };
+        let points = self.points.iter().enumerate().map(point).collect();
+        Snapshot::new(points, self.join.as_ref().map(Join::summary), self.is_finished)
     }
+}
 
-    /// Worst first. Live, those that go on come before those that ended within the idle time.
-    pub fn findings(&self) -> Vec<Finding> {
-        self.ledger.findings(self.finished)
-    }
+fn merge(
+    point: usize,
+    rows: &mut Rows,
+    stats: &mut PointStats,
+    judge: &mut impl Judge,
+    scratch: &mut Scratch,
+) {
+    stats.merge(rows, scratch);
+    judge.observe(point, &rows.symptoms, stats);
+    rows.clear();
 }

@@ -20,9 +20,9 @@ fn no_scenario_makes_the_packet_path_allocate() {
             link: LinkType::Ethernet,
             data,
         }));
-        let mut merger = Merger::new(Config::live(vec![Point::named("leaf")], 1));
-        let mut recorder = merger.recorder(0);
+        let mut merger = Merger::new(Config::live(vec![Point::named("leaf")], 1), ());
         let mut tracker = Tracker::new(&Settings { qp_pairs: 1024, ..Settings::live(1) }).unwrap();
+        let mut recorder = merger.recorder(0, &tracker);
 
         let (mut now_ns, mut allocations) = (0, 0);
         for burst in frames.chunks(BURST) {
@@ -44,7 +44,7 @@ fn no_scenario_makes_the_packet_path_allocate() {
         }
 
         assert_eq!(allocations, 0, "{}", scenario.name);
-        let totals = &merger.reader().report().points[0].totals;
+        let totals = merger.stats().snapshot().reports(|_| Vec::new()).0.remove(0).totals;
         assert_eq!(totals.frames.frames, frames.len() as u64, "{}", scenario.name);
         assert!(totals.counts.events.messages.total() > 0, "{}", scenario.name);
         assert!(totals.frames.evicted_flows > 0, "{}", scenario.name);

@@ -4,7 +4,7 @@ mod common;
 
 use common::*;
 use proptest::prelude::*;
-use rocetap_stats::{Counts, Merger, Point, Report, SizeClass, Times, WarningKind};
+use rocetap_stats::{Counts, Merger, Point, PointReport, SizeClass, Snapshot, Times, WarningKind};
 use rocetap_track::{Incident, IncidentKind, Message, Nak, Op, Outcome, Pause, PauseFrame, Sink};
 use serde_json::json;
 
@@ -69,7 +69,7 @@ fn assert_counts(counts: &Counts, messages: &[Message]) {
     }
 }
 
-fn fed(messages: &[Message]) -> rocetap_stats::Stats {
+fn fed(messages: &[Message]) -> Snapshot {
     let mut rig = Rig::new(file_config());
     for message in messages {
         rig.sink.message(message);
@@ -85,7 +85,7 @@ proptest! {
     fn counts_are_exact_and_quantiles_within_one_percent(seed: u64, count in 0..12_000_u64, hosts in 1..6_u64) {
         let messages = random_messages(seed, count, hosts);
         let stats = fed(&messages);
-        let point = &stats.report().points[0];
+        let point = report(&stats);
         assert_counts(&point.totals.counts, &messages);
         for pair in &point.pairs {
             let own: Vec<_> = messages.iter().filter(|message| message.hosts == pair.hosts).copied().collect();
@@ -104,9 +104,9 @@ proptest! {
     }
 }
 
-fn through_workers(messages: &[Message], workers: usize) -> Report {
-    let mut merger = Merger::new(rocetap_stats::Config { seed: workers as u64, ..file_config() });
-    let recorders: Vec<_> = (0..workers).map(|_| merger.recorder(0)).collect();
+fn through_workers(messages: &[Message], workers: usize) -> PointReport {
+    let mut merger = Merger::new(rocetap_stats::Config { seed: workers as u64, ..file_config() }, ());
+    let recorders: Vec<_> = (0..workers).map(|_| merger.recorder(0, &tracker())).collect();
     std::thread::scope(|scope| {
         for (worker, mut recorder) in recorders.into_iter().enumerate() {
             scope.spawn(move || {
@@ -122,23 +122,25 @@ fn through_workers(messages: &[Message], workers: usize) -> Report {
         }
         merge_to_end(&mut merger);
     });
-    merger.reader().report()
+    report(&merger.stats().snapshot())
 }
 
 #[test]
 fn any_number_of_workers_gives_the_same_report() {
     let messages = random_messages(5, 30_000, 20);
-    let expected = fed(&messages).report();
+    let expected = report(&fed(&messages));
     assert_eq!(through_workers(&messages, 1), expected);
     assert_eq!(through_workers(&messages, 3), expected);
 }
 
 #[test]
 fn an_empty_report_has_zero_counts_and_null_values() {
-    let report = fed(&[]).report();
-    assert_eq!(report.warnings.iter().map(|warning| warning.kind).collect::<Vec<_>>(), [WarningKind::NoRoce]);
-    let json = serde_json::to_value(report).unwrap();
-    let totals = &json["points"][0]["totals"];
+    let stats = fed(&[]);
+    assert_eq!(
+        stats.warnings().iter().map(|warning| warning.kind).collect::<Vec<_>>(),
+        [WarningKind::NoRoce]
+    );
+    let totals = &serde_json::to_value(report(&stats)).unwrap()["totals"];
     for key in ["frames", "malformed_packets", "untracked_packets", "pause_frames", "timeouts", "cnps"] {
         assert_eq!(totals[key], 0, "{key}");
     }
@@ -151,7 +153,7 @@ fn an_empty_report_has_zero_counts_and_null_values() {
 }
 
 #[test]
-fn every_key_of_the_report_is_in_the_manual() {
+fn every_key_of_a_points_report_is_in_the_manual() {
     fn check(value: &serde_json::Value, manual: &str) {
         value.as_array().into_iter().flatten().for_each(|item| check(item, manual));
         for (key, value) in value.as_object().into_iter().flatten() {
@@ -159,7 +161,7 @@ fn every_key_of_the_report_is_in_the_manual() {
             check(value, manual);
         }
     }
-    let report = fed(&random_messages(1, 10, 1)).report();
+    let report = report(&fed(&random_messages(1, 10, 1)));
     check(&serde_json::to_value(report).unwrap(), include_str!("../../../docs/report.md"));
 }
 
@@ -175,7 +177,7 @@ fn fnr_counts_retried_naks_over_messages_of_any_outcome() {
         rig.sink.incident(&Incident { kind, ..nak(pair, 1, START, Nak::Rnr) });
     }
     let stats = rig.finish();
-    let point = &stats.report().points[0];
+    let point = report(&stats);
     for counts in [&point.totals.counts, &point.pairs[0].counts] {
         assert_eq!((counts.fnr, counts.events.timeouts), (Some(0.5), 1));
     }
@@ -200,7 +202,7 @@ fn extreme_times_keep_exact_extremes() {
         ..message(hosts(1, 2), 1, start_ns)
     };
     let stats = fed(&[(0, u64::MAX), (u64::MAX, 1), (START, u64::MAX), (1, 0)].map(extreme));
-    let point = &stats.report().points[0];
+    let point = report(&stats);
     for fct in [point.totals.counts.fct, point.pairs[0].counts.fct] {
         assert_eq!((fct.min_ns, fct.max_ns, fct.sum_ns), (Some(0), Some(u64::MAX), u64::MAX));
     }

@@ -5,7 +5,7 @@ mod common;
 use std::ops::Range;
 
 use common::*;
-use rocetap_stats::{Config, Part, Point, Recorder, Report, Side, Split, Stats, WarningKind};
+use rocetap_stats::{Config, IoPath, Part, Point, PointReport, PointStats, Side, Split, Stats, WarningKind};
 use rocetap_track::{Io, IoKey, IoOp, IoOutcome, Sink};
 
 const HOURS_APART: u64 = 5 * 3600 * SECOND;
@@ -16,10 +16,17 @@ fn two_sides() -> Config {
     config
 }
 
+struct Report {
+    points: Vec<PointReport>,
+    io_paths: Vec<IoPath>,
+    warnings: Vec<WarningKind>,
+}
+
 /// Reads two files of I/Os as `analyze` does. Also returns how often they were read.
 fn analyze(config: Config, files: [&[Io]; 2], may_restart: bool) -> (Report, u32) {
-    let mut stats = Stats::new(config.clone());
-    let mut open = [0, 1].map(|side| Some((Recorder::inline(side), tracker(), files[side].chunks(10))));
+    let mut stats = Stats::new(config.clone(), ());
+    let mut open =
+        [0, 1].map(|side| Some((stats.recorder(side, &tracker()), tracker(), files[side].chunks(10))));
     while open.iter().any(Option::is_some) {
         let file = &mut open[stats.next_side() as usize];
         let (recorder, tracker, bursts) = file.as_mut().expect("a closed side is not named");
@@ -35,7 +42,10 @@ fn analyze(config: Config, files: [&[Io]; 2], may_restart: bool) -> (Report, u32
         }
     }
     stats.finish();
-    (stats.report(), 1)
+    let snapshot = stats.snapshot();
+    let (points, io_paths) = snapshot.reports(PointStats::report_pairs);
+    let warnings = snapshot.warnings().into_iter().map(|warning| warning.kind);
+    (Report { points, io_paths, warnings: warnings.filter(|&kind| kind != WarningKind::NoRoce).collect() }, 1)
 }
 
 /// The RTT of each I/O is its number, so that a wrong match shows in the sum. The storage clock runs fast.
@@ -45,10 +55,6 @@ fn files(compute: Range<u64>, storage: Range<u64>) -> [Vec<Io>; 2] {
         compute.map(|index| io(index, START + index * 10_000, iol_ns(index) + index)).collect(),
         storage.map(|index| io(index, START - HOURS_APART + index * 10_300, iol_ns(index))).collect(),
     ]
-}
-
-fn warnings(report: &Report) -> Vec<WarningKind> {
-    report.warnings.iter().map(|warning| warning.kind).filter(|&kind| kind != WarningKind::NoRoce).collect()
 }
 
 #[test]
@@ -68,14 +74,14 @@ fn every_io_of_the_overlap_is_matched_in_bounded_memory() {
         for (point, file) in report.points.iter().zip(&files) {
             assert_eq!(point.join.unmatched_ios, file.len() as u64 - matched);
         }
-        assert_eq!(warnings(&report), []);
+        assert_eq!(report.warnings, []);
     }
 }
 
 #[test]
 fn what_spoils_the_match_is_named() {
     let warned =
-        |[compute, storage]: [Vec<Io>; 2]| warnings(&analyze(two_sides(), [&compute, &storage], false).0);
+        |[compute, storage]: [Vec<Io>; 2]| analyze(two_sides(), [&compute, &storage], false).0.warnings;
     assert_eq!(warned(files(0..2000, 2000..4000)), [WarningKind::NoIoInCommon]);
     assert_eq!(warned(files(0..20_000, 6000..20_000)), [WarningKind::LateOverlap]);
     let [compute, storage] = files(0..100, 0..100);
@@ -106,7 +112,7 @@ fn outcomes_are_counted_apart() {
         rig.sink.io_started(&io.key);
         rig.sink.io(&io);
     }
-    let row = &rig.finish().report().points[0].io[0];
+    let row = &report(&rig.finish()).io[0];
     assert_eq!((row.ios, row.bytes, row.errors, row.abandoned, row.outstanding), (5, 8192, 3, 1, 1));
     assert_eq!(serde_json::json!(row.errors_by_status), serde_json::json!({"0x0002": 1, "0x0281": 2}));
     assert_eq!((row.iol.sum_ns, row.dal.sum_ns, row.dpl.count), (5000, 2500, 0));
@@ -117,7 +123,7 @@ fn live_an_io_that_the_other_side_never_shows_is_given_up() {
     let mut rig = Rig::new(Config::live(two_sides().points, 1));
     rig.sink.io(&io(1, START, 1000));
     rig.reach(START + SECOND);
-    assert_eq!(rig.stats.join_counts(0).unmatched_ios, 0);
+    assert_eq!(rig.stats.snapshot().points()[0].join_counts().unmatched_ios, 0);
     rig.reach(START + 60 * SECOND);
-    assert_eq!(rig.stats.join_counts(0).unmatched_ios, 1);
+    assert_eq!(rig.stats.snapshot().points()[0].join_counts().unmatched_ios, 1);
 }

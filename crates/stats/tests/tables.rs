@@ -17,7 +17,7 @@ fn pairs_come_worst_first_and_the_rest_are_counted() {
     rig.sink.incident(&nak(hosts(1, 9), 1, START, Nak::RemoteAccess));
     (0..3).for_each(|_| rig.sink.incident(&nak(hosts(3, 9), 1, START, Nak::Sequence)));
     let stats = rig.finish();
-    let point = &stats.report().points[0];
+    let point = report(&stats);
     assert_eq!(
         point.pairs.iter().map(|pair| pair.hosts).collect::<Vec<_>>(),
         [1, 3, 2, 5].map(|src| hosts(src, 9))
@@ -58,19 +58,21 @@ fn the_memory_cap_holds_and_spares_watched_faulty_and_busy_pairs() {
     let mut config = file_config();
     config.limits.pair_bytes = CAP;
     (config.limits.qps, config.limits.hosts) = (16, 16);
-    let mut rig = Rig::new(config);
-    rig.sink.message(&Message { watched: true, ..message(hosts(1, 0), 1, START) });
-    rig.sink.incident(&nak(hosts(2, 0), 1, START, Nak::Rnr));
-    rig.sink.traffic(&traffic(hosts(3, 0), START, 1 << 30));
+    let mut stats = None;
     let allocations = allocation_counter::measure(|| {
+        let mut rig = Rig::new(config.clone());
+        rig.sink.message(&Message { watched: true, ..message(hosts(1, 0), 1, START) });
+        rig.sink.incident(&nak(hosts(2, 0), 1, START, Nak::Rnr));
+        rig.sink.traffic(&traffic(hosts(3, 0), START, 1 << 30));
         for src in 4..=50_000 {
             rig.sink.message(&message(hosts(src, 0), 1, START));
-            rig.reach(START);
+            rig.reach(START + u64::from(src) * SECOND / 5000);
         }
+        stats = Some(rig.finish());
     });
-    // A table's spare capacity, up to as much again, is reserved but not touched.
+    // The rows of one hand-over come in before any is evicted, and their places are kept for the next.
     assert!(allocations.bytes_current < 2 * CAP as i64, "{allocations:?}");
-    let stats = rig.finish();
+    let stats = stats.unwrap();
     let point = &stats.points()[0];
     assert_eq!(point.pair_count() as u64 + point.losses().evicted_pairs, 50_000);
     assert_eq!(point.rank_pairs(&Query::top(Measure::Watched, 3)).rows, [1, 2, 3].map(|src| hosts(src, 0)));
@@ -87,14 +89,17 @@ fn live_what_goes_idle_expires_and_comes_back_from_zero() {
     rig.sink.io(&io(1, START, 1000));
     rig.sink.incident(&nak(busy, 1, START, Nak::Sequence));
     rig.reach(START);
-    let before = rig.stats.points()[0].pair(&quiet).unwrap();
-    assert!(rig.stats.points()[0].pair(&busy).unwrap().faulty);
+    let early = rig.stats.snapshot();
+    let before = early.points()[0].pair(&quiet).unwrap();
+    assert!(early.points()[0].pair(&busy).unwrap().faulty);
     let end_ns = START + 2000 * SECOND;
     for now_ns in (START..=end_ns).step_by(SECOND as usize) {
         rig.sink.message(&message(busy, 1, now_ns));
         rig.reach(now_ns);
     }
-    let point = &rig.stats.points()[0];
+    let late = rig.stats.snapshot();
+    let point = &late.points()[0];
+    assert_eq!(early.points()[0].pair(&quiet).as_ref(), Some(&before), "a snapshot never changes");
     assert_eq!((point.pair(&quiet), point.losses().expired_pairs, point.rank_ios(0).total), (None, 1, 0));
     assert!(!point.pair(&busy).unwrap().faulty);
     assert_eq!(point.hosts().iter().map(|host| host.received.events.messages).collect::<Vec<_>>(), [2002, 0]);

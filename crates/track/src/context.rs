@@ -133,7 +133,7 @@ impl Context {
         self.traces.start(&mut self.flows[id], self.now_ns);
         let flow = &self.flows[id];
         let (hosts, watched) = (self.host_pairs[flow.host_pair].hosts, flow.is(Flags::WATCHED));
-        let (qpn, udp_port) = (Some(flow.qpn), Some(flow.udp_port));
-        sink.incident(&Incident { hosts, qpn, udp_port, psn, time_ns, watched, kind });
+        let (pair_number, qpn, udp_port) = (flow.host_pair.bits(), Some(flow.qpn), Some(flow.udp_port));
+        sink.incident(&Incident { hosts, pair_number, qpn, udp_port, psn, time_ns, watched, kind });
     }
 }

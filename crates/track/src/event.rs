@@ -105,6 +105,8 @@ impl Message {
 pub struct Incident {
     /// `src` is the requester.
     pub hosts: HostPair,
+    /// As in [`Message`].
+    pub pair_number: u32,
     /// The destination QP of the requests; `None` for a NAK that is not paired with its flow.
     pub qpn: Option<Qpn>,
     /// The UDP source port of the flow's requests, where the flow is known.

@@ -8,7 +8,8 @@ use anyhow::{Result, anyhow, bail};
 use crossbeam::channel::{Sender, bounded};
 use rocetap_control::Store;
 use rocetap_export::records::Journal;
-use rocetap_export::{FindingsJournal, Server, Sources};
+use rocetap_export::{Report, Server, Sources};
+use rocetap_history::{FindingsJournal, JournalWriter};
 use rocetap_watchdog::Heartbeat;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -73,10 +74,10 @@ impl Service {
         let Self { options, mut signals, heartbeat, control, journal, findings } = self;
         let mut modes = control.mode_changes();
         let shared = SharedState::new(setup.plan, &modes.current());
-        let mut merger = setup.merger();
-        let workers = setup.workers(&shared, &mut merger)?;
-        let (stats, records) = (merger.reader(), RecordCounts::default());
-        let statistics = StatisticsThread::new(merger, &shared, modes, journal, &records);
+        let mut publisher = setup.publisher();
+        let workers = setup.workers(&shared, &mut publisher)?;
+        let (stats, records) = (publisher.reader(), RecordCounts::default());
+        let statistics = StatisticsThread::new(publisher, &shared, modes, journal, &records);
 
         thread::scope(|scope| {
             let _stop_on_error = StopOnDrop(&shared);
@@ -89,6 +90,7 @@ impl Service {
                 thread::sleep(Duration::from_micros(200));
             }
             let supervisor = Supervisor::new(setup, &options, &shared, &control, &records);
+            let _writer = JournalWriter::start(findings.clone(), stats.clone())?;
             let sources = Sources { stats: stats.clone(), control: control.clone(), findings };
             let server =
                 Server::start(preflight::listen(setup.config.listen)?, sources, supervisor.appliance())?;
@@ -98,14 +100,14 @@ impl Service {
                 None => drop(running),
             }
             supervisor.run(&server, &mut signals, &all_ended, &heartbeat);
-            // The findings are saved once more as the server is dropped.
+            // The findings are saved once more as their writer is dropped.
             heartbeat.beat_slow();
             anyhow::Ok(())
         })?;
         if let Some(failure) = rocetap_watchdog::failure() {
             bail!("{failure}; see the log");
         }
-        Ok(Outcome { report: stats.read(|stats| stats.report()), names: control.names() })
+        Ok(Outcome { report: Report::new(&stats.latest()), names: control.names() })
     }
 }
 

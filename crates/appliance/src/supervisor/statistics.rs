@@ -7,20 +7,18 @@ use std::time::Duration;
 use crossbeam::atomic::AtomicCell;
 use rocetap_control::ModeChanges;
 use rocetap_export::records::{Journal, JournalCounts};
-use rocetap_stats::Merger;
+use rocetap_findings::Publisher;
 use rocetap_watchdog::Heartbeat;
 
 use crate::worker::{RuntimeConfig, SharedState};
 
 const NAP: Duration = Duration::from_millis(1);
-/// Enough polls to empty the workers' queues once.
-const POLLS_TO_CATCH_UP: usize = 16;
 
 /// The latest, if records are kept.
 pub type RecordCounts = AtomicCell<Option<[JournalCounts; 3]>>;
 
 pub struct StatisticsThread<'a> {
-    merger: Merger,
+    publisher: Publisher,
     shared: &'a SharedState,
     modes: ModeChanges,
     journal: Option<Journal>,
@@ -31,24 +29,24 @@ pub struct StatisticsThread<'a> {
 
 impl<'a> StatisticsThread<'a> {
     pub fn new(
-        merger: Merger,
+        publisher: Publisher,
         shared: &'a SharedState,
         modes: ModeChanges,
         journal: Option<Journal>,
         record_counts: &'a RecordCounts,
     ) -> Self {
         record_counts.store(journal.as_ref().map(Journal::counts));
-        Self { merger, shared, modes, journal, record_counts, old_config: None }
+        Self { publisher, shared, modes, journal, record_counts, old_config: None }
     }
 
     /// Returns when every worker has ended, the numbers are final and the records are written.
     pub fn run(mut self) {
         let heartbeat = Heartbeat::start("the statistics thread");
-        while !self.merger.is_done() {
+        while !self.publisher.is_done() {
             heartbeat.beat();
             self.record_counts.store(self.journal.as_ref().map(Journal::counts));
             self.follow_mode();
-            if !self.poll() && !self.merger.is_done() {
+            if !self.poll() && !self.publisher.is_done() {
                 thread::sleep(NAP);
             }
         }
@@ -58,8 +56,8 @@ impl<'a> StatisticsThread<'a> {
 
     fn poll(&mut self) -> bool {
         match &mut self.journal {
-            Some(journal) => self.merger.poll(journal),
-            None => self.merger.poll(&mut ()),
+            Some(journal) => self.publisher.poll(journal),
+            None => self.publisher.poll(&mut ()),
         }
     }
 
@@ -68,9 +66,7 @@ impl<'a> StatisticsThread<'a> {
             self.old_config =
                 self.modes.changed().map(|setting| self.shared.replace_runtime_config(&setting));
         } else if self.shared.workers_have_runtime_config() {
-            // Samples from under the old list would flag their pairs as watched again, so they go first.
-            (0..POLLS_TO_CATCH_UP).all(|_| self.poll());
-            self.merger.reader().forget_watched();
+            self.publisher.forget_watched();
             self.old_config = None;
         }
     }

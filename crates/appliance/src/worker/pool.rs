@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use rocetap_dpdk::{Eal, Port, allowed_cpus, pin_thread};
-use rocetap_stats::{Merger, Source as Pace};
+use rocetap_findings::Publisher;
+use rocetap_stats::Source as Pace;
 use rocetap_track::{Memory, Settings, Tracker, Watch};
 
 use super::receive_context::{Inputs, ReceiveContext};
@@ -32,7 +33,7 @@ fn random_seed() -> u64 {
 }
 
 impl<'a> Setup<'a> {
-    pub fn merger(&self) -> Merger {
+    pub fn publisher(&self) -> Publisher {
         let point = |point: &Point| rocetap_stats::Point {
             name: point.name.clone(),
             side: point.side,
@@ -40,11 +41,11 @@ impl<'a> Setup<'a> {
         };
         let config =
             rocetap_stats::Config::live(self.config.points.iter().map(point).collect(), random_seed());
-        Merger::new(rocetap_stats::Config { source: self.pace, ..config })
+        Publisher::new(rocetap_stats::Config { source: self.pace, ..config })
     }
 
     /// Takes the ports' queues, so it can be called once.
-    pub fn workers(&self, shared: &'a SharedState, merger: &mut Merger) -> Result<Vec<Worker<'a>>> {
+    pub fn workers(&self, shared: &'a SharedState, publisher: &mut Publisher) -> Result<Vec<Worker<'a>>> {
         let runtime_config = shared.runtime_config();
         let worker = |(index, own)| Worker {
             index,
@@ -68,7 +69,7 @@ impl<'a> Setup<'a> {
                 // Memory comes from the NUMA node of the core that first touches it.
                 pin_thread(worker.core.as_ref().map_or(&own_cpus, std::slice::from_ref))?;
                 let points =
-                    group.points.iter().map(|&point| self.tracker(point, merger, &runtime_config.watch));
+                    group.points.iter().map(|&point| self.tracker(point, publisher, &runtime_config.watch));
                 let trackers = Trackers::new(points.collect::<Result<_>>()?);
                 let is_first = worker.index == group.workers.start;
                 worker.contexts.push(ReceiveContext::new(
@@ -86,7 +87,7 @@ impl<'a> Setup<'a> {
         Ok(workers)
     }
 
-    fn tracker(&self, index: usize, merger: &mut Merger, watch: &Arc<Watch>) -> Result<PointTracker> {
+    fn tracker(&self, index: usize, publisher: &mut Publisher, watch: &Arc<Watch>) -> Result<PointTracker> {
         let (config, point) = (self.config, &self.config.points[index]);
         let settings = Settings {
             qp_pairs: config.qp_pairs,
@@ -100,7 +101,8 @@ impl<'a> Setup<'a> {
             anyhow!("no memory for {} QP pairs: {error}; lower qp_pairs", config.qp_pairs)
         })?;
         tracker.set_watch(watch.clone());
-        Ok(PointTracker::new(point.erspan_session, tracker, merger.recorder(index)))
+        let recorder = publisher.recorder(index, &tracker);
+        Ok(PointTracker::new(point.erspan_session, tracker, recorder))
     }
 }
 

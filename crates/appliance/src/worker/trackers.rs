@@ -94,7 +94,6 @@ impl Trackers {
     pub fn set_watch(&mut self, watch: &Arc<Watch>) {
         for point in &mut self.0 {
             point.tracker.set_watch(watch.clone());
-            point.recorder.flush(&mut point.tracker);
         }
     }
 

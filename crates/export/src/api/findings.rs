@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::response::Response;
-use rocetap_stats::Stats;
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
@@ -55,7 +54,7 @@ pub(super) async fn get(
         return Err(ApiError::bad_request("since is after until: swap them"));
     }
     app.query(move |shared| {
-        let findings = shared.stats.read(Stats::findings);
+        let findings = shared.stats.latest().findings.list.clone();
         if since.or(until).is_none() {
             return Ok(json(&Answer { findings, omitted: 0 }));
         }

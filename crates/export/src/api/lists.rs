@@ -1,7 +1,6 @@
 //! `/api/v1/pairs` and `/api/v1/flows`: sorted, filtered and paged.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::rejection::QueryRejection;
@@ -10,8 +9,8 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use rocetap_control::Name;
 use rocetap_control::{Bits, Prefix};
-use rocetap_stats::{Measure, Page, Query, Reader, Stats};
-use rocetap_track::Qpn;
+use rocetap_stats::{Measure, Page, PointStats, Query, Snapshot};
+use rocetap_track::{Endpoint, Qpn};
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
@@ -74,8 +73,8 @@ impl Params {
 }
 
 /// The point of that name, or the first.
-pub(super) fn point_index(stats: &Stats, name: Option<&str>) -> Result<usize, ApiError> {
-    let found = stats.points().iter().position(|point| name.is_none_or(|name| point.point().name == name));
+pub(super) fn point_named<'a>(stats: &'a Snapshot, name: Option<&str>) -> Result<&'a PointStats, ApiError> {
+    let found = stats.points().iter().find(|point| name.is_none_or(|name| point.point().name == name));
     found.ok_or_else(|| {
         let known: Vec<_> = stats.points().iter().map(|point| &point.point().name).collect();
         ApiError::new(StatusCode::NOT_FOUND, format!("no such point: choose one of {known:?}"))
@@ -89,24 +88,22 @@ struct Listing<'a, Row> {
     offset: usize,
     #[serde(flatten)]
     rows: BTreeMap<&'static str, Vec<Row>>,
-    names: BTreeMap<IpAddr, Name<'a>>,
+    names: BTreeMap<Endpoint, Name<'a>>,
 }
 
 fn list<Row: Serialize>(
     shared: &Shared,
     params: &Params,
     key: &'static str,
-    page: impl FnOnce(&Reader, usize, &Query) -> Result<Page<Row>, ApiError>,
-    ends: fn(&Row) -> [IpAddr; 2],
+    page: impl FnOnce(&PointStats, &Query) -> Result<Page<Row>, ApiError>,
+    ends: fn(&Row) -> [Endpoint; 2],
 ) -> Result<Response, ApiError> {
     let query = params.query()?;
-    let (index, point) = shared.stats.read(|stats| {
-        let index = point_index(stats, params.point.as_deref())?;
-        Ok::<_, ApiError>((index, stats.points()[index].point().name.clone()))
-    })?;
-    let Page { total, rows } = page(&shared.stats, index, &query)?;
+    let snapshot = shared.stats.latest();
+    let point = point_named(&snapshot.stats, params.point.as_deref())?;
+    let (Page { total, rows }, point) = (page(point, &query)?, point.point().name.clone());
     let names = shared.names();
-    let names = rows.iter().flat_map(ends).filter_map(|host| Some((host, names.get(host.into())?))).collect();
+    let names = rows.iter().flat_map(ends).filter_map(|host| Some((host, names.get(host)?))).collect();
     Ok(json(&Listing { point, total, offset: query.offset, rows: [(key, rows)].into(), names }))
 }
 
@@ -115,12 +112,9 @@ pub(super) async fn pairs(State(app): State<Arc<App>>, params: Parsed) -> Result
     if params.qpn.is_some() {
         return Err(ApiError::bad_request("a pair has no qpn: ask /api/v1/flows"));
     }
-    let page = |stats: &Reader, point, query: &Query| {
-        let selected = || {
-            stats
-                .rank_pairs(point, &Query { by: Measure::Goodput, offset: 0, limit: 0, ..query.clone() })
-                .total
-        };
+    let page = |point: &PointStats, query: &Query| {
+        let selected =
+            || point.rank_pairs(&Query { by: Measure::Goodput, offset: 0, limit: 0, ..query.clone() }).total;
         if matches!(query.by, Measure::Fct | Measure::Fet | Measure::AckLatency)
             && selected() > MAX_PAIRS_BY_QUANTILE
         {
@@ -128,7 +122,7 @@ pub(super) async fn pairs(State(app): State<Arc<App>>, params: Parsed) -> Result
                 "this sort takes at most {MAX_PAIRS_BY_QUANTILE} pairs: filter by host, src, dst or only"
             )));
         }
-        Ok(stats.pairs(point, query))
+        Ok(point.pairs(query))
     };
     app.query(move |shared| list(shared, &params, "pairs", page, |row| [row.src, row.dst])).await
 }
@@ -138,8 +132,6 @@ pub(super) async fn flows(State(app): State<Arc<App>>, params: Parsed) -> Result
     if matches!(params.sort, Measure::PeakGoodput | Measure::EcnMarks | Measure::Cnps | Measure::Coverage) {
         return Err(ApiError::bad_request("that measure is kept per pair alone: ask /api/v1/pairs"));
     }
-    let page = |stats: &Reader, point: usize, query: &Query| {
-        Ok(stats.read(|stats| stats.points()[point].qps(query)))
-    };
+    let page = |point: &PointStats, query: &Query| Ok(point.qps(query));
     app.query(move |shared| list(shared, &params, "flows", page, |row| [row.src, row.dst])).await
 }

@@ -21,16 +21,16 @@ use axum::{Json, Router};
 use prometheus::TextEncoder;
 use prometheus::core::Collector;
 use rocetap_control::{Names, Store};
-use rocetap_stats::Reader;
+use rocetap_findings::Reader;
+use rocetap_history::FindingsJournal;
 use serde::Serialize;
 use tokio::sync::oneshot;
 
 use self::connections::Connections;
 use self::error::ApiError;
 use self::lane::Lane;
-use crate::findings::{FindingsJournal, Keeper};
 use crate::prometheus::Metrics;
-use crate::{Appliance, lock, named_report};
+use crate::{Appliance, Report, lock, named_report};
 
 /// What the server answers from.
 pub struct Sources {
@@ -115,7 +115,7 @@ async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
 
 async fn report(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
     let answer = |shared: &Shared| {
-        let report = shared.appliance().with_warnings(shared.stats.report());
+        let report = shared.appliance().with_warnings(Report::new(&shared.stats.latest()));
         Ok(json(&named_report(&report, &shared.names())))
     };
     app.query(answer).await
@@ -137,7 +137,6 @@ pub struct Server {
     shared: Arc<Shared>,
     address: SocketAddr,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
-    _keeper: Keeper,
 }
 
 impl Server {
@@ -166,8 +165,7 @@ impl Server {
         let thread = thread::Builder::new().name("http".into()).spawn(move || {
             let _ = runtime.block_on(stopped);
         })?;
-        let keeper = Keeper::start(shared.findings.clone(), shared.stats.clone())?;
-        Ok(Self { shared, address, running: Some((stop, thread)), _keeper: keeper })
+        Ok(Self { shared, address, running: Some((stop, thread)) })
     }
 
     pub fn address(&self) -> SocketAddr {

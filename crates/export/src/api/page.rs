@@ -14,8 +14,9 @@ use rocetap_track::Qpn;
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
-use super::lists::point_index;
+use super::lists::point_named;
 use super::{App, Shared, json};
+use crate::Report;
 use crate::page::trace::Trace;
 use crate::page::view::{View, named};
 use crate::page::{self, LIVE_POLICY, SCRIPT, STYLE};
@@ -51,9 +52,10 @@ struct ViewParams {
 async fn view(State(app): State<Arc<App>>, params: Parsed<ViewParams>) -> Result<Response, ApiError> {
     let name = params?.0.point;
     let answer = move |shared: &Shared| {
-        let (report, names) = (shared.appliance().with_warnings(shared.stats.overview()), shared.names());
+        let (snapshot, names) = (shared.stats.latest(), shared.names());
+        let report = shared.appliance().with_warnings(Report::overview(&snapshot));
         let index = report.points.iter().position(|point| Some(&point.name) == name.as_ref()).unwrap_or(0);
-        let view = View::new(&shared.stats, report, index, &names);
+        let view = View::new(&snapshot.stats, report, index, &names);
         Ok(json(&Live { view, appliance: &shared.appliance() }))
     };
     app.query(answer).await
@@ -69,8 +71,7 @@ struct Live<'a> {
 /// The name of every host that has traffic.
 async fn names(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
     let answer = |shared: &Shared| {
-        let hosts: Vec<_> =
-            shared.stats.read(|stats| stats.points().iter().flat_map(PointStats::hosts).collect());
+        let hosts: Vec<_> = shared.stats.latest().stats.points().iter().flat_map(PointStats::hosts).collect();
         Ok(json(&serde_json::json!({ "names": named(&shared.names(), hosts.iter().map(|row| row.host)) })))
     };
     app.query(answer).await
@@ -91,12 +92,10 @@ async fn trace(State(app): State<Arc<App>>, params: Parsed<TraceParams>) -> Resu
     let query =
         Query { src: Some(src.0), dst: Some(dst.0), vni, qpn: Some(qpn), limit: 64, ..Query::default() };
     let answer = move |shared: &Shared| {
-        let marks = shared.stats.read(|stats| {
-            let point = &stats.points()[point_index(stats, point.as_deref())?];
-            let row = point.qps(&query).rows.into_iter().find(|row| row.vni == vni);
-            Ok::<_, ApiError>(row.map(|row| point.trace(&row.hosts, qpn)).unwrap_or_default())
-        })?;
-        Ok(json(&Trace::new(&marks)))
+        let snapshot = shared.stats.latest();
+        let point = point_named(&snapshot.stats, point.as_deref())?;
+        let row = point.qps(&query).rows.into_iter().find(|row| row.vni == vni);
+        Ok(json(&Trace::new(&row.map(|row| point.qp_trace(&row.hosts, qpn)).unwrap_or_default())))
     };
     app.query(answer).await
 }

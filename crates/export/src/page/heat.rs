@@ -2,13 +2,10 @@
 //! and every pair among those is looked up, so an empty cell always means no traffic.
 
 use std::collections::{BTreeSet, BinaryHeap};
-use std::net::IpAddr;
 
-use rocetap_stats::{Measure, Page, PairRow, Query};
-use rocetap_track::HostPair;
+use rocetap_stats::{Measure, Page, PairRow, PointStats, Query};
+use rocetap_track::{Endpoint, HostPair};
 use serde::Serialize;
-
-use super::view::Access;
 
 const SIDE: usize = 64;
 
@@ -16,7 +13,7 @@ const SIDE: usize = 64;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 struct End {
     vni: Option<u32>,
-    host: IpAddr,
+    host: Endpoint,
 }
 
 #[derive(Serialize)]
@@ -38,11 +35,11 @@ pub(super) struct Heat {
 }
 
 impl Heat {
-    pub fn new(stats: &impl Access, point: usize) -> Self {
+    pub fn new(point: &PointStats) -> Self {
         let (mut senders, mut receivers) = (BTreeSet::new(), BTreeSet::new());
-        let Page { total, rows: ranked } = stats.rank_pairs(point, &Query::top(Measure::Worst, SIDE * SIDE));
+        let Page { total, rows: ranked } = point.rank_pairs(&Query::top(Measure::Worst, SIDE * SIDE));
         for pair in &ranked {
-            let [src, dst] = [pair.src, pair.dst].map(|addr| End { vni: pair.vni.get(), host: addr.ip() });
+            let [src, dst] = [pair.src, pair.dst].map(|addr| End { vni: pair.vni.get(), host: addr });
             let has_room = |ends: &BTreeSet<End>, end| ends.len() < SIDE || ends.contains(end);
             if has_room(&senders, &src) && has_room(&receivers, &dst) {
                 senders.insert(src);
@@ -51,7 +48,7 @@ impl Heat {
         }
         // A few hosts with very many peers can fill the ranking, and leave one side nearly empty.
         if total > ranked.len() && senders.len().min(receivers.len()) < SIDE {
-            let hosts = stats.read(|stats| stats.points()[point].hosts());
+            let hosts = point.hosts();
             top_up(&mut senders, hosts.iter().map(|row| (row.sent.packets.goodput_bytes, row.host)));
             top_up(&mut receivers, hosts.iter().map(|row| (row.received.packets.goodput_bytes, row.host)));
         }
@@ -64,8 +61,8 @@ impl Heat {
             };
             let peers = receivers.iter().filter(|receiver| receiver.vni == sender.vni);
             let pairs: Vec<_> =
-                peers.map(|peer| HostPair { src: sender.host.into(), dst: peer.host.into(), vni }).collect();
-            for pair in stats.read(|stats| stats.points()[point].find_pairs(&pairs)) {
+                peers.map(|peer| HostPair { src: sender.host, dst: peer.host, vni }).collect();
+            for pair in point.find_pairs(&pairs) {
                 let column = receivers.binary_search(&End { vni: pair.vni, host: pair.dst });
                 cells.extend(column.map(|column| Cell::new(row, column, &pair)));
             }
@@ -73,13 +70,13 @@ impl Heat {
         Self { senders, receivers, cells }
     }
 
-    pub fn hosts(&self) -> impl Iterator<Item = IpAddr> {
+    pub fn hosts(&self) -> impl Iterator<Item = Endpoint> {
         self.senders.iter().chain(&self.receivers).map(|end| end.host)
     }
 }
 
 /// Adds the hosts with the most bytes. Their counts span all overlays, so they join the first.
-fn top_up(ends: &mut BTreeSet<End>, hosts: impl Iterator<Item = (u64, IpAddr)>) {
+fn top_up(ends: &mut BTreeSet<End>, hosts: impl Iterator<Item = (u64, Endpoint)>) {
     let vni = ends.first().and_then(|end| end.vni);
     let mut busiest: BinaryHeap<_> = hosts.filter(|&(bytes, _)| bytes > 0).collect();
     while ends.len() < SIDE

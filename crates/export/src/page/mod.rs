@@ -10,15 +10,15 @@ pub(crate) mod trace;
 pub(crate) mod view;
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use rocetap_control::{Name, Names};
-use rocetap_stats::{Measure, PairRow, QpRow, Query, Report, Stats};
-use rocetap_track::Qpn;
+use rocetap_stats::{Measure, PairRow, QpRow, Query, Snapshot};
+use rocetap_track::{Endpoint, Qpn};
 use serde::Serialize;
 
 use self::trace::Trace;
 use self::view::View;
+use crate::Report;
 
 const SHELL: &str = include_str!("assets/shell.html");
 pub(crate) const STYLE: &str = include_str!("assets/style.css");
@@ -63,7 +63,7 @@ struct FilePoint<'a> {
     view: View<'a>,
     pairs: &'a [PairRow],
     flows: Vec<FileFlow>,
-    names: BTreeMap<IpAddr, Name<'a>>,
+    names: BTreeMap<Endpoint, Name<'a>>,
 }
 
 #[derive(Serialize)]
@@ -74,14 +74,14 @@ struct FileFlow {
 }
 
 /// A self-contained HTML file. `report` is that of `stats`, and `title` says what was measured.
-pub fn render(stats: &Stats, report: &Report, names: &Names, title: &str) -> serde_json::Result<String> {
+pub fn render(stats: &Snapshot, report: &Report, names: &Names, title: &str) -> serde_json::Result<String> {
     let point = |index: usize| {
         let (point, pairs) = (&stats.points()[index], &report.points[index].pairs);
         let mut traces_left = FILE_TRACES;
         let with_trace = |row: QpRow| {
             let is_drawn = row.has_trace && traces_left > 0;
             traces_left -= usize::from(is_drawn);
-            let trace = is_drawn.then(|| Trace::new(&point.trace(&row.hosts, Qpn::new(row.qpn))));
+            let trace = is_drawn.then(|| Trace::new(&point.qp_trace(&row.hosts, Qpn::new(row.qpn))));
             FileFlow { row, trace }
         };
         FilePoint {

@@ -2,47 +2,20 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use rocetap_control::{Name, Names};
-use rocetap_stats::{
-    Finding, History, IoPath, Page, PointReport, Query, Reader, Report, SizeRow, Stats, Warning,
-};
-use rocetap_track::HostPair;
+use rocetap_findings::Finding;
+use rocetap_stats::{History, IoPath, PointReport, SizeRow, Snapshot, Warning};
+use rocetap_track::Endpoint;
 use serde::Serialize;
 
 use super::charts::{self, Timelines};
 use super::heat::Heat;
 use super::plot::Chart;
+use crate::Report;
 
 /// Of storage series and of paths, the worst.
 const IO_ROWS: usize = 256;
-
-/// The statistics of a finished capture, or of a running appliance, whose merging waits during a `read`.
-pub(crate) trait Access {
-    fn read<T>(&self, copy: impl FnOnce(&Stats) -> T) -> T;
-    fn rank_pairs(&self, point: usize, query: &Query) -> Page<HostPair>;
-}
-
-impl Access for Stats {
-    fn read<T>(&self, copy: impl FnOnce(&Stats) -> T) -> T {
-        copy(self)
-    }
-
-    fn rank_pairs(&self, point: usize, query: &Query) -> Page<HostPair> {
-        self.points()[point].rank_pairs(query)
-    }
-}
-
-impl Access for Reader {
-    fn read<T>(&self, copy: impl FnOnce(&Stats) -> T) -> T {
-        Reader::read(self, copy)
-    }
-
-    fn rank_pairs(&self, point: usize, query: &Query) -> Page<HostPair> {
-        Reader::rank_pairs(self, point, query)
-    }
-}
 
 #[derive(Serialize)]
 pub(crate) struct View<'a> {
@@ -61,11 +34,11 @@ pub(crate) struct View<'a> {
     sizes: Vec<SizeRow>,
     size_chart: Option<Chart>,
     heat: Heat,
-    names: BTreeMap<IpAddr, Name<'a>>,
+    names: BTreeMap<Endpoint, Name<'a>>,
 }
 
 impl<'a> View<'a> {
-    pub fn new(stats: &impl Access, report: Report, index: usize, names: &'a Names) -> Self {
+    pub fn new(stats: &Snapshot, report: Report, index: usize, names: &'a Names) -> Self {
         let Report { mut points, mut io_paths, findings, warnings, .. } = report;
         let point_names = points.iter().map(|point| point.name.clone()).collect();
         let mut point = points.swap_remove(index);
@@ -79,17 +52,15 @@ impl<'a> View<'a> {
         });
         io_paths.truncate(IO_ROWS);
 
-        let (mut history, sizes, present_ns) = stats.read(|stats| {
-            let point = &stats.points()[index];
-            (point.history(), point.fct_by_size(), stats.present_ns(index))
-        });
+        let stats = &stats.points()[index];
+        let (mut history, sizes, present_ns) = (stats.history(), stats.fct_by_size(), stats.present_ns());
         // The step under way lacks the messages that still wait for a reply, and would show as a dip.
         let step_ns = history.step_ns;
         history
             .steps
             .retain(|step| present_ns.is_none_or(|now| step.start_ns.saturating_add(step_ns) <= now));
 
-        let heat = Heat::new(stats, index);
+        let heat = Heat::new(stats);
         let hosts = (heat.hosts())
             .chain(point.io.iter().flat_map(|row| [row.host, row.target]))
             .chain(io_paths.iter().flat_map(|path| [path.host, path.target]))
@@ -117,6 +88,6 @@ impl<'a> View<'a> {
     }
 }
 
-pub(crate) fn named(names: &Names, hosts: impl Iterator<Item = IpAddr>) -> BTreeMap<IpAddr, Name<'_>> {
-    hosts.filter_map(|host| Some((host, names.get(host.into())?))).collect()
+pub(crate) fn named(names: &Names, hosts: impl Iterator<Item = Endpoint>) -> BTreeMap<Endpoint, Name<'_>> {
+    hosts.filter_map(|host| Some((host, names.get(host)?))).collect()
 }

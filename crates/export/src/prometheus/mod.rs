@@ -1,6 +1,4 @@
 //! The Prometheus collector: what a scrape holds, and how the series budget is shared.
-//!
-//! The statistics thread waits while they are read, so each read is short and only copies.
 
 mod appliance;
 mod counts;
@@ -16,7 +14,8 @@ use std::time::{Duration, Instant};
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use rocetap_control::Names;
-use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Query, Reader, Stats};
+use rocetap_findings::Snapshot;
+use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Query};
 
 use self::limiter::{Candidates, CardinalityLimiter};
 use self::scrape::{ScrapeBuilder, Tier, counter, gauge};
@@ -32,7 +31,6 @@ const AFTER_HOSTS: usize = 4000;
 /// scrapes between cost the same whatever the number of pairs.
 const QUICK_TO_RANK: usize = 1 << 15;
 const RANKING_PERIOD: Duration = Duration::from_secs(30);
-const PAIRS_PER_READ: usize = 128;
 
 pub(crate) struct Metrics {
     shared: Arc<Shared>,
@@ -74,72 +72,59 @@ impl Collector for Metrics {
             &[],
             [counter("findings_failed_writes", help, shared.findings.failed_writes())],
         );
-        let points = Points::new(&shared.stats);
+        // Locked first, so that no scrape reads an older snapshot than the one before it.
+        let mut tiers = lock(&self.tiers);
+        let snapshot = shared.stats.latest();
+        let points = snapshot.stats.points();
         for (prefix, samples) in [
-            ("", point::totals as fn(&Stats, usize) -> _),
+            ("", point::totals as fn(&Snapshot, usize) -> _),
             ("", point::findings),
             ("", point::classes),
             ("dscp_", point::by_dscp),
         ] {
-            for (index, name) in points.names.iter().enumerate() {
+            for (index, point) in points.iter().enumerate() {
                 builder.add(
                     Tier::prefixed(prefix),
-                    &[("point", name.clone())],
-                    shared.stats.read(|stats| samples(stats, index)),
+                    &[("point", point.point().name.clone())],
+                    samples(&snapshot, index),
                 );
             }
         }
-        let mut tiers = lock(&self.tiers);
-        tiers.write_hosts(&mut builder, &points, &shared.names());
-        tiers.write_flows(&mut builder, &points);
-        tiers.write_ios(&mut builder, &points);
-        tiers.write_pairs(&mut builder, &points, appliance.input_ended);
+        tiers.write_hosts(&mut builder, points, &shared.names());
+        tiers.write_flows(&mut builder, points);
+        tiers.write_ios(&mut builder, points);
+        tiers.write_pairs(&mut builder, points, appliance.input_ended);
         builder.finish()
     }
 }
 
-struct Points<'a> {
-    stats: &'a Reader,
-    names: Vec<String>,
-}
-
-impl<'a> Points<'a> {
-    fn new(stats: &'a Reader) -> Self {
-        let names =
-            stats.read(|stats| stats.points().iter().map(|point| point.point().name.clone()).collect());
-        Self { stats, names }
-    }
-
-    fn read<T>(&self, index: usize, copy: impl FnOnce(&PointStats) -> T) -> T {
-        self.stats.read(|stats| copy(&stats.points()[index]))
-    }
-
-    /// `find` gives a point's candidates and how many it has in all.
-    fn candidates<S>(&self, mut find: impl FnMut(usize) -> (Vec<S>, usize)) -> Vec<Candidates<S>> {
-        let of_point = |(index, name): (usize, &String)| {
-            let (entities, total) = find(index);
-            Candidates { point: name.clone(), entities, total }
-        };
-        self.names.iter().enumerate().map(of_point).collect()
-    }
+/// `find` gives a point's candidates and how many it has in all.
+fn candidates<S>(
+    points: &[PointStats],
+    mut find: impl FnMut(usize, &PointStats) -> (Vec<S>, usize),
+) -> Vec<Candidates<S>> {
+    let of_point = |(index, point)| {
+        let (entities, total) = find(index, point);
+        Candidates { point: PointStats::point(point).name.clone(), entities, total }
+    };
+    points.iter().enumerate().map(of_point).collect()
 }
 
 /// Each tier takes up to its share of what is left, and leaves what it does not need to the next.
 impl Tiers {
-    fn write_hosts(&mut self, builder: &mut ScrapeBuilder, points: &Points, names: &Names) {
-        let promised = points.names.len() * (PROMISED_HOSTS * series_per_host() + 1);
+    fn write_hosts(&mut self, builder: &mut ScrapeBuilder, points: &[PointStats], names: &Names) {
+        let promised = points.len() * (PROMISED_HOSTS * series_per_host() + 1);
         let budget = promised.min(builder.room().saturating_sub(AFTER_HOSTS)).max(builder.room() / 2);
-        let candidates = points.candidates(|index| {
-            let hosts = points.read(index, PointStats::hosts);
+        let candidates = candidates(points, |_, point| {
+            let hosts = point.hosts();
             let total = hosts.len();
             (hosts, total)
         });
         self.hosts.write(builder, budget, &candidates, |_, _| false);
 
-        let hosts: BTreeSet<_> =
-            (0..points.names.len()).flat_map(|point| self.hosts.admitted(point)).collect();
+        let hosts: BTreeSet<_> = (0..points.len()).flat_map(|point| self.hosts.admitted(point)).collect();
         let infos = hosts.into_iter().filter_map(|host| {
-            let name = names.get(host.into())?;
+            let name = names.get(host)?;
             let info =
                 gauge("info", "Always 1. The labels give the names of an address, from the names file.", 1.0)
                     .with("host", host);
@@ -154,15 +139,14 @@ impl Tiers {
         builder.add(Tier::prefixed("host_"), &[], infos);
     }
 
-    fn write_flows(&mut self, builder: &mut ScrapeBuilder, points: &Points) {
+    fn write_flows(&mut self, builder: &mut ScrapeBuilder, points: &[PointStats]) {
         let budget = builder.room() / 3;
         // Twice what can fit, so that admitted flows a little way down the list keep their places.
         let query =
             Query { watched_only: true, ..Query::top(Measure::Worst, 2 * budget / min_series_per_flow()) };
         let earlier_ns = std::mem::take(&mut self.scraped_ns);
-        let candidates = points.candidates(|index| {
-            let (page, span_ns) =
-                points.read(index, |point| (point.qps(&query), point.totals().tally.span_ns));
+        let candidates = candidates(points, |_, point| {
+            let (page, span_ns) = (point.qps(&query), point.totals().tally.span_ns);
             self.scraped_ns.push(span_ns.map_or(0, |(_, end_ns)| end_ns));
             (page.rows, page.total)
         });
@@ -172,33 +156,29 @@ impl Tiers {
         self.flows.write(builder, budget, &candidates, has_past);
     }
 
-    fn write_ios(&mut self, builder: &mut ScrapeBuilder, points: &Points) {
+    fn write_ios(&mut self, builder: &mut ScrapeBuilder, points: &[PointStats]) {
         let budget = builder.room() * 2 / 3;
-        let candidates = points.candidates(|index| {
-            let ranked = points.read(index, |point| point.rank_ios(budget / MIN_SERIES_PER_IO));
-            (points.stats.ios(index, &self.ios.with_admitted(index, ranked.rows)), ranked.total)
+        let candidates = candidates(points, |index, point| {
+            let ranked = point.rank_ios(budget / MIN_SERIES_PER_IO);
+            let keys = self.ios.with_admitted(index, ranked.rows);
+            (keys.iter().filter_map(|key| point.io(key)).collect(), ranked.total)
         });
         self.ios.write(builder, budget, &candidates, |_, _| false);
     }
 
-    fn write_pairs(&mut self, builder: &mut ScrapeBuilder, points: &Points, input_ended: bool) {
+    fn write_pairs(&mut self, builder: &mut ScrapeBuilder, points: &[PointStats], input_ended: bool) {
         let is_due =
             self.ranked.is_none_or(|(at, ended)| at.elapsed() >= RANKING_PERIOD || ended != input_ended);
         if is_due {
             self.ranked = Some((Instant::now(), input_ended));
         }
         let query = Query::top(Measure::Watched, builder.room() / min_series_per_pair());
-        let candidates = points.candidates(|index| {
-            let total = points.read(index, PointStats::pair_count);
+        let candidates = candidates(points, |index, point| {
+            let total = point.pair_count();
             let ranks = is_due || total <= QUICK_TO_RANK;
-            let ranked = if ranks { points.stats.rank_pairs(index, &query).rows } else { Vec::new() };
+            let ranked = if ranks { point.rank_pairs(&query).rows } else { Vec::new() };
             let keys = self.pairs.with_admitted(index, ranked);
-            let details = keys.chunks(PAIRS_PER_READ).flat_map(|keys| {
-                points.read(index, |point| {
-                    keys.iter().filter_map(|hosts| point.pair(hosts)).collect::<Vec<_>>()
-                })
-            });
-            (details.collect(), total)
+            (keys.iter().filter_map(|hosts| point.pair(hosts)).collect(), total)
         });
         self.pairs.write(builder, builder.room(), &candidates, |_, _| false);
     }

@@ -2,7 +2,8 @@
 //! `increase()` sees the very first NAK.
 
 use rocetap_counters::Counters;
-use rocetap_stats::{PointStats, SizeClass, Stats};
+use rocetap_findings::Snapshot;
+use rocetap_stats::{PointStats, SizeClass};
 use rocetap_track::{DscpCounts, Op};
 
 use super::counts::{self, FINE, time_buckets};
@@ -11,10 +12,10 @@ use super::scrape::{NANOSECONDS, Sample, counter, gauge, histogram, seconds};
 /// With more points than this, zeros would fill the budget, and unused classes are left out.
 const FEW_POINTS: usize = 4;
 
-pub(super) fn totals(stats: &Stats, index: usize) -> Vec<Sample> {
+pub(super) fn totals(Snapshot { stats, .. }: &Snapshot, index: usize) -> Vec<Sample> {
     let point = &stats.points()[index];
     let (totals, rates) = (point.totals(), point.last_interval());
-    let (tally, losses, join) = (&totals.tally, point.losses(), stats.join_counts(index));
+    let (tally, losses, join) = (&totals.tally, point.losses(), point.join_counts());
     let counters: [&dyn Counters; 5] = [&tally.frames, &tally.packets, &totals.events, &losses, &join];
     let mut samples: Vec<_> = counters.into_iter().flat_map(counts::samples).collect();
     let side = point.point().side.map_or("", |side| side.name());
@@ -46,8 +47,8 @@ pub(super) fn totals(stats: &Stats, index: usize) -> Vec<Sample> {
     samples
 }
 
-pub(super) fn findings(stats: &Stats, index: usize) -> Vec<Sample> {
-    let counts = stats.finding_counts(index).into_iter().flat_map(|count| {
+pub(super) fn findings(snapshot: &Snapshot, index: usize) -> Vec<Sample> {
+    let counts = snapshot.findings.counts[index].iter().flat_map(|count| {
         let ongoing = gauge(
             "ongoing_findings",
             "Warning and critical findings that have not ended.",
@@ -67,7 +68,7 @@ pub(super) fn findings(stats: &Stats, index: usize) -> Vec<Sample> {
 }
 
 /// The many series of a point: distributions, and pauses by priority.
-pub(super) fn classes(stats: &Stats, index: usize) -> Vec<Sample> {
+pub(super) fn classes(Snapshot { stats, .. }: &Snapshot, index: usize) -> Vec<Sample> {
     let (point, with_unused) = (&stats.points()[index], stats.points().len() <= FEW_POINTS);
     let mut samples = pauses(point, with_unused);
     for (op, size) in Op::ALL.into_iter().flat_map(|op| SizeClass::ALL.map(|size| (op, size))) {
@@ -87,7 +88,7 @@ pub(super) fn classes(stats: &Stats, index: usize) -> Vec<Sample> {
     samples
 }
 
-pub(super) fn by_dscp(stats: &Stats, index: usize) -> Vec<Sample> {
+pub(super) fn by_dscp(Snapshot { stats, .. }: &Snapshot, index: usize) -> Vec<Sample> {
     let with_unused = stats.points().len() <= FEW_POINTS;
     let of_dscp = |(dscp, counts): (usize, &DscpCounts)| {
         let shown = with_unused || *counts != DscpCounts::default();

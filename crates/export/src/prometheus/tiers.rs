@@ -1,9 +1,7 @@
 //! The tiers that grow with the traffic: hosts, pairs, watched flows and storage.
 
-use std::net::IpAddr;
-
 use rocetap_stats::{EventCounts, HostCounts, HostRow, IoDetail, PairDetail, Part, QpRow};
-use rocetap_track::{HostPair, IoKey, PacketCounts};
+use rocetap_track::{Endpoint, HostPair, IoKey, PacketCounts};
 
 use super::counts::{self, COARSE, time_buckets};
 use super::limiter::{Entity, Rank};
@@ -51,12 +49,12 @@ fn pair_samples(packets: &PacketCounts, events: &EventCounts, peak_goodput_bps: 
 }
 
 impl Entity for HostRow {
-    type Key = IpAddr;
+    type Key = Endpoint;
     const TIER: Tier = Tier { prefix: "host_", help_suffix: " Per host and direction." };
     const OMITTED: (&'static str, &'static str) =
         ("hosts_omitted", "Hosts left out of this scrape to keep within the series limit.");
 
-    fn key(&self) -> IpAddr {
+    fn key(&self) -> Endpoint {
         self.host
     }
 

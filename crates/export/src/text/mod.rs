@@ -5,8 +5,10 @@ mod point;
 mod storage;
 
 use rocetap_control::Names;
-use rocetap_stats::{Finding, Report, units};
+use rocetap_findings::Finding;
+use rocetap_stats::units;
 
+use crate::Report;
 use page::Page;
 
 /// The most rows in one table, and the most findings.

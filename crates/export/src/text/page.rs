@@ -1,10 +1,10 @@
 //! Lays out paragraphs and tables within the page's width.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use rocetap_control::{Name, Names, printable};
+use rocetap_track::Endpoint;
 use textwrap::{Options, WordSplitter};
 
 use super::units::{ABSENT, count};
@@ -19,7 +19,7 @@ pub(super) struct Page<'a> {
     lines: Vec<String>,
     names: &'a Names,
     /// The named addresses that have been shown.
-    legend: BTreeMap<IpAddr, Name<'a>>,
+    legend: BTreeMap<Endpoint, Name<'a>>,
 }
 
 impl<'a> Page<'a> {
@@ -53,12 +53,12 @@ impl<'a> Page<'a> {
         self.lines.extend(lines.into_iter().map(String::from));
     }
 
-    pub fn host(&mut self, address: IpAddr) -> String {
-        let name = self.names.get(address.into()).inspect(|&name| _ = self.legend.insert(address, name));
+    pub fn host(&mut self, address: Endpoint) -> String {
+        let name = self.names.get(address).inspect(|&name| _ = self.legend.insert(address, name));
         name.and_then(|name| name.host).map_or_else(|| address.to_string(), str::to_owned)
     }
 
-    pub fn hosts(&mut self, src: IpAddr, dst: IpAddr, vni: Option<u32>) -> String {
+    pub fn hosts(&mut self, src: Endpoint, dst: Endpoint, vni: Option<u32>) -> String {
         let vni = vni.map(|vni| format!(" VNI {vni}")).unwrap_or_default();
         format!("{} -> {}{vni}", self.host(src), self.host(dst))
     }

@@ -1,10 +1,18 @@
-//! The part that runs on the packet path.
+//! The part that runs on the packet path. It sums up one tracker's events until they are handed over.
+//!
+//! It owns only deltas, and the choice of the QPs and I/O series that have rows. It touches nothing of the
+//! statistics thread's but the queues and signals in [`crate::handoff`]. Live it never allocates, locks or waits.
 
-mod increment;
-mod link;
+mod containers;
+mod deltas;
+mod ios;
+mod pairs;
+mod pauses;
+mod qps;
 mod recorder;
+mod symptoms;
 mod totals;
 
-pub(crate) use link::Link;
+pub(crate) use deltas::{Deltas, Progress};
 pub use recorder::Recorder;
-pub use totals::{Class, SizeClass, Totals};
+pub(crate) use totals::{Bins, SIZE_POWERS, TotalsDelta};

@@ -1,164 +1,235 @@
-//! The sink that a tracker reports to.
+//! The sink that a tracker reports to, and the pace at which it hands over.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use rocetap_track::{Incident, Io, IoKey, Message, PauseFrame, Sink, TracedPacket, Tracker, Traffic};
+use rocetap_track::{Incident, Io, IoKey, Memory, Message, PauseFrame, Sink, TracedPacket, Tracker, Traffic};
 
-use super::Link;
-use super::increment::Increment;
-use super::link::{BATCH_HEADER_BYTES, BATCH_SAMPLES, warm_batch};
-use crate::lookahead::PairPlaces;
-use crate::sample::{Batch, Sample};
-use crate::table::{Table, table};
-use crate::{SECOND_NS, Source};
+use super::{Deltas, Progress, TotalsDelta};
+use crate::handoff::{Channel, Circuit, ROW_WEIGHT, Record, Records, Rows};
+use crate::{Config, SECOND_NS, Source};
 
 const HAND_OVER_NS: u64 = SECOND_NS / 10;
-const MAX_HEADERS: usize = 512;
-/// The I/O series whose outstanding count can be put right after samples were dropped.
-const OWED_SERIES: usize = 4096;
+/// The weight that one poll moves into a hand-over, which bounds the pause between two bursts.
+const EFFORT: usize = 64 * ROW_WEIGHT;
 /// A file's goodput is read this many times over its length so far, which is finer than its history.
 const GOODPUT_STEPS: u64 = 512;
 
-/// Keeps one tracker's totals and samples until the stats side takes them.
+/// Sums up one tracker's events until the statistics side takes them.
 pub struct Recorder {
-    pub(crate) point: usize,
-    pub(crate) batch: Batch,
-    pub(crate) totals: Box<Increment>,
-    /// For the stats side, when that runs in the same thread.
-    pub(crate) places: PairPlaces,
-    /// `None` when the stats side runs in the same thread.
-    link: Option<Arc<Link>>,
+    point: usize,
+    deltas: Deltas,
+    records: Records,
+    rows: Box<Rows>,
+    /// Present while `rows` are being filled.
+    progress: Option<Progress>,
+    /// `None` when the statistics side runs in the same thread.
+    channel: Option<Arc<Channel>>,
     may_wait: bool,
-    /// Commands started less commands ended, among the samples that were dropped.
-    owed: Table<IoKey, i64>,
+    shows_all: bool,
+    /// Every I/O crosses, to be shown or joined.
+    sends_ios: bool,
+    now_ns: u64,
     first_ns: Option<u64>,
     tallied_ns: u64,
     handed_over_ns: u64,
 }
 
+/// What a recorder has ready for the statistics side in its own thread.
+pub(crate) struct Ready<'a> {
+    pub records: &'a mut Records,
+    pub totals: &'a mut TotalsDelta,
+    pub rows: &'a mut Rows,
+}
+
 impl Recorder {
-    /// A recorder that [`crate::Stats::absorb`] empties in the same thread. It grows to hold whatever one
-    /// call of the tracker yields.
-    pub fn inline(point: usize) -> Self {
+    pub(crate) fn new(
+        config: &Config,
+        point: usize,
+        deltas: Deltas,
+        memory: Memory,
+        channel: Option<Arc<Channel>>,
+    ) -> Self {
         Self {
             point,
-            batch: Batch::default(),
-            totals: Box::default(),
-            places: PairPlaces::default(),
-            link: None,
-            may_wait: true,
-            owed: table(0),
+            deltas,
+            records: Records::new(memory),
+            rows: Box::new(Rows::new(memory)),
+            progress: None,
+            channel,
+            may_wait: config.source == Source::File,
+            shows_all: config.shows_all,
+            sends_ios: config.shows_all || config.is_joined(point),
+            now_ns: 0,
             first_ns: None,
             tallied_ns: 0,
             handed_over_ns: 0,
         }
     }
 
-    pub(crate) fn linked(point: usize, link: Arc<Link>, source: Source) -> Self {
-        let mut recorder = Self::inline(point);
-        recorder.batch = warm_batch();
-        recorder.totals = Increment::warm();
-        recorder.link = Some(link);
-        recorder.may_wait = source == Source::File;
-        recorder.owed.reserve(2 * OWED_SERIES); // At most half full, it rehashes in place.
-        recorder
-    }
-
-    /// Call it after each burst and each empty poll, with the time on the packets' clock. Ten times a
-    /// second of that time, it swaps its buffers for empty ones; otherwise it only compares times.
+    /// Call it after each burst and each empty poll, with the time on the packets' clock. Ten times a second of
+    /// that time it begins a hand-over, which the next polls fill bit by bit. Otherwise it only compares numbers.
     #[inline]
     pub fn poll(&mut self, tracker: &mut Tracker, now_ns: u64) {
-        self.batch.now_ns = now_ns;
-        let elapsed_ns = now_ns.abs_diff(*self.first_ns.get_or_insert(now_ns));
-        if now_ns.abs_diff(self.tallied_ns) >= (elapsed_ns / GOODPUT_STEPS).clamp(1, HAND_OVER_NS) {
-            self.tally(tracker);
-            if now_ns.abs_diff(self.handed_over_ns) >= HAND_OVER_NS {
-                self.flush(tracker);
-            }
+        if self.reach(tracker, now_ns) || self.progress.is_some() {
+            self.hand_over(tracker, if self.may_wait { usize::MAX } else { EFFORT });
         }
     }
 
-    /// Hands over what it holds now if there is room, as when a source stalls and its clock with it.
-    pub fn flush(&mut self, tracker: &mut Tracker) {
-        self.tally(tracker);
-        self.handed_over_ns = self.batch.now_ns;
-        self.repay();
-        if let Some(link) = &self.link {
-            self.totals.occupancy = tracker.occupancy();
-            link.totals.swap(&mut self.totals);
-            link.batches.swap(&mut self.batch);
-            self.batch.now_ns = self.handed_over_ns;
+    /// Hands over at once as much as there is room for, as when a source stalls and its clock with it. Returns
+    /// whether that was all.
+    pub fn flush(&mut self, tracker: &mut Tracker) -> bool {
+        if self.progress.is_some() {
+            self.hand_over(tracker, usize::MAX);
         }
+        let has_begun = self.begin(tracker) && self.progress.is_some();
+        if self.progress.is_some() {
+            self.hand_over(tracker, usize::MAX);
+        }
+        has_begun && self.deltas.is_empty()
     }
 
     /// Finishes the tracker and hands everything over, waiting for room. The [`crate::Merger`] must go on
     /// polling meanwhile, in another thread.
     pub fn close(mut self, tracker: &mut Tracker) {
         self.may_wait = true;
-        while !tracker.finish(&mut self) {}
-        self.tally(tracker);
-        self.repay();
-        self.totals.occupancy = tracker.occupancy();
-        self.hand_over_batch();
-        if let Some(link) = &self.link {
-            retry(link, true, || link.totals.swap(&mut self.totals));
+        while !tracker.finish(&mut self) && self.is_heard() {
+            if self.deltas.is_crowded() {
+                self.flush(tracker);
+            }
         }
+        self.deltas.finish();
+        while !self.flush(tracker) && self.is_heard() {}
     }
 
-    pub(crate) fn tally(&mut self, tracker: &mut Tracker) {
-        let tally = tracker.take_tally();
-        if let (Some((start_ns, end_ns)), bytes @ 1..) = (tally.span_ns, tally.packets.goodput_bytes) {
-            self.push(Sample::Goodput { start_ns, end_ns, bytes });
+    fn is_heard(&self) -> bool {
+        self.channel.as_ref().is_some_and(|channel| !channel.is_closed())
+    }
+
+    /// Moves its time on. Returns whether a hand-over is due.
+    #[inline(always)]
+    pub(crate) fn reach(&mut self, tracker: &mut Tracker, now_ns: u64) -> bool {
+        self.now_ns = now_ns;
+        let elapsed_ns = now_ns.abs_diff(*self.first_ns.get_or_insert(now_ns));
+        if now_ns.abs_diff(self.tallied_ns) >= (elapsed_ns / GOODPUT_STEPS).clamp(1, HAND_OVER_NS) {
+            self.tally(tracker);
         }
-        self.totals.tally += &tally;
-        self.tallied_ns = self.batch.now_ns;
-    }
-
-    fn repay(&mut self) {
-        while !self.owed.is_empty() && self.has_room() {
-            self.batch.samples.extend(self.owed.pop().map(|(key, change)| Sample::IosStarted(key, change)));
-        }
-    }
-
-    #[cold]
-    fn owe(&mut self, key: &IoKey, change: i64) {
-        if self.owed.len() < OWED_SERIES || self.owed.contains_key(key) {
-            *self.owed.entry(*key).or_default() += change;
-        }
-    }
-
-    #[inline]
-    fn has_room(&mut self) -> bool {
-        self.batch.samples.len() < BATCH_SAMPLES || self.link.is_none() || self.hand_over_batch()
-    }
-
-    /// Returns whether the batch can take more.
-    #[cold]
-    fn hand_over_batch(&mut self) -> bool {
-        let Some(link) = &self.link else { return true };
-        let now_ns = self.batch.now_ns;
-        let swapped = retry(link, self.may_wait, || link.batches.swap(&mut self.batch));
-        self.batch.now_ns = now_ns;
-        swapped
+        self.is_time() || self.deltas.is_crowded()
     }
 
     #[inline(always)]
-    fn push(&mut self, sample: Sample) -> bool {
-        let has_room = self.has_room();
-        if has_room {
-            self.batch.samples.push(sample);
-        } else {
-            self.totals.dropped_samples += 1;
+    fn is_time(&self) -> bool {
+        self.now_ns.abs_diff(self.handed_over_ns) >= HAND_OVER_NS
+    }
+
+    #[inline(never)]
+    fn tally(&mut self, tracker: &mut Tracker) {
+        let (tally, totals) = (tracker.take_tally(), &mut self.deltas.totals);
+        if let (Some((start_ns, end_ns)), bytes @ 1..) = (tally.span_ns, tally.packets.goodput_bytes) {
+            totals.timeline.goodput(start_ns, end_ns, bytes);
         }
-        has_room
+        totals.tally += &tally;
+        self.tallied_ns = self.now_ns;
+    }
+
+    /// Brings the totals up to date.
+    fn sum_up(&mut self, tracker: &mut Tracker) {
+        self.handed_over_ns = self.now_ns;
+        self.deltas.apply_messages();
+        self.deltas.age(self.now_ns);
+        self.tally(tracker);
+        self.deltas.totals.occupancy = tracker.occupancy();
+    }
+
+    /// Hands over totals and records, and starts on the rows. Returns whether the first two found room.
+    fn begin(&mut self, tracker: &mut Tracker) -> bool {
+        self.sum_up(tracker);
+        let has_sent_records = self.records.list.is_empty() || self.send_records();
+        let Some(channel) = &self.channel else { return false };
+        let has_sent_totals =
+            has_room(channel, &channel.totals, self.may_wait) && channel.totals.swap(&mut self.deltas.totals);
+        if !self.may_wait {
+            // Live steps lie around the present, whatever time the next message claims.
+            self.deltas.totals.timeline.reach(self.now_ns);
+        }
+        self.progress = has_room(channel, &channel.rows, self.may_wait).then_some(Progress::ALL_TABLES);
+        has_sent_records && has_sent_totals
+    }
+
+    #[inline(never)]
+    fn hand_over(&mut self, tracker: &mut Tracker, effort: usize) {
+        if self.progress.is_none() && self.is_time() {
+            self.begin(tracker);
+        }
+        let Some(channel) = &self.channel else { return };
+        if self.progress.is_none() && self.deltas.is_crowded() {
+            self.progress =
+                has_room(channel, &channel.rows, self.may_wait).then_some(Progress::CROWDED_TABLES);
+        }
+        if let Some(progress) = &mut self.progress
+            && self.deltas.fill(&mut self.rows, progress, self.now_ns, effort)
+        {
+            // No one else takes spares, so the one that was there at the start still is.
+            channel.rows.swap(&mut self.rows);
+            self.progress = None;
+        }
+    }
+
+    pub(crate) fn point(&self) -> usize {
+        self.point
+    }
+
+    /// For the statistics side in the same thread: the records, once they are worth a call.
+    #[inline(always)]
+    pub(crate) fn full_records(&mut self) -> Option<&mut Records> {
+        Some(&mut self.records).filter(|records| records.list.len() >= Records::LEN)
+    }
+
+    /// For the statistics side in the same thread: one hand-over.
+    pub(crate) fn ready(&mut self, tracker: &mut Tracker) -> Ready<'_> {
+        let is_early = !self.is_time() && self.deltas.is_crowded();
+        let mut progress = if is_early { Progress::CROWDED_TABLES } else { Progress::ALL_TABLES };
+        if !is_early {
+            self.sum_up(tracker);
+        }
+        self.deltas.fill(&mut self.rows, &mut progress, self.now_ns, usize::MAX);
+        Ready { records: &mut self.records, totals: &mut self.deltas.totals, rows: &mut self.rows }
+    }
+
+    pub(crate) fn deltas(&mut self) -> &mut Deltas {
+        &mut self.deltas
+    }
+
+    /// Returns whether `records` can take more.
+    #[cold]
+    fn send_records(&mut self) -> bool {
+        self.channel.as_ref().is_none_or(|channel| {
+            has_room(channel, &channel.records, self.may_wait) && channel.records.swap(&mut self.records)
+        })
+    }
+
+    /// `record` is given the place of the headers.
+    #[inline(always)]
+    fn record(&mut self, headers: &[u8], record: impl FnOnce(std::ops::Range<usize>) -> Record) {
+        if self.records.is_full() && !self.send_records() {
+            return self.deltas.totals.losses.dropped_samples += 1;
+        }
+        let start = self.records.headers.len();
+        self.records.headers.extend_from_slice(headers);
+        self.records.list.push(record(start..start + headers.len()));
+    }
+
+    #[inline(never)]
+    fn show_message(&mut self, message: &Message) {
+        self.deltas.follow_watch_list();
+        self.record(&[], |_| Record::Message(*message));
     }
 }
 
-/// Tries once; or, if it may wait, until it succeeds or the stats side has gone.
-fn retry(link: &Link, may_wait: bool, mut attempt: impl FnMut() -> bool) -> bool {
-    while !attempt() {
-        if !may_wait || link.is_closed() {
+/// Looks once; or, if it may wait, until there is a spare buffer or the statistics side has gone.
+fn has_room<T>(channel: &Channel, circuit: &Circuit<T>, may_wait: bool) -> bool {
+    while !circuit.has_spare() {
+        if !may_wait || channel.is_closed() {
             return false;
         }
         std::thread::sleep(Duration::from_micros(200));
@@ -168,52 +239,55 @@ fn retry(link: &Link, may_wait: bool, mut attempt: impl FnMut() -> bool) -> bool
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        self.link.iter().for_each(|link| link.close());
+        self.channel.iter().for_each(|channel| channel.close());
     }
 }
 
 impl Sink for Recorder {
     #[inline(always)]
     fn message(&mut self, message: &Message) {
-        let fet_bps = message.fet_bps();
-        self.totals.record(message, fet_bps);
-        self.push(Sample::Message(*message, fet_bps));
+        if message.watched || self.shows_all {
+            self.show_message(message);
+        }
+        self.deltas.message(message);
     }
 
     fn incident(&mut self, incident: &Incident) {
-        self.totals.events.count_incident(incident.kind);
-        self.push(Sample::Incident(*incident));
-    }
-
-    fn traffic(&mut self, traffic: &Traffic) -> bool {
-        self.has_room() && self.push(Sample::Traffic(*traffic))
-    }
-
-    fn pause(&mut self, frame: &PauseFrame) {
-        self.push(Sample::Pause(*frame));
-    }
-
-    fn io_started(&mut self, key: &IoKey) {
-        if !self.push(Sample::IosStarted(*key, 1)) {
-            self.owe(key, 1);
+        self.deltas.follow_watch_list();
+        let is_traced = self.deltas.incident(incident);
+        if is_traced || incident.watched {
+            self.record(&[], |_| Record::Incident(*incident, is_traced));
         }
     }
 
+    #[inline]
+    fn traffic(&mut self, traffic: &Traffic) -> bool {
+        self.deltas.traffic(traffic)
+    }
+
+    fn pause(&mut self, frame: &PauseFrame) {
+        self.deltas.pause(frame);
+    }
+
+    #[inline]
+    fn io_started(&mut self, key: &IoKey) {
+        self.deltas.io_started(key);
+    }
+
+    #[inline]
     fn io(&mut self, io: &Io) {
-        if !self.push(Sample::Io(*io)) {
-            self.owe(&io.key, -1);
+        self.deltas.io(io);
+        if io.watched || self.sends_ios {
+            self.record(&[], |_| Record::Io(*io));
         }
     }
 
     fn traced_packet(&mut self, traced: &TracedPacket, headers: &[u8]) {
-        let headers = &headers[..headers.len().min(MAX_HEADERS)];
-        let fits = self.batch.headers.len() + headers.len() <= BATCH_HEADER_BYTES;
-        if (fits || self.hand_over_batch()) && self.has_room() {
-            let start = self.batch.headers.len();
-            self.batch.headers.extend_from_slice(headers);
-            self.batch.samples.push(Sample::TracedPacket(*traced, start..start + headers.len()));
-        } else {
-            self.totals.dropped_samples += 1;
+        self.deltas.follow_watch_list();
+        let is_traced = self.deltas.traced_packet(traced);
+        if is_traced || traced.watched {
+            let kept = if traced.watched { headers.len().min(Records::MAX_HEADERS) } else { 0 };
+            self.record(&headers[..kept], |place| Record::TracedPacket(*traced, is_traced, place));
         }
     }
 }

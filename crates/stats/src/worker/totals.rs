@@ -1,125 +1,145 @@
-//! A point's exact totals.
+//! What one tracker has added to its point's totals since the last hand-over.
 
-use hdrhistogram::Histogram;
-use rocetap_track::{Occupancy, Op, Tally};
+use rocetap_track::{Memory, Message, Occupancy, Op, Outcome, Tally};
 
-use super::increment::{Bins, Increment};
-use crate::distribution::Summary;
-use crate::{Counts, Distribution, EventCounts};
+use crate::distribution::{Measured, Summary, span_of, step_of};
+use crate::handoff::pair_series::TIMED_OPS;
+use crate::index::reserved;
+use crate::tables::PauseTotals;
+use crate::timeline::Timeline;
+use crate::{EventCounts, Losses, SizeClass, Source};
 
-/// 13 days in nanoseconds, and 1 Pbit/s. Larger values share the last bucket.
-pub(super) const HIGHEST: u64 = 1 << 50;
-pub(super) const CLASSES: usize = Op::ALL.len() * SizeClass::ALL.len();
+/// As fine as the histograms that the bins are added to, and twice as fine as a sketch's buckets.
+const SUB_BITS: u32 = 7;
+const BINS: usize = bin_of(u64::MAX) + 1;
+/// The powers of two that a message's size rounds up to.
+pub(crate) const SIZE_POWERS: usize = u32::BITS as usize + 1;
 
-/// Messages of up to and including the size named.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SizeClass {
-    Kib4,
-    Kib64,
-    Mib1,
-    Larger,
+#[inline(always)]
+const fn bin_of(value: u64) -> usize {
+    step_of(value, SUB_BITS)
 }
 
-impl SizeClass {
-    pub const ALL: [Self; 4] = [Self::Kib4, Self::Kib64, Self::Mib1, Self::Larger];
-
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Kib4 => "4KiB",
-            Self::Kib64 => "64KiB",
-            Self::Mib1 => "1MiB",
-            Self::Larger => "larger",
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn of(bytes: u32) -> Self {
-        Self::ALL[usize::from(bytes > 4 << 10) + usize::from(bytes > 64 << 10) + usize::from(bytes > 1 << 20)]
-    }
-
-    #[inline(always)]
-    pub(super) fn class_with(self, op: Op) -> usize {
-        op as usize * Self::ALL.len() + self as usize
-    }
+#[inline(always)]
+fn bucket_of_bin(bin: usize) -> u16 {
+    bin.min(bin / 2 + (1 << SUB_BITS) / 2) as u16
 }
 
-pub(super) fn histogram() -> Histogram<u64> {
-    Histogram::new_with_max(HIGHEST, 2).expect("valid constants")
-}
-
-/// An hdrhistogram with an exact sum and extremes. Its 45 KiB are allocated on first use.
+/// Bare counts, since recording in an hdrhistogram takes three times the instructions. Unless they are fixed,
+/// their 58 KiB are allocated on first use.
 #[derive(Clone, Default)]
-struct Series {
-    histogram: Option<Histogram<u64>>,
+pub(crate) struct Bins {
+    counts: Vec<u64>,
     summary: Summary,
 }
 
-impl Series {
-    fn take_from(&mut self, bins: &mut Bins) {
-        self.summary.merge(&bins.drain(|value, count| {
-            self.histogram.get_or_insert_with(histogram).saturating_record_n(value, count);
-        }));
+impl Bins {
+    #[inline(always)]
+    fn record(&mut self, value: u64) -> Measured {
+        self.summary.record(value);
+        let bin = bin_of(value);
+        match self.counts.get_mut(bin) {
+            Some(count) => *count += 1,
+            None => self.allocate()[bin] += 1,
+        }
+        Measured { value, bucket: bucket_of_bin(bin) }
     }
 
-    fn distribution(&self) -> Distribution {
-        let Some(histogram) = &self.histogram else { return Distribution::default() };
-        let buckets = histogram
-            .iter_recorded()
-            .map(|step| (histogram.median_equivalent(step.value_iterated_to()), step.count_at_value()));
-        Distribution::new(buckets.collect(), self.summary)
+    #[cold]
+    fn allocate(&mut self) -> &mut [u64] {
+        self.counts = reserved(BINS, Memory::Fixed);
+        self.counts.resize(BINS, 0);
+        &mut self.counts
+    }
+
+    /// Gives `take` the lowest value of each bin in use, with its count, and leaves the bins empty.
+    pub fn drain(&mut self, mut take: impl FnMut(u64, u64)) -> Summary {
+        let summary = std::mem::take(&mut self.summary);
+        let [first, last] = [summary.min, summary.max].map(bin_of);
+        for (bin, count) in (first..).zip(self.counts.get_mut(first..=last).unwrap_or_default()) {
+            if *count > 0 {
+                take(span_of(bin, SUB_BITS).0, std::mem::take(count));
+            }
+        }
+        summary
     }
 }
 
-/// The messages of one op and size class.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Class {
-    pub fct: Distribution,
-    /// In bits per second.
-    pub fet: Distribution,
-    pub ack_latency: Distribution,
+/// A message's times and rate, each with its bucket.
+#[derive(Clone, Copy)]
+pub(super) struct Measures {
+    pub ack_latency: Option<Measured>,
+    pub fct: Option<Measured>,
+    pub fet: Option<Measured>,
 }
 
+/// It can always accumulate, however far behind the statistics thread is.
 #[derive(Clone)]
-pub struct Totals {
+pub(crate) struct TotalsDelta {
     pub tally: Tally,
     pub events: EventCounts,
-    /// Samples that found the queue full. They are missing per pair, QP and I/O, but not here.
-    pub dropped_samples: u64,
-    /// The latest readings of its trackers, summed.
+    pub losses: Losses,
+    pub pauses: PauseTotals,
+    /// The latest reading.
     pub occupancy: Occupancy,
-    /// FCT, FET and ACK latency, by op and size.
-    series: Vec<[Series; 3]>,
+    pub timeline: Timeline,
+    /// By op and power of size, which gives both the size classes and the chart by size.
+    pub fct: [[Bins; SIZE_POWERS]; TIMED_OPS],
+    pub fet: [[Bins; SizeClass::ALL.len()]; TIMED_OPS],
+    pub ack_latency: [[Bins; SizeClass::ALL.len()]; Op::ALL.len()],
 }
 
-impl Totals {
-    pub(crate) fn new() -> Self {
-        Self {
+impl TotalsDelta {
+    pub fn new(source: Source, memory: Memory) -> Box<Self> {
+        let mut totals = Box::new(Self {
             tally: Tally::default(),
             events: EventCounts::default(),
-            dropped_samples: 0,
+            losses: Losses::default(),
+            pauses: PauseTotals::default(),
             occupancy: Occupancy::default(),
-            series: vec![Default::default(); CLASSES],
+            timeline: if memory == Memory::Fixed { Timeline::fixed() } else { Timeline::new(source) },
+            fct: std::array::from_fn(|_| std::array::from_fn(|_| Bins::default())),
+            fet: Default::default(),
+            ack_latency: Default::default(),
+        });
+        if memory == Memory::Fixed {
+            let Self { fct, fet, ack_latency, .. } = &mut *totals;
+            let all = [fct.as_flattened_mut(), fet.as_flattened_mut(), ack_latency.as_flattened_mut()];
+            all.into_iter().flatten().for_each(|bins| _ = bins.allocate());
         }
+        totals
     }
 
-    /// Adds `other`, and leaves it empty and ready for reuse. Occupancy is not a sum over time, so it stays.
-    pub(crate) fn take_from(&mut self, other: &mut Increment) {
-        self.tally += &std::mem::take(&mut other.tally);
-        self.events += &std::mem::take(&mut other.events);
-        self.dropped_samples += std::mem::take(&mut other.dropped_samples);
-        for (mine, theirs) in self.series.iter_mut().flatten().zip(other.bins.iter_mut().flatten()) {
-            mine.take_from(theirs);
+    #[inline(always)]
+    pub(super) fn message(&mut self, message: &Message) -> Measures {
+        let op = message.op as usize;
+        let power = (2 * u64::from(message.bytes.saturating_sub(1)) + 1).ilog2() as usize;
+        let size = SizeClass::of_power(power) as usize;
+        let ack_latency = message.ack_latency_ns.map(|ns| self.ack_latency[op][size].record(ns));
+        let (mut fct, mut fet) = (None, None);
+        self.events.count_message(message);
+        if let Some(ns) = message.fct_ns.filter(|_| message.outcome == Outcome::Complete && op < TIMED_OPS) {
+            fct = Some(self.fct[op][power].record(ns));
+            fet = message.fet_bps().map(|bps| self.fet[op][size].record(bps));
         }
+        self.timeline.message(message.start_ns, fct, fet);
+        Measures { ack_latency, fct, fet }
     }
+}
 
-    pub fn class(&self, op: Op, size: SizeClass) -> Class {
-        let [fct, fet, ack_latency] = self.series[size.class_with(op)].each_ref().map(Series::distribution);
-        Class { fct, fet, ack_latency }
-    }
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
 
-    pub fn counts(&self) -> Counts {
-        let [fct, fet, ack_latency]: [Distribution; 3] =
-            [0, 1, 2].map(|which| self.series.iter().map(|class| class[which].distribution()).collect());
-        Counts::new(&self.tally.packets, self.events, fct.times(), fet.fet(), ack_latency.times())
+    use super::*;
+    use crate::distribution::bucket_of;
+
+    proptest! {
+        #[test]
+        fn a_bin_is_a_bucket_of_the_histogram_and_lies_in_one_of_a_sketch(bits: u64, shift in 14..64u32) {
+            let (value, histogram) = (bits >> shift, crate::tables::histogram());
+            prop_assert_eq!(span_of(bin_of(value), SUB_BITS).0, histogram.lowest_equivalent(value));
+            prop_assert_eq!(bucket_of_bin(bin_of(value)), bucket_of(value));
+        }
     }
 }

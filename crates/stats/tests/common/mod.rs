@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "each test file uses its own part")]
 
-use rocetap_stats::{Config, Point, Recorder, Stats};
+use rocetap_stats::{Config, Judge, Merger, Point, PointReport, PointStats, Recorder, Snapshot, Stats};
 use rocetap_track::{
     Endpoint, HostPair, Incident, IncidentKind, Message, Nak, NakCause, Op, Outcome, PacketCounts, Psn, Qpn,
     Settings, Tracker, Traffic, Vni,
@@ -11,16 +11,24 @@ use rocetap_track::{
 pub const SECOND: u64 = 1_000_000_000;
 pub const START: u64 = 1_700_000_000 * SECOND;
 
+const HOST_PAIRS: u32 = 1024;
+
 pub fn hosts(src: u32, dst: u32) -> HostPair {
     let addr = |host: u32| Endpoint::v4((0x0a00_0000 + host).to_be_bytes());
     HostPair { src: addr(src), dst: addr(dst), vni: Vni::NONE }
+}
+
+/// As a tracker with few numbers would give them: pairs that share one take its place from each other.
+pub fn pair_number(hosts: HostPair) -> u32 {
+    let [src, dst] = [hosts.src, hosts.dst].map(|host| u32::from_be_bytes(host.as_v4().unwrap()) & 0xff_ffff);
+    2 * ((src.min(dst).wrapping_mul(61).wrapping_add(src.max(dst))) % HOST_PAIRS) + u32::from(src > dst)
 }
 
 pub fn message(hosts: HostPair, qpn: u32, start_ns: u64) -> Message {
     Message {
         hosts,
         qpn: Qpn::new(qpn),
-        pair_number: 0,
+        pair_number: pair_number(hosts),
         first_psn: Psn::new(0),
         udp_port: 50_000,
         dscp: 26,
@@ -39,6 +47,7 @@ pub fn nak(hosts: HostPair, qpn: u32, time_ns: u64, nak: Nak) -> Incident {
     let kind = IncidentKind::Nak { nak, cause: NakCause::Unknown };
     Incident {
         hosts,
+        pair_number: pair_number(hosts),
         qpn: Some(Qpn::new(qpn)),
         udp_port: None,
         psn: Psn::new(7),
@@ -52,7 +61,7 @@ pub fn traffic(hosts: HostPair, time_ns: u64, goodput_bytes: u64) -> Traffic {
     let counts = PacketCounts { roce_packets: 1, goodput_bytes, ..PacketCounts::default() };
     Traffic {
         hosts,
-        pair_number: 0,
+        pair_number: pair_number(hosts),
         start_ns: time_ns,
         end_ns: time_ns,
         counts,
@@ -61,7 +70,7 @@ pub fn traffic(hosts: HostPair, time_ns: u64, goodput_bytes: u64) -> Traffic {
 }
 
 pub fn tracker() -> Tracker {
-    Tracker::new(&Settings { qp_pairs: 64, ..Settings::offline(1) }).unwrap()
+    Tracker::new(&Settings { qp_pairs: HOST_PAIRS, ..Settings::offline(1) }).unwrap()
 }
 
 pub fn file_config() -> Config {
@@ -73,26 +82,38 @@ pub fn live_config() -> Config {
 }
 
 /// One point, fed in this thread.
-pub struct Rig {
-    pub stats: Stats,
+pub struct Rig<J = ()> {
+    pub stats: Stats<J>,
     pub sink: Recorder,
     tracker: Tracker,
 }
 
 impl Rig {
     pub fn new(config: Config) -> Self {
-        Self { stats: Stats::new(config), sink: Recorder::inline(0), tracker: tracker() }
+        Self::judged(config, ())
+    }
+}
+
+impl<J: Judge> Rig<J> {
+    pub fn judged(config: Config, judge: J) -> Self {
+        let (stats, tracker) = (Stats::new(config, judge), tracker());
+        Self { sink: stats.recorder(0, &tracker), stats, tracker }
     }
 
     pub fn reach(&mut self, now_ns: u64) {
         self.stats.absorb(&mut self.sink, &mut self.tracker, now_ns, &mut ());
     }
 
-    pub fn finish(mut self) -> Stats {
+    pub fn finish(mut self) -> Snapshot {
         self.stats.close(self.sink, &mut self.tracker, &mut ());
         self.stats.finish();
-        self.stats
+        self.stats.snapshot()
     }
+}
+
+/// The first point's.
+pub fn report(snapshot: &Snapshot) -> PointReport {
+    snapshot.reports(PointStats::report_pairs).0.remove(0)
 }
 
 /// A seeded stream of numbers (SplitMix64).
@@ -107,7 +128,7 @@ impl Random {
     }
 }
 
-pub fn merge_to_end(merger: &mut rocetap_stats::Merger) {
+pub fn merge_to_end(merger: &mut Merger<impl Judge>) {
     while !merger.is_done() {
         if !merger.poll(&mut ()) {
             std::thread::sleep(std::time::Duration::from_millis(1));

@@ -68,8 +68,17 @@ impl Pairing {
         }
         let requests = cx.host_pairs.reverse(cx.flows[entry].host_pair);
         cx.host_pairs[requests].unpaired_nak = Stamp::at(time_ns);
-        let hosts = cx.host_pairs[requests].hosts;
+        let (hosts, pair_number) = (cx.host_pairs[requests].hosts, requests.bits());
         let watched = cx.watch.matches_flow(&hosts, [Some(cx.flows[entry].qpn), None], None);
-        sink.incident(&Incident { hosts, qpn: None, udp_port: None, psn, time_ns, watched, kind });
+        sink.incident(&Incident {
+            hosts,
+            pair_number,
+            qpn: None,
+            udp_port: None,
+            psn,
+            time_ns,
+            watched,
+            kind,
+        });
     }
 }

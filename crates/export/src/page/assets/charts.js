@@ -137,7 +137,7 @@ function split({ io_paths, io_path_count, io_count }, all) {
   ];
 }
 
-const MARKS = {
+const TRACE_KINDS = {
   data: ["main", "data"],
   ack: ["quiet", "ACK"],
   late: ["late", "late"],
@@ -152,9 +152,9 @@ function trace(flow, drawn) {
     const why = flow.has_trace ? "This file holds the plots of the worst QPs only." : "Packets are kept only for a QP that is watched or has had a fault.";
     return [title, empty(why)];
   }
-  const stretch = (caption, { start_ns, marks, chart: drawn }) =>
+  const stretch = (caption, { start_ns, entries, chart: drawn }) =>
     el("figure", el("figcaption", el("strong", caption), el("span.note", ` from ${clock(start_ns, { fractionalSecondDigits: 3 })}`)),
       chart(drawn, `PSN against time: ${caption}`),
-      legend(marks.filter(([, number]) => number > 0).map(([kind, number]) => [MARKS[kind][0], `${MARKS[kind][1]} ${count(number)}`])));
+      legend(entries.filter(([, number]) => number > 0).map(([kind, number]) => [TRACE_KINDS[kind][0], `${TRACE_KINDS[kind][1]} ${count(number)}`])));
   return [title, el(".stretches", stretch("Latest packets kept", drawn.all), drawn.fault && stretch("Around the latest fault", drawn.fault))];
 }

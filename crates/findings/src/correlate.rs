@@ -1,0 +1,154 @@
+//! Which faults explain which, so that one cause gives one finding.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rocetap_track::{Endpoint, HostPair};
+
+use crate::Kind::{self, *};
+use crate::open::OpenFindings;
+
+/// When a cause explains a pair's symptoms.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum When {
+    /// It showed anywhere at this point, in this window.
+    AtPoint,
+    /// It has an ongoing finding above info, at any point, that takes in the pair.
+    Reported,
+    /// It showed at least as often on the same pair.
+    AsOften,
+    /// It showed on any pair with the same sender.
+    AtSender,
+    /// It showed on any pair whose sender is this pair's receiver.
+    AtReceiver,
+    /// It showed in either direction, `times` as often and at least `least` times. Its finding counts the symptoms.
+    Absorbs { times: u64, least: u64 },
+    /// It is found at most a second after the symptoms began. It takes over their finding, with its id.
+    Supersedes,
+}
+
+const LOSS: &[Kind] = &[BadPath, PacketLoss, SilentLoss];
+const CONGESTION: &[Kind] = &[Incast, InNetworkCongestion];
+const SLOWNESS: &[Kind] = &[Straggler, SlowNetwork];
+
+/// Causes, the kinds that they explain, and when. The first row that fits counts.
+const EXPLAINS: &[(&[Kind], &[Kind], When)] = &[
+    (&[PfcStorm], &[SilentLoss], When::AtPoint),
+    (&[PfcStorm], SLOWNESS, When::AtPoint),
+    (&[BlackHole, FatalNak], &[SilentLoss], When::Reported),
+    (&[BlackHole], &[SilentLoss], When::Supersedes),
+    (&[ReceiverNotReady], &[SilentLoss], When::AsOften),
+    // A queue that marks this much is the likeliest to have dropped, too.
+    (CONGESTION, LOSS, When::Absorbs { times: 10, least: 100 }),
+    (CONGESTION, SLOWNESS, When::AtSender),
+    (CONGESTION, &[SlowNetwork], When::AtReceiver),
+    (CONGESTION, SLOWNESS, When::Reported),
+    (LOSS, SLOWNESS, When::Reported),
+    (&[BlackHole, ReceiverNotReady], SLOWNESS, When::Reported),
+];
+
+pub(crate) fn supersedes(cause: Kind, effect: Kind) -> bool {
+    let mut rules = EXPLAINS.iter().filter(|(.., when)| *when == When::Supersedes);
+    rules.any(|(causes, effects, _)| causes.contains(&cause) && effects.contains(&effect))
+}
+
+/// Whether the detector of `earlier` must judge before that of `later`.
+fn precedes(earlier: &[Kind], later: &[Kind]) -> bool {
+    let overlap = |some: &[Kind], others: &[Kind]| some.iter().any(|kind| others.contains(kind));
+    EXPLAINS.iter().any(|(causes, effects, when)| match when {
+        When::Reported => overlap(causes, earlier) && overlap(effects, later),
+        When::Absorbs { .. } => overlap(effects, earlier) && overlap(causes, later),
+        _ => false,
+    })
+}
+
+/// Puts detectors, each with its kinds, in the order of judging.
+pub(crate) fn in_order<T>(mut waiting: Vec<(&'static [Kind], T)>) -> Vec<(&'static [Kind], T)> {
+    let mut ordered = Vec::new();
+    while !waiting.is_empty() {
+        let is_free = |(kinds, _): &(&[Kind], T)| !waiting.iter().any(|(other, _)| precedes(other, kinds));
+        let next = waiting.iter().position(is_free).unwrap_or(0);
+        ordered.push(waiting.remove(next));
+    }
+    ordered
+}
+
+/// Where one kind of fault showed.
+#[derive(Default)]
+struct Sign {
+    is_at_point: bool,
+    events: BTreeMap<HostPair, u64>,
+    senders: BTreeSet<Endpoint>,
+    absorbed: BTreeMap<HostPair, u64>,
+}
+
+/// Where each fault showed at one point, in the window that has just ended.
+#[derive(Default)]
+pub(crate) struct Signs(BTreeMap<Kind, Sign>);
+
+impl Signs {
+    pub fn show_at_point(&mut self, kind: Kind) {
+        self.0.entry(kind).or_default().is_at_point = true;
+    }
+
+    pub fn show_on_pairs(&mut self, kind: Kind, events: impl Iterator<Item = (HostPair, u64)>) {
+        let sign = self.0.entry(kind).or_default();
+        sign.events.extend(events);
+        sign.senders = sign.events.keys().map(|hosts| hosts.src).collect();
+    }
+
+    pub fn is_at_point(&self, kind: Kind) -> bool {
+        self.0.get(&kind).is_some_and(|sign| sign.is_at_point)
+    }
+
+    /// The events of other kinds that this one has absorbed, by its own pairs.
+    pub fn take_absorbed(&mut self, kind: Kind) -> BTreeMap<HostPair, u64> {
+        self.0.get_mut(&kind).map(|sign| std::mem::take(&mut sign.absorbed)).unwrap_or_default()
+    }
+
+    /// Whether some cause explains so many events of a kind on a pair.
+    pub fn explain(&mut self, effect: Kind, hosts: &HostPair, events: u64, open: &OpenFindings) -> bool {
+        let mut rules = EXPLAINS.iter().filter(|(_, effects, _)| effects.contains(&effect));
+        rules.any(|&(causes, _, when)| match when {
+            When::Reported => open.is_reported(causes, hosts),
+            _ => causes
+                .iter()
+                .any(|cause| self.0.get_mut(cause).is_some_and(|sign| sign.fits(when, hosts, events))),
+        })
+    }
+}
+
+impl Sign {
+    fn fits(&mut self, when: When, hosts: &HostPair, events: u64) -> bool {
+        let has = |hosts: &HostPair, least: u64| self.events.get(hosts).is_some_and(|&own| own >= least);
+        match when {
+            When::AtPoint => self.is_at_point,
+            When::AsOften => has(hosts, events),
+            When::AtSender => self.senders.contains(&hosts.src),
+            When::AtReceiver => self.senders.contains(&hosts.dst),
+            When::Absorbs { times, least } => {
+                let own =
+                    [*hosts, hosts.reversed()].into_iter().find(|own| has(own, least.max(times * events)));
+                own.inspect(|own| *self.absorbed.entry(*own).or_default() += events).is_some()
+            }
+            When::Reported | When::Supersedes => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rocetap_stats::{Config, Point};
+
+    use super::*;
+    use crate::detector::Setting;
+
+    #[test]
+    fn the_table_has_no_circle() {
+        let config = Config::live(vec![Point::named("leaf")], 1);
+        let ordered = in_order(crate::detectors::all(&Setting { config: &config, point: 0 }));
+        for (index, (kinds, _)) in ordered.iter().enumerate() {
+            let late = ordered[index..].iter().find(|(other, _)| precedes(other, kinds));
+            assert_eq!(late.map(|(other, _)| other), None, "would have to be judged before {kinds:?}");
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! What a kind of finding is made of: a [`Detector`], its [`Evidence`], and that evidence's [`Description`].
+
+use std::any::Any;
+
+use rocetap_stats::{Config, PointStats, Symptoms, Window};
+use rocetap_track::{Endpoint, HostPair};
+
+use crate::affected::Extent;
+use crate::blame::{Blame, Subject};
+use crate::correlate::Signs;
+use crate::open::OpenFindings;
+use crate::{Kind, Severity};
+
+/// Where a detector works.
+pub(crate) struct Setting<'a> {
+    pub config: &'a Config,
+    pub point: usize,
+}
+
+/// Looks for one fault at one point.
+pub(crate) trait Detector: Send {
+    fn new(setting: &Setting) -> Self
+    where
+        Self: Sized;
+
+    /// Called with each hand-over of each worker.
+    fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats);
+
+    /// A window has ended. Says where this fault showed, if it can explain others.
+    fn show_signs(&mut self, _signs: &mut Signs) {}
+
+    /// Called after every detector has shown its signs, and after those whose findings can explain this one's.
+    fn judge(&mut self, end: &mut WindowEnd);
+
+    /// The events so far that found one of its tables full.
+    fn unattributed(&self) -> u64 {
+        0
+    }
+}
+
+/// What a detector knows of a fault beyond its [`Extent`]. It adds up, and stays within a fixed size.
+pub(crate) trait Evidence: Any + Default + Send {
+    /// Goes into the ids of its findings. Take the next number, and never change it.
+    const ID: isize;
+    const BLAME: Blame;
+    /// The events that make a finding.
+    const THRESHOLD: u64 = 1;
+    /// Whether events add up over about a minute. If not, each window is judged alone.
+    const ADDS_UP: bool = false;
+    /// While the whole fabric has this fault, fewer events than this are part of that finding.
+    const BACKGROUND: u64 = 0;
+
+    fn merge(&mut self, later: Self);
+
+    fn describe(&self, subject: Subject, extent: &Extent) -> Description;
+}
+
+/// Evidence in words and numbers.
+pub(crate) struct Description {
+    pub kind: Kind,
+    pub severity: Severity,
+    pub summary: String,
+    /// Keys end in their unit.
+    pub numbers: Vec<(&'static str, f64)>,
+    pub advice: String,
+    /// Where the hosts to name do not follow from the subject.
+    pub culprit: Option<Culprit>,
+    /// Another kind that this evidence would also fit.
+    pub resembles: Option<Kind>,
+}
+
+/// A host that is named alone, without the peers that it affects.
+#[derive(Clone, Copy)]
+pub(crate) enum Culprit {
+    Sender(Endpoint),
+    Receiver(Endpoint),
+}
+
+impl Description {
+    pub fn new(
+        kind: Kind,
+        severity: Severity,
+        summary: String,
+        numbers: Vec<(&'static str, f64)>,
+        advice: impl Into<String>,
+    ) -> Self {
+        Self { kind, severity, summary, numbers, advice: advice.into(), culprit: None, resembles: None }
+    }
+}
+
+/// What a detector may use when a window ends.
+pub(crate) struct WindowEnd<'a> {
+    pub point: usize,
+    pub window: Window,
+    pub stats: &'a PointStats,
+    /// The RoCE packets of the window.
+    pub packets: u64,
+    pub signs: Signs,
+    pub open: &'a mut OpenFindings,
+}
+
+impl WindowEnd<'_> {
+    /// Whether another fault explains so many events of this kind on a pair.
+    pub fn is_explained(&mut self, kind: Kind, hosts: &HostPair, events: u64) -> bool {
+        self.signs.explain(kind, hosts, events, self.open)
+    }
+
+    /// Adds evidence to the finding that it belongs to, or opens one.
+    pub fn report<E: Evidence>(&mut self, subject: Subject, extent: Extent, evidence: E) {
+        self.open.add(self.point, subject, extent, evidence);
+    }
+}

@@ -1,0 +1,109 @@
+//! `black_hole`: requests go unanswered, retry after retry.
+
+use rocetap_stats::{Fault, FaultKey, Flow, PointStats, Span, Symptoms, units};
+use rocetap_track::{HostPair, Qpn};
+
+use crate::affected::{Affected, Extent, HashMap, MAX_AFFECTED};
+use crate::blame::{Blame, Subject};
+use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
+use crate::open::CLOSE_NS;
+use crate::text::counted;
+use crate::{Kind, Severity};
+
+/// Random loss of a few percent can swallow three or four tries in a row, but hardly more.
+const DEAD_RETRIES: u8 = 5;
+
+/// The most retries in a row with no reply.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Unanswered {
+    retries: u8,
+    interval_ns: u64,
+}
+
+pub(super) struct Search {
+    /// Its events are dead QPs.
+    affected: Affected<Unanswered>,
+    /// Flows that have gone unanswered, but not yet for long.
+    silent: HashMap<(HostPair, Option<Qpn>), (Unanswered, Span)>,
+}
+
+impl Search {
+    fn dead(&mut self, flow: Flow, qps: u64, unanswered: Unanswered, span: Span) {
+        self.affected.add(flow, qps, span).evidence.merge(unanswered);
+    }
+}
+
+impl Detector for Search {
+    fn new(setting: &Setting) -> Self {
+        Self { affected: Affected::new(setting), silent: HashMap::default() }
+    }
+
+    fn observe(&mut self, symptoms: &Symptoms, _: &PointStats) {
+        for &(FaultKey { flow, fault }, faults) in &symptoms.faults {
+            let key = (flow.hosts, flow.qpn);
+            if let Fault::Unanswered { retries } = fault {
+                let (unanswered, mut span) =
+                    (Unanswered { retries, interval_ns: faults.retry_interval_ns }, faults.seen.span);
+                span.start_ns =
+                    span.start_ns.saturating_sub(unanswered.interval_ns.saturating_mul(retries.into()));
+                if retries >= DEAD_RETRIES {
+                    self.silent.remove(&key);
+                    self.dead(
+                        flow,
+                        if retries == DEAD_RETRIES { faults.seen.count } else { 0 },
+                        unanswered,
+                        span,
+                    );
+                } else if self.silent.len() < MAX_AFFECTED {
+                    self.silent.insert(key, (unanswered, span));
+                } else {
+                    self.affected.unattributed += faults.seen.count;
+                }
+            } else if fault == Fault::FailedMessage
+                && let Some((unanswered, span)) = self.silent.remove(&key)
+            {
+                self.dead(flow, 1, unanswered, span);
+            }
+        }
+    }
+
+    fn judge(&mut self, end: &mut WindowEnd) {
+        self.affected.report(end);
+        self.silent.retain(|_, (_, span)| span.end_ns.abs_diff(end.window.end_ns) <= CLOSE_NS);
+    }
+
+    fn unattributed(&self) -> u64 {
+        self.affected.unattributed
+    }
+}
+
+impl Evidence for Unanswered {
+    const ID: isize = 3;
+    const BLAME: Blame = Blame::SharedHost;
+    const ADDS_UP: bool = true;
+
+    fn merge(&mut self, later: Self) {
+        *self = later.max(*self);
+    }
+
+    fn describe(&self, _: Subject, extent: &Extent) -> Description {
+        let (qps, Self { retries, interval_ns }) = (extent.events.max(1), *self);
+        Description::new(
+            Kind::BlackHole,
+            Severity::Critical,
+            format!(
+                "Requests go unanswered on {}: up to {retries} retries, {} apart.",
+                counted(qps, "QP"),
+                units::time(Some(interval_ns))
+            ),
+            vec![
+                ("qps", qps as f64),
+                ("retries", retries.into()),
+                ("retry_interval_ns", interval_ns as f64),
+                ("pairs", extent.pair_count() as f64),
+            ],
+            "Check that the host, its link and its process are up; then routes, ACLs and the MTU along the path. \
+             The application sees \"transport retry counter exceeded\".",
+        )
+    }
+}

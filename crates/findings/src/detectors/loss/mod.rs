@@ -1,0 +1,215 @@
+//! Lost packets. The evidence decides between three kinds, and can change its mind as it grows.
+
+mod bad_path;
+mod packet_loss;
+mod silent_loss;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+
+use rocetap_stats::{Fault, FaultKey, PointStats, Symptoms};
+use rocetap_track::{Endpoint, HostPair, IncidentKind, NakCause};
+
+use self::bad_path::Ports;
+use crate::affected::{Affected, Extent};
+use crate::blame::{Blame, Subject};
+use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
+use crate::text::{counted, graded, listed, share, spread};
+use crate::{Kind, Severity};
+
+/// The pairs of one finding whose ports are compared.
+const MAX_PORT_TABLES: usize = 16;
+
+#[derive(Default)]
+struct Loss {
+    /// Sequence NAKs for packets lost between the requester and the tap.
+    upstream: u64,
+    /// Likewise, between the tap and the responder.
+    downstream: u64,
+    /// Sequence NAKs that do not say which.
+    unplaced: u64,
+    implied_naks: u64,
+    timeouts: u64,
+    packets: u64,
+    ports: BTreeMap<HostPair, Ports>,
+}
+
+pub(super) struct Search {
+    /// Each with the pair's packets when its evidence began.
+    affected: Affected<Loss, Option<u64>>,
+    is_first_window: bool,
+}
+
+/// Of the direction that carries the data.
+fn packets_of(stats: &PointStats, hosts: &HostPair) -> u64 {
+    stats.pair_packets(hosts).max(stats.pair_packets(&hosts.reversed()))
+}
+
+impl Detector for Search {
+    fn new(setting: &Setting) -> Self {
+        Self { affected: Affected::new(setting), is_first_window: true }
+    }
+
+    fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats) {
+        for (FaultKey { flow, fault }, faults) in
+            symptoms.faults.iter().filter(|(key, _)| key.fault.is_loss())
+        {
+            let pair = self.affected.add(*flow, faults.seen.count, faults.seen.span);
+            pair.notes
+                .get_or_insert_with(|| if self.is_first_window { 0 } else { packets_of(stats, &flow.hosts) });
+            let loss = &mut pair.evidence;
+            *match fault {
+                Fault::Incident(IncidentKind::Nak { cause: NakCause::LostUpstream, .. }) => {
+                    &mut loss.upstream
+                }
+                Fault::Incident(IncidentKind::Nak { cause: NakCause::LostDownstream, .. }) => {
+                    &mut loss.downstream
+                }
+                Fault::Incident(IncidentKind::ImpliedNak) => &mut loss.implied_naks,
+                Fault::Incident(IncidentKind::Timeout) => &mut loss.timeouts,
+                _ => &mut loss.unplaced,
+            } += faults.seen.count;
+            // Pairs that found no room share an entry, which compares the ports of only one.
+            if let Some(port) =
+                flow.udp_port.filter(|_| loss.ports.is_empty() || loss.ports.contains_key(&flow.hosts))
+            {
+                loss.ports.entry(flow.hosts).or_default().lose(port, faults.seen.count);
+            }
+        }
+        for &((hosts, port), load) in &symptoms.port_loads {
+            if let Some(pair) = self.affected.get_mut(&hosts) {
+                pair.evidence.ports.entry(hosts).or_default().carry(port, load);
+            }
+        }
+    }
+
+    fn judge(&mut self, end: &mut WindowEnd) {
+        let mirror_loses = end.signs.is_at_point(Kind::CaptureLoss);
+        self.affected.retain(|hosts, pair| {
+            let (loss, packets) = (&mut pair.evidence, packets_of(end.stats, hosts));
+            loss.packets += packets.saturating_sub(pair.notes.replace(packets).unwrap_or(0));
+            if mirror_loses {
+                // A packet that the tap never saw may have been the mirror's loss first.
+                loss.unplaced += take(&mut loss.upstream);
+            }
+            let kind = if loss.is_silent() { Kind::SilentLoss } else { Kind::PacketLoss };
+            !end.is_explained(kind, hosts, pair.extent.events)
+        });
+        let all_packets = end.packets;
+        self.affected.report_if(end, |group, loss| {
+            if group.subject == Subject::Fabric && group.events < Loss::THRESHOLD * group.pairs.len() as u64 {
+                // Where a pair loses a packet now and then, those that lost none are part of the picture.
+                loss.packets = all_packets;
+            }
+            true
+        });
+        self.is_first_window = false;
+    }
+
+    fn unattributed(&self) -> u64 {
+        self.affected.unattributed
+    }
+}
+
+impl Loss {
+    fn sequence_naks(&self) -> u64 {
+        self.upstream + self.downstream + self.unplaced
+    }
+}
+
+impl Evidence for Loss {
+    const ID: isize = 6;
+    const BLAME: Blame = Blame::SharedHost;
+    const THRESHOLD: u64 = 3;
+    const ADDS_UP: bool = true;
+    const BACKGROUND: u64 = 10 * Self::THRESHOLD;
+
+    fn merge(&mut self, later: Self) {
+        self.upstream += later.upstream;
+        self.downstream += later.downstream;
+        self.unplaced += later.unplaced;
+        self.implied_naks += later.implied_naks;
+        self.timeouts += later.timeouts;
+        self.packets += later.packets;
+        for (hosts, ports) in later.ports {
+            if self.ports.len() < MAX_PORT_TABLES || self.ports.contains_key(&hosts) {
+                self.ports.entry(hosts).or_default().merge(&ports);
+            }
+        }
+    }
+
+    fn describe(&self, subject: Subject, extent: &Extent) -> Description {
+        let phrases = Phrases::new(self, subject, extent);
+        bad_path::describe(self, &phrases)
+            .or_else(|| silent_loss::describe(self, &phrases))
+            .unwrap_or_else(|| packet_loss::describe(&phrases))
+    }
+}
+
+/// What the three kinds say alike.
+struct Phrases {
+    /// As in " between 10.0.0.1 and the tap".
+    place: String,
+    spread: String,
+    counts: String,
+    check: String,
+    severity: Severity,
+    numbers: Vec<(&'static str, f64)>,
+}
+
+impl Phrases {
+    fn new(loss: &Loss, subject: Subject, extent: &Extent) -> Self {
+        let Loss { upstream, downstream, implied_naks, timeouts, packets, .. } = *loss;
+        let naks = loss.sequence_naks();
+        let between = |end: fn(&HostPair) -> Endpoint, several: &str| {
+            let hosts: BTreeSet<_> = extent.pairs.iter().map(end).collect();
+            let only = hosts.first().filter(|_| hosts.len() == 1 && !extent.has_more_pairs());
+            format!(" between {} and the tap", only.map_or(several.to_owned(), Endpoint::to_string))
+        };
+        let (place, is_one_side) = match (upstream, downstream) {
+            _ if 2 * (upstream + downstream) <= naks + implied_naks => (String::new(), false),
+            _ if upstream >= 9 * downstream => (between(|hosts| hosts.src, "the requesters"), true),
+            _ if downstream >= 9 * upstream => (between(|hosts| hosts.dst, "the responders"), true),
+            _ => (" on both sides of the tap".to_owned(), false),
+        };
+        let check = match subject {
+            Subject::Pair(_) => format!(
+                "Check FCS errors and discards on the ports{}, and that PFC covers this priority.",
+                if is_one_side { &place } else { " between the hosts" }
+            ),
+            Subject::Host(_) => {
+                "Check this host's cable, optics and switch port for FCS errors and discards.".into()
+            }
+            Subject::Fabric => {
+                "Check the switches that these pairs share for discards, their PFC settings, and \
+                                whether adaptive routing reorders packets."
+                    .into()
+            }
+        };
+        let counts = listed(&[(naks, "sequence NAK"), (implied_naks, "implied NAK"), (timeouts, "timeout")]);
+        // A timeout costs far more than a NAK.
+        let cost = share(naks + implied_naks + 10 * timeouts, packets);
+        let worst = if extent.events >= 10 { Severity::Critical } else { Severity::Warning };
+        Self {
+            place,
+            spread: spread(subject, extent),
+            counts: format!("{counts} in {}", counted(packets, "packet")),
+            check,
+            severity: graded(cost, 1e-5, 1e-3).min(worst),
+            numbers: vec![
+                ("sequence_naks", naks as f64),
+                ("lost_ahead_of_tap", upstream as f64),
+                ("lost_behind_tap", downstream as f64),
+                ("implied_naks", implied_naks as f64),
+                ("timeouts", timeouts as f64),
+                ("packets", packets as f64),
+                ("loss_share", share(extent.events, packets)),
+                ("pairs", extent.pair_count() as f64),
+            ],
+        }
+    }
+
+    fn description(&self, kind: Kind, summary: String, advice: String) -> Description {
+        Description::new(kind, self.severity, summary, self.numbers.clone(), advice)
+    }
+}

@@ -1,0 +1,22 @@
+//! `silent_loss`: nearly every loss takes a timeout to notice.
+
+use super::{Loss, Phrases};
+use crate::Kind;
+use crate::detector::Description;
+
+impl Loss {
+    pub(super) fn is_silent(&self) -> bool {
+        self.timeouts > 4 * (self.sequence_naks() + self.implied_naks)
+    }
+}
+
+pub(super) fn describe(loss: &Loss, phrases: &Phrases) -> Option<Description> {
+    let Phrases { spread, counts, check, .. } = phrases;
+    loss.is_silent().then(|| {
+        phrases.description(
+            Kind::SilentLoss,
+            format!("Packets are lost{spread} with no NAK to tell: {counts}."),
+            format!("Each loss stalls its QP for a whole ACK timeout, and FNR does not show it. {check}"),
+        )
+    })
+}

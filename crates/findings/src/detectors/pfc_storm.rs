@@ -1,0 +1,176 @@
+//! `pfc_storm`: a port keeps a link paused.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use rocetap_stats::{LogMoments, PausePort, PauseRun, PointStats, SECOND_NS, Sending, Span, Symptoms, units};
+use rocetap_track::Endpoint;
+
+use crate::Kind;
+use crate::affected::{Extent, HashMap};
+use crate::blame::{Blame, Subject};
+use crate::correlate::Signs;
+use crate::detector::{Culprit, Description, Detector, Evidence, Setting, WindowEnd};
+use crate::slowness::{mean, typical};
+use crate::text::{graded, share};
+
+const MAX_RUNS: usize = 4096;
+/// Without a link rate, and with no traffic to give a hint.
+const ASSUMED_BPS: f64 = 100e9;
+/// The host behind a storm waits at least twice as long as is typical. On a fast link, one pause is only a few
+/// round trips long.
+const STALLED_LOG: f64 = 1.0;
+
+#[derive(Default)]
+struct Storm {
+    /// Of the first storm in the finding.
+    port: Option<PausePort>,
+    paused_ns: u64,
+    length_ns: u64,
+    /// The link rate is not known.
+    is_estimate: bool,
+    stalled: Option<Endpoint>,
+}
+
+#[derive(Default)]
+struct Host {
+    fet: [LogMoments; Sending::CLASSES],
+    waits: LogMoments,
+}
+
+pub(super) struct Search {
+    link_bps: Option<f64>,
+    max_hosts: usize,
+    /// Of this window.
+    runs: BTreeMap<(PausePort, u64), PauseRun>,
+    hosts: HashMap<Endpoint, Host>,
+    found: Option<(Storm, Extent)>,
+    unattributed: u64,
+}
+
+impl Search {
+    /// The FET of the fastest host, which its link's rate cannot be far below.
+    fn fastest_bps(&self) -> Option<f64> {
+        let means = self.hosts.values().flat_map(|host| &host.fet).filter_map(mean);
+        means.max_by(f64::total_cmp).map(LogMoments::value_of)
+    }
+
+    /// The host whose messages waited far longer than the others'.
+    fn stalled(&self) -> Option<Endpoint> {
+        let waits = || self.hosts.iter().filter_map(|(address, host)| Some((mean(&host.waits)?, *address)));
+        let usual = typical(waits().map(|(log, _)| log), 3)?;
+        let (longest, host) = waits().max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)))?;
+        (longest - usual >= STALLED_LOG).then_some(host)
+    }
+
+    /// That of the port that paused longest: pauses spread from port to port.
+    fn worst_storm(&self) -> Option<(Storm, Extent)> {
+        self.runs.first_key_value()?;
+        let seen_bps = || Some(self.fastest_bps()?.max(PauseRun::SLOWEST_BPS));
+        let bps = self.link_bps.or_else(seen_bps).unwrap_or(ASSUMED_BPS);
+        let mut storms = BTreeMap::<PausePort, (Storm, u64, Span)>::new();
+        for (&(port, _), run) in &self.runs {
+            let length_ns = run.span.length_ns();
+            let paused_ns = run.held_ns.min((run.bits as f64 * 1e9 / bps) as u64).min(length_ns);
+            if length_ns >= PauseRun::LONG_NS && 2 * paused_ns >= length_ns {
+                let (storm, frames, span) = storms.entry(port).or_default();
+                let is_estimate = self.link_bps.is_none();
+                storm.merge(Storm { port: Some(port), paused_ns, length_ns, is_estimate, stalled: None });
+                *frames += run.frames;
+                span.cover(run.span);
+            }
+        }
+        let (storm, frames, span) = storms.into_values().max_by_key(|(storm, ..)| storm.paused_ns)?;
+        Some((Storm { stalled: self.stalled(), ..storm }, Extent::at_point(frames, span)))
+    }
+}
+
+impl Detector for Search {
+    fn new(Setting { config, point }: &Setting) -> Self {
+        Self {
+            link_bps: config.points[*point].link_bps.filter(|&bps| bps > 0).map(|bps| bps as f64),
+            max_hosts: config.limits.hosts,
+            runs: BTreeMap::new(),
+            hosts: HashMap::default(),
+            found: None,
+            unattributed: 0,
+        }
+    }
+
+    fn observe(&mut self, symptoms: &Symptoms, _: &PointStats) {
+        for (key, part) in &symptoms.pause_runs {
+            if self.runs.len() < MAX_RUNS || self.runs.contains_key(key) {
+                self.runs.entry(*key).or_default().add(part);
+            } else {
+                self.unattributed += part.frames;
+            }
+        }
+        for (address, sending) in &symptoms.senders {
+            if self.hosts.len() < self.max_hosts || self.hosts.contains_key(address) {
+                let host = self.hosts.entry(*address).or_default();
+                host.fet.iter_mut().zip(&sending.fet).for_each(|(all, more)| *all += more);
+                host.waits += &sending.waits;
+            }
+        }
+    }
+
+    fn show_signs(&mut self, signs: &mut Signs) {
+        self.found = self.worst_storm();
+        if self.found.is_some() {
+            signs.show_at_point(Kind::PfcStorm);
+        }
+    }
+
+    fn judge(&mut self, end: &mut WindowEnd) {
+        self.runs.clear();
+        self.hosts.clear();
+        if let Some((storm, extent)) = take(&mut self.found) {
+            end.report(Subject::Fabric, extent, storm);
+        }
+    }
+
+    fn unattributed(&self) -> u64 {
+        self.unattributed
+    }
+}
+
+impl Evidence for Storm {
+    const ID: isize = 1;
+    const BLAME: Blame = Blame::Fabric;
+
+    fn merge(&mut self, later: Self) {
+        self.port = self.port.or(later.port);
+        self.paused_ns = self.paused_ns.saturating_add(later.paused_ns);
+        self.length_ns = self.length_ns.saturating_add(later.length_ns);
+        self.is_estimate |= later.is_estimate;
+        self.stalled = self.stalled.or(later.stalled);
+    }
+
+    fn describe(&self, _: Subject, extent: &Extent) -> Description {
+        let PausePort { source, priority } =
+            self.port.unwrap_or(PausePort { source: [0; 6], priority: None });
+        let paused = share(self.paused_ns, self.length_ns);
+        let mut numbers = vec![
+            ("pause_frames", extent.events as f64),
+            ("paused_ns", self.paused_ns as f64),
+            ("paused_share", paused),
+        ];
+        numbers.extend(priority.map(|priority| ("priority", priority.into())));
+        let summary = format!(
+            "Port {} kept {} paused for {}{:.0}% of {}{}.",
+            source.map(|byte| format!("{byte:02x}")).join(":"),
+            priority.map_or("its link".into(), |priority| format!("priority {priority}")),
+            if self.is_estimate { "about " } else { "" },
+            100.0 * paused,
+            units::time(Some(self.length_ns)),
+            if self.stalled.is_some() { ", and this host's messages waited longest" } else { "" },
+        );
+        let advice = "Find that MAC address. On a NIC, check for a stalled host or a slow PCIe link; on a switch, \
+                      follow the pauses downstream. A PFC watchdog limits the damage.";
+        let severity = graded(self.paused_ns as f64, 0.0, SECOND_NS as f64);
+        Description {
+            culprit: self.stalled.map(Culprit::Receiver),
+            ..Description::new(Kind::PfcStorm, severity, summary, numbers, advice)
+        }
+    }
+}

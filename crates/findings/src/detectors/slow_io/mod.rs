@@ -1,0 +1,222 @@
+//! I/Os that have become slow. The part that grew most decides the kind: the target's, the host's or the network's.
+
+mod slow_compute;
+mod slow_network;
+mod slow_storage;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::marker::PhantomData;
+
+use rocetap_stats::{Flow, IoClass, LogMoments, Part, PointStats, Span, Symptoms, units};
+use rocetap_track::{Endpoint, HostPair, Qpn};
+
+use self::slow_compute::Compute;
+use self::slow_network::Network;
+use self::slow_storage::Storage;
+use crate::Kind;
+use crate::affected::{Affected, Extent, HashMap};
+use crate::blame::{Blame, Subject};
+use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
+use crate::slowness::{Against, Gauge, Lag, is_a_class, typical};
+use crate::text::spread;
+
+const MAX_CLASSES: usize = 1 << 16;
+const MIN_PAIRS: usize = 3;
+
+/// What sets the three kinds apart.
+trait SlowPart: Send + 'static {
+    const ID: isize;
+    const KIND: Kind;
+    const BLAME: Blame;
+    /// Where the time is spent.
+    const PLACE: &str;
+    const ADVICE: &str;
+}
+
+/// The worst lag of one part.
+struct SlowIo<P> {
+    lag: Lag,
+    /// It comes from one point, which cannot tell the parts of an I/O fully apart.
+    is_estimate: bool,
+    part: PhantomData<P>,
+}
+
+impl<P> Default for SlowIo<P> {
+    fn default() -> Self {
+        Self { lag: Lag::default(), is_estimate: false, part: PhantomData }
+    }
+}
+
+/// One pair's I/Os of one class.
+#[derive(Default)]
+struct Times {
+    /// In the order of [`Part::ALL`].
+    parts: [Gauge; 3],
+    span: Span,
+    qpn: Option<Qpn>,
+}
+
+impl Times {
+    /// The part that grew most, if it makes the I/O half as long again.
+    fn grown(&self, class: &IoClass, peers: [Option<f64>; 3]) -> Option<(Part, Lag)> {
+        let (what, bytes) = (if class.is_write { "writes" } else { "reads" }, class.least_bytes());
+        let times = self.parts.map(|gauge| gauge.mean().map_or(0.0, LogMoments::value_of));
+        let slow = (0..times.len()).filter_map(|part| {
+            let (usual, against) = self.parts[part].usual(peers[part])?;
+            Some((
+                Part::ALL[part],
+                Lag { value: times[part], usual: LogMoments::value_of(usual), against, what, bytes },
+            ))
+        });
+        let growth = |lag: &Lag| lag.value - lag.usual;
+        let (part, lag) = slow.max_by(|(_, a), (_, b)| growth(a).total_cmp(&growth(b)))?;
+        (3.0 * growth(&lag) >= times.iter().sum()).then_some((part, lag))
+    }
+}
+
+/// A pair's I/Os of one class, of which one part is slow.
+struct Grown {
+    part: Part,
+    lag: Lag,
+    flow: Flow,
+    ios: u64,
+    span: Span,
+}
+
+/// Compares the pairs' I/Os of one op and size.
+fn compare(like: &[(&IoClass, &Times)]) -> Vec<Grown> {
+    let peers = [0, 1, 2]
+        .map(|part| typical(like.iter().filter_map(|(_, times)| times.parts[part].mean()), MIN_PAIRS));
+    let grown = like.iter().filter_map(|(class, times)| {
+        let ((part, lag), flow) =
+            (times.grown(class, peers)?, Flow { qpn: times.qpn, ..Flow::any_of(class.hosts) });
+        Some(Grown { part, lag, flow, ios: times.parts[0].logs.count, span: times.span })
+    });
+    let mut grown: Vec<_> = grown.collect();
+    for part in [Part::Storage, Part::Compute, Part::Network] {
+        let is_hardware = |end: fn(&HostPair) -> Endpoint| {
+            let lagging: Vec<_> =
+                grown.iter().filter(|one| one.part == part).map(|one| end(&one.flow.hosts)).collect();
+            let all = || like.iter().map(|(class, _)| end(&class.hosts)).collect::<BTreeSet<_>>().len();
+            !lagging.is_empty() && is_a_class(lagging.into_iter(), all())
+        };
+        if (part == Part::Storage || is_hardware(|hosts| hosts.src))
+            && (part == Part::Compute || is_hardware(|hosts| hosts.dst))
+        {
+            grown.retain(|one| one.part != part || one.lag.against == Against::Past);
+        }
+    }
+    grown
+}
+
+pub(super) struct Search {
+    classes: HashMap<IoClass, Times>,
+    storage: Affected<SlowIo<Storage>>,
+    compute: Affected<SlowIo<Compute>>,
+    network: Affected<SlowIo<Network>>,
+    is_estimate: bool,
+    unattributed: u64,
+}
+
+fn add<P: SlowPart>(
+    affected: &mut Affected<SlowIo<P>>,
+    grown: Grown,
+    is_estimate: bool,
+    end: &mut WindowEnd,
+) {
+    if !end.is_explained(P::KIND, &grown.flow.hosts, grown.ios) {
+        let pair = affected.add(grown.flow, grown.ios, grown.span);
+        pair.evidence.merge(SlowIo { lag: grown.lag, is_estimate, part: PhantomData });
+    }
+}
+
+impl Detector for Search {
+    fn new(setting: &Setting) -> Self {
+        Self {
+            classes: HashMap::default(),
+            storage: Affected::new(setting),
+            compute: Affected::new(setting),
+            network: Affected::new(setting),
+            is_estimate: !setting.config.has_both_sides(),
+            unattributed: 0,
+        }
+    }
+
+    fn observe(&mut self, symptoms: &Symptoms, _: &PointStats) {
+        for (class, more) in &symptoms.io_times {
+            if self.classes.len() >= MAX_CLASSES && !self.classes.contains_key(class) {
+                self.unattributed += more.parts[0].count;
+                continue;
+            }
+            let times = self.classes.entry(*class).or_default();
+            times.parts.iter_mut().zip(&more.parts).for_each(|(gauge, logs)| gauge.logs += logs);
+            times.span.cover(more.span);
+            times.qpn = more.qpn;
+        }
+    }
+
+    fn judge(&mut self, end: &mut WindowEnd) {
+        let mut alike = BTreeMap::<_, Vec<_>>::new();
+        for (class, times) in self.classes.iter().filter(|(_, times)| times.parts[0].mean().is_some()) {
+            alike.entry((class.is_write, class.least_bytes())).or_default().push((class, times));
+        }
+        for like in alike.values() {
+            let mut all = compare(like);
+            all.sort_unstable_by_key(|grown| grown.flow);
+            for grown in all {
+                match grown.part {
+                    Part::Storage => add(&mut self.storage, grown, self.is_estimate, end),
+                    Part::Compute => add(&mut self.compute, grown, self.is_estimate, end),
+                    Part::Network | Part::Transfer => add(&mut self.network, grown, self.is_estimate, end),
+                }
+            }
+        }
+        self.storage.report(end);
+        self.compute.report(end);
+        self.network.report(end);
+        self.classes.retain(|_, times| {
+            times.parts.iter_mut().for_each(Gauge::roll);
+            if times.parts[0].logs.count == 0 {
+                times.span = Span::default();
+            }
+            !times.parts[0].is_blank()
+        });
+    }
+
+    fn unattributed(&self) -> u64 {
+        self.unattributed + self.storage.unattributed + self.compute.unattributed + self.network.unattributed
+    }
+}
+
+impl<P: SlowPart> Evidence for SlowIo<P> {
+    const ID: isize = P::ID;
+    const BLAME: Blame = P::BLAME;
+
+    fn merge(&mut self, later: Self) {
+        self.lag.keep_worse(later.lag);
+        self.is_estimate |= later.is_estimate;
+    }
+
+    fn describe(&self, subject: Subject, extent: &Extent) -> Description {
+        let (lag, time) = (&self.lag, |ns: f64| units::time(Some(ns as u64)));
+        let (like, reference) = lag.compared();
+        let caveat = if self.is_estimate {
+            " One point only estimates this split: tap both sides to be sure."
+        } else {
+            ""
+        };
+        Description::new(
+            P::KIND,
+            lag.severity(extent),
+            format!(
+                "I/O is slow{}: {like} spend {} {}, against {} {reference}.",
+                spread(subject, extent),
+                time(lag.value),
+                P::PLACE,
+                time(lag.usual)
+            ),
+            lag.numbers(extent, ["part_ns", "usual_part_ns", "ios"]),
+            format!("{}{caveat}", P::ADVICE),
+        )
+    }
+}

@@ -1,0 +1,27 @@
+//! Names faults. docs/findings.md gives the rules.
+//!
+//! ```text
+//! symptoms -> detectors/ -> each window: correlate -> blame -> open findings -> Finding
+//! ```
+//! Each point has one of every detector. A detector gathers evidence by host pair. When a window ends, it leaves out
+//! what another fault explains, groups the pairs by the host that they share, and adds each group to a finding that
+//! is open, or opens one. This crate reads the statistics and changes none.
+
+#![forbid(unsafe_code)]
+
+mod affected;
+mod blame;
+mod correlate;
+mod detector;
+mod detectors;
+mod finding;
+mod judge;
+mod open;
+mod publish;
+mod slowness;
+mod text;
+
+pub use detectors::Kind;
+pub use finding::{Finding, FindingCount, FindingQp, Findings, Severity};
+pub use judge::Detectors;
+pub use publish::{Publisher, Reader, Snapshot};

@@ -1,0 +1,143 @@
+//! Slowness, judged against peers and against the past. Times are averaged as logarithms, so that a few
+//! stalls do not make a slow host.
+
+use std::collections::BTreeSet;
+
+use rocetap_stats::{LogMoments, SECOND_NS};
+
+use crate::Severity;
+use crate::affected::Extent;
+
+/// Slow is three times as long as usual.
+const SLOW_LOG: f64 = 1.585;
+const MIN_SAMPLES: u64 = 16;
+/// The mean must be slow by this many standard errors.
+const STANDARD_ERRORS: f64 = 2.0;
+/// The windows that make a past.
+const LEARNING: u32 = 3;
+/// The windows after which the past has mostly followed a small change, and a change to slow.
+const MEMORY: u32 = 16;
+const SLOW_MEMORY: u32 = 512;
+/// The windows without a verdict after which samples and past are forgotten.
+const FORGET: u32 = 180;
+/// A host that has lagged its peers this long, and never did better, is probably built that way.
+const BY_DESIGN_NS: u64 = 600 * SECOND_NS;
+
+/// `None` until there are enough samples.
+pub(crate) fn mean(logs: &LogMoments) -> Option<f64> {
+    (logs.count >= MIN_SAMPLES).then(|| logs.sum / logs.count as f64)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Against {
+    #[default]
+    Peers,
+    Past,
+}
+
+/// A measure beside what it should be. The default is no lag.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Lag {
+    pub value: f64,
+    pub usual: f64,
+    pub against: Against,
+    /// What was compared, as in `reads`, and the least size of its class.
+    pub what: &'static str,
+    pub bytes: u64,
+}
+
+impl Lag {
+    pub fn factor(&self) -> f64 {
+        // `max` passes over the default's NaN.
+        (self.value / self.usual).max(self.usual / self.value).max(0.0)
+    }
+
+    pub fn keep_worse(&mut self, other: Self) {
+        if other.factor() > self.factor() {
+            *self = other;
+        }
+    }
+
+    /// As in "reads of 32 KiB and up" and "for its peers".
+    pub fn compared(&self) -> (String, &'static str) {
+        let like = match self.bytes {
+            0 => format!("{} under 8 KiB", self.what),
+            bytes => format!("{} of {} KiB and up", self.what, bytes >> 10),
+        };
+        (like, if self.against == Against::Peers { "for its peers" } else { "before" })
+    }
+
+    pub fn severity(&self, extent: &Extent) -> Severity {
+        let is_by_design = self.against == Against::Peers && extent.span.length_ns() > BY_DESIGN_NS;
+        if is_by_design { Severity::Info } else { Severity::Warning }
+    }
+
+    /// Given the keys of the measure, of its usual value and of the events.
+    pub fn numbers(
+        &self,
+        extent: &Extent,
+        [value, usual, events]: [&'static str; 3],
+    ) -> Vec<(&'static str, f64)> {
+        vec![
+            (value, self.value.round()),
+            (usual, self.usual.round()),
+            (events, extent.events as f64),
+            ("slowdown", (self.factor() * 10.0).round() / 10.0),
+            ("against_own_past", u8::from(self.against == Against::Past).into()),
+        ]
+    }
+}
+
+/// The logs of one measure of like messages, in which more is slower.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Gauge {
+    pub logs: LogMoments,
+    past: f64,
+    windows: u32,
+    idle: u32,
+}
+
+impl Gauge {
+    pub fn mean(&self) -> Option<f64> {
+        mean(&self.logs)
+    }
+
+    /// What the mean should be, if it is slow.
+    pub fn usual(&self, peers: Option<f64>) -> Option<(f64, Against)> {
+        let (mean, count) = (self.mean()?, self.logs.count as f64);
+        let error = ((self.logs.squares / count - mean * mean).max(0.0) / count).sqrt();
+        let past = (self.windows >= LEARNING).then_some((self.past, Against::Past));
+        let mut references = past.into_iter().chain(peers.map(|log| (log, Against::Peers)));
+        references.find(|(usual, _)| mean - STANDARD_ERRORS * error - usual >= SLOW_LOG)
+    }
+
+    /// Ends a window. Too few samples carry over into the next.
+    pub fn roll(&mut self) {
+        let Some(mean) = self.mean() else {
+            self.idle += 1;
+            if self.idle > FORGET {
+                *self = Self::default();
+            }
+            return;
+        };
+        let windows = self.windows.saturating_add(1);
+        let memory = if self.usual(None).is_some() { SLOW_MEMORY } else { windows.min(MEMORY) };
+        *self = Self { past: self.past + (mean - self.past) / f64::from(memory), windows, ..Self::default() };
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.logs.count == 0 && self.windows == 0
+    }
+}
+
+/// The lower median, where there are at least `least` values.
+pub(crate) fn typical(values: impl Iterator<Item = f64>, least: usize) -> Option<f64> {
+    let mut values: Vec<_> = values.collect();
+    let middle = values.len().checked_sub(1).filter(|_| values.len() >= least)? / 2;
+    Some(*values.select_nth_unstable_by(middle, f64::total_cmp).1)
+}
+
+/// Whether so many of `all` hosts lag their peers that they are a slower class of hardware, not a fault.
+pub(crate) fn is_a_class<T: Ord>(lagging: impl Iterator<Item = T>, all: usize) -> bool {
+    lagging.collect::<BTreeSet<_>>().len() > (all / 8).clamp(1, 3)
+}

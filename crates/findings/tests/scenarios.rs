@@ -1,0 +1,141 @@
+//! Findings against the simulator, which knows what it broke.
+
+use std::collections::BTreeSet;
+
+use rocetap_findings::{Detectors, Finding, Kind};
+use rocetap_sim::{Demo, Fabric, Frame, Scenario, Simulation};
+use rocetap_stats::{Config, Point, Recorder, Side, Stats};
+use rocetap_track::{LinkType, Settings, Tracker};
+
+const SEEDS: u64 = 100;
+
+/// A tracker for each tap, and their stats.
+struct Bench {
+    stats: Stats<Detectors>,
+    taps: Vec<(Tracker, Recorder)>,
+}
+
+impl Bench {
+    fn new(config: fn(Vec<Point>, u64) -> Config, taps: usize) -> Self {
+        let points = match taps {
+            1 => vec![Point::named("capture")],
+            _ => vec![Point::at(Side::Compute), Point::at(Side::Storage)],
+        };
+        let config = config(points, 1);
+        let stats = Stats::new(config.clone(), Detectors::new(&config));
+        let tap = |index| {
+            let tracker = Tracker::new(&Settings::offline(1)).unwrap();
+            let recorder = stats.recorder(index, &tracker);
+            (tracker, recorder)
+        };
+        Self { taps: (0..taps).map(tap).collect(), stats }
+    }
+
+    fn feed(&mut self, Frame { tap, time_ns, data, .. }: Frame<&[u8]>) {
+        if let Some((tracker, recorder)) = self.taps.get_mut(tap) {
+            tracker.process(&[rocetap_track::Frame { time_ns, link: LinkType::Ethernet, data }], recorder);
+            self.stats.absorb(recorder, tracker, time_ns, &mut ());
+        }
+    }
+
+    fn finish(mut self) -> Vec<Finding> {
+        for (mut tracker, recorder) in self.taps {
+            self.stats.close(recorder, &mut tracker, &mut ());
+        }
+        self.stats.finish();
+        self.stats.judge().findings().list.clone()
+    }
+}
+
+/// The seeds that get anything but the one right finding with the right hosts, from the first `taps` taps.
+fn misses(name: &str, seeds: u64, taps: usize) -> Vec<String> {
+    let miss = |seed| {
+        let fabric = Fabric { keep_records: false, ..Scenario::named(name).unwrap().fabric(seed) };
+        let expected = fabric.finding.clone().map(|truth| (truth.kind, BTreeSet::from_iter(truth.hosts)));
+        let mut bench = Bench::new(Config::file, fabric.taps.len().min(taps));
+        let mut simulation = Simulation::new(fabric);
+        while let Some(frame) = simulation.next_frame() {
+            bench.feed(frame);
+        }
+        let findings = bench.finish();
+        let found = findings
+            .iter()
+            .map(|finding| (finding.kind.name(), finding.hosts.iter().map(|host| host.ip()).collect()));
+        let told: Vec<_> = findings.iter().map(|finding| (&finding.hosts, &finding.summary)).collect();
+        (!found.eq(expected.clone())).then(|| format!("{name}, seed {seed}: {expected:?}, but {told:?}"))
+    };
+    (0..seeds).filter_map(miss).collect()
+}
+
+/// Half of the scenarios, so that two cores share them.
+fn check_scenarios(half: usize) {
+    let mut failures = Vec::new();
+    for scenario in Scenario::ALL.iter().skip(half).step_by(2) {
+        let misses = misses(scenario.name, SEEDS, 2);
+        println!("{}: {} of {SEEDS}", scenario.name, SEEDS - misses.len() as u64);
+        misses.iter().take(3).for_each(|miss| println!("  {miss}"));
+        if misses.len() > if scenario.fabric(0).finding.is_some() { 5 } else { 0 } {
+            failures.push(scenario.name);
+        }
+    }
+    assert_eq!(failures, [""; 0]);
+}
+
+#[test]
+fn every_kind_has_a_scenario_and_a_row_in_the_manual() {
+    let manual = include_str!("../../../docs/findings.md");
+    let shown: BTreeSet<_> =
+        Scenario::ALL.iter().filter_map(|scenario| Some(scenario.fabric(0).finding?.kind)).collect();
+    for name in Kind::ALL.iter().map(|kind| kind.name()) {
+        assert!(shown.contains(name), "no scenario of the simulator expects {name}");
+        assert!(manual.contains(&format!("\n| `{name}` |")), "the table in docs/findings.md lacks {name}");
+    }
+}
+
+#[test]
+fn even_scenarios_get_their_finding_and_no_other() {
+    check_scenarios(0);
+}
+
+#[test]
+fn odd_scenarios_get_their_finding_and_no_other() {
+    check_scenarios(1);
+}
+
+#[test]
+fn the_compute_side_alone_names_the_slow_part() {
+    for name in ["healthy-storage", "slow-disk", "slow-host", "slow-network", "disk-slows-down"] {
+        assert_eq!(misses(name, 5, 1), [""; 0]);
+    }
+}
+
+#[test]
+fn live_each_fault_of_the_demo_is_one_finding() {
+    const EPISODE_NS: u64 = 30_000_000_000;
+    const START_NS: u64 = 1_000 * EPISODE_NS;
+    let kinds = [
+        "packet_loss",
+        "slow_storage",
+        "incast",
+        "straggler",
+        "slow_compute",
+        "black_hole",
+        "receiver_not_ready",
+        "slow_network",
+        "pfc_storm",
+    ];
+    let (mut demo, mut bench) = (Demo::new(1, START_NS), Bench::new(Config::live, 2));
+    let mut findings = Vec::new();
+    while findings.last().is_none_or(|last: &Finding| last.kind != Kind::PfcStorm) {
+        for _ in 0..100_000 {
+            let frame = demo.next_frame();
+            assert!(frame.time_ns < START_NS + 11 * EPISODE_NS, "{findings:#?}");
+            bench.feed(frame);
+        }
+        findings = bench.stats.judge().findings().list.clone();
+        findings.sort_by_key(|finding| finding.start_ns);
+    }
+    let told: Vec<_> = findings.iter().map(|finding| (&finding.hosts, &finding.summary)).collect();
+    assert_eq!(findings.iter().map(|finding| finding.kind.name()).collect::<Vec<_>>(), kinds, "{told:#?}");
+    assert!(findings[8].ongoing && !findings[0].ongoing);
+}

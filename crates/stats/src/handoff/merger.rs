@@ -1,0 +1,111 @@
+//! The statistics thread's end of the queues.
+
+use std::sync::Arc;
+
+use rocetap_track::{Memory, Occupancy, Tracker};
+
+use super::Channel;
+use crate::{Config, Judge, Observer, Recorder, Source, Stats};
+
+struct Feed {
+    point: usize,
+    channel: Arc<Channel>,
+    occupancy: Occupancy,
+    now_ns: u64,
+}
+
+/// Merges what recorders in other threads hand over. It shares no lock with them.
+pub struct Merger<J> {
+    stats: Stats<J>,
+    feeds: Vec<Feed>,
+    is_done: bool,
+}
+
+impl<J: Judge> Merger<J> {
+    pub fn new(config: Config, judge: J) -> Self {
+        Self { stats: Stats::new(config, judge), feeds: Vec::new(), is_done: false }
+    }
+
+    /// A recorder for this tracker of `point`. Live, all of its memory is in place. Make them all before the
+    /// first poll.
+    pub fn recorder(&mut self, point: usize, tracker: &Tracker) -> Recorder {
+        let source = self.stats.config().source;
+        let memory = if source == Source::Live { Memory::Fixed } else { Memory::Growing };
+        let channel = Arc::new(Channel::new(source, memory));
+        self.feeds.push(Feed { point, channel: channel.clone(), occupancy: Occupancy::default(), now_ns: 0 });
+        self.stats.recorder_with(point, tracker, memory, Some(channel))
+    }
+
+    pub fn stats(&self) -> &Stats<J> {
+        &self.stats
+    }
+
+    /// Like [`Merger::stats`], with every I/O that has been matched so far.
+    pub fn latest(&mut self) -> &Stats<J> {
+        self.stats.take_all_joined();
+        &self.stats
+    }
+
+    /// Call it once every tracker has a new watch list. Pairs and QPs count as watched again as they are seen.
+    pub fn forget_watched(&mut self) {
+        self.stats.forget_watched();
+    }
+
+    /// Merges a bounded share of what waits. Returns `false` if nothing did: sleep a millisecond then.
+    pub fn poll(&mut self, observer: &mut impl Observer) -> bool {
+        let mut is_busy = false;
+        for index in 0..self.feeds.len() {
+            is_busy |= self.drain(index, observer);
+        }
+        if !self.is_done && self.feeds.iter().all(|feed| feed.channel.is_spent()) {
+            self.stats.finish();
+            self.is_done = true;
+        }
+        is_busy
+    }
+
+    /// Whether every recorder is closed or dropped, and the numbers are final.
+    pub fn is_done(&self) -> bool {
+        self.is_done
+    }
+
+    fn drain(&mut self, index: usize, observer: &mut impl Observer) -> bool {
+        let Self { stats, feeds, .. } = self;
+        let (point, channel) = (feeds[index].point, feeds[index].channel.clone());
+        let records = channel.records.drain(|records| stats.take_records(point, records, observer));
+        let totals = channel.totals.drain(|totals| {
+            feeds[index].occupancy = totals.occupancy;
+            totals.occupancy = total_occupancy(feeds, point);
+            stats.take_totals(point, totals);
+        });
+        let rows = channel.rows.drain(|rows| {
+            feeds[index].now_ns = rows.now_ns;
+            // The worker that is furthest ahead sets the point's time.
+            let times = feeds.iter().filter(|feed| feed.point == point).map(|feed| feed.now_ns);
+            rows.now_ns = times.max().unwrap_or(0);
+            stats.take_rows(point, rows);
+        });
+        records || totals || rows
+    }
+}
+
+fn total_occupancy(feeds: &[Feed], point: usize) -> Occupancy {
+    let mut all = Occupancy::default();
+    for feed in feeds.iter().filter(|feed| feed.point == point) {
+        all.flow_entries += feed.occupancy.flow_entries;
+        all.flow_capacity += feed.occupancy.flow_capacity;
+        all.host_pairs += feed.occupancy.host_pairs;
+        all.host_pair_capacity += feed.occupancy.host_pair_capacity;
+        all.unpaired_flows += feed.occupancy.unpaired_flows;
+        all.pool_entries += feed.occupancy.pool_entries;
+        all.pool_capacity += feed.occupancy.pool_capacity;
+    }
+    all
+}
+
+impl<J> Drop for Merger<J> {
+    /// Frees the recorders that wait for room.
+    fn drop(&mut self) {
+        self.feeds.iter().for_each(|feed| feed.channel.close());
+    }
+}

@@ -1,0 +1,29 @@
+//! What crosses from a worker to the statistics thread, and how. It owns the buffers and their queues.
+//!
+//! | what | holds | when the statistics thread is behind |
+//! |---|---|---|
+//! | totals | the point's counters and histograms | they go on adding up |
+//! | [`Rows`] | changed pairs, QPs and I/O series, and [`Symptoms`] | they go on adding up |
+//! | [`Records`] | single events, for traces, records and the join | dropped and counted |
+//!
+//! Totals and rows cross ten times a second, in buffers of a fixed size. Where more rows have changed than fit,
+//! each crosses less often and sums up more, so the cost of merging does not follow the message rate.
+
+mod channel;
+mod merger;
+mod records;
+mod rows;
+mod symptoms;
+
+pub(crate) use channel::{Channel, Circuit, Signals};
+pub use merger::Merger;
+pub use records::Observer;
+pub(crate) use records::{Record, Records};
+pub(crate) use rows::{
+    IoDelta, IoSeriesKey, OpDelta, PairDelta, QpKey, Quota, ROW_WEIGHT, Rows, SketchBuffer, SketchLen,
+    io_series, pair_series,
+};
+pub use symptoms::{
+    Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoTimes, Judge, Occurrences, PausePort, PauseRun,
+    Sending, Span, Symptoms, Window,
+};

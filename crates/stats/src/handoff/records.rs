@@ -1,0 +1,72 @@
+//! The few events that cross one by one: those of watched and traced flows, and I/Os that are to be joined.
+
+use std::ops::Range;
+
+use rocetap_track::{Incident, Io, Memory, Message, TracedPacket};
+
+use crate::index::reserved;
+
+/// Sees events on the statistics thread, in each tracker's order, to write records. `()` ignores them all.
+///
+/// It is shown those of watched flows and, with [`crate::Config::shows_all`], every message and I/O. It may block:
+/// readers go on, and live workers count the events that they cannot hand over.
+pub trait Observer {
+    fn message(&mut self, _point: usize, _message: &Message) {}
+    fn incident(&mut self, _point: usize, _incident: &Incident) {}
+    fn io(&mut self, _point: usize, _io: &Io) {}
+    /// `headers` is the frame without its payload, up to 512 bytes.
+    fn traced_packet(&mut self, _point: usize, _traced: &TracedPacket, _headers: &[u8]) {}
+}
+
+impl Observer for () {}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Record {
+    Message(Message),
+    /// With whether its QP has a trace.
+    Incident(Incident, bool),
+    Io(Io),
+    /// With whether its QP has a trace, and the place of its headers.
+    TracedPacket(TracedPacket, bool, Range<usize>),
+}
+
+/// In the order in which one tracker reported them.
+#[derive(Clone)]
+pub(crate) struct Records {
+    pub list: Vec<Record>,
+    pub headers: Vec<u8>,
+}
+
+impl Records {
+    pub const LEN: usize = 1024;
+    pub const MAX_HEADERS: usize = 512;
+    const HEADER_BYTES: usize = 32 << 10;
+
+    pub fn new(memory: Memory) -> Self {
+        Self { list: reserved(Self::LEN, memory), headers: reserved(Self::HEADER_BYTES, memory) }
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.list.len() >= Self::LEN || self.headers.len() + Self::MAX_HEADERS > Self::HEADER_BYTES
+    }
+
+    pub fn show(&self, point: usize, shows_all: bool, observer: &mut impl Observer) {
+        for record in &self.list {
+            match record {
+                Record::Message(message) => observer.message(point, message),
+                Record::Incident(incident, _) if incident.watched => observer.incident(point, incident),
+                Record::Io(io) if io.watched || shows_all => observer.io(point, io),
+                Record::TracedPacket(traced, _, place) if traced.watched => {
+                    observer.traced_packet(point, traced, &self.headers[place.clone()]);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.list.clear();
+        self.headers.clear();
+    }
+}

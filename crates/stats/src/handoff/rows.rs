@@ -1,0 +1,209 @@
+//! The rows of one hand-over: what each pair, QP and I/O series has added since it last crossed.
+
+use rocetap_track::{HostPair, IoKey, IoOp, Memory, Op, PacketCounts, Qpn};
+
+use super::Symptoms;
+use crate::distribution::ShortSummary;
+use crate::distribution::sketch::{ROW_IDS, Row, Values};
+use crate::index::{PairKey, reserved};
+use crate::tables::Qp;
+
+/// Weights stand for the cost of merging, in units of one logged value.
+pub(crate) const ROW_WEIGHT: usize = 128;
+const SKETCH_ROW_WEIGHT: usize = 8;
+
+/// The weight that each table may put into one hand-over. Together they bound the statistics thread's work.
+pub(crate) struct Quota;
+
+impl Quota {
+    pub const PAIRS: usize = 2048 * ROW_WEIGHT;
+    pub const IO_SERIES: usize = 1024 * ROW_WEIGHT;
+    /// For each of the tables whose rows have no sketch.
+    pub const PLAIN: usize = 1024 * ROW_WEIGHT;
+}
+
+/// The series of a pair's sketch. Only sends, writes and reads have an FCT.
+pub(crate) mod pair_series {
+    pub const TIMED_OPS: usize = 3;
+    pub const FCT: usize = 0;
+    pub const FET: usize = FCT + TIMED_OPS;
+    pub const ACK_LATENCY: usize = FET + TIMED_OPS;
+}
+
+/// The series of an I/O series' sketch.
+pub(crate) mod io_series {
+    pub const IOL: usize = 0;
+    pub const DAL: usize = 1;
+    pub const DPL: usize = 2;
+    pub const COMMAND_ACK: usize = 3;
+    pub const RTT: usize = 4;
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct PairDelta {
+    pub packets: PacketCounts,
+    pub hosts: HostPair,
+    /// The watch list under which it was last seen watched, as [`super::Signals`] numbers them.
+    pub watched: u32,
+    pub ack_latency: ShortSummary,
+    pub peak_bytes_per_ms: u32,
+    pub incomplete_messages: u32,
+}
+
+impl PairDelta {
+    /// Apart from its times, which go with a sketch.
+    pub fn is_empty(&self) -> bool {
+        self.watched | self.incomplete_messages | self.peak_bytes_per_ms == 0
+            && self.packets == PacketCounts::default()
+    }
+}
+
+/// The complete messages of one pair and op.
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed(8))]
+pub(crate) struct OpDelta {
+    pub messages: u64,
+    pub bytes: u64,
+    pub fct: ShortSummary,
+    pub fet_sum: u128,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct IoDelta {
+    /// Commands started less commands ended.
+    pub open: i64,
+    pub ios: u64,
+    pub bytes: u64,
+    /// By [`io_series`].
+    pub times: [ShortSummary; io_series::RTT + 1],
+    pub errors: u64,
+    pub abandoned: u64,
+    pub unfinished: u64,
+    pub split_ios: u64,
+    pub part_ns: [u64; 4],
+}
+
+pub(crate) type QpKey = (PairKey, Qpn);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct IoSeriesKey(PairKey, u32, IoOp);
+
+impl From<&IoKey> for IoSeriesKey {
+    #[inline(always)]
+    fn from(key: &IoKey) -> Self {
+        Self(PairKey(key.hosts), key.namespace, key.op)
+    }
+}
+
+impl From<&IoSeriesKey> for IoKey {
+    fn from(&IoSeriesKey(PairKey(hosts), namespace, op): &IoSeriesKey) -> Self {
+        Self { hosts, namespace, op }
+    }
+}
+
+/// How much of a [`SketchBuffer`] is one row's.
+#[derive(Clone, Copy)]
+pub(crate) struct SketchLen {
+    pub log: u16,
+    pub rows: u16,
+}
+
+impl SketchLen {
+    /// With the row that it belongs to.
+    pub fn weight(self) -> usize {
+        ROW_WEIGHT + usize::from(self.log) + SKETCH_ROW_WEIGHT * usize::from(self.rows)
+    }
+}
+
+/// The sketches of one table's rows, end to end.
+#[derive(Clone)]
+pub(crate) struct SketchBuffer {
+    pub log: Vec<u16>,
+    pub rows: Vec<Row>,
+}
+
+impl SketchBuffer {
+    pub fn new(quota: usize, memory: Memory) -> Self {
+        // The last sketch may pass the quota.
+        Self {
+            log: reserved(quota + ROW_IDS, memory),
+            rows: reserved(quota / SKETCH_ROW_WEIGHT + ROW_IDS, memory),
+        }
+    }
+
+    pub fn reader(&self) -> SketchReader<'_> {
+        SketchReader(Values { log: &self.log, rows: &self.rows })
+    }
+
+    fn clear(&mut self) {
+        self.log.clear();
+        self.rows.clear();
+    }
+}
+
+pub(crate) struct SketchReader<'a>(Values<'a>);
+
+impl<'a> SketchReader<'a> {
+    pub fn next(&mut self, len: SketchLen) -> Values<'a> {
+        Values {
+            log: self.0.log.split_off(..usize::from(len.log)).unwrap_or_default(),
+            rows: self.0.rows.split_off(..usize::from(len.rows)).unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Rows {
+    /// The worker's packet time when it let go of them.
+    pub now_ns: u64,
+    /// With how many of `ops` and how much of `pair_sketches` are each one's.
+    pub pairs: Vec<(PairDelta, u8, SketchLen)>,
+    pub ops: Vec<(Op, OpDelta)>,
+    pub pair_sketches: SketchBuffer,
+    pub qps: Vec<(QpKey, Qp)>,
+    pub io_series: Vec<(IoSeriesKey, IoDelta, SketchLen)>,
+    pub io_sketches: SketchBuffer,
+    /// Errors by series and status.
+    pub io_errors: Vec<((IoSeriesKey, u16), u64)>,
+    pub symptoms: Symptoms,
+}
+
+impl Rows {
+    pub fn new(memory: Memory) -> Self {
+        const PLAIN: usize = Quota::PLAIN / ROW_WEIGHT;
+        Self {
+            now_ns: 0,
+            pairs: reserved(Quota::PAIRS / ROW_WEIGHT, memory),
+            ops: reserved(Quota::PAIRS / ROW_WEIGHT * Op::ALL.len(), memory),
+            pair_sketches: SketchBuffer::new(Quota::PAIRS, memory),
+            qps: reserved(PLAIN, memory),
+            io_series: reserved(Quota::IO_SERIES / ROW_WEIGHT, memory),
+            io_sketches: SketchBuffer::new(Quota::IO_SERIES, memory),
+            io_errors: reserved(PLAIN, memory),
+            symptoms: Symptoms {
+                faults: reserved(PLAIN, memory),
+                congestion: reserved(PLAIN, memory),
+                port_loads: reserved(PLAIN, memory),
+                senders: reserved(PLAIN, memory),
+                io_times: reserved(PLAIN, memory),
+                pause_runs: reserved(PLAIN, memory),
+                ..Symptoms::default()
+            },
+        }
+    }
+
+    pub fn clear(&mut self) {
+        let Self { now_ns: _, pairs, ops, pair_sketches, qps, io_series, io_sketches, io_errors, symptoms } =
+            self;
+        pairs.clear();
+        ops.clear();
+        pair_sketches.clear();
+        qps.clear();
+        io_series.clear();
+        io_sketches.clear();
+        io_errors.clear();
+        symptoms.clear();
+    }
+}

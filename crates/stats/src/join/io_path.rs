@@ -1,0 +1,109 @@
+//! Where the time of an I/O went, from what both sides saw of it.
+
+use std::collections::BTreeMap;
+
+use rocetap_track::{Endpoint, Io};
+use serde::Serialize;
+
+use crate::{Distribution, IoDetail, Side, Times};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Storage,
+    Compute,
+    Network,
+    Transfer,
+}
+
+impl Part {
+    pub const ALL: [Self; 4] = [Self::Storage, Self::Compute, Self::Network, Self::Transfer];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Storage => "storage",
+            Self::Compute => "compute",
+            Self::Network => "network",
+            Self::Transfer => "transfer",
+        }
+    }
+}
+
+/// The compute-side IOL in four parts, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Split {
+    pub storage: u64,
+    pub compute: u64,
+    pub network: u64,
+    pub transfer: u64,
+}
+
+impl Split {
+    /// As far as one point shows it, with the command's ACK latency for the round trip.
+    #[inline]
+    pub(crate) fn estimate(io: &Io, side: Option<Side>) -> Option<Self> {
+        let (dal_ns, compute) = (io.dal_ns?, io.dpl_ns.unwrap_or(0));
+        let trips = 1 + u64::from(io.dpl_ns.is_some());
+        let network = match side {
+            Some(Side::Storage) => 0,
+            _ => io.command_ack_ns?.saturating_mul(trips).min(dal_ns),
+        };
+        Some(Self { storage: dal_ns - network, compute, network, transfer: 0 })
+    }
+
+    /// In the order of [`Part::ALL`].
+    pub fn parts(&self) -> [u64; 4] {
+        [self.storage, self.compute, self.network, self.transfer]
+    }
+
+    pub fn dominant(&self) -> Part {
+        let largest = Part::ALL.into_iter().zip(self.parts()).rev().max_by_key(|&(_, ns)| ns);
+        largest.map_or(Part::Storage, |(part, _)| part)
+    }
+}
+
+/// The I/Os of one op between a host and a target that were seen at both sides.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct IoPath {
+    pub host: Endpoint,
+    pub target: Endpoint,
+    pub vni: Option<u32>,
+    pub op: &'static str,
+    pub ios: u64,
+    pub rtt: Times,
+    /// `None` if no I/O had all the times that the split needs.
+    pub mean_ns: Option<Split>,
+    pub dominant: Option<Part>,
+}
+
+impl IoPath {
+    pub(crate) fn gather<'a>(series: impl Iterator<Item = &'a IoDetail>) -> Vec<Self> {
+        let mut paths = BTreeMap::<_, (Distribution, [u128; 4], u64)>::new();
+        for detail in series.filter(|detail| detail.rtt.count() > 0) {
+            let (rtt, part_ns, split_ios) = paths.entry((detail.key.hosts, detail.key.op)).or_default();
+            rtt.merge(&detail.rtt);
+            part_ns.iter_mut().zip(detail.part_ns).for_each(|(sum, ns)| *sum += ns);
+            *split_ios += detail.split_ios;
+        }
+        let mut rows = Vec::new();
+        for ((hosts, op), (rtt, part_ns, split_ios)) in paths {
+            let mean_ns = (split_ios > 0).then(|| {
+                let count = u128::from(split_ios);
+                let [storage, compute, network, transfer] =
+                    part_ns.map(|sum| ((sum + count / 2) / count) as u64);
+                Split { storage, compute, network, transfer }
+            });
+            rows.push(Self {
+                host: hosts.src,
+                target: hosts.dst,
+                vni: hosts.vni.get(),
+                op: op.name(),
+                ios: rtt.count(),
+                rtt: rtt.times(),
+                mean_ns,
+                dominant: mean_ns.as_ref().map(Split::dominant),
+            });
+        }
+        rows
+    }
+}

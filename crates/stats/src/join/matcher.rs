@@ -1,0 +1,236 @@
+//! Finds each I/O at both sides, by name and never by time: the two clocks are unrelated.
+//!
+//! An I/O waits in its side's bounded queue until the other side shows it too. Each match gives
+//! the clocks' offset, by which two files are then read in step. Until the first, an evenly thinned set of
+//! landmarks remembers I/Os that have left the queues, so an overlap is found however far in it begins.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+
+use foldhash::fast::SeedableRandomState;
+use foldhash::quality::FixedState;
+use rocetap_track::{Io, IoOp, IoOutcome, Psn, Qpn};
+
+use super::Split;
+use crate::index::{PairKey, hasher};
+use crate::{Config, SECOND_NS, Side, Source};
+
+type Table<K, V> = indexmap::IndexMap<K, V, SeedableRandomState>;
+
+const MAX_LANDMARKS: usize = 1 << 16;
+/// How long after its completion an I/O waits for the other side, live.
+const WAIT_NS: u64 = 10 * SECOND_NS;
+
+/// What is the same at both sides.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Name {
+    hosts: PairKey,
+    qpn: Qpn,
+    psn: Psn,
+    bytes: u32,
+    tag: u64,
+    op: IoOp,
+}
+
+#[derive(Clone, Copy)]
+struct Seen {
+    point: usize,
+    start_ns: u64,
+    iol_ns: u64,
+    dal_ns: Option<u64>,
+    dpl_ns: Option<u64>,
+}
+
+/// An I/O that was seen at both sides.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Matched {
+    /// As either side saw it, but with the compute side's start.
+    pub io: Io,
+    pub compute_point: usize,
+    pub rtt_ns: u64,
+    pub split: Option<Split>,
+}
+
+fn split(compute: &Seen, storage: &Seen, rtt_ns: u64) -> Option<Split> {
+    let storage_ns = storage.dal_ns?;
+    let (prepared_ns, fetched_ns) = match (compute.dpl_ns, storage.dpl_ns) {
+        (Some(at_compute), Some(at_storage)) => (at_compute, at_storage),
+        (None, None) => (0, 0),
+        _ => return None,
+    };
+    let network = rtt_ns.saturating_add(fetched_ns).saturating_sub(prepared_ns);
+    let transfer = [storage_ns, prepared_ns, network].into_iter().fold(compute.iol_ns, u64::saturating_sub);
+    Some(Split { storage: storage_ns, compute: prepared_ns, network, transfer })
+}
+
+struct Waiting {
+    seen: Table<Name, Seen>,
+    /// Names in order of arrival, with their start. Those that have been matched are skipped.
+    order: VecDeque<(Name, u64)>,
+    offered: u64,
+}
+
+impl Waiting {
+    /// Drops the oldest name, and returns its I/O if that was still waiting.
+    fn pop(&mut self) -> Option<Seen> {
+        let (name, start_ns) = self.order.pop_front()?;
+        let (place, ..) = self.seen.get_full(&name).filter(|(.., seen)| seen.start_ns == start_ns)?;
+        self.seen.swap_remove_index(place).map(|(_, seen)| seen)
+    }
+
+    fn oldest(&self) -> Option<Option<&Seen>> {
+        let (name, start_ns) = self.order.front()?;
+        Some(self.seen.get(name).filter(|seen| seen.start_ns == *start_ns))
+    }
+}
+
+pub(super) struct Matcher {
+    /// By [`Side`].
+    waiting: [Waiting; 2],
+    limit: usize,
+    /// By point.
+    unmatched: Vec<u64>,
+    /// The storage side's clock less the compute side's.
+    offset_ns: Option<i64>,
+    restart_offset_ns: Option<i64>,
+    /// The side and start of the I/Os whose digest is a multiple of `landmark_spacing`.
+    landmarks: Option<Table<u64, (Side, u64)>>,
+    landmark_spacing: u64,
+    matches: u64,
+    negative_rtts: u64,
+}
+
+/// How well the two sides fit together.
+#[derive(Clone, Copy)]
+pub(crate) struct JoinSummary {
+    /// The reads and writes that each side has shown.
+    pub offered: [u64; 2],
+    pub matches: u64,
+    /// Matches that took longer at the storage side than at the compute side.
+    pub negative_rtts: u64,
+    pub restart_offset_ns: Option<i64>,
+}
+
+impl Matcher {
+    pub fn new(config: &Config) -> Self {
+        let searches = config.source == Source::File && config.clock_offset_ns.is_none();
+        Self {
+            waiting: [(); 2].map(|()| Waiting {
+                seen: Table::with_hasher(hasher(config.seed)),
+                order: VecDeque::new(),
+                offered: 0,
+            }),
+            limit: config.limits.waiting_ios,
+            unmatched: vec![0; config.points.len()],
+            offset_ns: config.clock_offset_ns,
+            restart_offset_ns: None,
+            landmarks: searches.then(|| Table::with_hasher(hasher(config.seed))),
+            landmark_spacing: 1,
+            matches: 0,
+            negative_rtts: 0,
+        }
+    }
+
+    pub fn offer(&mut self, point: usize, side: Side, io: &Io) -> Option<Matched> {
+        let (IoOutcome::Completed { .. }, IoOp::Read | IoOp::Write) = (io.outcome, io.key.op) else {
+            return None;
+        };
+        let Io { key, qpn, psn, bytes, tag, start_ns, dal_ns, dpl_ns, .. } = *io;
+        let name = Name { hosts: PairKey(key.hosts), qpn, psn, bytes, tag, op: key.op };
+        let seen = Seen { point, start_ns, iol_ns: io.iol_ns?, dal_ns, dpl_ns };
+        self.waiting[side as usize].offered += 1;
+        let Some(other) = self.waiting[1 - side as usize].seen.swap_remove(&name) else {
+            self.search(side, &name, start_ns);
+            self.wait(side, name, seen);
+            return None;
+        };
+        let (compute, storage) = if side == Side::Compute { (seen, other) } else { (other, seen) };
+        self.found(compute.start_ns, storage.start_ns);
+        self.matches += 1;
+        self.negative_rtts += u64::from(compute.iol_ns < storage.iol_ns);
+        let rtt_ns = compute.iol_ns.saturating_sub(storage.iol_ns);
+        Some(Matched {
+            io: Io { start_ns: compute.start_ns, ..*io },
+            compute_point: compute.point,
+            rtt_ns,
+            split: split(&compute, &storage, rtt_ns),
+        })
+    }
+
+    fn wait(&mut self, side: Side, name: Name, seen: Seen) {
+        let waiting = &mut self.waiting[side as usize];
+        while let Some(None) = waiting.oldest() {
+            waiting.order.pop_front();
+        }
+        let pushed_out = if waiting.order.len() >= self.limit { waiting.pop() } else { None };
+        waiting.order.push_back((name, seen.start_ns));
+        let replaced = waiting.seen.insert(name, seen);
+        pushed_out.into_iter().chain(replaced).for_each(|lost| self.unmatched[lost.point] += 1);
+    }
+
+    /// Learns the offset from an I/O's two starts, which ends the search for the overlap.
+    fn found(&mut self, compute_ns: u64, storage_ns: u64) {
+        self.offset_ns = Some(storage_ns.wrapping_sub(compute_ns) as i64);
+        if self.landmarks.take().is_some() && self.unmatched.iter().any(|&count| count > 0) {
+            self.restart_offset_ns = self.offset_ns;
+        }
+    }
+
+    fn search(&mut self, side: Side, name: &Name, start_ns: u64) {
+        let Some(landmarks) = &mut self.landmarks else { return };
+        // Unseeded, so that the same files always give the same result.
+        let digest = FixedState::default().hash_one(name);
+        if !digest.is_multiple_of(self.landmark_spacing) {
+            return;
+        }
+        match (side, landmarks.insert(digest, (side, start_ns))) {
+            (Side::Compute, Some((Side::Storage, other_ns))) => self.found(start_ns, other_ns),
+            (Side::Storage, Some((Side::Compute, other_ns))) => self.found(other_ns, start_ns),
+            _ if landmarks.len() > MAX_LANDMARKS => {
+                self.landmark_spacing = self.landmark_spacing.saturating_mul(2);
+                landmarks.retain(|digest, _| digest.is_multiple_of(self.landmark_spacing));
+            }
+            _ => {}
+        }
+    }
+
+    /// Gives up the I/Os of `point` that have waited too long, as far as they are first in their queue.
+    pub fn expire(&mut self, point: usize, now_ns: u64) {
+        let is_due = |seen: &Seen| {
+            seen.point == point && seen.start_ns.saturating_add(seen.iol_ns).abs_diff(now_ns) > WAIT_NS
+        };
+        for waiting in &mut self.waiting {
+            while waiting.oldest().is_some_and(|oldest| oldest.is_none_or(is_due)) {
+                self.unmatched[point] += u64::from(waiting.pop().is_some());
+            }
+        }
+    }
+
+    pub fn finish(&mut self) {
+        for waiting in &mut self.waiting {
+            waiting.order.clear();
+            waiting.seen.drain(..).for_each(|(_, seen)| self.unmatched[seen.point] += 1);
+        }
+    }
+
+    /// The side to read next, given the time that each has reached.
+    pub fn behind(&self, compute_ns: u64, storage_ns: u64) -> Side {
+        let compute_is_behind = match self.offset_ns {
+            Some(offset_ns) => i128::from(compute_ns) + i128::from(offset_ns) <= i128::from(storage_ns),
+            None => {
+                self.waiting[Side::Compute as usize].offered <= self.waiting[Side::Storage as usize].offered
+            }
+        };
+        if compute_is_behind { Side::Compute } else { Side::Storage }
+    }
+
+    pub fn unmatched(&self, point: usize) -> u64 {
+        self.unmatched[point]
+    }
+
+    pub fn summary(&self) -> JoinSummary {
+        let Self { matches, negative_rtts, restart_offset_ns, .. } = *self;
+        let offered = self.waiting.each_ref().map(|waiting| waiting.offered);
+        JoinSummary { offered, matches, negative_rtts, restart_offset_ns }
+    }
+}

@@ -1,0 +1,87 @@
+//! The statistics' part of the JSON report, which docs/report.md describes.
+
+use rocetap_track::{DscpCounts, Endpoint, FrameCounts, HostPair};
+use serde::Serialize;
+
+use crate::{Counts, IoDetail, IoPath, IoRow, JoinCounts, Losses, PauseRow, PointStats, Side, Snapshot};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct PointReport {
+    pub name: String,
+    pub side: Option<Side>,
+    /// On the point's own clock.
+    pub start_ns: Option<u64>,
+    pub end_ns: Option<u64>,
+    pub totals: TotalsRow,
+    /// Worst first, then busiest.
+    pub pairs: Vec<PairRow>,
+    pub pairs_omitted: u64,
+    pub io: Vec<IoRow>,
+    #[serde(flatten)]
+    pub join: JoinCounts,
+    /// The DSCPs that had marks or CNPs.
+    pub congestion: Vec<DscpRow>,
+    /// Empty means none seen.
+    pub pauses: Vec<PauseRow>,
+    pub losses: Losses,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TotalsRow {
+    #[serde(flatten)]
+    pub frames: FrameCounts,
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct PairRow {
+    #[serde(skip)]
+    pub hosts: HostPair,
+    pub src: Endpoint,
+    pub dst: Endpoint,
+    pub vni: Option<u32>,
+    pub watched: bool,
+    /// It had a NAK, a retry or a failed message; live, within the idle time.
+    pub faulty: bool,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// In its busiest millisecond.
+    pub peak_goodput_bps: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct DscpRow {
+    pub dscp: u8,
+    #[serde(flatten)]
+    pub counts: DscpCounts,
+}
+
+impl Snapshot {
+    /// Each point's report, with the pairs that `pairs` chooses for it; and the I/Os that both sides saw.
+    pub fn reports(&self, pairs: impl Fn(&PointStats) -> Vec<PairRow>) -> (Vec<PointReport>, Vec<IoPath>) {
+        let ios: Vec<_> = self.points.iter().map(PointStats::ios).collect();
+        let report = |(point, ios): (&PointStats, &Vec<IoDetail>)| {
+            let (totals, side) = (point.totals(), point.point().side);
+            let (start_ns, end_ns) = totals.tally.span_ns.unzip();
+            let length_ns = end_ns.unwrap_or(0) - start_ns.unwrap_or(0);
+            let congestion = (0..).zip(totals.tally.by_dscp).map(|(dscp, counts)| DscpRow { dscp, counts });
+            let pairs = pairs(point);
+            PointReport {
+                name: point.point().name.clone(),
+                side,
+                start_ns,
+                end_ns,
+                totals: TotalsRow { frames: totals.tally.frames, counts: totals.counts() },
+                pairs_omitted: (point.pair_count() - pairs.len()) as u64,
+                pairs,
+                io: ios.iter().map(|detail| detail.row(side, length_ns)).collect(),
+                join: point.join_counts(),
+                congestion: congestion.filter(|row| row.counts != DscpCounts::default()).collect(),
+                pauses: point.pauses(),
+                losses: point.losses(),
+            }
+        };
+        (self.points.iter().zip(&ios).map(report).collect(), IoPath::gather(ios.iter().flatten()))
+    }
+}

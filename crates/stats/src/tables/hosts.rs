@@ -1,0 +1,111 @@
+//! Counts per host and direction. A host stays for as long as one of its pairs does.
+
+use std::collections::HashMap;
+
+use foldhash::fast::SeedableRandomState;
+use rocetap_counters::PerHost;
+use rocetap_track::{Endpoint, PacketCounts};
+
+use crate::index::hasher;
+use crate::{Config, EventCounts};
+
+/// The place of a host that did not fit.
+const NOWHERE: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HostCounts {
+    pub packets: <PacketCounts as PerHost>::Part,
+    pub events: <EventCounts as PerHost>::Part,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostRow {
+    pub host: Endpoint,
+    /// Differs once the host has been removed and has come back, counting from zero.
+    pub generation: u64,
+    /// The sum of the pairs whose `src` it is.
+    pub sent: HostCounts,
+    /// The sum of the pairs whose `dst` it is.
+    pub received: HostCounts,
+}
+
+#[derive(Clone)]
+struct Host {
+    addr: Endpoint,
+    generation: u64,
+    pairs: u32,
+    counts: [HostCounts; 2],
+}
+
+#[derive(Clone)]
+pub(super) struct Hosts {
+    places: HashMap<Endpoint, u32, SeedableRandomState>,
+    slots: Vec<Host>,
+    free: Vec<u32>,
+    limit: usize,
+    created: u64,
+    pub unlisted: u64,
+}
+
+impl Hosts {
+    pub fn new(config: &Config) -> Self {
+        let (places, limit) = (HashMap::with_hasher(hasher(config.seed)), config.limits.hosts);
+        Self { places, slots: Vec::new(), free: Vec::new(), limit, created: 0, unlisted: 0 }
+    }
+
+    /// The host's place, which stays its own until it is released as often as it was held.
+    pub fn hold(&mut self, addr: Endpoint) -> u32 {
+        if let Some(&place) = self.places.get(&addr) {
+            self.slots[place as usize].pairs += 1;
+            return place;
+        }
+        if self.places.len() >= self.limit {
+            self.unlisted += 1;
+            return NOWHERE;
+        }
+        self.created += 1;
+        let host = Host { addr, generation: self.created, pairs: 1, counts: Default::default() };
+        let place = self.free.pop().unwrap_or(self.slots.len() as u32);
+        match self.slots.get_mut(place as usize) {
+            Some(slot) => *slot = host,
+            None => self.slots.push(host),
+        }
+        self.places.insert(addr, place);
+        place
+    }
+
+    /// How many hosts it talks to, given that replies make a pair of their own.
+    pub fn peers(&self, addr: Endpoint) -> usize {
+        self.places.get(&addr).map_or(0, |&place| self.slots[place as usize].pairs as usize / 2)
+    }
+
+    pub fn release(&mut self, place: u32) {
+        let Some(host) = self.slots.get_mut(place as usize) else { return };
+        host.pairs -= 1;
+        if host.pairs == 0 {
+            self.places.remove(&host.addr);
+            self.free.push(place);
+        }
+    }
+
+    /// Counts for a pair's source and its destination.
+    #[inline]
+    pub fn count(&mut self, places: [u32; 2], packets: &PacketCounts, events: &EventCounts) {
+        for (direction, place) in places.into_iter().enumerate() {
+            if let Some(host) = self.slots.get_mut(place as usize) {
+                host.counts[direction].packets += packets;
+                host.counts[direction].events += events;
+            }
+        }
+    }
+
+    pub fn rows(&self) -> Vec<HostRow> {
+        let row = |&place: &u32| {
+            let Host { addr, generation, counts: [sent, received], .. } = self.slots[place as usize];
+            HostRow { host: addr, generation, sent, received }
+        };
+        let mut rows: Vec<_> = self.places.values().map(row).collect();
+        rows.sort_unstable_by_key(|row| row.host);
+        rows
+    }
+}

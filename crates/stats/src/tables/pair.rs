@@ -1,0 +1,219 @@
+//! What is kept for one host pair. Most pairs use one op and have no fault, and pay for no more.
+
+use rocetap_track::{HostPair, Op, PacketCounts};
+
+use super::Present;
+use crate::counts::coverage;
+use crate::distribution::sketch::{Scratch, Sketch, Values};
+use crate::distribution::{Ranks, Summary};
+use crate::handoff::pair_series::{ACK_LATENCY, FCT, FET, TIMED_OPS};
+use crate::handoff::{OpDelta, PairDelta};
+use crate::snapshot::{Score, score_of};
+use crate::{Counts, Distribution, EventCounts, Fet, Measure, PairRow, Times};
+
+#[derive(Clone, Copy, Default)]
+struct OpTotals {
+    messages: u64,
+    bytes: u64,
+    fct: Summary,
+    fet_sum: u128,
+}
+
+/// Counts but for complete messages, and when the last fault was.
+#[derive(Clone, Default)]
+struct Trouble {
+    events: EventCounts,
+    last_fault_ns: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Pair {
+    packets: PacketCounts,
+    trouble: Option<Box<Trouble>>,
+    generation: u64,
+    other_ops: Option<Box<[OpTotals; Op::ALL.len()]>>,
+    sketch: Sketch,
+    first: OpTotals,
+    ack_latency: Summary,
+    /// When it was last handed over.
+    pub last_ns: u64,
+    /// The source's and the destination's places in the host table.
+    pub hosts: [u32; 2],
+    peak_bytes_per_ms: u32,
+    /// The watch list under which it was last seen watched.
+    pub watched: u32,
+    first_op: Option<Op>,
+}
+
+/// Room to work out a pair's FCT, FET and ACK latency quantiles in.
+pub(super) type Room = [Ranks; 3];
+
+/// A pair's counters and whole distributions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PairDetail {
+    pub hosts: HostPair,
+    /// Differs once the pair has been removed and has come back, counting from zero.
+    pub generation: u64,
+    pub watched: bool,
+    pub faulty: bool,
+    pub packets: PacketCounts,
+    pub events: EventCounts,
+    pub peak_goodput_bps: u64,
+    /// FCT and FET (in bits per second) of sends, writes and reads.
+    pub by_op: [(Op, Distribution, Distribution); TIMED_OPS],
+    pub ack_latency: Distribution,
+}
+
+impl Pair {
+    pub fn new(generation: u64, hosts: [u32; 2]) -> Self {
+        Self { generation, hosts, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn add(&mut self, delta: &PairDelta, ops: &[(Op, OpDelta)], values: Values, scratch: &mut Scratch) {
+        self.packets += &delta.packets;
+        self.peak_bytes_per_ms = self.peak_bytes_per_ms.max(delta.peak_bytes_per_ms);
+        self.watched = self.watched.max(delta.watched);
+        self.ack_latency.add(&delta.ack_latency);
+        self.sketch.add(values, scratch);
+        if delta.incomplete_messages > 0 {
+            self.trouble.get_or_insert_default().events.incomplete_messages +=
+                u64::from(delta.incomplete_messages);
+        }
+        for &(op, OpDelta { messages, bytes, fct, fet_sum }) in ops {
+            let totals = match *self.first_op.get_or_insert(op) == op {
+                true => &mut self.first,
+                false => &mut self.other_ops.get_or_insert_default()[op as usize],
+            };
+            totals.messages += messages;
+            totals.bytes += bytes;
+            totals.fct.add(&fct);
+            totals.fet_sum += fet_sum;
+        }
+    }
+
+    pub fn add_faults(&mut self, events: &EventCounts, latest_ns: u64) {
+        let trouble = self.trouble.get_or_insert_default();
+        trouble.events += events;
+        trouble.last_fault_ns = trouble.last_fault_ns.max(Some(latest_ns));
+    }
+
+    pub fn packets(&self) -> u64 {
+        self.packets.roce_packets
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.sketch.heap_bytes()
+            + self.other_ops.as_deref().map_or(0, size_of_val)
+            + self.trouble.as_deref().map_or(0, size_of_val)
+    }
+
+    fn recent_trouble(&self, present: Present) -> Option<&EventCounts> {
+        let trouble = self.trouble.as_ref()?;
+        present.is_recent(trouble.last_fault_ns?).then_some(&trouble.events)
+    }
+
+    pub fn is_faulty(&self, present: Present) -> bool {
+        self.recent_trouble(present).is_some()
+    }
+
+    fn op(&self, op: Op) -> OpTotals {
+        match &self.other_ops {
+            _ if self.first_op == Some(op) => self.first,
+            Some(others) => others[op as usize],
+            None => OpTotals::default(),
+        }
+    }
+
+    fn events(&self) -> EventCounts {
+        let mut events = self.trouble.as_ref().map(|trouble| trouble.events).unwrap_or_default();
+        events.messages.0 = Op::ALL.map(|op| self.op(op).messages);
+        events.message_bytes.0 = Op::ALL.map(|op| self.op(op).bytes);
+        events
+    }
+
+    /// FCT, FET and ACK latency, over all ops.
+    fn spread(&self, room: &mut Room) -> (Times, Fet, Times) {
+        self.sketch.sort_into(room, [0, 0, 0, 1, 1, 1, 2, 2]);
+        let [fct, fet, ack_latency] = room;
+        let mut fct_summary = Summary::default();
+        Op::ALL.into_iter().for_each(|op| fct_summary.merge(&self.op(op).fct));
+        (
+            Times::new(fct.count(), &fct_summary, |share| fct.quantile(share)),
+            Fet::new(fet.count(), |share| fet.quantile(share)),
+            Times::new(ack_latency.count(), &self.ack_latency, |share| ack_latency.quantile(share)),
+        )
+    }
+
+    fn peak_goodput_bps(&self) -> u64 {
+        u64::from(self.peak_bytes_per_ms) * 8000
+    }
+
+    /// The score of [`Measure::Worst`], or with `watched_first` of [`Measure::Watched`].
+    pub fn standing(&self, watched_first: bool, present: Present) -> Score {
+        score_of(
+            watched_first && present.is_watched(self.watched),
+            self.recent_trouble(present),
+            self.packets.goodput_bytes,
+        )
+    }
+
+    pub fn score(&self, measure: Measure, present: Present, room: &mut Room) -> Score {
+        let packets = &self.packets;
+        let trouble = |count: fn(&EventCounts) -> u64| self.trouble.as_ref().map_or(0, |t| count(&t.events));
+        let first = match measure {
+            Measure::Worst | Measure::Watched => {
+                return self.standing(measure == Measure::Watched, present);
+            }
+            Measure::Goodput => packets.goodput_bytes,
+            Measure::PeakGoodput => self.peak_goodput_bps(),
+            Measure::Messages => self.events().messages.total(),
+            Measure::Naks => trouble(|events| events.naks.total()),
+            Measure::Fnr => self.events().fnr().map_or(0, f64::to_bits),
+            Measure::Timeouts => trouble(|events| events.timeouts),
+            Measure::Retransmissions => packets.retransmitted_packets,
+            Measure::EcnMarks => packets.ecn_marked_packets,
+            Measure::Cnps => packets.cnps,
+            Measure::Coverage => coverage(packets.roce_packets, packets.capture_lost_packets)
+                .map_or(0, |share| !share.to_bits()),
+            Measure::Fct => self.spread(room).0.p99_ns.unwrap_or(0),
+            Measure::Fet => self.spread(room).1.p50_bps.map_or(0, |bps| !bps),
+            Measure::AckLatency => self.spread(room).2.p99_ns.unwrap_or(0),
+        };
+        [first, packets.goodput_bytes, 0]
+    }
+
+    pub fn row(&self, hosts: &HostPair, present: Present, room: &mut Room) -> PairRow {
+        let (fct, fet, ack_latency) = self.spread(room);
+        PairRow {
+            hosts: *hosts,
+            src: hosts.src,
+            dst: hosts.dst,
+            vni: hosts.vni.get(),
+            watched: present.is_watched(self.watched),
+            faulty: self.is_faulty(present),
+            counts: Counts::new(&self.packets, self.events(), fct, fet, ack_latency),
+            peak_goodput_bps: self.peak_goodput_bps(),
+        }
+    }
+
+    pub fn detail(&self, hosts: &HostPair, present: Present) -> PairDetail {
+        let by_op = [Op::Send, Op::Write, Op::Read].map(|op| {
+            let series = |first: usize| self.sketch.buckets(first + op as usize);
+            let OpTotals { fct, fet_sum, .. } = self.op(op);
+            let fet = Summary { sum: fet_sum, min: 0, max: u64::MAX };
+            (op, Distribution::new(series(FCT), fct), Distribution::new(series(FET), fet))
+        });
+        PairDetail {
+            hosts: *hosts,
+            generation: self.generation,
+            watched: present.is_watched(self.watched),
+            faulty: self.is_faulty(present),
+            packets: self.packets,
+            events: self.events(),
+            peak_goodput_bps: self.peak_goodput_bps(),
+            by_op,
+            ack_latency: Distribution::new(self.sketch.buckets(ACK_LATENCY), self.ack_latency),
+        }
+    }
+}

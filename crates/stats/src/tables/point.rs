@@ -1,0 +1,291 @@
+//! Everything that is kept for one point.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rocetap_track::{Endpoint, HostPair, IoKey, Qpn};
+
+use super::ios::Ios;
+use super::pair::Room;
+use super::pairs::Pairs;
+use super::qps::Qps;
+use crate::counts::{coverage, ratio};
+use crate::distribution::sketch::Scratch;
+use crate::handoff::{Records, Rows};
+use crate::index::PairKey;
+use crate::timeline::Timeline;
+use crate::worker::TotalsDelta;
+use crate::{
+    Config, History, HostRow, IoDetail, JoinCounts, Losses, Measure, Page, PairDetail, PairRow, PauseRow,
+    Point, QpRow, Query, Rates, SECOND_NS, SizeRow, Source, Totals, TraceEntry,
+};
+
+const INTERVAL_NS: u64 = 15 * SECOND_NS;
+/// Longer than a worker takes to hand over all of its QPs.
+const FRESH_NS: u64 = 15 * SECOND_NS;
+
+/// The time and the watch list by which a row counts as idle, faulty or watched.
+#[derive(Clone, Copy)]
+pub(crate) struct Present {
+    now_ns: u64,
+    /// Endless for a file.
+    idle_ns: u64,
+    watch_list: u32,
+}
+
+impl Present {
+    pub fn new(source: Source, now_ns: u64, idle_ns: u64, watch_list: u32) -> Self {
+        Self { now_ns, idle_ns: if source == Source::Live { idle_ns } else { u64::MAX }, watch_list }
+    }
+
+    pub fn is_idle(self, last_ns: u64) -> bool {
+        last_ns.abs_diff(self.now_ns) > self.idle_ns
+    }
+
+    /// Whether a fault at this time still makes a pair or a QP faulty.
+    pub fn is_recent(self, fault_ns: u64) -> bool {
+        fault_ns >= self.now_ns.saturating_sub(self.idle_ns)
+    }
+
+    pub fn is_fresh(self, time_ns: u64) -> bool {
+        time_ns.abs_diff(self.now_ns) <= FRESH_NS
+    }
+
+    pub fn is_watched(self, watch_list: u32) -> bool {
+        watch_list == self.watch_list
+    }
+}
+
+/// The totals that rates come from, at one time.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    time_ns: u64,
+    naks: u64,
+    messages: u64,
+    seen: u64,
+    lost: u64,
+}
+
+/// A clone shares its tables' rows.
+#[derive(Clone)]
+pub struct PointStats {
+    point: Point,
+    totals: Arc<Totals>,
+    timeline: Arc<Timeline>,
+    pairs: Pairs,
+    qps: Qps,
+    ios: Ios,
+    losses: Losses,
+    join_counts: JoinCounts,
+    source: Source,
+    present: Present,
+    report_pairs: usize,
+    /// One a second, live, reaching back one interval.
+    readings: VecDeque<Reading>,
+}
+
+/// Merging.
+impl PointStats {
+    pub(crate) fn new(index: usize, config: &Config) -> Self {
+        Self {
+            point: config.points[index].clone(),
+            totals: Arc::new(Totals::new()),
+            timeline: Arc::new(Timeline::new(config.source)),
+            pairs: Pairs::new(config),
+            qps: Qps::new(config),
+            ios: Ios::new(config),
+            losses: Losses::default(),
+            join_counts: JoinCounts::default(),
+            source: config.source,
+            present: Present::new(config.source, 0, config.limits.idle_ns, 1),
+            report_pairs: config.limits.report_pairs,
+            readings: VecDeque::new(),
+        }
+    }
+
+    /// Leaves `delta` empty.
+    pub(crate) fn take_totals(&mut self, delta: &mut TotalsDelta) {
+        Arc::make_mut(&mut self.totals).take_from(delta);
+        Arc::make_mut(&mut self.timeline).take_from(&mut delta.timeline);
+        self.losses += &std::mem::take(&mut delta.losses);
+    }
+
+    pub(crate) fn merge(&mut self, rows: &Rows, scratch: &mut Scratch) {
+        let present = Present { now_ns: rows.now_ns, ..self.present };
+        self.pairs.merge(rows, present, scratch);
+        self.pairs.enforce_cap(present, &mut self.losses);
+        self.qps.merge(&rows.qps, present, &mut self.losses);
+        self.ios.merge(rows, scratch, &mut self.losses);
+    }
+
+    pub(crate) fn trace(&mut self, records: &Records) {
+        records.list.iter().for_each(|record| self.qps.traces.add(record));
+    }
+
+    pub(crate) fn advance(&mut self, now_ns: u64) {
+        self.present.now_ns = now_ns;
+        let is_due = self.readings.back().is_none_or(|last| last.time_ns.abs_diff(now_ns) >= SECOND_NS);
+        if self.source == Source::File || !is_due {
+            return;
+        }
+        if self.readings.is_empty() {
+            // The first interval reaches back to the start.
+            self.readings.push_back(Reading { time_ns: now_ns, ..Reading::default() });
+        } else {
+            self.readings.push_back(self.reading());
+        }
+        while self.readings.get(1).is_some_and(|next| next.time_ns.abs_diff(now_ns) >= INTERVAL_NS)
+            || self.readings.len() as u64 > INTERVAL_NS / SECOND_NS + 1
+        {
+            self.readings.pop_front();
+        }
+        self.pairs.expire(self.present, &mut self.losses);
+        self.qps.expire(self.present);
+        self.ios.expire(self.present);
+        Arc::make_mut(&mut self.timeline).slide(now_ns);
+    }
+
+    /// Gives the number of the new watch list.
+    pub(crate) fn forget_watched(&mut self) -> u32 {
+        self.present.watch_list += 1;
+        self.present.watch_list
+    }
+
+    /// A clone, with what the join and the judge have counted for the point.
+    pub(crate) fn with_outside_counts(&self, unmatched_ios: u64, unattributed: u64) -> Self {
+        let mut clone = self.clone();
+        clone.join_counts.unmatched_ios = unmatched_ios;
+        clone.losses.unattributed_samples += unattributed;
+        clone
+    }
+
+    fn reading(&self) -> Reading {
+        Reading {
+            time_ns: self.present.now_ns,
+            naks: self.totals.events.retried_naks(),
+            messages: self.totals.events.all_messages(),
+            seen: self.totals.tally.packets.roce_packets,
+            lost: self.totals.tally.packets.capture_lost_packets,
+        }
+    }
+}
+
+/// Reading.
+impl PointStats {
+    pub fn point(&self) -> &Point {
+        &self.point
+    }
+
+    /// The present on the point's own clock. `None` for a file, which has no present.
+    pub fn present_ns(&self) -> Option<u64> {
+        (self.source == Source::Live).then_some(self.present.now_ns)
+    }
+
+    pub fn totals(&self) -> &Totals {
+        &self.totals
+    }
+
+    /// Live, over the last 15 seconds; from a file, over all of it.
+    pub fn last_interval(&self) -> Rates {
+        let (now, then) = (self.reading(), self.readings.front().copied().unwrap_or_default());
+        Rates {
+            fnr: ratio(now.naks - then.naks, now.messages - then.messages),
+            coverage: coverage(now.seen - then.seen, now.lost - then.lost),
+        }
+    }
+
+    pub fn losses(&self) -> Losses {
+        Losses { unlisted_hosts: self.pairs.hosts().unlisted, ..self.losses }
+    }
+
+    pub fn join_counts(&self) -> JoinCounts {
+        self.join_counts
+    }
+
+    /// In order of address.
+    pub fn hosts(&self) -> Vec<HostRow> {
+        self.pairs.hosts().rows()
+    }
+
+    /// How many hosts a host talks to.
+    pub fn peer_count(&self, host: Endpoint) -> usize {
+        self.pairs.hosts().peers(host)
+    }
+
+    pub fn pair_count(&self) -> usize {
+        self.pairs.len()
+    }
+
+    /// The pairs that a report lists: the worst, then the busiest.
+    pub fn report_pairs(&self) -> Vec<PairRow> {
+        self.pairs(&Query::top(Measure::Worst, self.report_pairs)).rows
+    }
+
+    /// The pairs that a query selects, by name alone.
+    pub fn rank_pairs(&self, query: &Query) -> Page<HostPair> {
+        self.pairs.rank(query, self.present)
+    }
+
+    pub fn pairs(&self, query: &Query) -> Page<PairRow> {
+        let Page { total, rows } = self.rank_pairs(query);
+        Page { total, rows: self.find_pairs(&rows) }
+    }
+
+    /// The rows of those of `pairs` that exist.
+    pub fn find_pairs(&self, pairs: &[HostPair]) -> Vec<PairRow> {
+        let (mut room, mut rows) = (Room::default(), Vec::with_capacity(pairs.len()));
+        rows.extend(
+            pairs.iter().filter_map(|hosts| Some(self.pairs.get(hosts)?.row(hosts, self.present, &mut room))),
+        );
+        rows
+    }
+
+    /// A pair's counters and whole distributions.
+    pub fn pair(&self, hosts: &HostPair) -> Option<PairDetail> {
+        Some(self.pairs.get(hosts)?.detail(hosts, self.present))
+    }
+
+    /// A pair's RoCE packets so far, in that direction.
+    pub fn pair_packets(&self, hosts: &HostPair) -> u64 {
+        self.pairs.get(hosts).map_or(0, |pair| pair.packets())
+    }
+
+    /// Watched QPs, faulty QPs, and a few others of each pair.
+    pub fn qps(&self, query: &Query) -> Page<QpRow> {
+        self.qps.page(query, self.present)
+    }
+
+    /// The latest packets and incidents of a watched or faulty QP, in order of time.
+    pub fn qp_trace(&self, hosts: &HostPair, qpn: Qpn) -> Vec<TraceEntry> {
+        self.qps.traces.entries(&(PairKey(*hosts), qpn))
+    }
+
+    /// The priorities that pause frames named. Empty means none seen, which is not to say none sent.
+    pub fn pauses(&self) -> Vec<PauseRow> {
+        self.totals.pauses.rows(self.point.link_bps)
+    }
+
+    /// The first `limit` I/O series: those with errors or abandoned commands, then the busiest.
+    pub fn rank_ios(&self, limit: usize) -> Page<IoKey> {
+        self.ios.rank(limit)
+    }
+
+    /// An I/O series' counters and whole distributions.
+    pub fn io(&self, key: &IoKey) -> Option<IoDetail> {
+        self.ios.detail(key)
+    }
+
+    /// Those of every I/O series, in order of key.
+    pub fn ios(&self) -> Vec<IoDetail> {
+        self.ios.details()
+    }
+
+    pub fn history(&self) -> History {
+        self.timeline.view(self.totals.tally.span_ns)
+    }
+
+    /// FCT by message size, in powers of two.
+    pub fn fct_by_size(&self) -> Vec<SizeRow> {
+        self.totals.fct_by_size()
+    }
+}

@@ -1,0 +1,158 @@
+//! A point's exact totals.
+
+use hdrhistogram::Histogram;
+use rocetap_track::{Occupancy, Op, Tally};
+use serde::Serialize;
+
+use super::PauseTotals;
+use crate::distribution::{Counter, Summary, bucket_of, middle_of};
+use crate::worker::{Bins, SIZE_POWERS, TotalsDelta};
+use crate::{Counts, Distribution, EventCounts, Times};
+
+/// 13 days in nanoseconds, and 1 Pbit/s. Larger values share the last bucket.
+const HIGHEST: u64 = 1 << 50;
+
+/// Messages of up to and including the size named.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SizeClass {
+    Kib4,
+    Kib64,
+    Mib1,
+    Larger,
+}
+
+impl SizeClass {
+    pub const ALL: [Self; 4] = [Self::Kib4, Self::Kib64, Self::Mib1, Self::Larger];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Kib4 => "4KiB",
+            Self::Kib64 => "64KiB",
+            Self::Mib1 => "1MiB",
+            Self::Larger => "larger",
+        }
+    }
+
+    /// For sizes that round up to `1 << power`.
+    #[inline(always)]
+    pub(crate) fn of_power(power: usize) -> Self {
+        Self::ALL[usize::from(power > 12) + usize::from(power > 16) + usize::from(power > 20)]
+    }
+}
+
+pub(crate) fn histogram() -> Histogram<u64> {
+    Histogram::new_with_max(HIGHEST, 2).expect("valid constants")
+}
+
+/// An hdrhistogram with an exact sum and extremes. Its 45 KiB are allocated on first use.
+#[derive(Clone, Default)]
+struct Series {
+    histogram: Option<Histogram<u64>>,
+    summary: Summary,
+}
+
+impl Series {
+    /// Also shows `also` each bin in use, and gives the summary of them all.
+    fn take_from(&mut self, bins: &mut Bins, mut also: impl FnMut(u64, u64)) -> Summary {
+        let summary = bins.drain(|value, count| {
+            self.histogram.get_or_insert_with(histogram).saturating_record_n(value.min(HIGHEST), count);
+            also(value, count);
+        });
+        self.summary.merge(&summary);
+        summary
+    }
+
+    fn distribution(&self) -> Distribution {
+        let Some(histogram) = &self.histogram else { return Distribution::default() };
+        let buckets = histogram
+            .iter_recorded()
+            .map(|step| (histogram.median_equivalent(step.value_iterated_to()), step.count_at_value()));
+        Distribution::new(buckets.collect(), self.summary)
+    }
+}
+
+/// The messages of one op and size class.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Class {
+    pub fct: Distribution,
+    /// In bits per second.
+    pub fet: Distribution,
+    pub ack_latency: Distribution,
+}
+
+/// The messages of more than half of `max_bytes`, up to and including it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SizeRow {
+    pub max_bytes: u64,
+    pub fct: Times,
+}
+
+type ByClass = [[Series; SizeClass::ALL.len()]; Op::ALL.len()];
+
+#[derive(Clone)]
+pub struct Totals {
+    pub tally: Tally,
+    pub events: EventCounts,
+    /// The latest readings of its trackers, summed.
+    pub occupancy: Occupancy,
+    pub(super) pauses: PauseTotals,
+    fct: ByClass,
+    fet: ByClass,
+    ack_latency: ByClass,
+    /// By the power of two that holds the size.
+    fct_by_size: [(Counter, Summary); SIZE_POWERS],
+}
+
+impl Totals {
+    pub(super) fn new() -> Self {
+        Self {
+            tally: Tally::default(),
+            events: EventCounts::default(),
+            occupancy: Occupancy::default(),
+            pauses: PauseTotals::default(),
+            fct: Default::default(),
+            fet: Default::default(),
+            ack_latency: Default::default(),
+            fct_by_size: std::array::from_fn(|_| Default::default()),
+        }
+    }
+
+    /// Adds the counts and bins of `delta`, and leaves them empty.
+    pub(super) fn take_from(&mut self, delta: &mut TotalsDelta) {
+        self.tally += &std::mem::take(&mut delta.tally);
+        self.events += &std::mem::take(&mut delta.events);
+        self.pauses.add(&std::mem::take(&mut delta.pauses));
+        self.occupancy = delta.occupancy;
+        for (classes, by_power) in self.fct.iter_mut().zip(&mut delta.fct) {
+            for (power, (bins, (counter, summary))) in
+                by_power.iter_mut().zip(&mut self.fct_by_size).enumerate()
+            {
+                let series = &mut classes[SizeClass::of_power(power) as usize];
+                summary.merge(&series.take_from(bins, |ns, count| counter.add(bucket_of(ns).into(), count)));
+            }
+        }
+        let fet = self.fet.iter_mut().flatten().zip(delta.fet.iter_mut().flatten());
+        let ack_latency = self.ack_latency.iter_mut().flatten().zip(delta.ack_latency.iter_mut().flatten());
+        fet.chain(ack_latency).for_each(|(series, bins)| _ = series.take_from(bins, |_, _| ()));
+    }
+
+    pub fn class(&self, op: Op, size: SizeClass) -> Class {
+        let of = |series: &ByClass| series[op as usize][size as usize].distribution();
+        Class { fct: of(&self.fct), fet: of(&self.fet), ack_latency: of(&self.ack_latency) }
+    }
+
+    pub fn counts(&self) -> Counts {
+        let all =
+            |series: &ByClass| Distribution::from_iter(series.iter().flatten().map(Series::distribution));
+        let (fct, fet, ack_latency) = (all(&self.fct), all(&self.fet), all(&self.ack_latency));
+        Counts::new(&self.tally.packets, self.events, fct.times(), fet.fet(), ack_latency.times())
+    }
+
+    pub(super) fn fct_by_size(&self) -> Vec<SizeRow> {
+        let row = |(power, (counter, summary)): (usize, &(Counter, Summary))| SizeRow {
+            max_bytes: 1 << power,
+            fct: Distribution::new(counter.buckets(|bucket| middle_of(bucket as u16)), *summary).times(),
+        };
+        self.fct_by_size.iter().enumerate().map(row).filter(|row| row.fct.count > 0).collect()
+    }
+}

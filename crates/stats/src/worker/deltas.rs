@@ -1,0 +1,332 @@
+//! All the tables of one worker: how an event reaches them, and how their rows leave.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rocetap_track::{
+    Incident, IncidentKind, Io, IoKey, Memory, Message, Outcome, PacketKind, PauseFrame, TracedPacket,
+    Traffic,
+};
+
+use super::containers::Sketches;
+use super::ios::Ios;
+use super::pairs::Pairs;
+use super::pauses::Pauses;
+use super::qps::{NO_GUESS, Qps};
+use super::symptoms::PendingSymptoms;
+use super::totals::TotalsDelta;
+use crate::handoff::{Fault, Flow, Quota, ROW_WEIGHT, Rows, Signals};
+use crate::index::reserved;
+use crate::join::Matched;
+use crate::tables::Present;
+use crate::{Config, Side, Source, Split};
+
+/// Messages wait until there are this many, so that their cache misses overlap.
+const BATCH: usize = 32;
+/// The sketch pool's blocks, 72 bytes each: so many, and so many more for each pair number.
+const BASE_BLOCKS: usize = 1 << 19;
+const BLOCKS_PER_PAIR: usize = 2;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Table {
+    Pairs,
+    IoSeries,
+    Faults,
+    Qps,
+    IoErrors,
+    Congestion,
+    PortLoads,
+    Senders,
+    IoTimes,
+    PauseRuns,
+}
+
+/// How far the filling of one hand-over has come.
+pub(crate) struct Progress {
+    /// The tables that are left.
+    tables: &'static [Table],
+    /// What the first of them has put in.
+    weight: usize,
+}
+
+impl Progress {
+    const TABLES: &[Table] = {
+        use Table::*;
+        &[Pairs, IoSeries, Faults, Qps, IoErrors, Congestion, PortLoads, Senders, IoTimes, PauseRuns]
+    };
+    pub const ALL_TABLES: Self = Self { tables: Self::TABLES, weight: 0 };
+    /// The tables that can make a worker crowded.
+    pub const CROWDED_TABLES: Self = Self { tables: Self::TABLES.split_at(3).0, weight: 0 };
+}
+
+pub(crate) struct Deltas {
+    pub totals: Box<TotalsDelta>,
+    waiting: Vec<Message>,
+    pairs: Pairs,
+    qps: Qps,
+    ios: Ios,
+    pauses: Pauses,
+    symptoms: PendingSymptoms,
+    sketches: Sketches,
+    signals: Arc<Signals>,
+    /// The watch list that the waiting messages were tracked under.
+    watch_list: u32,
+    source: Source,
+    idle_ns: u64,
+    side: Option<Side>,
+    /// No point of the other side will show its I/Os.
+    is_alone: bool,
+    window_start_ns: u64,
+}
+
+impl Deltas {
+    pub fn new(
+        config: &Config,
+        point: usize,
+        pair_numbers: usize,
+        memory: Memory,
+        signals: Arc<Signals>,
+    ) -> Self {
+        Self {
+            totals: TotalsDelta::new(config.source, memory),
+            waiting: reserved(BATCH, Memory::Fixed),
+            pairs: Pairs::new(pair_numbers, memory),
+            qps: Qps::new(config, memory),
+            ios: Ios::new(config, memory),
+            pauses: Pauses::new(config.points[point].link_bps, memory, config.seed),
+            symptoms: PendingSymptoms::new(config, memory),
+            sketches: Sketches::new(BASE_BLOCKS + BLOCKS_PER_PAIR * pair_numbers, memory),
+            watch_list: signals.watch_list.load(Relaxed),
+            signals,
+            source: config.source,
+            idle_ns: config.limits.idle_ns,
+            side: config.points[point].side,
+            is_alone: !config.is_joined(point),
+            window_start_ns: 0,
+        }
+    }
+
+    /// Call it before an event that is watched.
+    pub fn follow_watch_list(&mut self) {
+        let latest = self.signals.watch_list.load(Relaxed);
+        if latest != self.watch_list {
+            self.apply_messages();
+            self.watch_list = latest;
+        }
+    }
+
+    #[inline(always)]
+    pub fn message(&mut self, message: &Message) {
+        self.pairs.prefetch(message.pair_number);
+        self.waiting.push(*message);
+        if self.waiting.len() >= BATCH {
+            self.apply_messages();
+        }
+    }
+
+    #[inline(never)]
+    pub fn apply_messages(&mut self) {
+        let Self { totals, waiting, pairs, qps, symptoms, sketches, .. } = self;
+        let mut guesses = [NO_GUESS; BATCH];
+        for (guess, message) in guesses.iter_mut().zip(&*waiting) {
+            *guess = pairs.peek(message, sketches).map_or(NO_GUESS, |listed| qps.guess(listed, message));
+        }
+        let is_pausing = self.signals.is_pausing.load(Relaxed);
+        for (&guess, message) in guesses.iter().zip(&*waiting) {
+            let measures = totals.message(message);
+            let losses = &mut totals.losses;
+            if message.outcome == Outcome::Failed {
+                std::hint::cold_path();
+                symptoms.fault(Flow::of(message), Fault::FailedMessage, message.start_ns, 0, losses);
+            }
+            let Some(place) = pairs.claim(message.pair_number, &message.hosts) else {
+                losses.dropped_samples += 1;
+                continue;
+            };
+            if !pairs.message(place, message, &measures, sketches) {
+                losses.dropped_samples += 1;
+            }
+            let slot = pairs.slot(place);
+            if message.watched {
+                slot.watch(self.watch_list);
+            }
+            qps.message(&mut slot.listed, message, guess, self.watch_list, losses);
+            if let (Some(fct), Some(fet)) = (measures.fct, measures.fet) {
+                symptoms.sent(message, fct.value, fet.value, &mut slot.sender_hints, losses);
+            }
+            if is_pausing && let Some(ns) = message.ack_latency_ns {
+                symptoms.waited(&message.hosts, ns, &mut slot.sender_hints);
+            }
+            if slot.is_lossy && slot.is_faulty(message.start_ns) {
+                symptoms.load_port(message, losses);
+            }
+        }
+        waiting.clear();
+    }
+
+    /// Returns whether it belongs in its QP's trace.
+    pub fn incident(&mut self, incident: &Incident) -> bool {
+        // Which QPs are listed, and from when on, depends on the order of events.
+        self.apply_messages();
+        let Incident { hosts, qpn, udp_port, time_ns, kind, .. } = *incident;
+        let TotalsDelta { events, timeline, losses, .. } = &mut *self.totals;
+        events.count_incidents(kind, 1);
+        if matches!(kind, IncidentKind::Nak { nak, .. } if !nak.is_fatal()) {
+            timeline.nak(time_ns);
+        }
+        let (fault, interval_ns) = match kind {
+            IncidentKind::Unanswered { retries, interval_ns } => (Fault::Unanswered { retries }, interval_ns),
+            _ => (Fault::Incident(kind), 0),
+        };
+        self.symptoms.fault(Flow { hosts, qpn, udp_port }, fault, time_ns, interval_ns, losses);
+
+        let mut unlisted = Default::default();
+        let listed = match self.pairs.claim(incident.pair_number, &hosts) {
+            None => &mut unlisted,
+            Some(place) => {
+                self.pairs.fault(place, time_ns);
+                let slot = self.pairs.slot(place);
+                slot.is_lossy |= fault.is_loss();
+                if incident.watched {
+                    slot.watch(self.watch_list);
+                }
+                &mut slot.listed
+            }
+        };
+        let is_drawn = matches!(kind, IncidentKind::Nak { .. } | IncidentKind::Timeout);
+        self.qps.incident(listed, incident, is_drawn, self.watch_list, losses)
+    }
+
+    /// Returns `false` if there is no room.
+    #[inline]
+    pub fn traffic(&mut self, traffic: &Traffic) -> bool {
+        let Some(place) = self.pairs.claim(traffic.pair_number, &traffic.hosts) else { return false };
+        self.pairs.traffic(place, traffic);
+        self.symptoms.traffic(traffic, &mut self.totals.losses);
+        true
+    }
+
+    pub fn pause(&mut self, frame: &PauseFrame) {
+        if self.pauses.frame(frame, &mut self.totals) && !self.signals.is_pausing.load(Relaxed) {
+            self.apply_messages();
+            self.signals.is_pausing.store(true, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub fn io_started(&mut self, key: &IoKey) {
+        self.ios.started(key);
+    }
+
+    #[inline(never)]
+    pub fn io(&mut self, io: &Io) {
+        self.ios.ended(io, &mut self.sketches, &mut self.totals.losses);
+        if let Some(split) = Split::estimate(io, self.side).filter(|_| self.is_alone) {
+            self.symptoms.io(io, &split, &mut self.totals.losses);
+        }
+    }
+
+    /// An I/O that both sides have shown. These are the deltas of the compute side's point.
+    pub fn matched(&mut self, matched: &Matched) {
+        self.ios.matched(matched, &mut self.sketches, &mut self.totals.losses);
+        if let Some(split) = &matched.split {
+            self.symptoms.io(&matched.io, split, &mut self.totals.losses);
+        }
+    }
+
+    /// Returns whether it belongs in its QP's trace.
+    pub fn traced_packet(&mut self, traced: &TracedPacket) -> bool {
+        // A NAK is drawn from its incident.
+        !matches!(traced.kind, PacketKind::Nak(_))
+            && self.qps.traced_packet(traced, self.watch_list, &mut self.totals.losses)
+    }
+
+    /// Whether room is so short that rows should be handed over ahead of their time.
+    #[inline(always)]
+    pub fn is_crowded(&self) -> bool {
+        self.sketches.is_crowded() || self.pairs.is_crowded() || self.symptoms.is_crowded()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+            && !(self.pairs.has_changes() || self.qps.has_changes() || self.ios.has_changes())
+            && self.symptoms.is_empty()
+            && self.pauses.long_runs.is_empty()
+    }
+
+    /// Does a bounded share of the expiry that is due.
+    pub fn age(&mut self, now_ns: u64) {
+        if now_ns.abs_diff(self.window_start_ns) >= self.source.window_ns() {
+            self.window_start_ns = now_ns;
+            self.symptoms.start_window();
+        }
+        self.pauses.expire(now_ns, &mut self.totals.pauses);
+        if self.source == Source::Live {
+            self.follow_watch_list();
+            let present = self.present(now_ns);
+            self.qps.expire(present, &mut self.pairs);
+            self.ios.expire(present);
+        }
+    }
+
+    fn present(&self, now_ns: u64) -> Present {
+        Present::new(self.source, now_ns, self.idle_ns, self.watch_list)
+    }
+
+    pub fn finish(&mut self) {
+        self.apply_messages();
+        self.pauses.finish(&mut self.totals.pauses);
+    }
+
+    /// Moves about `effort` of weight to `rows`. Returns whether they are ready to be handed over.
+    pub fn fill(&mut self, rows: &mut Rows, progress: &mut Progress, now_ns: u64, mut effort: usize) -> bool {
+        while let [table, rest @ ..] = progress.tables {
+            let quota = self.quota(*table);
+            while progress.weight < quota {
+                if effort == 0 {
+                    return false;
+                }
+                let Some(weight) = self.hand_over_one(*table, progress.weight, now_ns, rows) else { break };
+                progress.weight += weight;
+                effort = effort.saturating_sub(weight);
+            }
+            *progress = Progress { tables: rest, weight: 0 };
+        }
+        self.symptoms.hand_over_sums(&mut rows.symptoms);
+        rows.now_ns = now_ns;
+        true
+    }
+
+    fn quota(&self, table: Table) -> usize {
+        match table {
+            Table::Pairs => Quota::PAIRS,
+            Table::IoSeries => Quota::IO_SERIES,
+            Table::Qps => Quota::PLAIN,
+            // So each symptom is judged in the window that it belongs to.
+            _ if self.source == Source::File => usize::MAX,
+            _ => Quota::PLAIN,
+        }
+    }
+
+    /// Gives the row's weight. `weight` is what the table has put in so far.
+    #[inline(always)]
+    fn hand_over_one(&mut self, table: Table, weight: usize, now_ns: u64, rows: &mut Rows) -> Option<usize> {
+        let present = self.present(now_ns);
+        let (pending, symptoms) = (&mut self.symptoms, &mut rows.symptoms);
+        let moved = match table {
+            Table::Pairs => {
+                return self.pairs.hand_over_one(weight < Quota::PAIRS / 2, rows, &mut self.sketches);
+            }
+            Table::IoSeries => return self.ios.hand_over_one(now_ns, rows, &mut self.sketches),
+            Table::Qps => self.qps.hand_over_one(rows, present, &mut self.pairs),
+            Table::IoErrors => self.ios.hand_over_error(rows),
+            Table::Faults => pending.faults.hand_over_one(&mut symptoms.faults),
+            Table::Congestion => pending.congestion.hand_over_one(&mut symptoms.congestion),
+            Table::PortLoads => pending.port_loads.hand_over_one(&mut symptoms.port_loads),
+            Table::Senders => pending.senders.hand_over_one(&mut symptoms.senders),
+            Table::IoTimes => pending.io_times.hand_over_one(&mut symptoms.io_times),
+            Table::PauseRuns => self.pauses.long_runs.hand_over_one(&mut symptoms.pause_runs),
+        };
+        moved.map(|()| ROW_WEIGHT)
+    }
+}

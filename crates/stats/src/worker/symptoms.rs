@@ -1,0 +1,181 @@
+//! Sums up the [`crate::Symptoms`] that the findings are made from.
+
+use rocetap_track::{Endpoint, HostPair, Io, IoOp, IoOutcome, Memory, Message, Op, Traffic};
+
+use super::containers::Pending;
+use crate::handoff::{
+    Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoTimes, Occurrences, Sending, Span, Symptoms,
+};
+use crate::{Config, Losses, Split};
+
+/// Faults are kept by flow up to this many rows, then by pair, and at last for the point alone.
+const FLOW_ROWS: usize = 1 << 14;
+const PAIR_ROWS: usize = 1 << 16;
+/// More than there are kinds of [`Fault`].
+const POINT_ROWS: usize = 512;
+const CONGESTED_PAIRS: usize = 1 << 14;
+const PORT_ROWS: usize = 1 << 15;
+const SENDERS: usize = 1 << 14;
+const IO_CLASSES: usize = 1 << 16;
+
+/// A pair is congested while one packet in this many is marked, or draws a CNP.
+const MARKED_ONE_IN: u64 = 20;
+const CNP_ONE_IN: u64 = 50;
+const MIN_SIGNALS: u64 = 4;
+/// The messages of a window that are all counted by port. After those, about one in `PORT_SAMPLING` is.
+const PORT_MESSAGES: u64 = 1 << 15;
+const PORT_SAMPLING: u64 = 32;
+
+pub(super) struct PendingSymptoms {
+    packets: u64,
+    capture_gaps: Occurrences,
+    pub faults: Pending<FaultKey, Faults>,
+    pub congestion: Pending<HostPair, Congestion>,
+    pub port_loads: Pending<(HostPair, u16), u64>,
+    pub senders: Pending<Endpoint, Sending>,
+    pub io_times: Pending<IoClass, IoTimes>,
+    port_messages: u64,
+}
+
+impl PendingSymptoms {
+    pub fn new(config: &Config, memory: Memory) -> Self {
+        Self {
+            packets: 0,
+            capture_gaps: Occurrences::default(),
+            faults: Pending::new(FLOW_ROWS + PAIR_ROWS + POINT_ROWS, memory, config.seed),
+            congestion: Pending::new(CONGESTED_PAIRS + 1, memory, config.seed),
+            port_loads: Pending::new(PORT_ROWS, memory, config.seed),
+            senders: Pending::new(SENDERS, memory, config.seed),
+            io_times: Pending::new(IO_CLASSES, memory, config.seed),
+            port_messages: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.faults.is_empty()
+            && self.congestion.is_empty()
+            && self.port_loads.is_empty()
+            && self.senders.is_empty()
+            && self.io_times.is_empty()
+    }
+
+    /// Whether faults should be handed over ahead of their time, before they lose their pair.
+    #[inline(always)]
+    pub fn is_crowded(&self) -> bool {
+        self.faults.len() > FLOW_ROWS + PAIR_ROWS / 2
+    }
+
+    /// Always finds room, with less detail if need be.
+    pub fn fault(&mut self, flow: Flow, fault: Fault, time_ns: u64, interval_ns: u64, losses: &mut Losses) {
+        let mut add = |spared, flow| {
+            let faults = self.faults.row_leaving(spared, &FaultKey { flow, fault })?;
+            faults.seen.add(1, Span::at(time_ns));
+            faults.retry_interval_ns = faults.retry_interval_ns.max(interval_ns);
+            Some(())
+        };
+        if add(PAIR_ROWS + POINT_ROWS, flow).or_else(|| add(POINT_ROWS, Flow::any_of(flow.hosts))).is_none() {
+            losses.unattributed_samples += 1;
+            add(0, Flow::any_of(HostPair::default()));
+        }
+    }
+
+    #[inline]
+    pub fn traffic(&mut self, traffic: &Traffic, losses: &mut Losses) {
+        let (counts, span) = (&traffic.counts, Span { start_ns: traffic.start_ns, end_ns: traffic.end_ns });
+        self.packets += counts.roce_packets;
+        if counts.capture_lost_packets > 0 {
+            self.capture_gaps.add(counts.capture_lost_packets, span);
+        }
+        let signals = counts.ecn_marked_packets.max(counts.cnps);
+        if signals < MIN_SIGNALS
+            || (counts.ecn_marked_packets * MARKED_ONE_IN).max(counts.cnps * CNP_ONE_IN) < counts.roce_packets
+        {
+            return;
+        }
+        let fits = self.congestion.row_leaving(1, &traffic.hosts).is_some();
+        losses.unattributed_samples += u64::from(!fits);
+        if let Some(congestion) = self.congestion.row(&if fits { traffic.hosts } else { HostPair::default() })
+        {
+            congestion.signals.add(signals, span);
+            congestion.packets += counts.roce_packets;
+            congestion.ecn_marked_packets += counts.ecn_marked_packets;
+            congestion.cnps += counts.cnps;
+        }
+    }
+
+    /// `hints` are for the pair's source and its destination.
+    #[inline(always)]
+    pub fn sent(
+        &mut self,
+        message: &Message,
+        fct_ns: u64,
+        fet_bps: u64,
+        hints: &mut [u32; 2],
+        losses: &mut Losses,
+    ) {
+        if message.bytes < Sending::LEAST_BYTES || message.retransmitted_packets > 0 {
+            return;
+        }
+        let is_read = message.op == Op::Read;
+        let host = if is_read { &message.hosts.dst } else { &message.hosts.src };
+        let Some(sending) = self.senders.hinted_row(&mut hints[usize::from(is_read)], host) else {
+            return losses.unattributed_samples += 1;
+        };
+        let (start_ns, end_ns) = (message.start_ns, message.start_ns.saturating_add(fct_ns));
+        sending.bytes += u64::from(message.bytes);
+        sending.busy_ns += end_ns.saturating_sub(start_ns.max(sending.span.end_ns));
+        sending.span.cover(Span { start_ns, end_ns });
+        sending.fet[Sending::class(is_read, message.bytes)].record(fet_bps);
+        if sending.slowest.as_ref().is_none_or(|(slowest_bps, _)| fet_bps < *slowest_bps) {
+            std::hint::cold_path();
+            sending.slowest = Some((fet_bps, Flow::of(message)));
+        }
+    }
+
+    /// A paused host holds up the requests to it and the replies to it alike.
+    #[inline(never)]
+    pub fn waited(&mut self, hosts: &HostPair, ack_latency_ns: u64, hints: &mut [u32; 2]) {
+        for (hint, host) in hints.iter_mut().zip([&hosts.src, &hosts.dst]) {
+            if let Some(sending) = self.senders.hinted_row(hint, host) {
+                sending.waits.record(ack_latency_ns);
+            }
+        }
+    }
+
+    /// A message of a pair that has lost packets lately.
+    #[inline(never)]
+    pub fn load_port(&mut self, message: &Message, losses: &mut Losses) {
+        self.port_messages += 1;
+        // Scrambled, since QPs often send in a fixed order.
+        let weight = match self.port_messages.wrapping_mul(0x9e37_79b9_7f4a_7c15) {
+            _ if self.port_messages <= PORT_MESSAGES => 1,
+            scrambled if scrambled < u64::MAX / PORT_SAMPLING => PORT_SAMPLING,
+            _ => return,
+        };
+        match self.port_loads.row(&(message.hosts, message.udp_port)) {
+            Some(load) => *load += (u64::from(message.bytes >> 10) + 1) * weight,
+            None => losses.unattributed_samples += 1,
+        }
+    }
+
+    pub fn start_window(&mut self) {
+        self.port_messages = 0;
+    }
+
+    #[inline(always)]
+    pub fn io(&mut self, io: &Io, split: &Split, losses: &mut Losses) {
+        if io.key.op == IoOp::Flush || io.outcome != (IoOutcome::Completed { status: 0 }) {
+            return;
+        }
+        let class = IoClass::new(io.key.hosts, io.key.op == IoOp::Write, io.bytes);
+        let Some(times) = self.io_times.row(&class) else { return losses.unattributed_samples += 1 };
+        times.parts.iter_mut().zip(split.parts()).for_each(|(part, ns)| part.record(ns));
+        times.span.cover(Span::at(io.start_ns));
+        times.qpn = Some(io.qpn);
+    }
+
+    pub fn hand_over_sums(&mut self, symptoms: &mut Symptoms) {
+        symptoms.packets = std::mem::take(&mut self.packets);
+        symptoms.capture_gaps = std::mem::take(&mut self.capture_gaps);
+    }
+}
