@@ -69,11 +69,11 @@ impl Context {
     /// The entry that was looked up for a packet, if it is the right one and up to date.
     #[inline(always)]
     pub fn guessed_entry(&self, arrival: &Arrival<'_>) -> Option<Id> {
-        let entry = self.flows.slab().get(arrival.guess)?;
+        let (id, entry) = (arrival.guess?, &self.flows[arrival.guess?]);
         let is_addressed = entry.qpn == arrival.packet.qpn()
             && entry.epoch == self.flows.epoch
             && self.host_pairs[entry.host_pair].carries(arrival);
-        arrival.guess.filter(|_| is_addressed)
+        is_addressed.then_some(id)
     }
 
     /// The host pair of a packet. `None` if the packet has been counted as not tracked.
@@ -97,15 +97,9 @@ impl Context {
         self.tally.packets.roce_packets += 1;
         self.tally.packets.goodput_bytes += u64::from(goodput_bytes);
         if arrival.packet.congestion_experienced() {
-            self.count_ecn_mark(host_pair, arrival.packet.dscp());
+            std::hint::cold_path();
+            self.host_pairs[host_pair].count_ecn_mark(arrival.packet.dscp(), &mut self.tally);
         }
-    }
-
-    #[inline(never)]
-    pub fn count_ecn_mark(&mut self, host_pair: HostPairId, dscp: u8) {
-        count!(self, host_pair, ecn_marked_packets, 1);
-        self.host_pairs[host_pair].marked_dscp = Some(dscp);
-        self.tally.by_dscp[usize::from(dscp)].ecn_marked_packets += 1;
     }
 
     pub fn count_out_of_order(&mut self, host_pair: HostPairId, kind: PacketKind) {

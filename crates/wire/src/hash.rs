@@ -71,8 +71,8 @@ impl HashKeys {
 
     #[inline(always)]
     pub fn hosts(&self, hosts: &HostPair) -> HostsKey {
-        // One test of a byte tells nearly every IPv6 address from a mapped one.
-        if hosts.src.gid()[0] == 0 && hosts.vni == Vni::NONE {
+        // The first half tells nearly every IPv6 address from a mapped one.
+        if u128::from_le_bytes(hosts.src.gid()) as u64 == 0 && hosts.vni == Vni::NONE {
             cold_path();
             if let (Some(src), Some(dst)) = (hosts.src.as_v4(), hosts.dst.as_v4()) {
                 return HostsKey::of_halves(u32::from_le_bytes(src), u32::from_le_bytes(dst));
@@ -88,7 +88,7 @@ impl HashKeys {
 
     #[inline(always)]
     pub fn flow(&self, hosts: HostsKey, qpn: Qpn) -> u64 {
-        self.within(hosts.bits(), qpn.get().into())
+        self.within(hosts.bits(), qpn.get().to_be().into())
     }
 
     /// The same for both directions.

@@ -50,31 +50,57 @@ static STEPS: [Step; 256] = {
 
 impl Flow {
     #[inline(always)]
-    pub(super) fn is_continued_by(&self, opcode: Opcode) -> bool {
-        self.flags & (TESTED | Flags::NEWEST) == STEPS[usize::from(opcode.0)].needs
+    pub(super) fn is_continued_by(&self, packet: &Packet<'_>) -> bool {
+        self.flags & (TESTED | Flags::NEWEST) == STEPS[usize::from(packet.opcode().0)].needs
+            && self.next.has(packet.psn())
     }
 
-    /// Whether a request has the next PSN, and neither its reply nor the PSN index has to hear of it.
+    /// Whether neither a reply nor the PSN index has to hear of the request with the next PSN.
     #[inline(always)]
-    fn expects(&self, packet: &Packet<'_>) -> bool {
-        self.next.psn() == packet.psn() && self.next >= self.acked && !self.needs_indexing(packet.psn())
+    fn goes_on_unnoticed(&self) -> bool {
+        self.next >= self.acked && !self.needs_indexing(self.next.psn())
     }
 }
 
-/// Takes a later packet of a send or write, which touches one cache line of its flow and one of its host pair.
-/// The caller adds it to the tally.
 #[inline(always)]
-pub fn continue_message(cx: &mut Context, arrival: &Arrival<'_>) -> Option<()> {
-    let (packet, time_ns, epoch) = (&arrival.packet, arrival.time_ns, cx.flows.epoch);
-    let flow = cx.flows.get_mut(arrival.guess).filter(|flow| flow.is_continued_by(packet.opcode()))?;
-    let host_pair = cx.host_pairs.get_mut(flow.host_pair)?;
-    let is_next = flow.qpn == packet.qpn()
-        && flow.epoch == epoch
-        && flow.expects(packet)
-        && time_ns >= flow.last_ns
-        && cx.millisecond.holds(time_ns)
-        && host_pair.carries(arrival);
-    if !is_next {
+pub fn may_continue(packet: &Packet<'_>) -> bool {
+    STEPS[usize::from(packet.opcode().0)].needs != Flags::all()
+}
+
+/// Takes the later packets of sends and writes, from `start` up to the first other packet, whose place it
+/// returns. Each touches one cache line of its flow and one of its host pair.
+///
+/// It calls nothing, so that all that it needs stays in registers.
+#[inline(never)]
+pub fn continue_messages(
+    cx: &mut Context,
+    burst: &[Arrival<'_>],
+    start: usize,
+    meanwhile: impl Fn(usize),
+) -> usize {
+    let (mut nth, mut goodput_bytes) = (start, 0);
+    while let Some(arrival) = burst.get(nth) {
+        meanwhile(nth);
+        if continue_message(cx, arrival).is_none() {
+            break;
+        }
+        goodput_bytes += u64::from(arrival.packet.payload_len);
+        nth += 1;
+    }
+    cx.tally.packets.roce_packets += (nth - start) as u64;
+    cx.tally.packets.goodput_bytes += goodput_bytes;
+    nth
+}
+
+#[inline(always)]
+fn continue_message(cx: &mut Context, arrival: &Arrival<'_>) -> Option<()> {
+    let (packet, epoch) = (&arrival.packet, cx.flows.epoch);
+    let flow = cx.flows.get_mut(arrival.guess).filter(|flow| flow.is_continued_by(packet))?;
+    if flow.qpn != packet.qpn() || flow.epoch != epoch || !flow.goes_on_unnoticed() {
+        return None;
+    }
+    let (host_pair, time_ns) = (cx.host_pairs.get_mut(flow.host_pair)?, arrival.time_ns);
+    if !host_pair.carries(arrival) || time_ns < flow.last_ns || !cx.millisecond.holds(time_ns) {
         return None;
     }
     if flow.udp_port != packet.udp_port {
@@ -85,8 +111,7 @@ pub fn continue_message(cx: &mut Context, arrival: &Arrival<'_>) -> Option<()> {
     host_pair.count(cx.millisecond, time_ns, packet.payload_len);
     if packet.congestion_experienced() {
         cold_path();
-        let host_pair = flow.host_pair;
-        cx.count_ecn_mark(host_pair, packet.dscp());
+        host_pair.count_ecn_mark(packet.dscp(), &mut cx.tally);
     }
     Some(())
 }
@@ -120,7 +145,7 @@ pub fn begin_message(
         let (flow, adds) = (&cx.flows[id], STEPS[usize::from(packet.opcode().0)].adds);
         let is_next = packet.opcode().is_first()
             && flow.flags & TESTED == Flags::STARTED
-            && flow.expects(packet)
+            && flow.next.has(packet.psn()) && flow.goes_on_unnoticed()
             && (flow.udp_port == packet.udp_port || flow.is(Flags::PORT_VARIES))
             // The memory that an unpaired flow names can pair it.
             && (flow.peer.is_some() || (rc.ulp().pool_use().0 == 0 && !adds.is_empty()));

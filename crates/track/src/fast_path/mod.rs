@@ -10,8 +10,6 @@ mod admit;
 mod in_order;
 mod prefetch;
 
-use std::hint::cold_path;
-
 use arrayvec::ArrayVec;
 use rocetap_wire::{LinkType, Verb};
 
@@ -52,61 +50,72 @@ impl Tracker {
             if let Some(last) = burst.last() {
                 self.cx.capture.note_packets(burst.len(), last.time_ns);
                 self.look_up(&mut burst);
+                self.prepare(&burst);
                 self.track_burst(&burst, meanwhile, sink);
             }
             self.idle(end_ns, sink);
         }
     }
 
-    /// Also notes each packet's fingerprint and time, which fills the wait for its bucket.
     #[inline(never)]
-    fn look_up(&mut self, burst: &mut [Arrival<'_>]) {
-        let (mut earliest_ns, mut latest_ns, flows) = (u64::MAX, 0, &self.cx.flows);
-        let recent = self.recent.begin_burst(burst.len());
-        for (arrival, (print, time_ns)) in burst.iter_mut().zip(recent) {
-            arrival.guess = flows.index().guess(arrival.hash as u32);
-            match arrival.guess {
-                Some(id) => flows.slab().prefetch(id),
-                None => prefetch::indexes_for_new_entry(&self.cx, &self.pairing, arrival),
-            }
+    fn look_up(&self, burst: &mut [Arrival<'_>]) {
+        let flows = &self.cx.flows;
+        for arrival in burst {
+            arrival.guess = flows.index().guess(arrival.hash as u32, || {
+                prefetch::indexes_for_new_entry(&self.cx, &self.pairing, arrival);
+            });
+            flows.slab().prefetch_if_some(arrival.guess);
+        }
+    }
+
+    /// Loads what each entry points to. Noting the packet's fingerprint and time fills the wait.
+    #[inline(never)]
+    fn prepare(&mut self, burst: &[Arrival<'_>]) {
+        let (mut earliest_ns, mut latest_ns) = (u64::MAX, 0);
+        for (arrival, (print, time_ns)) in burst.iter().zip(self.recent.begin_burst(burst.len())) {
             (*print, *time_ns) = (fingerprint(arrival), arrival.time_ns);
             (earliest_ns, latest_ns) = (earliest_ns.min(arrival.time_ns), latest_ns.max(arrival.time_ns));
+            prefetch::neighbours(&self.cx, &self.pairing, arrival);
         }
         self.recent.seal_burst(latest_ns);
         self.cx.tally.cover((earliest_ns, latest_ns));
+        self.prefetcher.follow_chains_if_worth_it(&self.cx, &self.rc, burst);
     }
 
     #[inline(never)]
     fn track_burst(&mut self, burst: &[Arrival<'_>], meanwhile: impl Fn(usize) + Copy, sink: &mut impl Sink) {
-        let lead = self.prefetcher.begin_burst(&self.cx, &self.rc, &self.pairing, burst);
-        let (mut ahead, mut others, mut goodput_bytes) = (burst[lead..].iter(), 0, 0);
-        for (nth, arrival) in burst.iter().enumerate() {
-            meanwhile(nth);
-            if let Some(later) = ahead.next() {
-                prefetch::neighbours(&self.cx, &self.pairing, later);
-            }
-            if in_order::continue_message(&mut self.cx, arrival).is_some() {
-                goodput_bytes += u64::from(arrival.packet.payload_len);
+        let mut nth = 0;
+        while let Some(mut arrival) = burst.get(nth) {
+            if in_order::may_continue(&arrival.packet) {
+                nth = in_order::continue_messages(&mut self.cx, burst, nth, meanwhile);
+                let Some(other) = burst.get(nth) else { return };
+                arrival = other;
             } else {
-                cold_path();
-                others += 1;
-                let (cx, rc, verb) = (&mut self.cx, &mut self.rc, arrival.packet.opcode().verb());
-                let taken = match verb {
-                    Verb::ReadResponse => in_order::take_response(cx, rc, arrival, sink),
-                    Verb::Acknowledge => {
-                        self.recent.add_syndrome(nth, &arrival.packet);
-                        in_order::take_ack(cx, rc, arrival, sink)
-                    }
-                    _ => in_order::begin_message(cx, rc, arrival, sink),
-                };
-                self.prefetcher.note_depth(taken != Some(Taken::InFirstLine) && arrival.guess.is_some());
-                if taken.is_none() {
-                    self.recent.move_to(nth);
-                    self.track(arrival, sink);
-                }
+                meanwhile(nth);
             }
+            self.track_other(nth, arrival, sink);
+            nth += 1;
         }
-        self.cx.tally.packets.roce_packets += (burst.len() - others) as u64;
-        self.cx.tally.packets.goodput_bytes += goodput_bytes;
+    }
+
+    #[inline(always)]
+    fn track_other(&mut self, nth: usize, arrival: &Arrival<'_>, sink: &mut impl Sink) {
+        let (cx, rc) = (&mut self.cx, &mut self.rc);
+        let taken = match arrival.packet.opcode().verb() {
+            Verb::ReadResponse => in_order::take_response(cx, rc, arrival, sink),
+            Verb::Acknowledge => {
+                self.recent.add_syndrome(nth, &arrival.packet);
+                in_order::take_ack(cx, rc, arrival, sink)
+            }
+            _ => in_order::begin_message(cx, rc, arrival, sink),
+        };
+        if taken == Some(Taken::InFirstLine) {
+            return;
+        }
+        self.prefetcher.note_depth(arrival.guess.is_some());
+        if taken.is_none() {
+            self.recent.move_to(nth);
+            self.track(arrival, sink);
+        }
     }
 }

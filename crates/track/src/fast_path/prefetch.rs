@@ -12,8 +12,6 @@ use crate::context::Context;
 use crate::pairing::Pairing;
 use crate::rc::Rc;
 
-/// Packets between the prefetch of an entry's neighbours and their use: enough work to cover a load from memory.
-const LEAD: usize = 10;
 /// All that so many entries point to stays in the cache by itself.
 const CACHED_ENTRIES: usize = 1024;
 /// Chains cost passes of their own, so they are followed only while one packet in this many goes down one.
@@ -31,15 +29,12 @@ impl Prefetcher {
         self.deep_packets += usize::from(is_deep);
     }
 
-    /// Prefetches for the first packets, and says for how many. The caller does the others' [`neighbours`].
-    #[inline(never)]
-    pub fn begin_burst(&mut self, cx: &Context, rc: &Rc, pairing: &Pairing, burst: &[Arrival<'_>]) -> usize {
+    #[inline(always)]
+    pub fn follow_chains_if_worth_it(&mut self, cx: &Context, rc: &Rc, burst: &[Arrival<'_>]) {
         let deep_packets = std::mem::take(&mut self.deep_packets);
         if WORTH_ONE_IN * deep_packets >= burst.len() && cx.flows.slab().len() > CACHED_ENTRIES {
-            follow_chains(cx, rc, pairing, burst);
-            return burst.len();
+            follow_chains(cx, rc, burst);
         }
-        burst.iter().take(LEAD).map(|arrival| neighbours(cx, pairing, arrival)).count()
     }
 }
 
@@ -78,19 +73,13 @@ pub fn neighbours(cx: &Context, pairing: &Pairing, arrival: &Arrival<'_>) {
 
 /// Second cache lines, then segments, recoveries and sessions, then commands.
 #[inline(never)]
-fn follow_chains(cx: &Context, rc: &Rc, pairing: &Pairing, burst: &[Arrival<'_>]) {
+fn follow_chains(cx: &Context, rc: &Rc, burst: &[Arrival<'_>]) {
     let (flows, mut chains) = (cx.flows.slab(), ArrayVec::<_, { Tracker::BURST }>::new());
     for arrival in burst {
-        let Some(id) = arrival.guess else {
-            for_new_entry(cx, pairing, arrival);
-            continue;
-        };
-        let (entry, packet) = (&flows[id], &arrival.packet);
-        cx.host_pairs.prefetch(entry.host_pair, arrival.key.is_hashed());
-        if entry.needs_indexing(packet.psn()) {
-            pairing.prefetch_index(cx, arrival);
-        }
-        if !(entry.is_continued_by(packet.opcode()) && entry.next.psn() == packet.psn()) {
+        let packet = &arrival.packet;
+        if let (Some(id), Some(entry)) = (arrival.guess, flows.get(arrival.guess))
+            && !entry.is_continued_by(packet)
+        {
             let peer = entry.peer.unwrap_or(id);
             flows.prefetch_whole(id);
             flows.prefetch_whole(peer);

@@ -20,6 +20,11 @@ impl Seq {
         Psn::new(self.0)
     }
 
+    #[inline(always)]
+    pub fn has(self, psn: Psn) -> bool {
+        (self.0 ^ psn.get()) << 8 == 0
+    }
+
     /// The value nearest to this one that has the given PSN.
     #[inline]
     pub fn nearest(self, psn: Psn) -> Self {

@@ -11,7 +11,7 @@ use super::{Id, Slab, Stamp};
 use crate::arrival::Arrival;
 use crate::capture_quality::Duplication;
 use crate::counts::CompactPacketCounts;
-use crate::{Memory, PacketCounts, Traffic};
+use crate::{Memory, PacketCounts, Tally, Traffic};
 
 const MILLISECOND_NS: u64 = 1_000_000;
 
@@ -114,6 +114,14 @@ impl HostPairState {
         self.last_ns = time_ns;
     }
 
+    #[inline(always)]
+    pub fn count_ecn_mark(&mut self, dscp: u8, tally: &mut Tally) {
+        self.rare.ecn_marked_packets = self.rare.ecn_marked_packets.saturating_add(1);
+        self.marked_dscp = Some(dscp);
+        tally.packets.ecn_marked_packets += 1;
+        tally.by_dscp[usize::from(dscp)].ecn_marked_packets += 1;
+    }
+
     pub fn note_joined(&mut self, time_ns: u64) {
         self.joined = Stamp::at(time_ns);
     }
@@ -212,7 +220,7 @@ impl HostPairs {
     /// Loads all that a new flow between these hosts will touch, once the index has been loaded.
     #[inline(always)]
     pub fn prefetch_pair(&self, keys: &HashKeys, key: HostsKey) {
-        if let Some(pair) = self.index.guess(hash(keys, key)) {
+        if let Some(pair) = self.index.guess(hash(keys, key), || ()) {
             (0..2).for_each(|side| self.prefetch(HostPairId::new(pair, side), key.is_hashed()));
         }
     }

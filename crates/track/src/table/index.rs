@@ -75,18 +75,23 @@ impl Index {
         prefetch(self.buckets.as_ptr().wrapping_add(self.home(tag_of(hash))));
     }
 
-    /// The first item with this hash, whatever its key.
+    /// The first item with this hash, whatever its key. `missing` is called if there is none.
     #[inline(always)]
-    pub fn guess(&self, hash: u32) -> Option<Id> {
-        let (tag, bucket) = (tag_of(hash), self.buckets.get(self.home(tag_of(hash)))?);
-        match bucket.holding(tag).next() {
-            Some(way) => bucket.ids[way],
-            None if bucket.vacancy().is_some() => None,
-            None => self.guess_further(hash),
+    pub fn guess(&self, hash: u32, missing: impl FnOnce()) -> Option<Id> {
+        if let Some(bucket) = self.buckets.get(self.home(tag_of(hash)))
+            && let Some(way) = bucket.holding(tag_of(hash)).next()
+        {
+            return bucket.ids[way];
         }
+        std::hint::cold_path();
+        let further = self.guess_further(hash);
+        if further.is_none() {
+            missing();
+        }
+        further
     }
 
-    #[cold]
+    #[inline(never)]
     fn guess_further(&self, hash: u32) -> Option<Id> {
         self.find(hash, |_| true)
     }

@@ -152,8 +152,11 @@ impl<'a> Packet<'a> {
     pub fn is_between(&self, hosts: &HostPair) -> bool {
         match self.network.first_chunk::<40>().filter(|_| self.layout.has_gids()) {
             Some(header) => {
-                (header[8..24] == hosts.src.gid()) & (header[24..] == hosts.dst.gid())
-                    && self.layout.vni() == hosts.vni
+                let differs = |at, endpoint: Endpoint| {
+                    u128::from_ne_bytes(bytes_at(header, at).unwrap_or_default())
+                        ^ u128::from_ne_bytes(endpoint.gid())
+                };
+                differs(8, hosts.src) | differs(24, hosts.dst) == 0 && self.layout.vni() == hosts.vni
             }
             None => self.hosts() == *hosts,
         }
