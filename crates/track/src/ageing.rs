@@ -21,6 +21,8 @@ const GAP_NS_PER_ENTRY: u64 = 1 << 14;
 struct Sweep {
     position: usize,
     lap_start_ns: u64,
+    /// At the previous step. A lap that chased the end of a growing table would never finish.
+    extent: usize,
     /// How far the last lap, which ends the input, has come.
     finished: usize,
 }
@@ -39,7 +41,7 @@ impl Sweep {
     #[inline(always)]
     fn due(&mut self, extent: usize, step: usize, lap_ns: u64, now_ns: u64) -> Range<usize> {
         let elapsed_ns = now_ns.abs_diff(self.lap_start_ns).min(lap_ns);
-        if self.position >= extent && elapsed_ns == lap_ns {
+        if self.position >= std::mem::replace(&mut self.extent, extent) && elapsed_ns == lap_ns {
             (self.position, self.lap_start_ns) = (0, now_ns);
             return 0..0;
         }
