@@ -42,12 +42,10 @@ mod with_dpdk {
     use super::*;
 
     #[test]
-    fn a_file_that_dpdk_cannot_replay() {
+    fn a_file_that_cannot_be_replayed() {
         const LINUX_COOKED: u32 = 113;
         const INFINIBAND: u32 = 247;
         let (scratch, frames) = (Scratch::new(), frames("atomic.pcap"));
-        let packed = stdout(Command::new("gzip").arg(scratch.pcap("packed", &frames)).output().unwrap());
-        assert_eq!(packed, "");
         for (file, cause) in [
             (scratch.path("absent.pcap"), "No such file"),
             (scratch.path(""), "not a regular file"),
@@ -55,7 +53,6 @@ mod with_dpdk {
             (scratch.file("text", "time,source,destination,protocol\n"), "not a pcap"),
             (scratch.file("cooked", pcap(&frames, LINUX_COOKED)), "only Ethernet"),
             (scratch.file("native", pcap(&frames, INFINIBAND)), "InfiniBand"),
-            (scratch.path("packed.gz"), "compressed"),
         ] {
             assert_refused(command(&[&"--pcap", &file]), cause);
         }
@@ -99,17 +96,26 @@ mod with_dpdk {
         let mut no_roce = frames("write.pcap");
         no_roce.retain(|frame| frame.bth_at().is_none());
         for (file, warning) in [
-            (scratch.file("cut", &whole[..whole.len() / 2 + 1]), "could not read it to its end"),
+            (scratch.file("cut", &whole[..whole.len() / 2 + 1]), "cut short"),
             (scratch.pcap("no-roce", &no_roce), "RoCE"),
         ] {
             let output = command(&[&"--pcap", &file, &"--exit-at-end", &"--json"]).output().unwrap();
             let log = String::from_utf8_lossy(&output.stderr).into_owned();
             assert!(log.lines().any(|line| line.contains("WARN") && line.contains(warning)), "{log}");
             let replayed: serde_json::Value = serde_json::from_str(&stdout(output)).unwrap();
-            assert_eq!(
-                replayed["points"][0]["totals"]["frames"],
-                report(&[&file])["points"][0]["totals"]["frames"]
-            );
+            let analyzed = report(&[&file]);
+            assert_eq!(replayed["points"][0]["totals"], analyzed["points"][0]["totals"]);
+            assert_eq!(replayed["warnings"], analyzed["warnings"]);
         }
+    }
+
+    #[test]
+    fn a_file_damaged_in_the_middle_is_measured_up_to_there() {
+        let (scratch, frames) = (Scratch::new(), frames("write.pcap"));
+        let file = scratch.file("damaged", [pcap(&frames[..100], ETHERNET), vec![0x7f; 4096]].concat());
+        let output = command(&[&"--pcap", &file, &"--exit-at-end", &"--json"]).output().unwrap();
+        let replayed: serde_json::Value = serde_json::from_str(&stdout(output)).unwrap();
+        assert_eq!(replayed["points"][0]["totals"]["frames"], 100);
+        assert!(warning(&replayed, "input").is_some_and(|message| message.contains("damaged")), "{replayed}");
     }
 }

@@ -1,4 +1,4 @@
-//! `rocetap run` on files, through DPDK's pcap driver.
+//! `rocetap run` on files.
 #![cfg(feature = "dpdk")]
 
 #[path = "common/appliance.rs"]
@@ -9,6 +9,7 @@ mod traffic;
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::BufWriter;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -43,7 +44,7 @@ fn recorded_messages(directory: &Path) -> Vec<Value> {
 }
 
 #[test]
-fn every_capture_gives_its_totals_and_each_fct_within_a_microsecond() {
+fn every_capture_gives_its_totals_and_each_fct_to_the_nanosecond() {
     let mut wrong = Vec::new();
     for (name, truth) in expected() {
         let scratch = Scratch::new();
@@ -59,13 +60,10 @@ fn every_capture_gives_its_totals_and_each_fct_within_a_microsecond() {
         let times = completion_times(recorded_messages(&scratch.path("records")));
         let (truth, count) = (&truth["send_and_write_fct"], times.len() as u64);
         assert_eq!(count, truth["count"], "{name}");
-        assert!(
-            times.iter().sum::<u64>().abs_diff(truth["sum_ns"].as_u64().unwrap()) <= 1000 * count,
-            "{name}"
-        );
+        assert_eq!(times.iter().sum::<u64>(), truth["sum_ns"], "{name}");
         report(&[&capture(&name), &"--messages", &scratch.path("exact.jsonl")]);
         let exact = completion_times(json_lines(&scratch.path("exact.jsonl")));
-        assert!(times.iter().zip(exact).all(|(time, exact)| time.abs_diff(exact) < 1000), "{name}");
+        assert_eq!(times, exact, "{name}");
     }
     assert_none(&wrong);
 }
@@ -90,10 +88,8 @@ fn any_number_of_workers_gives_the_same_report() {
 fn the_two_ports_of_a_tap_are_merged_by_time() {
     let scratch = Scratch::new();
     let (mut frames, truth) = traffic::generate("loss", 30_000);
-    // Two microseconds apart, so that the driver's stamps keep the order.
-    (0..)
-        .zip(&mut frames)
-        .for_each(|(index, frame)| frame.time_ns = 1_700_000_000_000_000_000 + index * 2000);
+    // Two nanoseconds apart, so that no two frames tie.
+    (0..).zip(&mut frames).for_each(|(index, frame)| frame.time_ns = 1_700_000_000_000_000_000 + index * 2);
     let whole = run(&[&"--pcap", &scratch.pcap("whole.pcap", &frames)]);
     let (up, down): (Vec<_>, Vec<_>) = frames.into_iter().partition(traffic::goes_up);
     assert!(up.len().min(down.len()) > 1000);
@@ -125,23 +121,15 @@ fn two_points_give_the_round_trip() {
     }
 }
 
-/// As ERSPAN III, stamped in nanoseconds by the switch and received up to a millisecond later.
-fn mirrored(frame: &Frame, session: u32) -> Frame {
-    let [high, low] = (frame.wire_len as u16 + 40).to_be_bytes();
-    let ip = [0x45, 0, high, low, 0, 0, 0x40, 0, 64, 47, 0, 0, 198, 51, 100, 1, 198, 51, 100, 2];
-    let gre = [0x1000_22eb, 1, 0x2000_0000 | session, frame.time_ns as u32, 0].map(u32::to_be_bytes);
-    let data = [&[2; 12][..], &[8, 0], &ip, gre.as_flattened(), &frame.data].concat();
-    Frame { time_ns: frame.time_ns.next_multiple_of(1_000_000), data, wire_len: frame.wire_len + 54 }
-}
-
 #[test]
 fn erspan_sessions_are_points_of_their_own() {
     let scratch = Scratch::new();
     let (many, many_truth) = traffic::generate("loss", 20_000);
     let (writes, others) = (frames("write.pcap"), frames("atomic.pcap"));
     let sessions = [(&writes, 1), (&many, 1023), (&others, 5)];
-    let wrapped =
-        |index| sessions.iter().filter_map(move |&(of, session)| Some(mirrored(of.get(index)?, session)));
+    let wrapped = |index| {
+        sessions.iter().filter_map(move |&(of, session)| Some(traffic::mirrored(of.get(index)?, session)))
+    };
     scratch.pcap("erspan.pcap", &(0..many.len()).flat_map(wrapped).collect::<Vec<_>>());
     let named = "workers = 2
         [[point]]\nname = 'a'\nfiles = ['erspan.pcap']\nerspan_session = 1\nerspan_tick_ns = 1
@@ -163,7 +151,7 @@ fn erspan_sessions_are_points_of_their_own() {
 }
 
 #[test]
-fn frames_that_span_many_buffers_are_never_dropped() {
+fn frames_longer_than_a_buffer_are_never_dropped() {
     let mut frames = frames("atomic.pcap");
     for frame in &mut frames {
         frame.data.resize(65_000, 0);
@@ -213,10 +201,49 @@ fn after_the_file_it_serves_with_no_worker_left_and_ends_on_either_signal() {
 
 #[test]
 fn the_text_report_is_that_of_analyze() {
-    let mut frames = frames("mix-loss.pcap");
-    frames.iter_mut().for_each(|frame| frame.time_ns -= frame.time_ns % 1000);
-    let scratch = Scratch::new();
-    let file = scratch.pcap("microseconds.pcap", &frames);
+    let file = capture("mix-loss.pcap");
     let replayed = stdout(command(&[&"--pcap", &file, &"--exit-at-end"]).output().unwrap());
     assert_eq!(replayed, stdout(analyze(&[&file])));
+}
+
+#[test]
+fn a_compressed_file_gives_its_totals() {
+    let scratch = Scratch::new();
+    let packed = zstd::encode_all(&fs::read(capture("write.pcap")).unwrap()[..], 1).unwrap();
+    assert_totals(
+        &run(&[&"--pcap", &scratch.file("write.pcap.zst", packed)]),
+        0,
+        &expected_counts("write.pcap"),
+    );
+}
+
+#[test]
+fn idle_flows_leave_the_table_by_the_files_time() {
+    const QPS: u32 = 100 * 80 * 60;
+    assert!(QPS > rocetap_track::Settings::live(0).qp_pairs, "they must not all fit");
+    let (mut exchange, _) = traffic::generate("single-packet", 2);
+    exchange.truncate(2);
+    assert_eq!(
+        exchange.iter().map(|frame| frame.data[42]).collect::<Vec<_>>(),
+        [0x0a, 0x11],
+        "a write and its ACK"
+    );
+    let scratch = Scratch::new();
+    let file = BufWriter::new(fs::File::create(scratch.path("night.pcap")).unwrap());
+    let mut writer = rocetap_capture::PcapWriter::new(file, ETHERNET).unwrap();
+    for qp in 0..QPS {
+        for Frame { time_ns, data, wire_len } in &mut exchange {
+            data[47..50].copy_from_slice(&(qp + 2).to_be_bytes()[1..]);
+            data[51..54].copy_from_slice(&(qp * 31).to_be_bytes()[1..]);
+            writer.write(*time_ns + u64::from(qp) * 10_000_000, data, *wire_len).unwrap();
+        }
+    }
+    drop(writer.finish().unwrap());
+    let truth =
+        json!({ "untracked_packets": 0, "messages": { "write": QPS }, "ack_latency": { "count": QPS } });
+    let report = run(&[&"--pcap", &scratch.path("night.pcap")]);
+    assert_totals(&report, 0, &truth);
+    // A flow is idle after two minutes, long before the table is full.
+    let evicted = report["points"][0]["totals"]["evicted_flows"].as_u64().unwrap();
+    assert!(u64::from(QPS) - evicted < 100 * 3 * 60, "{evicted}");
 }

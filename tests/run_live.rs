@@ -8,7 +8,7 @@ mod privileged;
 #[path = "common/traffic.rs"]
 mod traffic;
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::{fs, thread};
 
 use appliance::{Appliance, Metrics, wait_for};
@@ -26,12 +26,16 @@ fn main() -> ExitCode {
             a_capture_sent_to_an_interface_gives_its_totals_even_after_the_link_flaps,
             packets_that_wait_keep_their_times_and_a_signal_loses_none,
             under_overload_every_packet_is_measured_or_counted_and_the_network_is_not_blamed,
+            frames_over_the_mtu_of_an_interface_are_counted_and_warned_of,
+            by_default_ports_that_share_a_worker_are_watched_all_the_time,
+            a_message_within_one_reading_of_the_clock_has_no_fct,
             the_edges_of_time_slices_are_not_loss,
             maintenance_mode_never_pauses_and_no_change_of_its_list_loses_a_packet,
             sighup_starts_the_records_and_a_faulty_edit_changes_nothing,
         ],
         tests![anywhere:
             a_pinned_worker_with_no_end_of_packets_shows_its_load_and_still_stops,
+            a_worker_that_is_the_limit_warns_and_takes_time_slices_unless_forbidden,
         ],
     ])
 }
@@ -110,6 +114,46 @@ fn under_overload_every_packet_is_measured_or_counted_and_the_network_is_not_bla
     assert!(totals["capture_lost_packets"].as_u64().unwrap() > 0);
 }
 
+fn frames_over_the_mtu_of_an_interface_are_counted_and_warned_of(scratch: Scratch) {
+    let (mut frames, _) = traffic::generate("one-pair", 300);
+    frames.iter_mut().for_each(|frame| frame.data.resize(frame.wire_len as usize, 0));
+    let too_long = frames.iter().filter(|frame| frame.wire_len > 1518).count();
+    assert!(too_long > 0 && too_long < frames.len());
+    ip("link set tap0 mtu 1500");
+    let appliance = Appliance::start(&[&"--interface", &"tap0"]);
+    appliance.wait_for_log("ip link set tap0 mtu 4400");
+    // A veth tells the sender that the other end dropped a frame, and tcpreplay would try again for ever.
+    stdout(
+        Command::new("tc").args("qdisc add dev send0 root pfifo limit 10000".split(' ')).output().unwrap(),
+    );
+    send("send0", 10_000, &scratch.pcap("sent", &frames));
+
+    let metrics = wait_until_accounted(&appliance, "capture", frames.len());
+    assert_eq!(metrics.sum("rocetap_port_dropped_packets_total reason=\"error\""), too_long as f64);
+    let warnings = appliance.json("/api/v1/report")["warnings"].to_string();
+    assert!(
+        warnings.contains("MTU of 1500") && warnings.contains(&format!("{too_long} as damaged")),
+        "{warnings}"
+    );
+}
+
+/// As a device, the interface has no kernel timestamps. Its packets wait, and so come in whole bursts.
+fn a_message_within_one_reading_of_the_clock_has_no_fct(scratch: Scratch) {
+    let config =
+        "mtu = 1500\npoint = [{ name = 'a', devices = ['net_af_packet0,iface=tap0,framecnt=4096'] }]";
+    let mut appliance = Appliance::start(&[&"--config", &scratch.file("config.toml", config), &"--json"]);
+    appliance.signal(Signal::SIGSTOP);
+    waitpid(appliance.pid(), Some(WaitPidFlag::WUNTRACED)).unwrap();
+    send("send0", 10_000, &capture("mix.pcap"));
+    appliance.signal(Signal::SIGCONT);
+    let totals = totals_on_exit(&mut appliance, 0);
+    assert_none(&differences("totals", &expected_counts("mix.pcap"), &totals));
+    let of_several_packets = expected()["mix.pcap"]["send_and_write_fct"]["count"].as_u64();
+    assert!(totals["fct"]["count"].as_u64() < of_several_packets, "{totals}");
+    assert_ne!(totals["fct"]["min_ns"], 0);
+    assert_eq!(totals["fet"]["count"], totals["fct"]["count"]);
+}
+
 const TWO_POINTS_ON_ONE_WORKER: &str = "
     workers = 1\nslice_seconds = 0.1\ndescriptors = 3584\nqp_pairs = 4096\ntoken_file = 'token'
     point = [{ name = 'a', interfaces = ['tap0'] }, { name = 'b', interfaces = ['tap1'] }]\n";
@@ -118,6 +162,23 @@ fn start_two_points(scratch: &Scratch, more_settings: &str) -> Appliance {
     scratch.file("token", TOKEN);
     let config = scratch.file("config.toml", format!("{more_settings}{TWO_POINTS_ON_ONE_WORKER}"));
     Appliance::start(&[&"--config", &config, &"--json"])
+}
+
+fn by_default_ports_that_share_a_worker_are_watched_all_the_time(scratch: Scratch) {
+    let config = "workers = 1\nqp_pairs = 4096
+        point = [{ name = 'a', interfaces = ['tap0'] }, { name = 'b', interfaces = ['tap1'] }]";
+    let mut appliance = Appliance::start(&[&"--config", &scratch.file("config.toml", config), &"--json"]);
+    assert_eq!(appliance.metrics().sum("rocetap_point_watched_ratio"), 2.0);
+    ["send0", "send1"].into_iter().for_each(|end| send(end, 10_000, &capture("write.pcap")));
+    let report: Value = serde_json::from_str(&appliance.stop(Signal::SIGTERM)).unwrap();
+    for point in 0..2 {
+        assert_none(&differences(
+            "totals",
+            &expected_counts("write.pcap"),
+            &report["points"][point]["totals"],
+        ));
+    }
+    assert_eq!(report["warnings"], json!([]));
 }
 
 fn the_edges_of_time_slices_are_not_loss(scratch: Scratch) {
@@ -202,5 +263,26 @@ fn a_pinned_worker_with_no_end_of_packets_shows_its_load_and_still_stops(scratch
         load => Err(format!("the load is {load}")),
     });
     appliance.stop(Signal::SIGINT);
+    Ok(())
+}
+
+/// A null device always has a burst waiting, on a machine of any speed.
+fn a_worker_that_is_the_limit_warns_and_takes_time_slices_unless_forbidden(scratch: Scratch) -> Requirement {
+    for (settings, watched_ratio) in [("", 0.5), ("slice_seconds = 0", 1.0)] {
+        let points =
+            "point = [{ name = 'a', devices = ['net_null0'] }, { name = 'b', devices = ['net_null1'] }]";
+        let config =
+            scratch.file("config.toml", format!("workers = 1\nqp_pairs = 1024\n{settings}\n{points}"));
+        let mut appliance = Appliance::start(&[&"--config", &config, &"--json"]);
+        appliance.wait_for_log("worker 0 could not keep up");
+        wait_for(|| {
+            warning(&appliance.json("/api/v1/report"), "worker_limit").map(drop).ok_or("no warning".into())
+        });
+        assert_eq!(appliance.metrics().sum("rocetap_point_watched_ratio"), 2.0 * watched_ratio);
+        let report: Value = serde_json::from_str(&appliance.stop(Signal::SIGTERM)).unwrap();
+        assert!(warning(&report, "worker_limit").unwrap().contains("host pair"));
+        assert_eq!(warning(&report, "time_slices").is_some(), watched_ratio < 1.0);
+        assert!(warning(&report, "port").unwrap().contains("no hardware timestamps"));
+    }
     Ok(())
 }

@@ -8,7 +8,8 @@ use rocetap_appliance::host::{Directory, Host};
 use super::report::Report;
 
 const USUAL_DESCRIPTORS: u32 = 4096;
-/// Buffers in a worker's cache, bursts and rings.
+const BURST_BUFFERS: u64 = 64;
+/// Buffers in a worker's cache and in its hands.
 const SPARE_BUFFERS: u64 = 1024;
 /// Framing, the mbuf's header and headroom, and rounding to whole KiB.
 const BUFFER_OVERHEAD: u64 = 1400;
@@ -62,12 +63,15 @@ pub fn check(host: &Host, config: &Config, plan: &Plan, report: &mut Report) {
 
 /// For each node, the MiB that its ports take and the address of one of them.
 fn needs(host: &Host, config: &Config, plan: &Plan) -> BTreeMap<Option<u32>, (u64, Option<String>)> {
-    let descriptors = u64::from(config.descriptors.unwrap_or(USUAL_DESCRIPTORS));
+    // Several drivers round a queue up so.
+    let descriptors = u64::from(config.descriptors.unwrap_or(USUAL_DESCRIPTORS).next_power_of_two());
     let mut needs = BTreeMap::new();
     for group in &plan.groups {
         let workers = group.workers.len() as u64;
         let is_tunnelled = group.points.iter().any(|&point| config.points[point].is_tunnelled());
-        let buffers = if is_tunnelled { 1 } else { workers } * descriptors + workers * SPARE_BUFFERS;
+        let queues = if is_tunnelled { 1 } else { workers };
+        let passed_on = group.bursts_to_pass_on(queues as usize) as u64 * BURST_BUFFERS;
+        let buffers = queues * (descriptors + passed_on) + workers * SPARE_BUFFERS;
         for source in &group.sources {
             let port = matches!(source, Source::Pci { .. }).then(|| source.to_string());
             let node = port.as_ref().and_then(|address| host.pci_device(address).numa_node());

@@ -54,6 +54,11 @@ pub fn report(args: &[&dyn AsRef<OsStr>]) -> Value {
     serde_json::from_str(&stdout(analyze(&[args, &[&"--json"]].concat()))).unwrap()
 }
 
+/// The message of a report's first warning of that kind.
+pub fn warning<'a>(report: &'a Value, kind: &str) -> Option<&'a str> {
+    report["warnings"].as_array()?.iter().find(|warning| warning["kind"] == kind)?["message"].as_str()
+}
+
 pub fn json_lines(path: &Path) -> Vec<Value> {
     fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

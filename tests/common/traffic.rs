@@ -33,3 +33,12 @@ pub fn generate(load: &str, frames: u64) -> (Vec<Frame>, Value) {
 pub fn goes_up(frame: &Frame) -> bool {
     frame.data[26..30] < frame.data[30..34]
 }
+
+/// As ERSPAN III, stamped in nanoseconds by the switch and received up to a millisecond later.
+pub fn mirrored(frame: &Frame, session: u32) -> Frame {
+    let [high, low] = (frame.wire_len as u16 + 40).to_be_bytes();
+    let ip = [0x45, 0, high, low, 0, 0, 0x40, 0, 64, 47, 0, 0, 198, 51, 100, 1, 198, 51, 100, 2];
+    let gre = [0x1000_22eb, 1, 0x2000_0000 | session, frame.time_ns as u32, 0].map(u32::to_be_bytes);
+    let data = [&[2; 12][..], &[8, 0], &ip, gre.as_flattened(), &frame.data].concat();
+    Frame { time_ns: frame.time_ns.next_multiple_of(1_000_000), data, wire_len: frame.wire_len + 54 }
+}

@@ -18,5 +18,5 @@ pub use clock::{HostClock, TimestampSource};
 pub use cpu::{allowed_cpus, pin_thread};
 pub use eal::{Eal, EalOptions, Lcore, Lcores, Memory};
 pub use error::Error;
-pub use port::{Counters, Feeder, LinkState, Port, PortOptions};
+pub use port::{Counters, Feeder, LinkState, Port, PortOptions, Recording, SYMMETRIC_KEY};
 pub use rx::{Burst, Packet, RxQueue};

@@ -36,7 +36,8 @@ pub struct Config {
     pub mtu: u16,
     pub qp_pairs: u32,
     pub duplicate_window_ns: u64,
-    pub slice_seconds: f64,
+    /// `None` takes time slices only while a worker cannot keep up.
+    pub slice_seconds: Option<f64>,
     pub names_file: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
     pub state_file: Option<PathBuf>,
@@ -82,7 +83,7 @@ impl Default for Config {
             mtu: 4400,
             qp_pairs: tracker.qp_pairs,
             duplicate_window_ns: tracker.duplicate_window_ns,
-            slice_seconds: 10.0,
+            slice_seconds: None,
             names_file: None,
             token_file: None,
             state_file: None,
@@ -178,7 +179,7 @@ impl Config {
         within("mtu", Some(self.mtu), 1500..=16_000)?;
         within("qp_pairs", Some(self.qp_pairs), 1..=Settings::MAX_QP_PAIRS)?;
         within("duplicate_window_ns", Some(self.duplicate_window_ns), 0..=1_000_000)?;
-        within("slice_seconds", Some(self.slice_seconds).filter(|&seconds| seconds != 0.0), 0.1..=3600.0)?;
+        within("slice_seconds", self.slice_seconds.filter(|&seconds| seconds != 0.0), 0.1..=3600.0)?;
         within("file_mib", records.and_then(|records| records.file_mib), 1..=1 << 20)?;
         within("files", records.and_then(|records| records.files), 1..=10_000)
     }

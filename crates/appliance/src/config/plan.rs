@@ -20,10 +20,21 @@ pub struct Group {
     pub slice: usize,
 }
 
+impl Group {
+    /// The bursts with which each worker that has one of a port's `queues` passes packets on: one to fill and
+    /// one to spare for every other worker, and those that may wait for them.
+    pub fn bursts_to_pass_on(&self, queues: usize) -> usize {
+        let others = self.workers.len() - 1;
+        2 * others + if queues == 1 { 32 * others } else { 16 }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     pub groups: Vec<Group>,
     pub workers: usize,
+    /// Time slices were asked for, whatever the load.
+    pub always_slices: bool,
 }
 
 impl Plan {
@@ -37,13 +48,17 @@ impl Plan {
             group.workers = first..((index + 1) * workers / count).max(first + 1);
         }
         assign_slices(config, &mut groups);
-        Ok(Self { groups, workers })
+        Ok(Self { groups, workers, always_slices: config.slice_seconds.is_some() })
+    }
+
+    /// Every worker has at least one.
+    pub fn groups_of(&self, worker: usize) -> impl Iterator<Item = &Group> {
+        self.groups.iter().filter(move |group| group.workers.contains(&worker))
     }
 
     /// The number of time slices that a worker cycles through.
     pub fn slices(&self, worker: usize) -> usize {
-        let served = self.groups.iter().filter(|group| group.workers.contains(&worker));
-        served.map(|group| group.slice + 1).max().unwrap_or(1)
+        self.groups_of(worker).map(|group| group.slice + 1).max().unwrap_or(1)
     }
 }
 
@@ -81,7 +96,7 @@ fn group_points(config: &Config) -> Result<Vec<Group>> {
 
 /// An I/O is matched across two points only if both see it, so groups with a side all take the first slice.
 fn assign_slices(config: &Config, groups: &mut [Group]) {
-    if config.slice_seconds == 0.0 || config.replays_files() {
+    if config.slice_seconds == Some(0.0) || config.replays_files() {
         return;
     }
     let has_side = |group: &Group| group.points.iter().any(|&point| config.points[point].side.is_some());

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crossbeam::queue::ArrayQueue;
 use rocetap_dpdk::Burst;
-use rocetap_wire::{HashKeys, LinkType, Parsed};
+use rocetap_wire::{HashKeys, HostPair, LinkType, Parsed};
 
 /// The senders are the first workers of the group, so one index serves for both.
 struct Exchange<'a> {
@@ -22,20 +22,13 @@ struct Exchange<'a> {
     open_senders: AtomicUsize,
 }
 
-/// How many bursts each sender has: one to fill and one to spare for every other worker, and its part of
-/// those that may wait in the inboxes.
-pub fn bursts_per_sender(workers: usize, senders: usize) -> usize {
-    const WAITING_PER_WORKER: usize = 32;
-    (workers - 1) * 2 + ((workers - 1) * WAITING_PER_WORKER).div_ceil(senders * senders)
-}
-
-/// A distributor for each of the first `senders` workers, and an inbox for every worker.
+/// A distributor for each of the first `senders` workers, with so many `bursts`, and an inbox for every worker.
 pub fn connect_workers<'a>(
     workers: usize,
     senders: usize,
+    bursts: usize,
     seed: u64,
 ) -> (Vec<Distributor<'a>>, Vec<Inbox<'a>>) {
-    let bursts = bursts_per_sender(workers, senders);
     // Each queue can hold every burst that may come to it, so no push fails.
     let spares = |_| {
         let spares = ArrayQueue::new(bursts + 1);
@@ -150,6 +143,11 @@ fn worker_for(frame: &[u8], workers: usize, keys: &HashKeys) -> usize {
             _ => return 0,
         },
     };
+    worker_of(&hosts, workers, keys)
+}
+
+#[inline]
+pub fn worker_of(hosts: &HostPair, workers: usize, keys: &HashKeys) -> usize {
     ((u128::from(hosts.symmetric_hash(keys)) * workers as u128) >> 64) as usize
 }
 

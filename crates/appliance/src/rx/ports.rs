@@ -1,11 +1,9 @@
 //! Starts DPDK, and opens and starts the ports of a plan.
 
-use std::fs::File;
-
 use anyhow::{Context, Result, anyhow, ensure};
-use rocetap_dpdk::{Burst, Eal, EalOptions, Memory, Port, PortOptions, TimestampSource};
+use rocetap_dpdk::{Burst, Eal, EalOptions, Error, Memory, Port, PortOptions};
 
-use super::distributor::bursts_per_sender;
+use super::CaptureFile;
 use crate::config::{Config, Group, Plan, Source};
 
 pub const HUGEPAGE_REMEDY: &str = "reserve more, as with `sysctl vm.nr_hugepages=1024`";
@@ -47,17 +45,16 @@ pub fn start_eal(config: &Config, plan: &Plan) -> Result<Eal> {
 pub fn start_ports<'eal>(eal: &'eal Eal, config: &Config, plan: &Plan) -> Result<Vec<Vec<Port<'eal>>>> {
     let ports =
         plan.groups.iter().map(|group| start_group(eal, config, group)).collect::<Result<Vec<_>>>()?;
-    for (group, ports) in plan.groups.iter().zip(&ports) {
-        group.sources.iter().zip(ports).for_each(|(source, port)| warn_of_limits(config, source, port));
-    }
     // What DPDK said on its way to success is of no use to anyone.
     eal.take_log();
     Ok(ports)
 }
 
 fn start_group<'eal>(eal: &'eal Eal, config: &Config, group: &Group) -> Result<Vec<Port<'eal>>> {
-    let opened =
-        group.sources.iter().map(|source| open(eal, config, source).with_context(|| source.to_string()));
+    let opened = group
+        .sources
+        .iter()
+        .map(|source| open(eal, config, group, source).with_context(|| source.to_string()));
     let opened = opened.collect::<Result<Vec<_>>>()?;
     // Two drivers may send one hash to different queues, which would part the directions of a tap.
     let workers = group.workers.len();
@@ -70,18 +67,25 @@ fn start_group<'eal>(eal: &'eal Eal, config: &Config, group: &Group) -> Result<V
         let on_same_card =
             |(other, _): &(&Source, _)| source.card().is_some() && other.card() == source.card();
         let same_card = group.sources.iter().zip(&started).find(on_same_card).map(|(_, port)| port);
-        port.start(&options, same_card).map_err(|error| match config.uses_hugepages() {
-            true if error.is_out_of_memory() => anyhow!("{source}: {error} of hugepages; {HUGEPAGE_REMEDY}"),
-            _ => anyhow!("{source}: {error}; try a lower mtu, fewer descriptors or fewer workers"),
-        })?;
+        let remedy = "try a lower mtu, fewer descriptors or fewer workers";
+        port.start(&options, same_card)
+            .map_err(advice(config, remedy))
+            .with_context(|| source.to_string())?;
         started.push(port);
     }
     Ok(started)
 }
 
+fn advice(config: &Config, remedy: &str) -> impl Fn(Error) -> anyhow::Error {
+    move |error| match config.uses_hugepages() && error.is_out_of_memory() {
+        true => anyhow!("{error} of hugepages; {HUGEPAGE_REMEDY}"),
+        false => anyhow!("{error}; {remedy}"),
+    }
+}
+
 fn options(config: &Config, group: &Group, queues: usize) -> PortOptions {
     let workers = group.workers.len();
-    let passed_on = queues * bursts_per_sender(workers, queues) * Burst::CAPACITY;
+    let passed_on = queues * group.bursts_to_pass_on(queues) * Burst::CAPACITY;
     PortOptions {
         queues: queues as u16,
         descriptors: config.descriptors.unwrap_or(DEVICE_DESCRIPTORS) as u16,
@@ -91,10 +95,13 @@ fn options(config: &Config, group: &Group, queues: usize) -> PortOptions {
     }
 }
 
-fn open<'eal>(eal: &'eal Eal, config: &Config, source: &Source) -> Result<Port<'eal>> {
-    let advise = |remedy: &'static str| move |error| anyhow!("{error}; {remedy}");
+fn open<'eal>(eal: &'eal Eal, config: &Config, group: &Group, source: &Source) -> Result<Port<'eal>> {
+    let advise = |remedy| advice(config, remedy);
     match source {
-        Source::File(path) => Port::file(eal, File::open(path)?).map_err(advise("use `rocetap analyze`")),
+        Source::File(path) => {
+            Port::replay(eal, Box::new(CaptureFile::open(path)?), &options(config, group, 1))
+                .map_err(advise("use `rocetap analyze`"))
+        }
         Source::Interface(name) => {
             ensure!(Port::interface_exists(name), "there is no such interface; take its name from `ip link`");
             ensure!(!name.contains([',', '=', '[']), "DPDK cannot take this name; rename the interface");
@@ -109,15 +116,5 @@ fn open<'eal>(eal: &'eal Eal, config: &Config, source: &Source) -> Result<Port<'
             .map_err(advise("install DPDK's driver for it (librte-net-*), and run `rocetap doctor`")),
         Source::Virtual(device) => Port::device(eal, device)
             .map_err(advise("check its arguments, and install its driver (librte-net-*)")),
-    }
-}
-
-fn warn_of_limits(config: &Config, source: &Source, port: &Port) {
-    if port.timestamp_source() == TimestampSource::Software {
-        tracing::warn!("{source} has no usable hardware clock, so the times of short messages are coarse");
-    }
-    let mtu = port.mtu().unwrap_or(config.mtu);
-    if mtu < config.mtu && matches!(source, Source::Pci { .. }) {
-        tracing::warn!("{source} takes an MTU of {mtu} at most; have the mirror cut longer frames");
     }
 }

@@ -2,6 +2,8 @@
 
 use crate::config::{Config, Group, Plan};
 
+const USUAL_SECONDS: f64 = 10.0;
+
 /// When one group is watched. Every worker counts slices from the same clock and starts its round at the
 /// same moment, so groups with the first slice are watched together on all of them.
 #[derive(Clone, Copy, Debug)]
@@ -17,7 +19,7 @@ pub struct TimeSlices {
 impl TimeSlices {
     pub fn of(group: &Group, config: &Config, plan: &Plan) -> Self {
         Self {
-            slice_ns: ((config.slice_seconds * 1e9) as u64).max(1),
+            slice_ns: ((config.slice_seconds.unwrap_or(USUAL_SECONDS) * 1e9) as u64).max(1),
             round: (0..plan.workers).map(|worker| plan.slices(worker)).max().unwrap_or(1) as u64,
             cycle: plan.slices(group.workers.start) as u64,
             own: group.slice as u64,
@@ -26,6 +28,10 @@ impl TimeSlices {
 
     pub fn is_watched_at(&self, now_ns: u64) -> bool {
         self.has_slice(now_ns / self.slice_ns % self.round)
+    }
+
+    pub fn round_seconds(&self) -> u32 {
+        (self.round * self.slice_ns).div_ceil(1_000_000_000) as u32
     }
 
     pub fn share_of_time(&self) -> f64 {

@@ -3,10 +3,12 @@
 //! That loop takes signals, samples the ports and the workers, and tells the server. It alone makes DPDK's
 //! control calls, and it never touches a packet. A thread that dies or sticks is for `rocetap_watchdog`.
 
+mod overload;
 mod port_monitor;
 pub(crate) mod preflight;
 mod service;
 mod statistics;
+mod warnings;
 mod worker_monitor;
 
 use std::thread;
@@ -15,18 +17,18 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use crossbeam::channel::{Receiver, RecvTimeoutError};
 use port_monitor::PortMonitors;
-use rocetap_control::{Mode, Store};
+use rocetap_control::Store;
 use rocetap_export::{Appliance, PointState, RecordState, Server};
 use rocetap_watchdog::Heartbeat;
 pub use service::Service;
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 use statistics::RecordCounts;
+use warnings::Warnings;
 use worker_monitor::WorkerMonitor;
 
 use crate::Options;
 use crate::config::Config;
-use crate::rx::TimeSlices;
 use crate::worker::{Setup, SharedState};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
@@ -39,6 +41,7 @@ struct Supervisor<'a> {
     records: &'a RecordCounts,
     ports: PortMonitors<'a>,
     workers: WorkerMonitor<'a>,
+    warnings: Warnings<'a>,
     input_ended: bool,
 }
 
@@ -50,15 +53,19 @@ impl<'a> Supervisor<'a> {
         control: &'a Store,
         records: &'a RecordCounts,
     ) -> Self {
-        let (mut ports, workers) = (PortMonitors::new(setup, shared), WorkerMonitor::new(shared));
-        ports.sample();
-        Self { setup, options, shared, control, records, ports, workers, input_ended: false }
+        let mut warnings = Warnings::new(setup.config);
+        let (ports, workers) =
+            (PortMonitors::new(setup, shared, &mut warnings), WorkerMonitor::new(setup, shared));
+        let mut supervisor =
+            Self { setup, options, shared, control, records, ports, workers, warnings, input_ended: false };
+        supervisor.sample();
+        supervisor
     }
 
     /// Returns once the numbers are final and it is time to exit. `all_ended` disconnects when the workers and
     /// the statistics thread have ended. After a failure it never returns: the watchdog ends the process.
     fn run(
-        mut self,
+        &mut self,
         server: &Server,
         signals: &mut Signals,
         all_ended: &Receiver<()>,
@@ -73,12 +80,11 @@ impl<'a> Supervisor<'a> {
                 if signal == SIGHUP { self.reload() } else { self.shared.stop() }
             }
             if has_ended && rocetap_watchdog::failure().is_none() {
-                let is_time_to_exit = self.options.exit_at_end || self.shared.is_stopping();
-                if !std::mem::replace(&mut self.input_ended, true) {
-                    self.log_end(is_time_to_exit);
-                }
-                if is_time_to_exit {
+                if self.options.exit_at_end || self.shared.is_stopping() {
                     return;
+                }
+                if !std::mem::replace(&mut self.input_ended, true) {
+                    tracing::info!("the input has ended; serving the final numbers until interrupted");
                 }
             }
             server.publish(self.appliance());
@@ -89,52 +95,28 @@ impl<'a> Supervisor<'a> {
     }
 
     fn sample(&mut self) {
-        self.ports.sample();
-        self.workers.sample();
+        self.ports.sample(&mut self.warnings);
+        self.workers.sample(&mut self.warnings);
         self.setup.eal.take_log().iter().for_each(|line| tracing::warn!("DPDK: {line}"));
     }
 
     fn appliance(&self) -> Appliance {
-        let Setup { config, plan, .. } = self.setup;
-        let mut points: Vec<_> = config
-            .points
-            .iter()
-            .map(|point| PointState { name: point.name.clone(), watched_ratio: 1.0 })
-            .collect();
-        for group in plan.groups.iter().filter(|_| self.control.mode().mode == Mode::Routine) {
-            let share = TimeSlices::of(group, config, plan).share_of_time();
-            group.points.iter().for_each(|&point| points[point].watched_ratio = share);
-        }
+        let config = self.setup.config;
+        let points = config.points.iter().zip(self.workers.watched_ratios());
         let records = self.records.load().into_iter().flatten();
         Appliance {
             build: self.options.build.clone(),
             ports: self.ports.states().cloned().collect(),
             workers: self.workers.states().collect(),
-            points,
+            points: points
+                .map(|(point, watched_ratio)| PointState { name: point.name.clone(), watched_ratio })
+                .collect(),
             records: records
                 .map(|of| RecordState { kind: of.kind, written: of.written, dropped: of.dropped })
                 .collect(),
             input_ended: self.input_ended,
             simulated: config.simulated,
-            warnings: Vec::new(),
-        }
-    }
-
-    fn log_end(&self, is_time_to_exit: bool) {
-        for port in self.ports.states() {
-            let (name, lost) = (&port.name, port.missed_packets + port.error_packets);
-            match lost {
-                0 => {}
-                _ if self.setup.config.replays_files() => {
-                    tracing::warn!(
-                        "{name}: DPDK could not read it to its end; everything before that is measured"
-                    )
-                }
-                _ => tracing::warn!("{name} lost {lost} frames; see docs/configuration.md on overload"),
-            }
-        }
-        if !is_time_to_exit {
-            tracing::info!("the input has ended; serving the final numbers until interrupted");
+            warnings: self.warnings.all(),
         }
     }
 

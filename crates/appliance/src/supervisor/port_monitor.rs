@@ -1,18 +1,102 @@
-//! Samples the ports' links and counters, and tells the workers when frames were lost.
+//! Samples the ports' links and counters, tells the workers when frames were lost, and warns of
+//! whatever a port cannot see.
 
-use rocetap_dpdk::{Counters, Port};
+use rocetap_dpdk::{Counters, Port, TimestampSource};
 use rocetap_export::PortState;
+use rocetap_stats::WarningKind;
 
+use super::warnings::{Topic, Warnings};
+use crate::config::{Config, Source};
+use crate::host::Host;
 use crate::worker::{Setup, SharedGroup, SharedState};
 
 struct PortMonitor<'a> {
     port: &'a Port<'a>,
+    source: &'a Source,
+    /// The first, if several share the port.
+    point: usize,
     last: Counters,
     state: PortState,
     missed_between_slices: u64,
+    had_software_timestamps: bool,
 }
 
-impl PortMonitor<'_> {
+impl<'a> PortMonitor<'a> {
+    fn new(port: &'a Port<'a>, source: &'a Source, point: usize, config: &Config) -> Self {
+        let name = source.to_string();
+        let state = PortState {
+            name,
+            point: config.points[point].name.clone(),
+            link_up: true,
+            ..PortState::default()
+        };
+        // A card's own counters may date from before the start.
+        let before = port.counters().filter(|_| source.is_device()).unwrap_or_default();
+        Self {
+            port,
+            source,
+            point,
+            last: Counters { received: 0, ..before },
+            state,
+            missed_between_slices: 0,
+            had_software_timestamps: false,
+        }
+    }
+
+    fn warn_at_start(&self, warnings: &mut Warnings) {
+        let name = &self.state.name;
+        if self.port.sees_pause_frames() == Some(false) {
+            tracing::warn!("{name} keeps pause frames to itself, so no PFC storm can be seen there");
+        }
+        if matches!(self.source, Source::Interface(_))
+            && Host::from_env().interface(name).child("device").may_keep_roce()
+        {
+            let message = format!(
+                "{name} has RoCE on, and may keep UDP port 4791 to itself: run `rocetap-setup-host --hugepages 0 {name}`"
+            );
+            warnings.raise(Topic::RoceOn(name.clone()), WarningKind::Port, self.point, message);
+        }
+    }
+
+    fn warn(&self, wanted_mtu: u16, warnings: &mut Warnings) {
+        let PortState { name, missed_packets: missed, error_packets: errors, .. } = &self.state;
+        let mut raise = |topic: fn(String) -> Topic, message| {
+            warnings.raise(topic(name.clone()), WarningKind::Port, self.point, format!("{name} {message}"));
+        };
+        let remedy = match self.source {
+            Source::Interface(_) => Some(format!("run `ip link set {name} mtu {wanted_mtu}`")),
+            Source::Pci { .. } => Some("have the mirror cut them".into()),
+            Source::Virtual(_) | Source::File(_) => None,
+        };
+        if let Some((mtu, remedy)) = self.port.mtu().filter(|&mtu| mtu < wanted_mtu).zip(remedy) {
+            raise(Topic::Mtu, format!("had an MTU of {mtu}, at which longer frames are dropped: {remedy}"));
+        }
+        if missed + errors > 0 {
+            let counts = format!("{missed} frames for lack of room and {errors} as damaged or too long");
+            raise(Topic::Drops, format!("dropped {counts}: see docs/configuration.md on overload"));
+        }
+        if self.had_software_timestamps {
+            let message = match self.port.timestamp_source() {
+                TimestampSource::Software => {
+                    "has no hardware timestamps, so messages that arrive in one burst have no FCT: \
+                     use a card whose clock DPDK can read"
+                }
+                _ => {
+                    "had no hardware timestamps until its clock was calibrated, so some messages have no FCT"
+                }
+            };
+            raise(Topic::Timestamps, message.into());
+        }
+        for (position, fault) in self.port.recording_faults().iter().enumerate() {
+            warnings.raise(
+                Topic::File(name.clone(), position),
+                WarningKind::Input,
+                self.point,
+                fault.clone(),
+            );
+        }
+    }
+
     /// Says whether frames were lost since the last call.
     fn sample(&mut self, counters: Option<Counters>, was_watched: bool, skipped: u64) -> bool {
         let (state, link) = (&mut self.state, self.port.link());
@@ -23,6 +107,7 @@ impl PortMonitor<'_> {
         state.link_bps = link.bps;
         state.sees_pause_frames = self.port.sees_pause_frames();
         state.timestamp_source = self.port.timestamp_source().name();
+        self.had_software_timestamps |= self.port.timestamp_source() == TimestampSource::Software;
 
         let now = counters.unwrap_or(self.last);
         let last = std::mem::replace(&mut self.last, now);
@@ -67,35 +152,37 @@ impl GroupMonitor<'_> {
     }
 }
 
-pub struct PortMonitors<'a>(Vec<GroupMonitor<'a>>);
+pub struct PortMonitors<'a> {
+    groups: Vec<GroupMonitor<'a>>,
+    wanted_mtu: u16,
+}
 
 impl<'a> PortMonitors<'a> {
-    pub fn new(setup: Setup<'a>, shared: &'a SharedState) -> Self {
+    pub fn new(setup: Setup<'a>, shared: &'a SharedState, warnings: &mut Warnings) -> Self {
         let groups =
             setup.plan.groups.iter().zip(setup.ports).zip(shared.groups()).map(|((group, ports), shared)| {
-                let ports = group.sources.iter().zip(ports).map(|(source, port)| {
-                    let point = setup.config.points[group.points[0]].name.clone();
-                    let state =
-                        PortState { name: source.to_string(), point, link_up: true, ..PortState::default() };
-                    // A card's own counters may date from before the start.
-                    let before = port.counters().filter(|_| source.is_device()).unwrap_or_default();
-                    PortMonitor {
-                        port,
-                        last: Counters { received: 0, ..before },
-                        state,
-                        missed_between_slices: 0,
-                    }
-                });
-                GroupMonitor { shared, ports: ports.collect(), slice_edges: 0 }
+                let monitor = |(port, source)| PortMonitor::new(port, source, group.points[0], setup.config);
+                GroupMonitor {
+                    shared,
+                    ports: ports.iter().zip(&group.sources).map(monitor).collect(),
+                    slice_edges: 0,
+                }
             });
-        Self(groups.collect())
+        let monitors = Self { groups: groups.collect(), wanted_mtu: setup.config.mtu };
+        monitors.ports().for_each(|port| port.warn_at_start(warnings));
+        monitors
     }
 
-    pub fn sample(&mut self) {
-        self.0.iter_mut().for_each(GroupMonitor::sample);
+    pub fn sample(&mut self, warnings: &mut Warnings) {
+        self.groups.iter_mut().for_each(GroupMonitor::sample);
+        self.ports().for_each(|port| port.warn(self.wanted_mtu, warnings));
+    }
+
+    fn ports(&self) -> impl Iterator<Item = &PortMonitor<'a>> {
+        self.groups.iter().flat_map(|group| &group.ports)
     }
 
     pub fn states(&self) -> impl Iterator<Item = &PortState> {
-        self.0.iter().flat_map(|group| &group.ports).map(|monitor| &monitor.state)
+        self.ports().map(|monitor| &monitor.state)
     }
 }

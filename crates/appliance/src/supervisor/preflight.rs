@@ -1,18 +1,18 @@
 //! Checks that come before DPDK, whose own errors name neither cause nor remedy.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::fs;
+use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use rocetap_capture::{Problem, Reader};
+use anyhow::{Result, anyhow, bail, ensure};
+use rocetap_capture::Problem;
 use rocetap_dpdk::{allowed_cpus, pin_thread};
 use rocetap_wire::LinkType;
 
 use crate::config::{Config, Source};
 use crate::host::{Host, SHARING_DRIVERS, ensure_unused};
-use crate::rx::HUGEPAGE_REMEDY;
+use crate::rx::{CaptureFile, HUGEPAGE_REMEDY};
 
 pub fn check(config: &Config) -> Result<()> {
     for source in config.sources() {
@@ -46,17 +46,15 @@ pub fn leave_cores_to_workers(cores: &[usize]) -> Result<()> {
     Ok(pin_thread(if others.is_empty() { &allowed } else { &others })?)
 }
 
-/// DPDK's pcap driver takes every frame for Ethernet, and reads neither pipes nor compressed files.
+/// A worker that waited on a pipe could not be stopped.
 fn check_capture(path: &Path) -> Result<()> {
-    const GZIP_OR_ZSTD: [[u8; 2]; 2] = [[0x1f, 0x8b], [0x28, 0xb5]];
     let name = path.display();
     let is_regular = path != "-" && fs::metadata(path).map_or(true, |metadata| metadata.is_file());
     ensure!(
         is_regular,
         "{name}: is not a regular file; name a capture file, or pipe into `rocetap analyze -`"
     );
-    let ethernet = |number| LinkType::from_pcap(number).filter(|&link| link == LinkType::Ethernet);
-    if let Err(error) = Reader::open(&[path], ethernet) {
+    if let Err(error) = CaptureFile::open(path) {
         match error.problem {
             Problem::LinkType(number) if LinkType::from_pcap(number).is_some() => {
                 bail!("{name}: has link type {number}, and DPDK replays only Ethernet; use `rocetap analyze`")
@@ -64,9 +62,6 @@ fn check_capture(path: &Path) -> Result<()> {
             _ => return Err(error.into()),
         }
     }
-    let mut magic = [0; 2];
-    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).with_context(|| name.to_string())?;
-    ensure!(!GZIP_OR_ZSTD.contains(&magic), "{name}: is compressed; unpack it, or use `rocetap analyze`");
     Ok(())
 }
 

@@ -79,7 +79,7 @@ impl Service {
         let (stats, records) = (publisher.reader(), RecordCounts::default());
         let statistics = StatisticsThread::new(publisher, &shared, modes, journal, &records);
 
-        thread::scope(|scope| {
+        let appliance = thread::scope(|scope| {
             let _stop_on_error = StopOnDrop(&shared);
             let (running, all_ended) = bounded(0);
             spawn(scope, "stats".into(), running.clone(), || statistics.run())?;
@@ -89,7 +89,7 @@ impl Service {
             while !shared.workers_have_started() && rocetap_watchdog::failure().is_none() {
                 thread::sleep(Duration::from_micros(200));
             }
-            let supervisor = Supervisor::new(setup, &options, &shared, &control, &records);
+            let mut supervisor = Supervisor::new(setup, &options, &shared, &control, &records);
             let _writer = JournalWriter::start(findings.clone(), stats.clone())?;
             let sources = Sources { stats: stats.clone(), control: control.clone(), findings };
             let server =
@@ -102,12 +102,12 @@ impl Service {
             supervisor.run(&server, &mut signals, &all_ended, &heartbeat);
             // The findings are saved once more as their writer is dropped.
             heartbeat.beat_slow();
-            anyhow::Ok(())
+            anyhow::Ok(supervisor.appliance())
         })?;
         if let Some(failure) = rocetap_watchdog::failure() {
             bail!("{failure}; see the log");
         }
-        Ok(Outcome { report: Report::new(&stats.latest()), names: control.names() })
+        Ok(Outcome { report: appliance.with_warnings(Report::new(&stats.latest())), names: control.names() })
     }
 }
 

@@ -12,7 +12,7 @@ use rocetap_track::{Memory, Settings, Tracker, Watch};
 use super::receive_context::{Inputs, ReceiveContext};
 use super::trackers::{PointTracker, Trackers};
 use super::{SharedState, Worker};
-use crate::config::{Config, Plan, Point, Source};
+use crate::config::{Config, Group, Plan, Point, Source};
 use crate::rx::{MergedQueues, TimeSlices, connect_workers};
 
 /// What the workers are built from.
@@ -63,9 +63,7 @@ impl<'a> Setup<'a> {
         let own_cpus = allowed_cpus()?;
         for ((group, ports), shared) in self.plan.groups.iter().zip(self.ports).zip(shared.groups()) {
             let time_slices = TimeSlices::of(group, self.config, self.plan);
-            for (worker, inputs) in
-                workers[group.workers.clone()].iter_mut().zip(inputs(ports, group.workers.len()))
-            {
+            for (worker, inputs) in workers[group.workers.clone()].iter_mut().zip(inputs(ports, group)) {
                 // Memory comes from the NUMA node of the core that first touches it.
                 pin_thread(worker.core.as_ref().map_or(&own_cpus, std::slice::from_ref))?;
                 let points =
@@ -101,24 +99,31 @@ impl<'a> Setup<'a> {
             anyhow!("no memory for {} QP pairs: {error}; lower qp_pairs", config.qp_pairs)
         })?;
         tracker.set_watch(watch.clone());
+        // A device may at any time be left with one reading of the host's clock for a burst. A NIC's own
+        // stamps are never equal, so they lose nothing by this.
+        tracker.set_coarse_clock(point.sources().iter().any(Source::is_device));
         let recorder = publisher.recorder(index, &tracker);
         Ok(PointTracker::new(point.erspan_session, tracker, recorder))
     }
 }
 
 /// For each worker of a group.
-fn inputs<'a>(ports: &'a [Port<'a>], workers: usize) -> Vec<Inputs<'a>> {
+fn inputs<'a>(ports: &'a [Port<'a>], group: &Group) -> Vec<Inputs<'a>> {
     let mut queues: Vec<_> = ports.iter().map(|port| port.take_queues().into_iter()).collect();
-    let has_queue_each = queues.iter().all(|queues| queues.len() == workers);
+    let (workers, receivers) =
+        (group.workers.len(), queues.iter().map(ExactSizeIterator::len).min().unwrap_or(1));
     let mut next_queues = || MergedQueues::new(queues.iter_mut().filter_map(Iterator::next));
-    if has_queue_each {
-        return (0..workers).map(|_| Inputs { queues: Some(next_queues()), ..Inputs::default() }).collect();
+    if workers == 1 {
+        return vec![Inputs { queues: Some(next_queues()), ..Inputs::default() }];
     }
-    let (distributors, inboxes) = connect_workers(workers, 1, random_seed());
+    let (distributors, inboxes) =
+        connect_workers(workers, receivers, group.bursts_to_pass_on(receivers), random_seed());
     let mut distributors = distributors.into_iter();
     let inputs = |inbox| {
-        let distributor = distributors.next();
-        Inputs { queues: distributor.is_some().then(&mut next_queues), distributor, inbox: Some(inbox) }
+        let own = distributors.next();
+        let queues = own.is_some().then(&mut next_queues);
+        let (distributor, standby_distributor) = if receivers == workers { (None, own) } else { (own, None) };
+        Inputs { queues, distributor, standby_distributor, inbox: Some(inbox) }
     };
     inboxes.into_iter().map(inputs).collect()
 }

@@ -3,9 +3,10 @@
 use std::mem;
 use std::sync::Arc;
 
-use rocetap_dpdk::Burst;
+use rocetap_dpdk::{Burst, Packet};
 use rocetap_stats::Source as Pace;
 use rocetap_track::{Tracker, Watch};
+use rocetap_wire::{LinkType, is_tunnelled};
 
 use super::shared::SharedGroup;
 use super::trackers::Trackers;
@@ -18,6 +19,8 @@ pub struct Inputs<'a> {
     pub queues: Option<MergedQueues<'a>>,
     /// Passes on what the queues hold for other workers.
     pub distributor: Option<Distributor<'a>>,
+    /// Takes that place once the NIC's own spreading will not do.
+    pub standby_distributor: Option<Distributor<'a>>,
     pub inbox: Option<Inbox<'a>>,
 }
 
@@ -37,6 +40,7 @@ pub struct ReceiveContext<'a> {
     clock_offset_ns: u64,
     /// The last poll of the queues found packets, or no room to pass them on.
     is_behind: bool,
+    has_tracked: bool,
 }
 
 impl<'a> ReceiveContext<'a> {
@@ -60,46 +64,66 @@ impl<'a> ReceiveContext<'a> {
             unclaimed: 0,
             clock_offset_ns: 0,
             is_behind: false,
+            has_tracked: false,
         }
     }
 
-    /// Tracks one burst from each input. Says whether there was one. `burst` is empty before and after.
+    /// Tracks one burst from each input, and says how many packets they gave. `burst` is empty before and after.
     #[inline]
-    pub fn poll(&mut self, burst: &mut Burst<'a>, now_ns: u64) -> bool {
+    pub fn poll(&mut self, burst: &mut Burst<'a>, now_ns: u64) -> usize {
         if !self.is_watched {
-            return false;
+            return 0;
         }
-        let Inputs { queues, distributor, inbox } = &mut self.inputs;
-        let mut latest_ns = None;
+        let has_room = self.inputs.distributor.as_ref().is_none_or(Distributor::has_room);
+        if let Some(queues) = self.inputs.queues.as_mut().filter(|_| has_room) {
+            queues.receive(burst);
+        }
+        let (mut packets, mut latest_ns) = (burst.len(), burst.last().map(Packet::time_ns));
+        self.is_behind = !has_room || packets > 0;
+        if let Some(first) = burst.first() {
+            // A NIC hashes a tunnel's addresses, and not those of the hosts inside.
+            if self.inputs.standby_distributor.is_some() && is_tunnelled(LinkType::Ethernet, first.data()) {
+                self.start_distributing();
+            }
+            self.has_tracked = true;
+        }
+
+        let Inputs { queues, distributor, inbox, .. } = &mut self.inputs;
+        if let Some(distributor) = distributor.as_mut().filter(|_| has_room) {
+            distributor.distribute(burst);
+        }
         let mut track = |burst: &Burst, upcoming: Option<&MergedQueues>| {
             let prefetch = |nth| _ = upcoming.inspect(|queues| queues.prefetch(nth));
             self.unclaimed += self.trackers.track(burst, prefetch);
         };
-        self.is_behind = distributor.as_ref().is_some_and(|distributor| !distributor.has_room());
-        if let Some(queues) = queues.as_mut().filter(|_| !self.is_behind) {
-            queues.receive(burst);
-            latest_ns = burst.last().map(|packet| packet.time_ns());
-            if let Some(distributor) = distributor {
-                distributor.distribute(burst);
-            }
-            if latest_ns.is_some() {
-                self.is_behind = true;
-                track(burst, Some(queues));
-                burst.clear();
-            }
+        if packets > 0 {
+            track(burst, queues.as_ref());
+            burst.clear();
         }
         if let Some(inbox) = inbox {
             inbox.receive(|burst| {
-                latest_ns = latest_ns.max(burst.last().map(|packet| packet.time_ns()));
+                (packets, latest_ns) =
+                    (packets + burst.len(), latest_ns.max(burst.last().map(Packet::time_ns)));
                 track(burst, None);
             });
         }
         match latest_ns {
             Some(latest_ns) => self.clock_offset_ns = latest_ns.wrapping_sub(now_ns),
-            None if !self.is_behind => self.idle(now_ns),
+            None if has_room => self.idle(now_ns),
             None => {}
         }
-        latest_ns.is_some()
+        packets
+    }
+
+    /// Both directions of a host pair came through one queue, so they stay in order on their way to another
+    /// worker. There they start afresh; here, their silence must not be read as loss.
+    pub fn start_distributing(&mut self) {
+        if let Some(distributor) = self.inputs.standby_distributor.take() {
+            self.inputs.distributor = Some(distributor);
+            if self.has_tracked {
+                self.trackers.iter_mut().for_each(Tracker::interrupt);
+            }
+        }
     }
 
     /// A file's time stands still between its packets.
@@ -163,7 +187,7 @@ impl<'a> ReceiveContext<'a> {
     pub fn end_if_done(&mut self, stopping: bool, has_drained_enough: bool) -> bool {
         let is_drained = !self.is_live || !self.is_behind || has_drained_enough;
         if self.inputs.queues.as_ref().is_some_and(|queues| queues.has_ended() || stopping && is_drained) {
-            (self.inputs.queues, self.inputs.distributor) = (None, None);
+            self.inputs = Inputs { inbox: self.inputs.inbox.take(), ..Inputs::default() };
         }
         self.inputs.queues.is_none() && self.inputs.inbox.as_ref().is_none_or(Inbox::has_ended)
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use crossbeam::utils::CachePadded;
@@ -46,6 +45,8 @@ pub struct SharedState {
 
 impl SharedState {
     pub fn new(plan: &Plan, setting: &ModeSetting) -> Self {
+        let worker =
+            || SharedWorker { takes_time_slices: plan.always_slices.into(), ..SharedWorker::default() };
         let group = |ports| SharedGroup {
             losses: AtomicU64::new(0),
             slice_edges: AtomicU64::new(0),
@@ -54,7 +55,7 @@ impl SharedState {
         Self {
             is_stopping: AtomicBool::new(false),
             runtime_config: ArcSwap::new(RuntimeConfig::new(1, setting)),
-            workers: (0..plan.workers).map(|_| CachePadded::default()).collect(),
+            workers: (0..plan.workers).map(|_| worker().into()).collect(),
             groups: plan.groups.iter().map(|planned| group(planned.sources.len()).into()).collect(),
         }
     }
@@ -98,11 +99,26 @@ impl SharedState {
     }
 }
 
+/// What a worker has done since the start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    /// From its queues and from other workers.
+    pub packets: u64,
+    /// Time spent on bursts that were not empty.
+    pub busy_ns: u64,
+    /// The part of that in which more packets were waiting.
+    pub backlog_ns: u64,
+}
+
 #[derive(Default)]
 pub struct SharedWorker {
     /// 0 until it polls, and the largest number once it has ended.
     config_version: AtomicU64,
+    packets: AtomicU64,
     busy_ns: AtomicU64,
+    backlog_ns: AtomicU64,
+    takes_time_slices: AtomicBool,
+    distributes: AtomicBool,
 }
 
 impl SharedWorker {
@@ -110,13 +126,34 @@ impl SharedWorker {
         self.config_version.store(version, Release);
     }
 
-    pub(super) fn set_busy(&self, busy_ns: u64) {
-        self.busy_ns.store(busy_ns, Relaxed);
+    pub(super) fn set_work(&self, work: Work) {
+        self.packets.store(work.packets, Relaxed);
+        self.busy_ns.store(work.busy_ns, Relaxed);
+        self.backlog_ns.store(work.backlog_ns, Relaxed);
     }
 
-    /// Time spent on bursts that were not empty.
-    pub fn busy(&self) -> Duration {
-        Duration::from_nanos(self.busy_ns.load(Relaxed))
+    pub fn work(&self) -> Work {
+        let [packets, busy_ns, backlog_ns] =
+            [&self.packets, &self.busy_ns, &self.backlog_ns].map(|it| it.load(Relaxed));
+        Work { packets, busy_ns, backlog_ns }
+    }
+
+    /// It has no effect in maintenance mode.
+    pub fn set_time_slices(&self, takes_them: bool) {
+        self.takes_time_slices.store(takes_them, Relaxed);
+    }
+
+    pub fn takes_time_slices(&self) -> bool {
+        self.takes_time_slices.load(Relaxed)
+    }
+
+    /// Has the worker spread its own queues' host pairs over its group, for good: each change moves flows.
+    pub fn start_distributing(&self) {
+        self.distributes.store(true, Relaxed);
+    }
+
+    pub fn distributes(&self) -> bool {
+        self.distributes.load(Relaxed)
     }
 }
 

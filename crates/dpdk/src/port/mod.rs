@@ -9,19 +9,18 @@ mod setup;
 
 use std::cell::RefCell;
 use std::ffi::CStr;
-use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use dpdk_sys as sys;
 use driver::Driver;
 pub(crate) use kernel::Stamps;
 use kernel::{BLOCK_LEN, InterfaceCounters, SLOT_LEN, Socket};
 use nix::net::if_::if_nametoindex;
-pub use ring::Feeder;
-pub use setup::PortOptions;
+pub(crate) use ring::Replay;
+pub use ring::{Feeder, Recording};
+pub use setup::{PortOptions, SYMMETRIC_KEY};
 
 use crate::clock::{CardClock, Reading};
 use crate::eal::c_string;
@@ -33,7 +32,6 @@ use crate::{Eal, Error, RxQueue, TimestampSource};
 const OPEN: &str = "open it";
 
 enum Kind<'eal> {
-    File(#[expect(dead_code, reason = "the driver reads it by its descriptor")] File),
     Kernel { socket: Socket, slots: usize },
     Ring { pool: Pool<'eal>, depth: u32, closed: Vec<Arc<AtomicBool>> },
     Device,
@@ -45,7 +43,7 @@ pub struct Counters {
     pub received: u64,
     /// Frames that found a queue full.
     pub missed: u64,
-    /// Damaged or oversized frames; in a file, a record that cannot be read.
+    /// Damaged or oversized frames.
     pub errors: u64,
     /// Times that the pool was empty. The frames lost by it are in `missed`.
     pub empty_pool: u64,
@@ -71,16 +69,12 @@ pub struct Port<'eal> {
     extended_counters: Vec<(&'static CStr, u64)>,
     wanted_mtu: u16,
     sees_pause_frames: Option<bool>,
+    /// Until the port is started.
+    replay: Option<Replay>,
+    recording_faults: Arc<OnceLock<Vec<String>>>,
 }
 
 impl<'eal> Port<'eal> {
-    /// Opens a pcap or pcapng file of Ethernet frames.
-    pub fn file(eal: &'eal Eal, file: File) -> Result<Self, Error> {
-        // By descriptor, since a driver's arguments have no way to quote a comma or a bracket.
-        let device = format!("{},rx_pcap=/proc/self/fd/{}", eal.unique_name("net_pcap"), file.as_raw_fd());
-        Self::adopt(eal, probe(&device)?, Kind::File(file))
-    }
-
     pub fn interface_exists(name: &str) -> bool {
         if_nametoindex(name).is_ok()
     }
@@ -107,7 +101,8 @@ impl<'eal> Port<'eal> {
         let mut info = sys::rte_eth_dev_info::default();
         // SAFETY: the port exists, and `info` is writable.
         check(OPEN, unsafe { sys::rte_eth_dev_info_get(id, &mut info) })?;
-        let (card_clock, untaken, extended_counters, sees_pause_frames) = Default::default();
+        let (card_clock, untaken, extended_counters, sees_pause_frames, recording_faults) =
+            Default::default();
         Ok(Self {
             eal,
             id,
@@ -117,6 +112,8 @@ impl<'eal> Port<'eal> {
             untaken,
             extended_counters,
             wanted_mtu: 0,
+            replay: None,
+            recording_faults,
             sees_pause_frames,
         })
     }
@@ -148,7 +145,7 @@ impl<'eal> Port<'eal> {
     /// A device's is `Software` whenever its stamps fit no calibration.
     pub fn timestamp_source(&self) -> TimestampSource {
         match (&self.kind, &self.card_clock) {
-            (Kind::File(_) | Kind::Ring { .. }, _) => TimestampSource::Capture,
+            (Kind::Ring { .. }, _) => TimestampSource::Capture,
             (Kind::Kernel { .. }, _) => TimestampSource::Kernel,
             (Kind::Device, Some(card)) if card.borrow().shared().scale().is_some() => {
                 TimestampSource::Hardware
@@ -167,7 +164,7 @@ impl<'eal> Port<'eal> {
         match &self.kind {
             Kind::Kernel { socket, .. } => socket.mtu(),
             Kind::Device => Some(self.mtu_for(self.wanted_mtu)),
-            Kind::File(_) | Kind::Ring { .. } => None,
+            Kind::Ring { .. } => None,
         }
     }
 
@@ -191,7 +188,7 @@ impl<'eal> Port<'eal> {
         let mut mbps = 0;
         let up = match &self.kind {
             Kind::Kernel { socket, .. } => socket.link_is_up(),
-            Kind::File(_) | Kind::Ring { .. } => true,
+            Kind::Ring { .. } => true,
             // SAFETY: the port exists, and `mbps` is writable.
             Kind::Device => unsafe { sys::shim_link(self.id, &mut mbps) },
         };

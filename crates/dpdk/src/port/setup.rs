@@ -8,6 +8,7 @@ use dpdk_sys as sys;
 
 use super::Kind;
 use super::kernel::SLOT_LEN;
+use super::ring::{REPLAY_FRAME_LEN, SPARE_BUFFERS};
 use crate::clock::CardClock;
 use crate::error::check;
 use crate::pool::{self, ANY_SOCKET, HELD_PER_THREAD, Pool};
@@ -17,14 +18,11 @@ use crate::{Burst, Error, Port};
 const CONFIGURE: &str = "configure it";
 
 /// With a key that repeats every 16 bits, Toeplitz gives both directions of a pair the same hash.
-const SYMMETRIC_KEY: [u8; 2] = [0x6d, 0x5a];
+pub const SYMMETRIC_KEY: [u8; 2] = [0x6d, 0x5a];
 const USUAL_KEY_LEN: u8 = 40;
 
 /// The Ethernet header, two VLAN tags and the checksum.
 const FRAMING_LEN: u16 = 26;
-const FILE_BUFFER_LEN: u16 = 2048;
-/// The pcap driver drops a frame that it has no buffers for, and chains them for up to 64 KiB.
-const FILE_BURST_BUFFERS: u32 = Burst::CAPACITY as u32 * (2 + (1 << 16) / FILE_BUFFER_LEN as u32);
 
 #[derive(Clone, Copy, Debug)]
 pub struct PortOptions {
@@ -42,7 +40,7 @@ pub struct PortOptions {
 impl PortOptions {
     /// An upper bound on the memory for the buffers of a file or a kernel interface.
     pub fn software_mebibytes(&self) -> usize {
-        pool::mebibytes(self.spare_buffers() + FILE_BURST_BUFFERS, FILE_BUFFER_LEN)
+        pool::mebibytes(self.spare_buffers() + SPARE_BUFFERS, REPLAY_FRAME_LEN)
     }
 
     /// The same for a device.
@@ -53,7 +51,7 @@ impl PortOptions {
         )
     }
 
-    fn spare_buffers(&self) -> u32 {
+    pub(super) fn spare_buffers(&self) -> u32 {
         self.held_packets + self.threads * HELD_PER_THREAD
     }
 
@@ -90,10 +88,7 @@ impl<'eal> Port<'eal> {
     pub fn start(&mut self, options: &PortOptions, same_card: Option<&Self>) -> Result<(), Error> {
         let is_device = matches!(self.kind, Kind::Device);
         let is_offered = self.info.rx_offload_capa & sys::SHIM_RX_OFFLOAD_TIMESTAMP != 0;
-        let stamps = match is_device {
-            true => self.abilities().wants_timestamps(is_offered, is_offered && self.read_clock().is_some()),
-            false => is_offered,
-        };
+        let stamps = self.abilities().wants_timestamps(is_offered, is_offered && self.read_clock().is_some());
         self.wanted_mtu = options.mtu;
         self.configure(options, stamps)?;
         let queue_len = self.set_up_queues(options)?;
@@ -110,7 +105,7 @@ impl<'eal> Port<'eal> {
                     same_card.and_then(|port| port.card_clock.clone()).or_else(|| Some(self.card_clock()));
             }
         }
-        let queues = (0..options.queues).map(|queue| self.stamping(queue, queue_len, stamps));
+        let queues = (0..options.queues).map(|queue| self.stamping(queue, queue_len));
         self.untaken = RefCell::new(queues.collect::<Result<_, _>>()?);
         Ok(())
     }
@@ -151,11 +146,10 @@ impl<'eal> Port<'eal> {
             sys::rte_eth_dev_socket_id(self.id)
         };
         let queue_len = self.abilities().queue_len(rx_descriptors);
-        let software_pool =
-            |count, len| Pool::new(self.eal, options.spare_buffers() + count, len, ANY_SOCKET, false);
         let pool = match self.kind {
-            Kind::File(_) => software_pool(FILE_BURST_BUFFERS, FILE_BUFFER_LEN)?,
-            Kind::Kernel { .. } => software_pool(0, SLOT_LEN as u16)?,
+            Kind::Kernel { .. } => {
+                Pool::new(self.eal, options.spare_buffers(), SLOT_LEN as u16, ANY_SOCKET, false)?
+            }
             Kind::Ring { pool, .. } => pool,
             Kind::Device => {
                 let count = options.device_buffers(queue_len);
@@ -223,10 +217,11 @@ impl<'eal> Port<'eal> {
         Rc::new(RefCell::new(CardClock::new(readings)))
     }
 
-    fn stamping(&self, queue: u16, queue_len: u32, stamps: bool) -> Result<(Stamping, usize), Error> {
+    fn stamping(&mut self, queue: u16, queue_len: u32) -> Result<(Stamping, usize), Error> {
+        if let Some(replay) = self.replay.take() {
+            return Ok((Stamping::Replay(replay), 0));
+        }
         Ok(match (&self.kind, &self.card_clock) {
-            // The pcap driver stamps in microseconds, unasked, until the release that makes it an offload.
-            (Kind::File(_), _) => (Stamping::File { ns_per_tick: if stamps { 1 } else { 1000 } }, 0),
             (Kind::Kernel { socket, slots }, _) => {
                 let stamps = socket.map_stamps().map_err(|error| Error::because("map its ring", error))?;
                 (Stamping::Kernel(stamps), *slots)

@@ -13,11 +13,11 @@ pub(crate) use read_ahead::ReadAhead;
 
 use crate::HostClock;
 use crate::clock::{Reading, StampScale};
-use crate::port::Stamps;
+use crate::port::{Replay, Stamps};
 
 /// How a queue's packets get their time.
 pub(crate) enum Stamping {
-    File { ns_per_tick: u64 },
+    Replay(Replay),
     Ring { closed: Arc<AtomicBool> },
     Kernel(Stamps),
     Hardware(Arc<StampScale>),
@@ -71,11 +71,9 @@ impl<'port> RxQueue<'port> {
             self.read_ahead.deliver(burst);
         };
         match &mut self.stamping {
-            Stamping::File { ns_per_tick } => {
+            Stamping::Replay(replay) => {
+                self.ended = !replay.feed();
                 poll(burst, Burst::CAPACITY);
-                // The pool is sized never to run dry, so nothing else cuts a burst short.
-                self.ended = !burst.is_full();
-                restamp(burst, |ticks| ticks.saturating_mul(*ns_per_tick));
             }
             Stamping::Ring { closed } => {
                 let closed = closed.load(Ordering::Acquire);
@@ -106,7 +104,7 @@ impl<'port> RxQueue<'port> {
             }
         }
         // A file's and the kernel's packets are copied by this core, and so are in its cache.
-        if burst.is_full() && !matches!(self.stamping, Stamping::File { .. } | Stamping::Kernel(_)) {
+        if burst.is_full() && !matches!(self.stamping, Stamping::Replay(_) | Stamping::Kernel(_)) {
             self.read_ahead.fill_to(Burst::CAPACITY);
         }
     }
