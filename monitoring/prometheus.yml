@@ -18,6 +18,6 @@ scrape_configs:
         labels:
           # The rules match hosts and targets across the appliances of one fabric.
           fabric: default
-          # Marks every point of these appliances as next to the hosts or next to the storage.
+          # Says whether the points of these appliances are near the hosts or near the storage.
           # Leave it out where the appliances' own configs give each point its side.
           # side: compute

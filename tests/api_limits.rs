@@ -77,7 +77,7 @@ fn an_oversized_or_garbled_request_is_refused() {
 }
 
 #[test]
-fn a_sort_that_would_stall_merging_asks_for_a_filter() {
+fn a_sort_that_would_hold_up_other_queries_asks_for_a_filter() {
     let rig = all_to_all(130);
     let (status, text) = rig.get("/api/v1/pairs?sort=fct");
     assert!(status == 400 && text.contains("filter by host"), "{status} {text}");

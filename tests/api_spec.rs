@@ -92,12 +92,18 @@ fn busy_rig(scratch: &common::Scratch) -> Rig {
 }
 
 #[test]
-fn the_routes_are_those_of_the_router() {
-    let (spec, source) = (Spec::load(), project_text("crates/export/src/api/mod.rs"));
-    let routed = source.split(".route(").skip(1).filter_map(|rest| rest.split('"').nth(1));
-    let is_api = |path: &&str| path.starts_with("/api/") || ["/metrics", "/healthz"].contains(path);
-    let described = spec.0["paths"].as_object().unwrap().keys().map(String::as_str);
-    assert_eq!(routed.filter(is_api).collect::<BTreeSet<_>>(), described.filter(is_api).collect());
+fn the_routes_and_methods_are_those_of_the_running_router() {
+    let (spec, rig) = (Spec::load(), Rig::new());
+    let paths = spec.0["paths"].as_object().unwrap();
+    let (status, refusal) = rig.get("/api/v1/nowhere");
+    assert_eq!((status, choices(&refusal)), (404, paths.keys().map(String::as_str).collect()));
+    for (path, methods) in paths {
+        let answer = rig::agent().trace(rig.url(path)).call().unwrap();
+        assert_eq!(answer.status(), 405, "{path}");
+        let allowed = answer.headers()["allow"].to_str().unwrap().to_lowercase();
+        let allowed: BTreeSet<_> = allowed.split(',').filter(|&method| method != "head").collect();
+        assert_eq!(allowed, methods.as_object().unwrap().keys().map(String::as_str).collect(), "{path}");
+    }
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn a_capture_without_roce_says_so_and_claims_no_health() {
     let browser = Browser::open(&report_url(&scratch, "r.html", &[&scratch.pcap("empty.pcap", &[])]));
     browser.expect("#pairs", "No host pairs");
     browser.expect("#findings", "nothing to judge");
-    browser.expect("#health .doubts", "no RoCE packets");
+    browser.expect("#health .cautions", "no RoCE packets");
     assert_eq!(browser.texts("main svg"), [""; 0]);
     browser.assert_quiet();
 }

@@ -3,10 +3,12 @@
 mod common;
 mod rig;
 
+use std::io::{Read, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rig::prometheus::Prometheus;
-use rig::{Rig, SECOND_NS, hosts, project_text, wait_for, write};
+use rig::{Rig, SECOND_NS, Scrape, hosts, project_text, write};
 use rocetap_export::{Appliance, PortState, WorkerState};
 use rocetap_stats::{Config, Point, Side};
 use rocetap_track::{HostPair, IoKey, IoOp, Message, Sink, Vni};
@@ -105,7 +107,7 @@ fn two_appliances_give_the_rtt_and_fill_the_dashboard() {
     let queries = dashboard_queries();
     assert!(queries.len() > 30);
     for query in queries {
-        wait_for(&query, || prometheus.values(&query).iter().any(|value| value.is_finite()).then_some(()));
+        prometheus.wait_for(&query, || prometheus.values(&query).iter().any(|value| value.is_finite()));
     }
 }
 
@@ -121,8 +123,9 @@ fn churn_shows_no_false_spike() {
     let in_crowd = |rig: &mut Rig, bytes| (0..2 * CROWD).for_each(|index| rig.send(0, small(index, bytes)));
     in_crowd(&mut rig, HISTORY);
     rig.merge();
-    let prometheus = Prometheus::start(&[target(&rig, "")]);
-    let at_first = prometheus.values("count(rocetap_pair_goodput_bytes_total)")[0];
+    let listed = |scrape: &Scrape| scrape.select("rocetap_pair_goodput_bytes_total", "").len() as f64;
+    let mut scrapes = vec![rig.scrape(), rig.scrape()];
+    let at_first = listed(&scrapes[0]);
     assert!(at_first < f64::from(2 * CROWD - 100));
 
     // Unlisted pairs turn faulty and push out the listed ones, whose own faults then bring them back.
@@ -133,7 +136,7 @@ fn churn_shows_no_false_spike() {
             (0..3_u32.pow(round as u32)).for_each(|_| rig.nak(write(pair(index))));
         }
         rig.merge();
-        prometheus.await_scrape();
+        scrapes.extend([rig.scrape(), rig.scrape()]);
     }
     // Then they all expire, and a few return.
     for _ in 0..2 {
@@ -142,8 +145,11 @@ fn churn_shows_no_false_spike() {
     }
     (0..10).for_each(|index| rig.send(0, small(index, STEP)));
     rig.merge();
-    prometheus.expect("count(rocetap_pair_goodput_bytes_total)", 10.0, 0.0);
+    scrapes.extend([rig.scrape(), rig.scrape()]);
+    assert_eq!(scrapes.last().map(listed), Some(10.0));
 
+    let prometheus =
+        Prometheus::recorded(&scrapes, &["rocetap_pair_goodput_bytes_total", "rocetap_messages_total"]);
     let ever = prometheus.values("count(last_over_time(rocetap_pair_goodput_bytes_total[10m]))")[0];
     assert!(ever > at_first + 100.0, "{ever} pairs were ever listed, and {at_first} at first");
     assert!(prometheus.values("sum(resets(rocetap_pair_goodput_bytes_total[10m]))")[0] > 100.0);
@@ -151,4 +157,20 @@ fn churn_shows_no_false_spike() {
     let most = prometheus.values("max(increase(rocetap_pair_goodput_bytes_total[10m]))")[0];
     assert!((f64::from(STEP)..=f64::from(2 * 3 * STEP)).contains(&most), "{most}");
     assert_eq!(prometheus.values("sum(resets(rocetap_messages_total[10m]))"), [0.0]);
+}
+
+#[test]
+fn the_rig_outwaits_a_target_that_is_slower_than_its_interval() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            std::thread::spawn(move || {
+                let _ = stream.read(&mut [0; 4096]);
+                std::thread::sleep(Duration::from_millis(1200));
+                let _ = write!(stream, "HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\n\r\nslow 7\n");
+            });
+        }
+    });
+    Prometheus::start(&[(address, "")]).expect("slow", 7.0, 0.0);
 }

@@ -20,10 +20,10 @@ pub struct Args {
     /// pcap or pcapng files of one point, plain, gzip or zstd, merged by time; - is standard input
     #[arg(value_name = "CAPTURE", required_unless_present_any = ["compute", "storage"])]
     captures: Vec<PathBuf>,
-    /// Captures taken beside the NVMe hosts, to split I/O latency
+    /// Captures taken near the NVMe hosts, to split I/O latency
     #[arg(long, value_name = "CAPTURE", num_args = 1.., requires = "storage", conflicts_with = "captures")]
     compute: Vec<PathBuf>,
-    /// Captures taken beside the NVMe targets; the two clocks need not agree
+    /// Captures taken near the NVMe targets; the two clocks need not agree
     #[arg(long, value_name = "CAPTURE", num_args = 1.., requires = "compute", conflicts_with = "captures")]
     storage: Vec<PathBuf>,
     /// Print the report as JSON
@@ -41,10 +41,10 @@ pub struct Args {
     /// Name addresses from a CSV file with the columns address, host, rack and job
     #[arg(long, value_name = "FILE")]
     pub(super) names: Option<PathBuf>,
-    /// The rate of the tapped link, which turns PFC quanta into paused time
+    /// The rate of the tapped link, which is needed to turn PFC quanta into paused time
     #[arg(long, value_name = "GBPS", value_parser = within(0.001..=1e5))]
     link_gbps: Option<f64>,
-    /// How close two copies of a packet are when the mirror made them; 0 turns the check off
+    /// Identical packets this close together count as duplicates made by the mirror; 0 turns the check off
     #[arg(long, value_name = "NS", default_value_t = Settings::offline(0).duplicate_window_ns,
         value_parser = clap::value_parser!(u64).range(..=1_000_000_000))]
     duplicate_window_ns: u64,

@@ -1,71 +1,137 @@
 //! A real Prometheus on loopback, with the config and rules of monitoring/.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::process::{Child, Command};
-use std::time::Instant;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{agent, project_file, project_text, wait_for};
+use super::{Scrape, agent, project_file, project_text, wait_for};
+
+const RECORDED_INTERVAL_S: usize = 15;
 
 pub struct Prometheus {
     process: Child,
     address: String,
-    targets: usize,
+    targets: Vec<Value>,
+    /// The scrape interval, which is also a scrape's time limit, and since when it has been in force.
+    interval_s: Cell<(u64, f64)>,
+    /// The time that queries ask about, if it is not the present.
+    query_time_s: Option<usize>,
     directory: TempDir,
+}
+
+fn now_s() -> f64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
+}
+
+fn write_config(directory: &TempDir, targets: &[Value], interval_s: u64) {
+    let mut config: Value = serde_norway::from_str(&project_text("monitoring/prometheus.yml")).unwrap();
+    let interval = format!("{interval_s}s");
+    config["global"] =
+        json!({ "scrape_interval": interval, "scrape_timeout": interval, "evaluation_interval": "1s" });
+    for file in config["rule_files"].as_array_mut().unwrap() {
+        *file = json!(project_file("monitoring").join(file.as_str().unwrap()));
+    }
+    config["scrape_configs"][0]["static_configs"] = targets.into();
+    fs::write(directory.path().join("prometheus.yml"), config.to_string()).unwrap();
 }
 
 impl Prometheus {
     /// Each target is an address, and the `side` label to give it, if not empty.
     pub fn start(targets: &[(String, &str)]) -> Self {
-        // A scrape must end within its interval, in a debug build on a busy machine.
-        let start = Instant::now();
-        agent().get(format!("http://{}/metrics", targets[0].0)).call().unwrap();
-        let interval = format!("{}s", (2 * start.elapsed()).as_secs() + 1);
-        let mut config: Value = serde_norway::from_str(&project_text("monitoring/prometheus.yml")).unwrap();
-        config["global"] = json!({ "scrape_interval": interval, "evaluation_interval": interval });
-        for file in config["rule_files"].as_array_mut().unwrap() {
-            *file = json!(project_file("monitoring").join(file.as_str().unwrap()));
+        let targets = (targets.iter()).map(
+            |(address, side)| json!({ "targets": [address], "labels": { "fabric": "lab", "side": side } }),
+        );
+        let prometheus = Self::spawn(TempDir::new().unwrap(), targets.collect(), None);
+        prometheus.await_scrape();
+        prometheus
+    }
+
+    /// Holds the named series of `scrapes`, as if they had been taken 15 s apart, and is asked about the moment
+    /// of the last. No real time enters into it.
+    pub fn recorded(scrapes: &[Scrape], names: &[&str]) -> Self {
+        let time_s = |index: usize| 1_700_000_000 + index * RECORDED_INTERVAL_S;
+        let mut text = String::new();
+        for (index, scrape) in scrapes.iter().enumerate() {
+            let is_named = |series: &str| series.split('{').next().is_some_and(|name| names.contains(&name));
+            for (series, value) in scrape.values.iter().filter(|(series, _)| is_named(series)) {
+                text += &format!("{series} {value} {}\n", time_s(index));
+            }
         }
-        config["scrape_configs"][0]["static_configs"] = (targets.iter())
-            .map(|(address, side)| json!({ "targets": [address], "labels": { "fabric": "lab", "side": side } }))
-            .collect();
         let directory = TempDir::new().unwrap();
-        fs::write(directory.path().join("prometheus.yml"), config.to_string()).unwrap();
+        fs::write(directory.path().join("scrapes"), text + "# EOF\n").unwrap();
+        let import = ["tsdb", "create-blocks-from", "openmetrics", "scrapes", "data"];
+        crate::common::stdout(
+            Command::new("promtool").args(import).current_dir(&directory).output().unwrap(),
+        );
+        Self::spawn(directory, Vec::new(), Some(time_s(scrapes.len() - 1)))
+    }
+
+    fn spawn(directory: TempDir, targets: Vec<Value>, query_time_s: Option<usize>) -> Self {
+        write_config(&directory, &targets, 1);
         let process = Command::new("prometheus")
             .args([
                 "--config.file=prometheus.yml",
                 "--storage.tsdb.path=data",
+                "--storage.tsdb.retention.time=100y",
+                "--web.enable-lifecycle",
                 "--web.listen-address=127.0.0.1:0",
             ])
             .current_dir(&directory)
             .stderr(File::create(directory.path().join("log")).unwrap())
             .spawn()
             .expect("Debian's package `prometheus` is installed");
-        let mut prometheus = Self { process, address: String::new(), targets: targets.len(), directory };
+        let mut prometheus = Self {
+            process,
+            address: String::new(),
+            targets,
+            interval_s: Cell::new((1, 0.0)),
+            query_time_s,
+            directory,
+        };
         prometheus.address = wait_for("Prometheus to start", || {
             let log = fs::read_to_string(prometheus.directory.path().join("log")).unwrap();
             assert!(prometheus.process.try_wait().unwrap().is_none(), "{log}");
             let (_, rest) = log.split_once("\"Listening on\"")?.1.split_once("address=")?;
             log.contains("Server is ready").then(|| rest.split_whitespace().next().unwrap().to_owned())
         });
-        prometheus.await_scrape();
         prometheus
+    }
+
+    /// Whenever a scrape fails meanwhile, the later ones get twice the time, so a slow machine only takes longer.
+    #[track_caller]
+    pub fn wait_for(&self, what: &str, mut is_done: impl FnMut() -> bool) {
+        wait_for(what, || {
+            let (interval_s, since_s) = self.interval_s.get();
+            if !self.values(&format!("up == 0 and timestamp(up) > {since_s}")).is_empty() {
+                write_config(&self.directory, &self.targets, 2 * interval_s);
+                let reload = agent().post(format!("http://{}/-/reload", self.address)).send_empty();
+                assert_eq!(reload.unwrap().status(), 200);
+                self.interval_s.set((2 * interval_s, now_s()));
+            }
+            is_done().then_some(())
+        });
     }
 
     /// Returns once every target has been scraped since the call.
     pub fn await_scrape(&self) {
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
-        let fresh = format!("up == 1 and timestamp(up) > {now}");
-        wait_for("a scrape", || (self.values(&fresh).len() == self.targets).then_some(()));
+        let fresh = format!("up == 1 and timestamp(up) > {}", now_s());
+        self.wait_for("a scrape", || self.values(&fresh).len() == self.targets.len());
     }
 
     /// The values of an instant query, which must parse.
     #[track_caller]
     pub fn values(&self, query: &str) -> Vec<f64> {
         let request = agent().post(format!("http://{}/api/v1/query", self.address));
-        let text = request.send_form([("query", query)]).unwrap().body_mut().read_to_string().unwrap();
+        let time = self.query_time_s.map(|time_s| time_s.to_string()).unwrap_or_default();
+        let text = request
+            .send_form([("query", query), ("time", &time)])
+            .unwrap()
+            .body_mut()
+            .read_to_string()
+            .unwrap();
         let answer: Value = serde_json::from_str(&text).unwrap();
         assert_eq!(answer["status"], "success", "{query}: {text}");
         let samples = answer["data"]["result"].as_array().unwrap().iter();
@@ -76,13 +142,13 @@ impl Prometheus {
     #[track_caller]
     pub fn expect(&self, query: &str, expected: f64, tolerance: f64) {
         let mut last = Vec::new();
-        wait_for(&format!("{query} to be {expected}"), || {
+        self.wait_for(&format!("{query} to be {expected}"), || {
             let values = self.values(query);
             if values != last {
                 println!("{query} = {values:?}");
             }
             last = values;
-            matches!(last[..], [value] if (value - expected).abs() <= tolerance).then_some(())
+            matches!(last[..], [value] if (value - expected).abs() <= tolerance)
         });
     }
 }

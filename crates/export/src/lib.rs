@@ -1,4 +1,6 @@
 //! Prometheus, the HTTP API, the page, and text and record output.
+//!
+//! Everything here reads published snapshots. The one thing it changes is the mode, through `rocetap_control`.
 
 pub mod page;
 pub mod records;

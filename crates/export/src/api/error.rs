@@ -5,12 +5,18 @@ use axum::extract::rejection::QueryRejection;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
+use tower::BoxError;
+use tower::load_shed::error::Overloaded;
 
 pub(crate) struct ApiError(StatusCode, String);
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
         Self(status, message.to_string())
+    }
+
+    pub fn internal() -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the request failed: see the log")
     }
 
     pub fn bad_request(message: impl ToString) -> Self {
@@ -21,6 +27,17 @@ impl ApiError {
 impl From<QueryRejection> for ApiError {
     fn from(rejection: QueryRejection) -> Self {
         Self::bad_request(rejection.body_text())
+    }
+}
+
+/// What a queue itself can fail with.
+impl From<BoxError> for ApiError {
+    fn from(error: BoxError) -> Self {
+        if error.is::<Overloaded>() {
+            Self::new(StatusCode::SERVICE_UNAVAILABLE, "too many requests are waiting: retry in a second")
+        } else {
+            Self::internal()
+        }
     }
 }
 

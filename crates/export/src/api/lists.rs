@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
 use super::{App, Shared, json};
+use crate::report::named;
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 4096;
@@ -103,7 +104,7 @@ fn list<Row: Serialize>(
     let point = point_named(&snapshot.stats, params.point.as_deref())?;
     let (Page { total, rows }, point) = (page(point, &query)?, point.point().name.clone());
     let names = shared.names();
-    let names = rows.iter().flat_map(ends).filter_map(|host| Some((host, names.get(host)?))).collect();
+    let names = named(&names, rows.iter().flat_map(ends));
     Ok(json(&Listing { point, total, offset: query.offset, rows: [(key, rows)].into(), names }))
 }
 

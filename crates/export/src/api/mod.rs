@@ -1,12 +1,13 @@
-//! The HTTP server, on a thread of its own.
+//! The HTTP server, on a thread of its own. It reads snapshots and the history of findings, and hands changes
+//! of mode to the control store.
 
 mod connections;
 mod error;
 mod findings;
-mod lane;
 mod lists;
 mod mode;
 mod page;
+mod queue;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -28,7 +29,7 @@ use tokio::sync::oneshot;
 
 use self::connections::Connections;
 use self::error::ApiError;
-use self::lane::Lane;
+use self::queue::Queue;
 use crate::prometheus::Metrics;
 use crate::{Appliance, Report, lock, named_report};
 
@@ -65,9 +66,9 @@ impl Shared {
 struct App {
     shared: Arc<Shared>,
     metrics: Arc<Metrics>,
-    scrapes: Lane,
-    queries: Lane,
-    changes: Lane,
+    scrapes: Queue,
+    queries: Queue,
+    changes: Queue,
 }
 
 impl App {
@@ -77,22 +78,27 @@ impl App {
         answer: impl FnOnce(&Shared) -> Result<Response, ApiError> + Send + 'static,
     ) -> Result<Response, ApiError> {
         let shared = self.shared.clone();
-        self.queries.run(move || answer(&shared)).await?
+        self.queries.run(move || answer(&shared)).await
     }
 }
 
-/// tests/api_spec.rs holds these routes and docs/openapi.yaml to each other.
+/// A request for an unknown path is told the known ones, which is also how tests/api_spec.rs learns them.
 fn router(app: App) -> Router {
-    Router::new()
-        .route("/healthz", get(health))
-        .route("/metrics", get(metrics))
-        .route("/api/v1/report", get(report))
-        .route("/api/v1/pairs", get(lists::pairs))
-        .route("/api/v1/flows", get(lists::flows))
-        .route("/api/v1/findings", get(findings::get))
-        .route("/api/v1/mode", get(mode::get).put(mode::put))
-        .merge(page::routes())
-        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route: docs/api.md lists them"))
+    let routes = [
+        ("/", get(page::document)),
+        ("/healthz", get(health)),
+        ("/metrics", get(metrics)),
+        ("/api/v1/report", get(report)),
+        ("/api/v1/pairs", get(lists::pairs)),
+        ("/api/v1/flows", get(lists::flows)),
+        ("/api/v1/findings", get(findings::get)),
+        ("/api/v1/mode", get(mode::get).put(mode::put)),
+    ];
+    let paths = routes.each_ref().map(|(path, _)| format!("`{path}`")).join(", ");
+    let unknown = format!("no such route: expected one of {paths}; see docs/api.md");
+    (routes.into_iter().fold(Router::new(), |router, (path, methods)| router.route(path, methods)))
+        .nest("/page", page::routes())
+        .fallback(async move || ApiError::new(StatusCode::NOT_FOUND, unknown))
         .method_not_allowed_fallback(async || {
             ApiError::new(
                 StatusCode::METHOD_NOT_ALLOWED,
@@ -108,9 +114,12 @@ fn json(value: &impl Serialize) -> Response {
 
 async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
     let metrics = app.metrics.clone();
-    let text = app.scrapes.run(move || TextEncoder.encode_to_string(&metrics.collect())).await?;
-    let text = text.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+    let scrape = move || {
+        let text = TextEncoder.encode_to_string(&metrics.collect());
+        text.map(|text| ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+            .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))
+    };
+    app.scrapes.run(scrape).await
 }
 
 async fn report(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
@@ -153,13 +162,15 @@ impl Server {
             appliance: Mutex::new(Arc::new(appliance)),
             connections: Arc::default(),
         });
+        let entered = runtime.enter();
         let app = App {
             shared: shared.clone(),
             metrics: Arc::new(Metrics::new(shared.clone())),
-            scrapes: Lane::default(),
-            queries: Lane::default(),
-            changes: Lane::default(),
+            scrapes: Queue::new(),
+            queries: Queue::new(),
+            changes: Queue::new(),
         };
+        drop(entered);
         runtime.spawn(connections::accept(listener, router(app), shared.connections.clone()));
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("http".into()).spawn(move || {

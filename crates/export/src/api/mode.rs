@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
+use axum::response::Response;
 use rocetap_control::{Error, ModeChange, ModeSetting, Refusal, decode_text};
 
 use super::App;
@@ -19,10 +20,7 @@ pub(super) async fn get(State(app): State<Arc<App>>) -> Json<ModeSetting> {
 }
 
 /// Takes the raw request so that no byte of the body is read before the token has passed.
-pub(super) async fn put(
-    State(app): State<Arc<App>>,
-    request: Request,
-) -> Result<Json<ModeSetting>, ApiError> {
+pub(super) async fn put(State(app): State<Arc<App>>, request: Request) -> Result<Response, ApiError> {
     let control = app.shared.control.clone();
     control.authorize(bearer_token(&request))?;
     let body = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES))
@@ -39,7 +37,7 @@ pub(super) async fn put(
     let json = decode_text(&body).map_err(|error| ApiError::bad_request(unchanged(error)))?;
     let change: ModeChange =
         serde_json::from_str(&json).map_err(|error| ApiError::bad_request(unchanged(error)))?;
-    Ok(Json(app.changes.run(move || control.change(change)).await??))
+    app.changes.run(move || control.change(change).map(Json).map_err(ApiError::from)).await
 }
 
 fn bearer_token(request: &Request) -> Option<&[u8]> {

@@ -18,17 +18,21 @@ use super::lists::point_named;
 use super::{App, Shared, json};
 use crate::Report;
 use crate::page::trace::Trace;
-use crate::page::view::{View, named};
-use crate::page::{self, LIVE_POLICY, SCRIPT, STYLE};
+use crate::page::view::View;
+use crate::page::{self, LIVE_POLICY, STYLE};
+use crate::report::named;
+
+pub(super) async fn document() -> Response {
+    asset("text/html; charset=utf-8", page::live())
+}
 
 pub(super) fn routes() -> Router<Arc<App>> {
     Router::new()
-        .route("/", get(async || asset("text/html; charset=utf-8", page::live())))
-        .route("/page/style.css", get(async || asset("text/css; charset=utf-8", STYLE)))
-        .route("/page/app.js", get(async || asset("text/javascript; charset=utf-8", SCRIPT)))
-        .route("/page/view", get(view))
-        .route("/page/names", get(names))
-        .route("/page/trace", get(trace))
+        .route("/style.css", get(async || asset("text/css; charset=utf-8", STYLE)))
+        .route("/app.js", get(async || asset("text/javascript; charset=utf-8", page::script())))
+        .route("/view", get(view))
+        .route("/names", get(names))
+        .route("/trace", get(trace))
 }
 
 fn asset(content_type: &'static str, body: impl IntoResponse) -> Response {

@@ -1,9 +1,10 @@
 //! A point over time, and FCT by message size.
 
+use rocetap_stats::units::{BINARY_BYTES, RATE};
 use rocetap_stats::{History, HistoryStep, SizeRow};
 use serde::Serialize;
 
-use super::plot::{Axis, Chart, Ink, Layer, Plot, Shape, Spot, extent, scaled, time, whole};
+use super::plot::{Axis, Chart, Ink, Layer, Plot, Shape, Spot, extent, time, whole};
 
 const MINUTE_NS: f64 = 60e9;
 
@@ -30,7 +31,13 @@ impl Timelines {
             None => 0.0..span.end.max(history.step_ns as f64),
         };
         let (unit_ns, label): (_, fn(f64) -> String) = match span.end - span.start > 3.0 * MINUTE_NS {
-            true => (MINUTE_NS, |minutes| scaled(minutes, 1e3, &["min"])),
+            true => (MINUTE_NS, |minutes| {
+                if minutes.abs() < 1e-9 {
+                    "0".to_owned()
+                } else {
+                    format!("{} min", (minutes * 1e3).round() / 1e3)
+                }
+            }),
             false => (1.0, time),
         };
         let is_live = present_ns.is_some();
@@ -80,7 +87,7 @@ pub(super) fn sizes(rows: &[SizeRow]) -> Option<Chart> {
     let x = Axis {
         range: span.start - 0.5..span.end + 0.5,
         ticks: 7,
-        label: whole(|power| scaled(power.exp2(), 1024.0, &["B", "KiB", "MiB", "GiB"])),
+        label: whole(|power| BINARY_BYTES.tick(power.exp2())),
     };
     Plot { size: (480, 210), x: &x, y: Axis::decades(heights(layers), time), stops: &stops }.draw(layers)
 }
@@ -94,5 +101,5 @@ fn log(ns: u64) -> f64 {
 }
 
 fn rate(bps: f64) -> String {
-    scaled(bps, 1e3, &["b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s"])
+    RATE.tick(bps)
 }

@@ -12,6 +12,7 @@ pub(crate) mod view;
 use std::collections::BTreeMap;
 
 use rocetap_control::{Name, Names};
+use rocetap_stats::units::{BINARY_BYTES, BYTES, RATE, TIME};
 use rocetap_stats::{Measure, PairRow, QpRow, Query, Snapshot};
 use rocetap_track::{Endpoint, Qpn};
 use serde::Serialize;
@@ -19,11 +20,11 @@ use serde::Serialize;
 use self::trace::Trace;
 use self::view::View;
 use crate::Report;
+use crate::report::named;
 
 const SHELL: &str = include_str!("assets/shell.html");
 pub(crate) const STYLE: &str = include_str!("assets/style.css");
-pub(crate) const SCRIPT: &str = concat!(
-    "\"use strict\";\n",
+const SCRIPT_FILES: &str = concat!(
     include_str!("assets/units.js"),
     include_str!("assets/dom.js"),
     include_str!("assets/source.js"),
@@ -32,6 +33,13 @@ pub(crate) const SCRIPT: &str = concat!(
     include_str!("assets/tables.js"),
     include_str!("assets/app.js"),
 );
+
+/// Begins with the scales of units, so that the script has none of its own.
+pub(crate) fn script() -> String {
+    let scales = [("time", TIME), ("bytes", BYTES), ("binaryBytes", BINARY_BYTES), ("rate", RATE)];
+    let scales = BTreeMap::from(scales.map(|(name, scale)| (name, Vec::from_iter(scale.ranges()))));
+    format!("\"use strict\";\nconst SCALES = {};\n{SCRIPT_FILES}", serde_json::json!(scales))
+}
 
 pub(crate) const LIVE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
@@ -93,7 +101,7 @@ pub fn render(stats: &Snapshot, report: &Report, names: &Names, title: &str) -> 
                 .into_iter()
                 .map(with_trace)
                 .collect(),
-            names: view::named(names, pairs.iter().flat_map(|pair| [pair.src, pair.dst])),
+            names: named(names, pairs.iter().flat_map(|pair| [pair.src, pair.dst])),
         }
     };
     let file = File { title, points: (0..report.points.len()).map(point).collect() };
@@ -103,6 +111,6 @@ pub fn render(stats: &Snapshot, report: &Report, names: &Names, title: &str) -> 
         &format!(
             r#"<meta http-equiv="Content-Security-Policy" content="{FILE_POLICY}"><style>{STYLE}</style>"#
         ),
-        &format!(r#"<script id="data" type="application/json">{data}</script><script>{SCRIPT}</script>"#),
+        &format!(r#"<script id="data" type="application/json">{data}</script><script>{}</script>"#, script()),
     ))
 }

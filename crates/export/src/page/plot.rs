@@ -1,9 +1,10 @@
-//! Axes, lines and marks, drawn as SVG by plotters.
+//! Axes, lines and symbols, drawn as SVG by plotters.
 
 use std::error::Error;
 use std::ops::Range;
 
 use plotters::prelude::*;
+use rocetap_stats::units::TIME;
 use serde::Serialize;
 
 pub(super) type Spot = (f64, f64);
@@ -75,17 +76,8 @@ pub(super) fn extent(values: impl Iterator<Item = f64>) -> Range<f64> {
     bounds.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end)).unwrap_or(0.0..0.0)
 }
 
-/// As short as a tick allows: `20 µs`, `1.5 ms`.
-pub(super) fn scaled(value: f64, base: f64, units: &[&str]) -> String {
-    if value.abs() < 1e-9 {
-        return "0".to_owned();
-    }
-    let step = ((value.abs().log(base) + 1e-9).max(0.0) as usize).min(units.len() - 1);
-    format!("{} {}", (value / base.powi(step as i32) * 1e3).round() / 1e3, units[step])
-}
-
 pub(super) fn time(ns: f64) -> String {
-    scaled(ns, 1e3, &["ns", "µs", "ms", "s"])
+    TIME.tick(ns)
 }
 
 #[derive(Serialize)]
@@ -159,16 +151,5 @@ impl Plot<'_> {
         }
         area.present()?;
         Ok(stops.iter().map(|&at| plot.map_coordinate(&(at, y.range.start)).0).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn ticks_are_short_and_exact() {
-        let ticks = [0.0, 10f64.powf(3.0), 1.5e6, -2e4, 7.2e12].map(time);
-        assert_eq!(ticks, ["0", "1 µs", "1.5 ms", "-20 µs", "7200 s"]);
     }
 }

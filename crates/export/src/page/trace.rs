@@ -110,7 +110,7 @@ mod tests {
     }
 
     #[test]
-    fn going_back_across_the_wrap_is_a_small_step() {
+    fn a_retry_across_the_wrap_is_a_small_step() {
         let entries = [0xff_fffe, 0xff_ffff, 0, 1, 0xff_ffff].map(|psn| data(0, psn));
         assert_eq!(Vec::from_iter(unwrapped(&entries).map(|psn| psn - 0xff_fffe)), [0, 1, 2, 3, 1]);
     }

@@ -13,6 +13,7 @@ use super::charts::{self, Timelines};
 use super::heat::Heat;
 use super::plot::Chart;
 use crate::Report;
+use crate::report::named;
 
 /// Of storage series and of paths, the worst.
 const IO_ROWS: usize = 256;
@@ -86,8 +87,4 @@ impl<'a> View<'a> {
             heat,
         }
     }
-}
-
-pub(crate) fn named(names: &Names, hosts: impl Iterator<Item = Endpoint>) -> BTreeMap<Endpoint, Name<'_>> {
-    hosts.filter_map(|host| Some((host, names.get(host)?))).collect()
 }

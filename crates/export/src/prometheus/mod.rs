@@ -1,4 +1,5 @@
-//! The Prometheus collector: what a scrape holds, and how the series budget is shared.
+//! The Prometheus collector: what a scrape holds, and how the series budget is shared. It reads
+//! snapshots, and owns only the record of which series the last scrape held.
 
 mod appliance;
 mod counts;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use rocetap_track::{HostPair, Incident, PacketKind, Psn, Qpn, TracedPacket};
 
-/// A NAK comes a round trip after the loss, so more is kept ahead of it than behind.
+/// A NAK comes a round trip after the loss, so more is kept before it than after.
 const PACKETS_BEFORE: usize = 128;
 const PACKETS_AFTER: u32 = 64;
 /// Between this many flows and twice as many are remembered.
@@ -36,7 +36,7 @@ struct Flow {
     /// While the requester is sending again, the PSN that it has reached.
     resending: Option<Psn>,
     latest_ns: u64,
-    /// An incident that came ahead of its packet.
+    /// An incident that came before its packet.
     due_ns: Option<u64>,
 }
 
@@ -72,7 +72,7 @@ impl Excerpts {
         }
     }
 
-    /// Covers a retry that the tap sees for the first time, because the original was lost ahead of it.
+    /// Covers a retry that the tap sees for the first time, because the original was lost upstream.
     pub fn incident(&mut self, point: usize, incident: &Incident, picks: &mut Vec<Pick>) {
         let Some(qpn) = incident.qpn else { return };
         let flow = self.flow((point, incident.hosts, qpn));

@@ -1,7 +1,6 @@
 //! The columns of message and I/O records.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
 
 use rocetap_control::Names;
 use rocetap_track::{Endpoint, Io, IoOutcome, Message};
@@ -36,8 +35,8 @@ fn defuse<'a>(point: &mut Cow<'a, str>, names: [&mut HostName<'a>; 2]) {
 #[derive(Serialize)]
 pub struct MessageRow<'a> {
     point: Cow<'a, str>,
-    src: IpAddr,
-    dst: IpAddr,
+    src: Endpoint,
+    dst: Endpoint,
     qpn: u32,
     udp_port: u16,
     dscp: u8,
@@ -60,8 +59,8 @@ impl<'a> MessageRow<'a> {
     pub fn new(point: &'a str, message: &Message, names: &'a Names) -> Self {
         Self {
             point: point.into(),
-            src: message.hosts.src.ip(),
-            dst: message.hosts.dst.ip(),
+            src: message.hosts.src,
+            dst: message.hosts.dst,
             qpn: message.qpn.get(),
             udp_port: message.udp_port,
             dscp: message.dscp,
@@ -96,8 +95,8 @@ impl Row for MessageRow<'_> {
 #[derive(Serialize)]
 pub struct IoRow<'a> {
     point: Cow<'a, str>,
-    host: IpAddr,
-    target: IpAddr,
+    host: Endpoint,
+    target: Endpoint,
     namespace: u32,
     qpn: u32,
     psn: u32,
@@ -129,8 +128,8 @@ impl<'a> IoRow<'a> {
         };
         Self {
             point: point.into(),
-            host: hosts.src.ip(),
-            target: hosts.dst.ip(),
+            host: hosts.src,
+            target: hosts.dst,
             namespace: io.key.namespace,
             qpn: io.qpn.get(),
             psn: io.psn.get(),

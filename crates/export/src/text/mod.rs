@@ -1,6 +1,6 @@
 //! The report for a person: findings first, then each point, then storage and warnings.
 
-mod page;
+mod layout;
 mod point;
 mod storage;
 
@@ -9,7 +9,7 @@ use rocetap_findings::Finding;
 use rocetap_stats::units;
 
 use crate::Report;
-use page::Page;
+use layout::Layout;
 
 /// The most rows in one table, and the most findings.
 const ROWS: usize = 10;
@@ -17,52 +17,52 @@ const WORST_QPS: usize = 2;
 
 /// Plain text of at most 100 columns, with no control characters but line ends.
 pub fn render(report: &Report, names: &Names) -> String {
-    let mut page = Page::new(names);
-    findings(&mut page, &report.findings, report.points.len() > 1);
+    let mut out = Layout::new(names);
+    findings(&mut out, &report.findings, report.points.len() > 1);
     for point in &report.points {
-        point::describe(&mut page, point);
-        storage::ios(&mut page, point, report.io_paths.is_empty());
+        point::describe(&mut out, point);
+        storage::ios(&mut out, point, report.io_paths.is_empty());
     }
-    storage::paths(&mut page, &report.io_paths);
+    storage::paths(&mut out, &report.io_paths);
     if !report.warnings.is_empty() {
-        page.heading("Warnings");
+        out.heading("Warnings");
     }
     for warning in &report.warnings {
         let point = warning.point.as_ref().filter(|_| report.points.len() > 1);
-        page.field(
+        out.field(
             "warning",
             &point.map_or(warning.message.clone(), |point| format!("{point}: {}", warning.message)),
         );
     }
-    page.finish()
+    out.finish()
 }
 
-fn findings(page: &mut Page, findings: &[Finding], several_points: bool) {
+fn findings(out: &mut Layout, findings: &[Finding], several_points: bool) {
     if !findings.is_empty() {
-        page.heading("Findings");
+        out.heading("Findings");
     }
     for finding in findings.iter().take(ROWS) {
         let hosts: Vec<_> =
-            [finding.src, finding.dst].into_iter().flatten().map(|host| page.host(host)).collect();
+            [finding.src, finding.dst].into_iter().flatten().map(|host| out.host(host)).collect();
         let hosts = if hosts.is_empty() { String::new() } else { format!(": {}", hosts.join(" -> ")) };
         let point = if several_points { format!(" at {}", finding.point) } else { String::new() };
-        page.field(finding.severity.name(), &format!("{}{point}{hosts}", finding.kind));
-        page.field("", &finding.summary);
+        out.field(finding.severity.name(), &format!("{}{point}{hosts}", finding.kind));
+        out.field("", &finding.summary);
         let start = jiff::Timestamp::from_nanosecond(finding.start_ns.into()).unwrap_or_default();
         let when = match finding.end_ns.saturating_sub(finding.start_ns) {
             0 => format!("At {start:.3}."),
             ns => format!("From {start:.3}, for {}.", units::time(Some(ns))),
         };
-        page.field("", &when);
+        out.field("", &when);
         let qps = finding.qps.iter().take(WORST_QPS).map(|qp| {
             let qpn = qp.qpn.map(|qpn| format!(" QP {qpn:#x}")).unwrap_or_default();
-            page.hosts(qp.src, qp.dst, qp.vni) + &qpn
+            out.hosts(qp.src, qp.dst, qp.vni) + &qpn
         });
         let qps = qps.collect::<Vec<_>>().join(", ");
         if !qps.is_empty() {
-            page.field("", &format!("Worst: {qps}."));
+            out.field("", &format!("Worst: {qps}."));
         }
-        page.field("", &finding.advice);
+        out.field("", &finding.advice);
     }
-    page.omitted(findings.len().saturating_sub(ROWS) as u64);
+    out.omitted(findings.len().saturating_sub(ROWS) as u64);
 }

@@ -6,7 +6,7 @@ use rocetap_counters::{Counters, Reading, Unit};
 use rocetap_stats::{Counts, PairRow, PauseRow, PointReport, Times};
 
 use super::ROWS;
-use super::page::{Column, Page};
+use super::layout::{Column, Layout};
 use super::units::{bytes, count, percent, rate, ratio, time};
 
 /// The counters that have wording of their own. Any other is listed by its name once it is above zero.
@@ -55,27 +55,27 @@ const CONGESTION: [Column<PairRow>; 4] = [
     ("1 ms peak", |pair| rate(Some(pair.peak_goodput_bps))),
 ];
 
-pub(super) fn describe(page: &mut Page, point: &PointReport) {
+pub(super) fn describe(out: &mut Layout, point: &PointReport) {
     let counts = &point.totals.counts;
     let span_ns = point.end_ns.zip(point.start_ns).map_or(0, |(end_ns, start_ns)| end_ns - start_ns);
     let (packets, frames) = (count(counts.packets.roce_packets), count(point.totals.frames.frames));
-    page.heading(&format!(
+    out.heading(&format!(
         "{}: {packets} RoCE packets of {frames} frames, in {}",
         point.name,
         time(Some(span_ns))
     ));
     if counts.packets.roce_packets > 0 {
-        throughput(page, counts, span_ns);
-        loss(page, counts);
-        page.field("Congestion", &congestion(point));
+        throughput(out, counts, span_ns);
+        loss(out, counts);
+        out.field("Congestion", &congestion(point));
     }
-    page.field("PFC", &list(point.pauses.iter().map(pause), "; ", "none seen"));
-    page.field("Capture", &capture(point));
+    out.field("PFC", &list(point.pauses.iter().map(pause), "; ", "none seen"));
+    out.field("Capture", &capture(point));
     let others = others(point);
     if !others.is_empty() {
-        page.field("Other", &others.join(", "));
+        out.field("Other", &others.join(", "));
     }
-    pairs(page, point);
+    pairs(out, point);
 }
 
 fn readings(point: &PointReport) -> Vec<Reading> {
@@ -110,45 +110,45 @@ fn spread(times: &Times) -> String {
     format!("p50 {}, p99 {}, max {}", time(times.p50_ns), time(times.p99_ns), time(times.max_ns))
 }
 
-fn throughput(page: &mut Page, counts: &Counts, span_ns: u64) {
+fn throughput(out: &mut Layout, counts: &Counts, span_ns: u64) {
     let Counts { events, fet, .. } = counts;
     let mean_bps = (span_ns > 0).then(|| (counts.packets.goodput_bytes as f64 * 8e9 / span_ns as f64) as u64);
-    page.field("Goodput", &format!("{}, mean {}", bytes(counts.packets.goodput_bytes), rate(mean_bps)));
+    out.field("Goodput", &format!("{}, mean {}", bytes(counts.packets.goodput_bytes), rate(mean_bps)));
     let complete = events.messages.iter().filter(|&(_, n)| n > 0);
     let complete =
         complete.map(|(op, n)| format!("{} {} ({})", count(n), op.name(), bytes(events.message_bytes[op])));
     let others = counted([("failed", events.failed_messages), ("incomplete", events.incomplete_messages)]);
-    page.field("Messages", &list(complete.chain(others), ", ", "none"));
+    out.field("Messages", &list(complete.chain(others), ", ", "none"));
     if counts.fct.count > 0 {
-        page.field("FCT", &spread(&counts.fct));
+        out.field("FCT", &spread(&counts.fct));
     }
     if fet.count > 0 {
-        page.field(
+        out.field(
             "FET",
             &format!("p1 {}, p50 {}, p99 {}", rate(fet.p1_bps), rate(fet.p50_bps), rate(fet.p99_bps)),
         );
     }
     if counts.ack_latency.count > 0 {
-        page.field("ACK latency", &spread(&counts.ack_latency));
+        out.field("ACK latency", &spread(&counts.ack_latency));
     }
 }
 
-fn loss(page: &mut Page, counts: &Counts) {
+fn loss(out: &mut Layout, counts: &Counts) {
     let events = &counts.events;
     let naks = list(counted(events.naks.iter().map(|(nak, n)| (nak.name(), n))), ", ", "none");
-    page.field(
+    out.field(
         "NAKs",
         &format!("{}; FNR {}", naks.replace('_', " ").replace("rnr", "RNR"), ratio(counts.fnr)),
     );
     let packets =
         counted([("resent", counts.packets.retransmitted_packets), ("late", counts.packets.late_packets)]);
-    page.field("Packets", &list(packets, ", ", "none resent or late"));
+    out.field("Packets", &list(packets, ", ", "none resent or late"));
     let retries = counted([
-        ("on timeout", events.timeouts),
-        ("on implied NAK", events.implied_naks),
-        ("unexplained", events.unexplained_retries),
+        ("after a timeout", events.timeouts),
+        ("after an implied NAK", events.implied_naks),
+        ("of unknown cause", events.unexplained_retries),
     ]);
-    page.field("Retries", &list(retries, ", ", "none without a NAK"));
+    out.field("Retries", &list(retries, ", ", "none without a NAK"));
 }
 
 fn congestion(point: &PointReport) -> String {
@@ -165,9 +165,9 @@ fn congestion(point: &PointReport) -> String {
 
 fn pause(row: &PauseRow) -> String {
     let scope = row.priority.map_or("link".to_owned(), |priority| format!("priority {priority}"));
-    let paused = row
-        .paused_ns
-        .map_or("time needs the link rate".to_owned(), |ns| format!("{} paused", time(Some(ns))));
+    let paused = row.paused_ns.map_or("paused time unknown without the link rate".to_owned(), |ns| {
+        format!("{} paused", time(Some(ns)))
+    });
     format!("{scope}: {} frames, {paused}", count(row.frames))
 }
 
@@ -175,7 +175,7 @@ fn capture(point: &PointReport) -> String {
     let (frames, counts) = (&point.totals.frames, &point.totals.counts);
     let coverage = counts.coverage.map(|share| format!("coverage {}", percent(share)));
     let flaws = counted([
-        ("packets missed", counts.packets.capture_lost_packets),
+        ("packets missing from the capture", counts.packets.capture_lost_packets),
         ("duplicate", counts.packets.duplicate_packets),
         ("malformed", frames.malformed_packets),
         ("untracked", frames.untracked_packets),
@@ -184,26 +184,26 @@ fn capture(point: &PointReport) -> String {
     list(coverage.into_iter().chain(flaws), ", ", "no RoCE")
 }
 
-fn pairs(page: &mut Page, point: &PointReport) {
+fn pairs(out: &mut Layout, point: &PointReport) {
     let only_replies = |pair: &PairRow| {
         !pair.faulty && pair.counts.packets.goodput_bytes + pair.counts.events.all_messages() == 0
     };
     let active: Vec<_> = point.pairs.iter().filter(|pair| !only_replies(pair)).collect();
-    table(page, "Pairs, worst first", &active, &TRAFFIC);
-    page.omitted(active.len().saturating_sub(ROWS) as u64 + point.pairs_omitted);
+    table(out, "Pairs, worst first", &active, &TRAFFIC);
+    out.omitted(active.len().saturating_sub(ROWS) as u64 + point.pairs_omitted);
 
     let signals = |pair: &PairRow| pair.counts.packets.ecn_marked_packets + pair.counts.packets.cnps;
     let mut congested: Vec<_> = point.pairs.iter().filter(|pair| signals(pair) > 0).collect();
     congested.sort_by_key(|pair| Reverse(signals(pair)));
-    table(page, "Congested pairs", &congested, &CONGESTION);
-    page.omitted(congested.len().saturating_sub(ROWS) as u64);
+    table(out, "Congested pairs", &congested, &CONGESTION);
+    out.omitted(congested.len().saturating_sub(ROWS) as u64);
 }
 
-fn table(page: &mut Page, title: &str, pairs: &[&PairRow], columns: &[Column<PairRow>]) {
+fn table(out: &mut Layout, title: &str, pairs: &[&PairRow], columns: &[Column<PairRow>]) {
     if !pairs.is_empty() {
-        page.heading(title);
+        out.heading(title);
         let rows: Vec<_> =
-            pairs.iter().take(ROWS).map(|&pair| (page.hosts(pair.src, pair.dst, pair.vni), pair)).collect();
-        page.table(&rows, columns);
+            pairs.iter().take(ROWS).map(|&pair| (out.hosts(pair.src, pair.dst, pair.vni), pair)).collect();
+        out.table(&rows, columns);
     }
 }

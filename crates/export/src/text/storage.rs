@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rocetap_stats::{IoPath, IoRow, PointReport};
 
 use super::ROWS;
-use super::page::{Column, Page};
+use super::layout::{Column, Layout};
 use super::units::{ABSENT, bytes, count, time};
 
 const IOS: [Column<IoRow>; 10] = [
@@ -36,34 +36,34 @@ const PATHS: [Column<IoPath>; 7] = [
 ];
 
 /// `estimate` asks for the round trip as this point alone can estimate it.
-pub(super) fn ios(page: &mut Page, point: &PointReport, estimate: bool) {
+pub(super) fn ios(out: &mut Layout, point: &PointReport, estimate: bool) {
     if point.io.is_empty() {
         return;
     }
     let mut worst: Vec<_> = point.io.iter().collect();
     worst.sort_by_key(|row| Reverse((row.errors + row.abandoned, row.iol.p99_ns)));
-    let label = |page: &mut Page, row: &IoRow| {
-        format!("{} nsid {} {}", page.hosts(row.host, row.target, row.vni), row.namespace, row.op)
+    let label = |out: &mut Layout, row: &IoRow| {
+        format!("{} nsid {} {}", out.hosts(row.host, row.target, row.vni), row.namespace, row.op)
     };
-    let rows: Vec<_> = worst.into_iter().take(ROWS).map(|row| (label(page, row), row)).collect();
-    page.heading("Storage I/O, worst first (mean times)");
-    page.table(&rows, &IOS);
-    page.omitted((point.io.len() - rows.len()) as u64);
+    let rows: Vec<_> = worst.into_iter().take(ROWS).map(|row| (label(out, row), row)).collect();
+    out.heading("Storage I/O, worst first (mean times)");
+    out.table(&rows, &IOS);
+    out.omitted((point.io.len() - rows.len()) as u64);
     if point.join.unmatched_ios > 0 {
-        page.note(&format!("Seen at this side only: {} I/Os", count(point.join.unmatched_ios)));
+        out.note(&format!("I/Os seen at this side only: {}", count(point.join.unmatched_ios)));
     }
     let acks = point.io.iter().filter_map(|row| row.rtt_estimate);
     let (sum_ns, commands) =
         acks.fold((0u64, 0), |(sum, n), acks| (sum.saturating_add(acks.sum_ns), n + acks.count));
     if let Some(mean_ns) = sum_ns.checked_div(commands).filter(|_| estimate) {
         let mean = time(Some(mean_ns));
-        page.note(&format!(
+        out.note(&format!(
             "Round trip from the tap to the targets: about {mean} (an estimate from ACK latency)"
         ));
     }
 }
 
-pub(super) fn paths(page: &mut Page, paths: &[IoPath]) {
+pub(super) fn paths(out: &mut Layout, paths: &[IoPath]) {
     if paths.is_empty() {
         return;
     }
@@ -73,11 +73,11 @@ pub(super) fn paths(page: &mut Page, paths: &[IoPath]) {
             [split.storage, split.compute, split.network, split.transfer].map(u128::from).iter().sum::<u128>()
         }))
     });
-    let label = |page: &mut Page, path: &IoPath| {
-        format!("{} {}", page.hosts(path.host, path.target, path.vni), path.op)
+    let label = |out: &mut Layout, path: &IoPath| {
+        format!("{} {}", out.hosts(path.host, path.target, path.vni), path.op)
     };
-    let rows: Vec<_> = slowest.into_iter().take(ROWS).map(|path| (label(page, path), path)).collect();
-    page.heading("Where I/O time goes, slowest first (mean times)");
-    page.table(&rows, &PATHS);
-    page.omitted((paths.len() - rows.len()) as u64);
+    let rows: Vec<_> = slowest.into_iter().take(ROWS).map(|path| (label(out, path), path)).collect();
+    out.heading("Where I/O time goes, slowest first (mean times)");
+    out.table(&rows, &PATHS);
+    out.omitted((paths.len() - rows.len()) as u64);
 }

@@ -36,7 +36,7 @@ function timelines({ history, timelines, point, present_ns }) {
   const moment = (step) => (present_ns ? clock(step.start_ns) : `+${time(Math.max(0, step.start_ns - point.start_ns))}`);
   const untimed = totals.roce_packets > 0 ? "No message of more than one packet yet." : "No traffic yet.";
   const cards = [
-    ["goodput", "Goodput", "payload, without resends", rate, [["goodput_bps", ""]], "No traffic yet."],
+    ["goodput", "Goodput", "payload, without retransmissions", rate, [["goodput_bps", ""]], "No traffic yet."],
     ["fct", "FCT", "flow completion time", time, [["fct_p50_ns", "median"], ["fct_p99_ns", "p99"]], untimed],
     ["fet", "FET", "flow effective throughput", rate, [["fet_p50_bps", "median"], ["fet_p1_bps", "p1"]], untimed],
     ["fnr", "FNR", "NAKs per message", ratio, [["fnr", ""]], "No messages yet."],
@@ -97,7 +97,7 @@ function heat({ heat: { senders, receivers, cells }, pair_count }, chosen) {
     el(`.legend.scale.${hue}`, el("span", el("i.unused"), "no traffic"), el("span", el("i.level-0"), "0"),
       most > 0 && el("span", Array.from({ length: HEAT_LEVELS }, (_, level) => el(`i.level-${level + 1}`)), `up to ${format(most)}`),
       cells.some(isFlagged) && el("span", el("i.faulty"), "had NAKs or retries")),
-    cells.length < pair_count && note(`The hosts of the worst and busiest pairs: ${count(cells.length)} of ${count(pair_count)} pairs.`),
+    cells.length < pair_count && note(`Showing ${count(cells.length)} of ${count(pair_count)} pairs: those between the hosts with the most faults and traffic.`),
   ];
 }
 
@@ -149,12 +149,12 @@ const TRACE_KINDS = {
 function trace(flow, drawn) {
   const title = head(`PSN against time, QP ${qpName(flow.qpn)}`);
   if (!drawn?.all) {
-    const why = flow.has_trace ? "This file holds the plots of the worst QPs only." : "Packets are kept only for a QP that is watched or has had a fault.";
+    const why = flow.has_trace ? "This file holds the plots of the worst QPs only." : "Only a QP that is watched or has had a fault has this plot.";
     return [title, empty(why)];
   }
   const stretch = (caption, { start_ns, entries, chart: drawn }) =>
     el("figure", el("figcaption", el("strong", caption), el("span.note", ` from ${clock(start_ns, { fractionalSecondDigits: 3 })}`)),
       chart(drawn, `PSN against time: ${caption}`),
       legend(entries.filter(([, number]) => number > 0).map(([kind, number]) => [TRACE_KINDS[kind][0], `${TRACE_KINDS[kind][1]} ${count(number)}`])));
-  return [title, el(".stretches", stretch("Latest packets kept", drawn.all), drawn.fault && stretch("Around the latest fault", drawn.fault))];
+  return [title, el(".stretches", stretch("Latest packets", drawn.all), drawn.fault && stretch("Around the latest fault", drawn.fault))];
 }

@@ -37,8 +37,8 @@ function evidence([key, value]) {
   return [words(name).replace(/\b(fet|ecn|rnr|nak|cnp|qp)(?=s?\b)/g, (term) => term.toUpperCase()).replace(/^ios$/, "I/Os"), format(value)];
 }
 
-/** The one host at fault, or else the pair, or else those that suffer. */
-function culprits(found) {
+/** The pair, or else the host at fault, or else the hosts affected. */
+function affectedHosts(found) {
   if (found.src && found.dst) return hosts({ ...found, vni: null });
   const named = found.hosts.slice(0, NAMED_HOSTS).map((address, index) => [index > 0 && ", ", host(address)]);
   return [named, found.hosts.length > NAMED_HOSTS && ` and ${found.hosts.length - NAMED_HOSTS} more`];
@@ -54,7 +54,7 @@ function finding(found, view, isOpen) {
     : one && link({ host: one, offset: null }, { "data-scroll": "pairs-card" }, "Pairs of ", host(one));
   return el("details.finding", { "data-key": `${point} ${found.id}`, open: isOpen ? "" : null },
     el("summary",
-      el(".line", tag(found.severity, found.severity), el("strong", kindName(found.kind)), el("span", culprits(found), found.ongoing && tag("ongoing", "ongoing")),
+      el(".line", tag(found.severity, found.severity), el("strong", kindName(found.kind)), el("span", affectedHosts(found), found.ongoing && tag("ongoing", "ongoing")),
         el("span.when", view.points.length > 1 && `${point} · `, clock(start_ns), end_ns > start_ns && ` for ${duration(end_ns - start_ns)}`)),
       el("p", found.summary)),
     el("p", el("strong", "What to do: "), found.advice),
@@ -64,7 +64,7 @@ function finding(found, view, isOpen) {
 
 function findings(list, view, { when, all }, omitted = 0) {
   if (list.length === 0) {
-    if (when) return empty("No findings are on record for this period.");
+    if (when) return empty("No findings were recorded in this period.");
     if (view.point.totals.roce_packets === 0) return empty("No RoCE traffic has been seen, so there is nothing to judge.");
     return el("p.empty.fine", "No faults found.");
   }
@@ -78,22 +78,22 @@ function findings(list, view, { when, all }, omitted = 0) {
 }
 
 /** Each is a sentence on why the numbers may be incomplete. */
-function doubts({ appliance, warnings, point, points, present_ns }) {
+function cautions({ appliance, warnings, point, points, present_ns }) {
   const found = warnings.map((warning) => (points.length > 1 && warning.point ? `${warning.point}: ` : "") + warning.message);
   for (const port of appliance?.ports ?? []) {
     if (!port.link_up && !appliance.input_ended) found.push(`${port.name}: the link is down`);
-    if (portDrops(port) > 0) found.push(`${port.name}: ${plural(portDrops(port), "frame")} dropped here, not in the network`);
+    if (portDrops(port) > 0) found.push(`${port.name}: ${plural(portDrops(port), "frame")} dropped by this appliance, not by the network`);
     if (port.pool_empty > 0) found.push(`${port.name}: ran out of buffers ${plural(port.pool_empty, "time")}`);
   }
   appliance?.workers.forEach((worker, index) => {
     if (!worker.alive) found.push(`worker ${index} has stopped`);
-    else if (worker.load > 0.9 && present_ns) found.push(`worker ${index} is nearly saturated: add workers`);
+    else if (worker.load > 0.9 && present_ns) found.push(`worker ${index} is over 90% busy: add workers`);
   });
   for (const { kind, dropped } of appliance?.records ?? []) {
     if (dropped > 0) found.push(`${plural(dropped, "record")} of ${kind} could not be written`);
   }
   const { coverage } = point.totals;
-  if (coverage != null && coverage < 0.999) found.push(`the capture holds ${percent(coverage)} of the packets: the mirror drops the rest`);
+  if (coverage != null && coverage < 0.999) found.push(`the capture holds ${percent(coverage)} of the packets: the rest were dropped on their way to rocetap`);
   if (present_ns && point.end_ns != null && present_ns - point.end_ns > 30e9) found.push(`no frame for ${duration(present_ns - point.end_ns)}`);
   return found;
 }
@@ -103,19 +103,19 @@ const portDrops = (port) => port.missed_packets + port.error_packets;
 function health(view) {
   const { appliance, point } = view;
   const { totals } = point;
-  const found = doubts(view);
+  const found = cautions(view);
   const ports = appliance?.ports ?? [];
   const drops = sum(ports.map(portDrops));
   const watched = appliance?.points.find(({ name }) => name === point.name)?.watched_ratio;
   const verdict = found.length > 0 ? tag("warning", plural(found.length, "warning")) : totals.frames > 0 ? tag("good", "Healthy") : tag("plain", "Waiting for traffic");
   return [
     head(appliance ? "Appliance" : "Capture", verdict),
-    found.length > 0 && el("ul.doubts", found.map((text) => el("li", text))),
+    found.length > 0 && el("ul.cautions", found.map((text) => el("li", text))),
     facts([
       ["Frames", count(totals.frames)],
       ["RoCE packets", count(totals.roce_packets)],
       ["Coverage", percent(totals.coverage)],
-      appliance && ["Dropped here", count(drops), drops > 0],
+      appliance && ["Dropped by the NIC", count(drops), drops > 0],
       ["Untracked", count(totals.untracked_packets), totals.untracked_packets > 0],
       ["Malformed", count(totals.malformed_packets), totals.malformed_packets > 0],
       ["Duplicates", count(totals.duplicate_packets)],
@@ -123,7 +123,7 @@ function health(view) {
       appliance && ["Links up", `${ports.filter((port) => port.link_up).length} of ${ports.length}`],
       appliance && ["Busiest worker", `${Math.round(100 * Math.max(0, ...appliance.workers.map((worker) => worker.load)))}%`],
       appliance && ["Timestamps", [...new Set(ports.map((port) => port.timestamp_source))].join(", ") || ABSENT],
-      watched < 1 && ["Time watched", percent(watched)],
+      watched < 1 && ["Time measured", percent(watched)],
       appliance && ["Version", appliance.build.version],
     ]),
   ];

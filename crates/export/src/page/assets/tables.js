@@ -11,21 +11,21 @@ const MESSAGES = column("Messages", (row) => total(row.messages), count, { sort:
 const FAULT_COLUMNS = [
   column("NAKs", (row) => total(row.naks), count, { sort: "naks", alarms: true }),
   column("FNR", (row) => row.fnr, ratio, { sort: "fnr", alarms: true, help: "Sequence and RNR NAKs per message" }),
-  column("Timeouts", (row) => row.timeouts, count, { sort: "timeouts", alarms: true, help: "Retries that no NAK prompted" }),
+  column("Timeouts", (row) => row.timeouts, count, { sort: "timeouts", alarms: true, help: "Retries after an ACK timeout: a packet was lost and no NAK reported it" }),
   column("Resent", (row) => row.retransmitted_packets, count, { sort: "retransmissions", alarms: true, help: "Retransmitted packets" }),
   column("Failed", (row) => row.failed_messages, count, { alarms: true, help: "Failed messages" }),
 ];
 
 const PAIR_COLUMNS = [
-  column("Goodput", (row) => row.goodput_bytes, bytes, { sort: "goodput" }),
+  column("Goodput", (row) => row.goodput_bytes, bytes, { sort: "goodput", help: "Payload bytes, not counting retransmissions" }),
   MESSAGES,
-  column("FCT median", (row) => row.fct.p50_ns, time),
+  column("FCT median", (row) => row.fct.p50_ns, time, { help: "Flow completion time: from the first data packet of a message to its last" }),
   column("FCT p99", (row) => row.fct.p99_ns, time, { sort: "fct" }),
-  column("FET median", (row) => row.fet.p50_bps, rate, { sort: "fet", help: "Sorts lowest first" }),
+  column("FET median", (row) => row.fet.p50_bps, rate, { sort: "fet", help: "Flow effective throughput: message size divided by FCT. Sorts lowest first" }),
   column("ACK p99", (row) => row.ack_latency.p99_ns, time, { sort: "ack_latency", help: "Round trip from the tap to the responder" }),
   ...FAULT_COLUMNS,
-  column("ECN", (row) => row.ecn_marked_packets, count, { sort: "ecn_marks", help: "Marked packets" }),
-  column("CNPs", (row) => row.cnps, count, { sort: "cnps" }),
+  column("ECN", (row) => row.ecn_marked_packets, count, { sort: "ecn_marks", help: "ECN-marked packets" }),
+  column("CNPs", (row) => row.cnps, count, { sort: "cnps", help: "Congestion notification packets that slow this sender" }),
   column("Coverage", (row) => row.coverage, percent, { sort: "coverage", help: "The share of packets that the tap saw; sorts lowest first" }),
 ];
 
@@ -35,7 +35,7 @@ const QP_COLUMNS = [
   column("Bytes", (row) => total(row.message_bytes), bytes, { sort: "goodput" }),
   MESSAGES,
   column("FCT max", (row) => row.fct_max_ns, time, { sort: "fct" }),
-  column("FET mean", (row) => row.fet_bps, rate, { sort: "fet", help: "Sorts lowest first" }),
+  column("FET mean", (row) => row.fet_bps, rate, { sort: "fet", help: "Flow effective throughput: message size divided by FCT. Sorts lowest first" }),
   column("ACK max", (row) => row.ack_latency_max_ns, time, { sort: "ack_latency" }),
   ...FAULT_COLUMNS,
 ];
@@ -65,10 +65,10 @@ function table({ title, first, attributes, columns, rows, sorting }) {
 }
 
 function pager({ total, offset }, size, key, remark) {
-  const turn = (to, text) => el("button.action", goes({ [key]: to || null }), { disabled: to < 0 || to >= total ? "" : null }, text);
+  const button = (to, text) => el("button.action", goes({ [key]: to || null }), { disabled: to < 0 || to >= total ? "" : null }, text);
   return el(".foot",
     el("span.note", `${count(offset + 1)}–${count(Math.min(total, offset + size))} of ${count(total)}. `, remark),
-    total > size && el("span", turn(offset - size, "Previous"), " ", turn(offset + size, "Next")));
+    total > size && el("span", button(offset - size, "Previous"), " ", button(offset + size, "Next")));
 }
 
 const flags = (row) => [row.faulty && tag("critical", "faulty"), row.watched && tag("plain", "watched")];
@@ -76,7 +76,7 @@ const flags = (row) => [row.faulty && tag("critical", "faulty"), row.watched && 
 function pairs(list, view, state) {
   if (list.total === 0) return empty(state.host || state.only ? "No pair matches." : "No host pairs.");
   const remark = source === server
-    ? view.present_ns && "Each counts from when it appeared."
+    ? view.present_ns && "A pair's counts start when it is first seen."
     : view.point.pairs_omitted > 0 && `This file leaves out ${plural(view.point.pairs_omitted, "quieter pair")}.`;
   const sorting = { by: state.sort ?? "worst", change: (sort) => ({ sort, offset: null }) };
   return [
@@ -112,16 +112,16 @@ function pairPanel(state, { pair, list, flow, drawn }) {
   const { src, dst, vni } = state;
   const sorting = { by: state.qpsort ?? "worst", change: (qpsort) => ({ qpsort, qpoffset: null }) };
   const attributes = (row) => ({ ...goes({ qpn: row.qpn }), "aria-current": row.qpn === flow?.qpn || null });
-  const remark = "Faulty and watched QPs are listed, with a few others. Each counts from when it was listed.";
+  const remark = "The list has the faulty and watched QPs, and a few healthy ones. A QP's counts start when it joins the list.";
   return [
     el(".head", el("h2.large", hosts(state), pair && flags(pair)),
       el("span", el("button.action", toPair({ src: dst, dst: src, vni }), "Other direction"), " ", el("button.action", goes(NO_PAIR), "Close"))),
     names.has(src) || names.has(dst) ? note(`${hostDetails(src)} → ${hostDetails(dst)}`) : null,
-    pair ? pairFacts(pair) : empty("Nothing is kept of this pair at this point."),
+    pair ? pairFacts(pair) : empty("This point has no statistics for this pair."),
     list.total > 0
       ? [head("QPs"), table({ title: "Destination QP", first: (row) => [qpName(row.qpn), flags(row)], attributes, columns: QP_COLUMNS, rows: list.flows, sorting }), pager(list, QP_ROWS, "qpoffset", remark)]
-      : pair && empty("No QP is listed. A QP belongs to its requester: try the other direction."),
-    flow ? el("", { id: "trace" }, trace(flow, drawn)) : state.qpn && empty(`QP ${qpName(+state.qpn)} is no longer kept.`),
+      : pair && empty("No QPs are listed. A QP is listed under the host that sends its requests: try the other direction."),
+    flow ? el("", { id: "trace" }, trace(flow, drawn)) : state.qpn && empty(`QP ${qpName(+state.qpn)} is no longer listed.`),
   ];
 }
 

@@ -4,17 +4,15 @@ const ABSENT = "–";
 
 const orAbsent = (format) => (value) => (value == null ? ABSENT : format(value));
 
-/** Three digits, in steps of a thousand. */
-const scaled = (units) =>
+/** `SCALES` comes from the server's own tables, so that the page and the text report agree. */
+const rangeOf = (scale, value) => scale.findLast(({ from }) => from <= value) ?? scale[0];
+const threeDigits = (scale) =>
   orAbsent((value) => {
-    let step = 0;
-    for (; value >= 999.5 && step + 1 < units.length; step++) value /= 1000;
-    return `${value.toFixed(step === 0 ? 0 : (value < 99.95) + (value < 9.995))} ${units[step]}`;
+    const { divisor, decimals, unit } = rangeOf(scale, value);
+    return `${(value / divisor).toFixed(decimals)} ${unit}`;
   });
 
-const time = scaled(["ns", "µs", "ms", "s"]);
-const bytes = scaled(["B", "kB", "MB", "GB", "TB", "PB"]);
-const rate = scaled(["b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s"]);
+const [time, bytes, rate] = [SCALES.time, SCALES.bytes, SCALES.rate].map(threeDigits);
 const count = orAbsent((value) => Math.round(value).toLocaleString("en-US"));
 /** Two digits, however small: a rare NAK must not read as none. */
 const ratio = orAbsent((value) => value.toLocaleString("en-US", { maximumSignificantDigits: 2 }));
@@ -28,8 +26,8 @@ const total = (byKind) => sum(Object.values(byKind));
 const mean = (times) => (times?.count ? times.sum_ns / times.count : null);
 
 function powerOfTwo(size) {
-  const step = Math.floor(Math.log2(size) / 10);
-  return `${size / 1024 ** step} ${["B", "KiB", "MiB", "GiB"][step]}`;
+  const { divisor, unit } = rangeOf(SCALES.binaryBytes, size);
+  return `${size / divisor} ${unit}`;
 }
 
 function duration(ns) {

@@ -1,12 +1,13 @@
-//! The report, which docs/report.md describes.
+//! The report, which docs/report.md describes. It is made from a snapshot, and touches nothing else.
 
-use std::collections::BTreeMap;
+mod names;
 
-use rocetap_control::{Name, Names};
 use rocetap_findings::{Finding, Snapshot};
 use rocetap_stats::{IoPath, PairRow, PointReport, PointStats, Warning};
-use rocetap_track::Endpoint;
 use serde::Serialize;
+
+pub(crate) use names::named;
+pub use names::named_report;
 
 const SCHEMA: u32 = 1;
 
@@ -44,21 +45,4 @@ impl Report {
             warnings: stats.warnings().into_iter().chain(findings.warning()).collect(),
         }
     }
-}
-
-/// The report for JSON. With a names file, its key `names` gives the name of each address in it.
-pub fn named_report<'a>(report: &'a Report, names: &'a Names) -> impl Serialize + 'a {
-    #[derive(Serialize)]
-    struct Annotated<'a> {
-        #[serde(flatten)]
-        report: &'a Report,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        names: Option<BTreeMap<Endpoint, Name<'a>>>,
-    }
-
-    let pairs = report.points.iter().flat_map(|point| &point.pairs).flat_map(|pair| [pair.src, pair.dst]);
-    let ios = report.points.iter().flat_map(|point| &point.io).flat_map(|io| [io.host, io.target]);
-    let findings = report.findings.iter().flat_map(Finding::addresses);
-    let named = pairs.chain(ios).chain(findings).filter_map(|address| Some((address, names.get(address)?)));
-    Annotated { report, names: (!names.is_empty()).then(|| named.collect()) }
 }

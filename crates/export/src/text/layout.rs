@@ -15,14 +15,14 @@ const LABEL_WIDTH: usize = 12;
 /// A heading, and how to get a row's cell.
 pub(super) type Column<T> = (&'static str, fn(&T) -> String);
 
-pub(super) struct Page<'a> {
+pub(super) struct Layout<'a> {
     lines: Vec<String>,
     names: &'a Names,
     /// The named addresses that have been shown.
     legend: BTreeMap<Endpoint, Name<'a>>,
 }
 
-impl<'a> Page<'a> {
+impl<'a> Layout<'a> {
     pub fn new(names: &'a Names) -> Self {
         Self { lines: Vec::new(), names, legend: BTreeMap::new() }
     }
