@@ -82,12 +82,10 @@ function cautions({ appliance, warnings, point, points, present_ns }) {
   const found = warnings.map((warning) => (points.length > 1 && warning.point ? `${warning.point}: ` : "") + warning.message);
   for (const port of appliance?.ports ?? []) {
     if (!port.link_up && !appliance.input_ended) found.push(`${port.name}: the link is down`);
-    if (portDrops(port) > 0) found.push(`${port.name}: ${plural(portDrops(port), "frame")} dropped by this appliance, not by the network`);
     if (port.pool_empty > 0) found.push(`${port.name}: ran out of buffers ${plural(port.pool_empty, "time")}`);
   }
   appliance?.workers.forEach((worker, index) => {
     if (!worker.alive) found.push(`worker ${index} has stopped`);
-    else if (worker.load > 0.9 && present_ns) found.push(`worker ${index} is over 90% busy: add workers`);
   });
   for (const { kind, dropped } of appliance?.records ?? []) {
     if (dropped > 0) found.push(`${plural(dropped, "record")} of ${kind} could not be written`);
@@ -107,6 +105,7 @@ function health(view) {
   const ports = appliance?.ports ?? [];
   const drops = sum(ports.map(portDrops));
   const watched = appliance?.points.find(({ name }) => name === point.name)?.watched_ratio;
+  const hidesPauses = ports.some((port) => port.point === point.name && port.sees_pause_frames === false);
   const verdict = found.length > 0 ? tag("warning", plural(found.length, "warning")) : totals.frames > 0 ? tag("good", "Healthy") : tag("plain", "Waiting for traffic");
   return [
     head(appliance ? "Appliance" : "Capture", verdict),
@@ -119,7 +118,7 @@ function health(view) {
       ["Untracked", count(totals.untracked_packets), totals.untracked_packets > 0],
       ["Malformed", count(totals.malformed_packets), totals.malformed_packets > 0],
       ["Duplicates", count(totals.duplicate_packets)],
-      ["Pause frames", totals.pause_frames ? count(totals.pause_frames) : "none seen"],
+      ["Pause frames", totals.pause_frames ? count(totals.pause_frames) : hidesPauses ? "not visible on this port" : "none seen"],
       appliance && ["Links up", `${ports.filter((port) => port.link_up).length} of ${ports.length}`],
       appliance && ["Busiest worker", `${Math.round(100 * Math.max(0, ...appliance.workers.map((worker) => worker.load)))}%`],
       appliance && ["Timestamps", [...new Set(ports.map((port) => port.timestamp_source))].join(", ") || ABSENT],
