@@ -15,14 +15,16 @@ const STEP: usize = 64;
 /// steps keep up with the entries that each burst adds.
 const LONGEST_STEP: usize = 16 * STEP;
 const GAP_NS_PER_ENTRY: u64 = 1 << 14;
+/// A lap that went on chasing the end of a growing table would never finish.
+const MOST_ENDS_CHASED: u32 = 8;
 
 /// Spreads a lap of a table evenly over packet time.
 #[derive(Default)]
 struct Sweep {
     position: usize,
     lap_start_ns: u64,
-    /// At the previous step. A lap that chased the end of a growing table would never finish.
-    extent: usize,
+    /// How often this lap has reached the end of the table.
+    ends_reached: u32,
     /// How far the last lap, which ends the input, has come.
     finished: usize,
 }
@@ -41,12 +43,13 @@ impl Sweep {
     #[inline(always)]
     fn due(&mut self, extent: usize, step: usize, lap_ns: u64, now_ns: u64) -> Range<usize> {
         let elapsed_ns = now_ns.abs_diff(self.lap_start_ns).min(lap_ns);
-        if self.position >= std::mem::replace(&mut self.extent, extent) && elapsed_ns == lap_ns {
-            (self.position, self.lap_start_ns) = (0, now_ns);
+        if elapsed_ns == lap_ns && (self.position >= extent || self.ends_reached >= MOST_ENDS_CHASED) {
+            (self.position, self.lap_start_ns, self.ends_reached) = (0, now_ns, 0);
             return 0..0;
         }
         let start = self.position;
         self.position = ((extent as u64 * elapsed_ns / lap_ns) as usize).clamp(start, start + step);
+        self.ends_reached += u32::from(elapsed_ns == lap_ns && self.position >= extent);
         start..self.position
     }
 

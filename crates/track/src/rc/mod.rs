@@ -88,7 +88,7 @@ impl Rc {
     /// The most that `next` can be, given a read whose length in packets is not known yet.
     #[inline]
     pub fn latest_next(&self, flow: &Flow) -> Seq {
-        let tail = flow.is(Flags::QUEUED).then(|| flow.queue.list.tail).flatten();
+        let tail = flow.is(Flags::QUEUED).then_some(flow.queue.list.tail).flatten();
         tail.map_or(flow.next, |tail| self.segments[tail].latest_end().max(flow.next))
     }
 

@@ -56,7 +56,11 @@ impl HostPairId {
     }
 }
 
-/// The second cache line is all that an ordinary packet or a new flow touches. A flow's is its first, so
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct CacheLine;
+
+/// The last cache line is all that an ordinary packet or a new flow touches. A flow's is its first, so
 /// the two tables do not compete for the same sets of the cache.
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
@@ -66,6 +70,7 @@ pub struct HostPairState {
     in_use: bool,
     pub rare: CompactPacketCounts,
 
+    last_line: [CacheLine; 0],
     pub key: HostsKey,
     pub last_ns: u64,
     first_ns: u64,
@@ -258,4 +263,4 @@ impl IndexMut<HostPairId> for HostPairs {
     }
 }
 
-const _: () = assert!(size_of::<HostPairState>() == 128 && offset_of!(HostPairState, key) == 64);
+const _: () = assert!(size_of::<HostPairState>() - offset_of!(HostPairState, key) == 64);
