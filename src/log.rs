@@ -108,10 +108,9 @@ impl<W: Write> Shared<W> {
             let lost_lines = mem::take(&mut backlog.lost_lines);
             drop(backlog);
             if lost_lines > 0 {
-                text.splice(
-                    ..0,
-                    format!(" WARN {lost_lines} lines of the log could not be written\n").bytes(),
-                );
+                // A failed write may have left half a line.
+                let notice = format!("\n WARN {lost_lines} lines of the log could not be written\n");
+                text.splice(..0, notice.bytes());
             }
             let written = lock(&self.output).write_all(&text);
             backlog = lock(&self.backlog);
@@ -173,7 +172,7 @@ mod tests {
         ["four\n", "five\n"].into_iter().for_each(|line| log.line(line));
         assert_eq!(
             disk_once_written(&log).text,
-            " WARN 3 lines of the log could not be written\nfour\nfive\n"
+            "\n WARN 3 lines of the log could not be written\nfour\nfive\n"
         );
     }
 
@@ -184,7 +183,8 @@ mod tests {
         (0..10_000).for_each(|number| log.line(format!("{number}\n")));
         drop(blocked);
         let disk = disk_once_written(&log);
-        let (notices, kept): (Vec<_>, Vec<_>) = disk.text.lines().partition(|line| line.contains("WARN"));
+        let (notices, kept): (Vec<_>, Vec<_>) =
+            disk.text.lines().filter(|line| !line.is_empty()).partition(|line| line.contains("WARN"));
         let lost = notices.iter().map(|line| line.split(' ').nth(2).unwrap().parse::<usize>().unwrap());
         assert_eq!(kept.len() + lost.sum::<usize>(), 10_000);
         assert!(kept.len() <= MAX_WAITING_LINES + 1 && kept.ends_with(&["9998", "9999"]));

@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let tunnelled = [usual::ipv4, usual::ipv6].map(|inner| usual::tunnelled(data, inner));
     for packet in [usual::ipv4(data), usual::ipv6(data)].into_iter().chain(tunnelled).flatten() {
         let (Ok(Parsed::Roce(full)), _) = parse(LinkType::Ethernet, data) else {
-            panic!("only the short cut takes it")
+            panic!("the full parser refuses it")
         };
         assert_eq!(format!("{packet:?}"), format!("{full:?}"));
     }

@@ -271,7 +271,7 @@ pub struct Io {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IoOutcome {
-    /// `status` is the code type in the high byte and the code in the low; 0 is success.
+    /// `status` is the protocol's own code; 0 is success.
     Completed { status: u16 },
     /// No completion came within the wait, or before the connection ended.
     Abandoned,

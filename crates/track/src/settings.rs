@@ -23,7 +23,7 @@ pub struct Settings {
     pub one_way_wait_ns: u64,
     /// How long a silent flow keeps its place.
     pub idle_ns: u64,
-    /// How close together two copies of a packet are the mirror's doing. 0 turns the check off.
+    /// How close together two copies of a packet must be to count as the mirror's. 0 turns the check off.
     pub duplicate_window_ns: u64,
     /// The unit of ERSPAN III timestamps, in picoseconds. With `None` they are not used.
     pub erspan_tick_ps: Option<u64>,

@@ -54,7 +54,7 @@ fn a_read_whose_last_responses_never_come_times_out() {
 }
 
 #[test]
-fn timeouts_lost_ahead_of_the_tap_do_not_hide_the_next() {
+fn timeouts_lost_upstream_do_not_hide_the_next() {
     let mut wire = established();
     for silence_ns in [0, 48 * MS, 16 * MS] {
         wire.now_ns += silence_ns;

@@ -42,7 +42,7 @@ fn a_tunnel_changes_nothing_about_its_packet() {
     assert_eq!([&outer[..], &WRITE].map(|frame| is_tunnelled(LinkType::Ethernet, frame)), [true, false]);
 }
 
-fn by_short_cut(frame: &[u8]) -> Option<Packet<'_>> {
+fn by_usual_form(frame: &[u8]) -> Option<Packet<'_>> {
     let untunnelled = |frame| usual::ipv4(frame).or(usual::ipv6(frame));
     untunnelled(frame).or(usual::tunnelled(frame, untunnelled))
 }
@@ -50,7 +50,7 @@ fn by_short_cut(frame: &[u8]) -> Option<Packet<'_>> {
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(10_000))]
     #[test]
-    fn the_short_cuts_agree_with_the_full_parser(
+    fn the_usual_forms_agree_with_the_full_parser(
         damage in prop::collection::vec((0..150usize, any::<u8>()), 0..3),
         cut in 0..=40usize,
         tagged: bool,
@@ -65,12 +65,12 @@ proptest! {
         let erspan = [outer(47), vec![0x10, 0, 0x88, 0xbe, 0, 0, 0, 1, 0x10, 0, 0, 1, 0, 0, 0, 0]].concat();
         let vxlan = [outer(17), vec![0xc0, 0, 0x12, 0xb5, 0, 0, 0, 0, 8, 0, 0, 0, 0, 0, 7, 0]].concat();
         frame.splice(..0, [vec![], erspan, vxlan][tunnel].clone());
-        prop_assert!(by_short_cut(&frame).is_some());
+        prop_assert!(by_usual_form(&frame).is_some());
         let len = frame.len();
         damage.into_iter().for_each(|(at, byte)| frame[at % len] = byte);
         frame.truncate(frame.len() - cut);
         let full = parse(LinkType::Ethernet, &frame).0;
-        if let Some(packet) = by_short_cut(&frame) {
+        if let Some(packet) = by_usual_form(&frame) {
             prop_assert_eq!(format!("{full:?}"), format!("{:?}", Ok::<_, Fault>(Parsed::Roce(packet))));
         }
     }

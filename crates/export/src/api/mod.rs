@@ -82,7 +82,7 @@ impl App {
     }
 }
 
-/// A request for an unknown path is told the known ones, which is also how tests/api_spec.rs learns them.
+/// A request for an unknown path is told the known ones, which is also how tests/api/spec.rs learns them.
 fn router(app: App) -> Router {
     let routes = [
         ("/", get(page::document)),

@@ -13,12 +13,12 @@ use crate::{Cause, Cm, End, Fabric, Kind, Label, Tap, Transport, host_address};
 
 /// The counts of each ordered pair of hosts, and their sum.
 #[derive(Default)]
-struct Ledger {
+struct CountsByPair {
     totals: Counts,
     pairs: BTreeMap<(u32, u32), Counts>,
 }
 
-impl Ledger {
+impl CountsByPair {
     fn add(&mut self, pair: (u32, u32), change: impl Fn(&mut Counts)) {
         change(&mut self.totals);
         change(self.pairs.entry(pair).or_default());
@@ -37,7 +37,7 @@ pub(crate) struct Observer {
     ipv6: bool,
     keep_records: bool,
     sees_replies: bool,
-    ledger: Ledger,
+    counts_by_pair: CountsByPair,
     connections: Vec<Flows>,
     ios: Ios,
 }
@@ -67,7 +67,7 @@ impl Observer {
             ipv6: fabric.ipv6,
             keep_records: fabric.keep_records,
             sees_replies: tap.only_from.is_none(),
-            ledger: Ledger::default(),
+            counts_by_pair: CountsByPair::default(),
             connections: connections.collect(),
             ios: Ios::default(),
         }
@@ -89,11 +89,11 @@ impl Observer {
             }
             Kind::Nak { nak, psn, .. } => {
                 self.flow(label).see_nak(nak, psn, now);
-                self.ledger.add(backward, |counts| *counts.naks.entry(nak.name()).or_default() += 1);
+                self.counts_by_pair.add(backward, |counts| *counts.naks.entry(nak.name()).or_default() += 1);
                 Novelty::InOrder
             }
             Kind::Cnp => {
-                self.ledger.add(backward, |counts| counts.cnps += 1);
+                self.counts_by_pair.add(backward, |counts| counts.cnps += 1);
                 Novelty::InOrder
             }
             Kind::Cm(step) => {
@@ -104,7 +104,7 @@ impl Observer {
         };
         let is_data = matches!(label.kind, Kind::Request { .. } | Kind::Response { .. });
         let goodput = if is_data && novelty != Novelty::Again { headers.payload_len } else { 0 };
-        self.ledger.add(forward, |counts| {
+        self.counts_by_pair.add(forward, |counts| {
             counts.roce_packets += 1;
             counts.goodput_bytes += u64::from(goodput);
             counts.ecn_marked_packets += u64::from(headers.is_marked());
@@ -146,7 +146,7 @@ impl Observer {
 
     pub fn see_double(&mut self, Packet { headers, .. }: &Packet) {
         self.truth.frames += 1;
-        self.ledger.add((headers.src, headers.dst), |counts| counts.duplicate_packets += 1);
+        self.counts_by_pair.add((headers.src, headers.dst), |counts| counts.duplicate_packets += 1);
     }
 
     pub fn see_pause(&mut self, quanta: u16) {
@@ -167,8 +167,8 @@ impl Observer {
             dst: host_address(dst, self.ipv6),
             counts,
         };
-        let pairs = self.ledger.pairs.into_iter().map(pair).collect();
-        TapTruth { totals: self.ledger.totals, pairs, ios: self.ios.finish(), ..self.truth }
+        let pairs = self.counts_by_pair.pairs.into_iter().map(pair).collect();
+        TapTruth { totals: self.counts_by_pair.totals, pairs, ios: self.ios.finish(), ..self.truth }
     }
 
     /// The flow that a request belongs to or that a reply answers.
@@ -186,7 +186,7 @@ impl Observer {
             if times_ns.is_empty() {
                 continue;
             }
-            self.ledger.add((src, dst), |counts| match cause {
+            self.counts_by_pair.add((src, dst), |counts| match cause {
                 _ if !self.sees_replies => counts.unexplained_retries += 1,
                 Cause::Timeout => counts.timeouts += 1,
                 Cause::ImpliedNak => counts.implied_naks += 1,
@@ -211,7 +211,7 @@ impl Observer {
             let (lost_requests, lost_responses) = flow.capture_lost(&transit);
             for (pair, lost) in [((src, dst), lost_requests), ((dst, src), lost_responses)] {
                 if lost > 0 && self.sees_replies {
-                    self.ledger.add(pair, |counts| counts.capture_lost_packets += lost);
+                    self.counts_by_pair.add(pair, |counts| counts.capture_lost_packets += lost);
                 }
             }
             let Some(start_ns) = transit.start else { continue };
@@ -232,7 +232,7 @@ impl Observer {
                 retransmitted_packets: transit.retransmitted,
                 retransmitted_after_end: transit.retransmitted_after_end,
             };
-            self.ledger.add((src, dst), |counts| count_message(counts, &message));
+            self.counts_by_pair.add((src, dst), |counts| count_message(counts, &message));
             if self.keep_records {
                 self.truth.messages.push(message);
             }

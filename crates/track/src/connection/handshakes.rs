@@ -42,7 +42,7 @@ fn hash(cx: &Context, hosts: &HostPair, id: u32) -> u32 {
 
 impl Request {
     fn report(&self, event: ConnectionEvent, sink: &mut impl Sink) {
-        let (hosts, qpn, port) = (self.hosts, self.qpn, self.service.port);
+        let (hosts, qpn, port) = (self.hosts, self.qpn, self.service.port());
         sink.connection(&Connection { hosts, qpn, port, time_ns: self.first_ns, event });
     }
 

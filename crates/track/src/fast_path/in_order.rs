@@ -1,6 +1,6 @@
 //! Packets in order on a known flow, which are nearly all packets of a healthy fabric.
 //!
-//! A packet is taken whole, or everything is left as it was for the general path. tests/short_cuts.rs holds the
+//! A packet is taken whole, or everything is left as it was for the general path. tests/fast_path.rs holds the
 //! two to the same results.
 
 use std::hint::cold_path;

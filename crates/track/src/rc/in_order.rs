@@ -1,6 +1,6 @@
-//! Short cuts for a flow with no hole and no retry: its queue is then a plain line of whole messages.
+//! The fast path of a flow with no hole and no retry: its queue is then a plain line of whole messages.
 //!
-//! Each takes a packet whole, or changes nothing. tests/short_cuts.rs holds them to the general path's results.
+//! Each step takes a packet whole, or changes nothing. tests/fast_path.rs holds them to the general path's results.
 
 use super::replies::complete_newest;
 use super::requests::mtu_log2;

@@ -159,7 +159,7 @@ impl Differences {
 /// How often the simulator's ambiguities apply, beside how often the tracker needs them.
 #[derive(Debug, Default)]
 pub struct Score {
-    goings_back: u64,
+    retries: u64,
     ambiguous: u64,
     timeouts: u64,
     ambiguous_timeouts: u64,
@@ -175,10 +175,10 @@ impl Score {
     /// An ambiguity excuses one retry, but most of the ambiguous ones must still be judged rightly.
     pub fn assert_mostly_right(&self) {
         let is_right = 8 * self.missed_timeouts <= self.timeouts
-            && 10_000 * self.false_timeouts <= self.goings_back
+            && 10_000 * self.false_timeouts <= self.retries
             && 6 * self.missed_implied_naks <= self.implied_naks
             && 12 * self.false_implied_naks <= self.implied_naks
-            && 100 * self.unexplained <= self.goings_back;
+            && 100 * self.unexplained <= self.retries;
         assert!(is_right, "{self:?}");
     }
 
@@ -187,7 +187,7 @@ impl Score {
             let is_called = |kind| seen.verdicts(retry, kind) > 0;
             let (is_timeout, is_implied) = (retry.cause == Cause::Timeout, retry.cause == Cause::ImpliedNak);
             for (count, counts) in [
-                (&mut self.goings_back, true),
+                (&mut self.retries, true),
                 (&mut self.ambiguous, retry.ambiguity.is_some()),
                 (&mut self.timeouts, is_timeout),
                 (&mut self.ambiguous_timeouts, is_timeout && retry.ambiguity.is_some()),

@@ -12,10 +12,16 @@ const DREQ: u16 = 0x15;
 /// What a connection is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Service {
-    /// The listening port, where RDMA CM made the connection.
-    pub port: Option<u16>,
+    pub id: u64,
     /// The start of the application's private data under RDMA CM, if it was captured.
     pub private: Option<[u8; 8]>,
+}
+
+impl Service {
+    /// The listening port, where RDMA CM made the connection.
+    pub fn port(&self) -> Option<u16> {
+        (self.id >> 16 == 0x0106).then_some(self.id as u16)
+    }
 }
 
 /// A starting PSN is the one that the message's sender expects to *receive*.
@@ -64,13 +70,7 @@ impl Message {
                     .map(|byte| byte >> 4)
                     .filter(|code| (1..=5).contains(code))
                     .map(|c| 128 << c),
-                service: Service {
-                    port: match bytes_at(body, 8)? {
-                        [0, 0, 0, 0, 0x01, 0x06, high, low] => Some(u16::from_be_bytes([high, low])),
-                        _ => None,
-                    },
-                    private: bytes_at(body, 176),
-                },
+                service: Service { id: u64::from_be_bytes(bytes_at(body, 8)?), private: bytes_at(body, 176) },
             },
             REJ => Self::Reject {
                 sender_id: long(0)?,

@@ -122,7 +122,7 @@ function splitBar(parts, longest) {
 function split({ io_paths, io_path_count, io_count }, all) {
   const paths = io_paths.filter((path) => path.mean_ns);
   if (paths.length === 0) {
-    const why = io_count > 0 ? "The split needs the same I/Os seen at a compute-side and a storage-side point." : "No NVMe-oF I/O has been seen.";
+    const why = io_count > 0 ? "The split needs the same I/Os seen at a compute-side and a storage-side point." : "No storage I/O has been seen.";
     return [head("Where I/O time goes"), empty(why)];
   }
   const shown = all ? paths : paths.slice(0, SPLITS_AT_FIRST);

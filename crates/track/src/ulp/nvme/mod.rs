@@ -31,7 +31,8 @@ impl StorageProtocol for Queue {
             && packet.payload().get(1).is_none_or(|&flags| nvme::uses_sgl(flags))
     }
 
-    fn from_cm(cm::Service { port, private }: cm::Service) -> Option<(Self, bool)> {
+    fn from_cm(service: cm::Service) -> Option<(Self, bool)> {
+        let (port, private) = (service.port(), service.private);
         let queue = private.and_then(nvme::requested_queue).map(Self::numbered);
         match (port? == nvme::DEFAULT_PORT, queue) {
             (is_default_port, Some(queue)) => Some((queue, is_default_port)),

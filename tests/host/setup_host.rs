@@ -1,7 +1,7 @@
 //! scripts/setup-host on a made-up sysfs, with real routes in a network namespace of its own; and the two
 //! commands that must refuse the same ports.
 
-#[path = "common/sysroot.rs"]
+#[path = "../common/sysroot.rs"]
 mod sysroot;
 
 use std::fs::{self, Permissions};

@@ -1,6 +1,8 @@
 //! A real Prometheus scrapes appliances and evaluates the rules and the dashboard.
 
+#[path = "../common/mod.rs"]
 mod common;
+#[path = "../rig/mod.rs"]
 mod rig;
 
 use std::io::{Read, Write};

@@ -1,6 +1,8 @@
 //! docs/openapi.yaml describes the API that is served: its routes, parameters, statuses and bodies.
 
+#[path = "../common/mod.rs"]
 mod common;
+#[path = "../rig/mod.rs"]
 mod rig;
 
 use std::collections::BTreeSet;

@@ -1,6 +1,8 @@
 //! The HTTP API, as a client uses it.
 
+#[path = "../common/mod.rs"]
 mod common;
+#[path = "../rig/mod.rs"]
 mod rig;
 
 use std::sync::Arc;

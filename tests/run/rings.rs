@@ -2,8 +2,9 @@
 //! A process can start DPDK only once, so one test runs all the cases.
 #![cfg(feature = "dpdk")]
 
+#[path = "../common/mod.rs"]
 mod common;
-#[path = "common/traffic.rs"]
+#[path = "../common/traffic.rs"]
 mod traffic;
 
 use std::thread;

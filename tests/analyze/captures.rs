@@ -1,5 +1,6 @@
 //! `rocetap analyze` on real traffic, against what the endpoints and an independent reader counted.
 
+#[path = "../common/mod.rs"]
 mod common;
 
 use std::fs;
@@ -36,7 +37,7 @@ fn totals_and_completion_times_are_exact() {
     assert_none(&wrong);
 }
 
-/// The kernel counts every going back, whatever prompted it, so it counts timeouts alone only where
+/// The kernel counts every retry, whatever triggered it, so it counts timeouts alone only where
 /// there was no NAK and no read.
 #[test]
 fn timeouts_equal_the_requesters_retries() {

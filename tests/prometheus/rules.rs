@@ -1,6 +1,8 @@
 //! The alerts, their test cases and their runbook agree.
 
+#[path = "../common/mod.rs"]
 mod common;
+#[path = "../rig/mod.rs"]
 mod rig;
 
 use std::collections::BTreeSet;

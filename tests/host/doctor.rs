@@ -1,6 +1,6 @@
 //! `rocetap doctor` on a sound host, and on that host with one fault at a time.
 
-#[path = "common/sysroot.rs"]
+#[path = "../common/sysroot.rs"]
 mod sysroot;
 
 use std::fs::{self, Permissions};

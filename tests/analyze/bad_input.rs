@@ -1,5 +1,6 @@
 //! What `rocetap analyze` says when its input, its output or its arguments are wrong.
 
+#[path = "../common/mod.rs"]
 mod common;
 
 use std::fs;

@@ -1,11 +1,12 @@
 //! `rocetap run` on live ports. Whatever sends packets runs in a network namespace of its own.
 
-#[path = "common/appliance.rs"]
+#[path = "../common/appliance.rs"]
 mod appliance;
+#[path = "../common/mod.rs"]
 mod common;
-#[path = "common/privileged.rs"]
+#[path = "../common/privileged.rs"]
 mod privileged;
-#[path = "common/traffic.rs"]
+#[path = "../common/traffic.rs"]
 mod traffic;
 
 use std::process::{Command, ExitCode};

@@ -1,8 +1,9 @@
 //! Findings on the lab captures, whose faults were set on the wire, and the journal behind the API.
 
 #[cfg(feature = "dpdk")]
-#[path = "common/appliance.rs"]
+#[path = "../common/appliance.rs"]
 mod appliance;
+#[path = "../common/mod.rs"]
 mod common;
 
 use common::{analyze, capture, expected, report, stdout};

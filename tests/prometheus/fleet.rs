@@ -2,9 +2,11 @@
 
 #![cfg(feature = "dpdk")]
 
-#[path = "common/appliance.rs"]
+#[path = "../common/appliance.rs"]
 mod appliance;
+#[path = "../common/mod.rs"]
 mod common;
+#[path = "../rig/mod.rs"]
 mod rig;
 
 use appliance::Appliance;

@@ -1,6 +1,8 @@
 //! Slow, stuck and greedy clients cost others little.
 
+#[path = "../common/mod.rs"]
 mod common;
+#[path = "../rig/mod.rs"]
 mod rig;
 
 use std::io::{Read, Write};

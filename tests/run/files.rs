@@ -1,10 +1,11 @@
 //! `rocetap run` on files.
 #![cfg(feature = "dpdk")]
 
-#[path = "common/appliance.rs"]
+#[path = "../common/appliance.rs"]
 mod appliance;
+#[path = "../common/mod.rs"]
 mod common;
-#[path = "common/traffic.rs"]
+#[path = "../common/traffic.rs"]
 mod traffic;
 
 use std::ffi::OsStr;

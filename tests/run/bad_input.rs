@@ -1,7 +1,8 @@
 //! What `rocetap run` refuses: one line with the cause and the remedy, and none of DPDK's.
 
-#[path = "common/appliance.rs"]
+#[path = "../common/appliance.rs"]
 mod appliance;
+#[path = "../common/mod.rs"]
 mod common;
 
 use std::process::Command;

@@ -1,6 +1,8 @@
 //! What a scrape holds: its families, its form and its size.
 
+#[path = "../common/mod.rs"]
 mod common;
+#[path = "../rig/mod.rs"]
 mod rig;
 
 use std::collections::{BTreeMap, BTreeSet};

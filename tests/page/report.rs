@@ -1,8 +1,10 @@
 //! `rocetap analyze --html`, opened in headless Chromium.
 
-#[path = "common/browser.rs"]
+#[path = "../common/browser.rs"]
 mod browser;
+#[path = "../common/mod.rs"]
 mod common;
+#[path = "../rig/mod.rs"]
 mod rig;
 
 use std::ffi::OsStr;

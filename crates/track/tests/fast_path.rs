@@ -1,4 +1,4 @@
-//! The packet path's short cuts must change no result.
+//! The fast path must change no result.
 
 mod common;
 
@@ -32,7 +32,7 @@ fn assert_same(one: &Seen, other: &Seen, case: impl std::fmt::Display) {
 #[test]
 fn the_fast_path_gives_what_the_general_path_gives() {
     for seed in 0..200 {
-        // Half are sound, since a flow that is recovering takes few short cuts.
+        // Half are sound, since a flow that is recovering mostly takes the general path.
         let faults = f64::from(seed < 100);
         let taps = vec![Tap {
             doubles: 0.01 * faults,

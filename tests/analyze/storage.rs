@@ -1,5 +1,6 @@
 //! `rocetap analyze` on real NVMe over Fabrics, at one point and at two.
 
+#[path = "../common/mod.rs"]
 mod common;
 
 use std::path::Path;

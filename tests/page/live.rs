@@ -1,11 +1,13 @@
 //! The page of a running appliance, in headless Chromium.
 
 #[cfg(feature = "dpdk")]
-#[path = "common/appliance.rs"]
+#[path = "../common/appliance.rs"]
 mod appliance;
-#[path = "common/browser.rs"]
+#[path = "../common/browser.rs"]
 mod browser;
+#[path = "../common/mod.rs"]
 mod common;
+#[path = "../rig/mod.rs"]
 mod rig;
 
 use browser::Browser;

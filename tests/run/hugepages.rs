@@ -1,9 +1,10 @@
 //! `rocetap run` with its buffers in hugepages.
 
-#[path = "common/appliance.rs"]
+#[path = "../common/appliance.rs"]
 mod appliance;
+#[path = "../common/mod.rs"]
 mod common;
-#[path = "common/privileged.rs"]
+#[path = "../common/privileged.rs"]
 mod privileged;
 
 use std::fs;

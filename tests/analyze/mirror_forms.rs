@@ -1,5 +1,6 @@
 //! However a mirror or a capture tool delivers the lab's traffic, it gives the clean capture's figures.
 
+#[path = "../common/mod.rs"]
 mod common;
 
 use std::io::Write;

@@ -1,11 +1,12 @@
 //! A thread of `rocetap run` that sticks ends it, and nothing harmless does.
 
-#[path = "common/appliance.rs"]
+#[path = "../common/appliance.rs"]
 mod appliance;
-#[path = "common/broken_log.rs"]
+#[path = "../common/broken_log.rs"]
 mod broken_log;
+#[path = "../common/mod.rs"]
 mod common;
-#[path = "common/privileged.rs"]
+#[path = "../common/privileged.rs"]
 mod privileged;
 
 use std::process::ExitCode;
@@ -89,8 +90,15 @@ fn a_process_that_is_stopped_and_continued_is_healthy(scratch: Scratch) -> Requi
     appliance.signal(Signal::SIGSTOP);
     thread::sleep(Duration::from_secs(12));
     appliance.signal(Signal::SIGCONT);
-    // The watchdog looks four times a second.
-    thread::sleep(Duration::from_secs(1));
+    // The watchdog sleeps after each look.
+    let status = format!("/proc/{}/status", appliance.thread("watchdog"));
+    let sleeps = || {
+        let status = std::fs::read_to_string(&status).unwrap();
+        let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        count.unwrap().trim().parse::<u64>().unwrap()
+    };
+    let before = sleeps();
+    wait_for(|| if sleeps() >= before + 4 { Ok(()) } else { Err("the watchdog has not looked".to_owned()) });
     assert_eq!(appliance.get("/healthz").0, 200);
     appliance.stop(Signal::SIGTERM);
     Ok(())
