@@ -14,7 +14,7 @@ use crate::{judged_row, load, qp_pairs, row};
 
 /// Frames are made, and hand-overs merged, between pieces.
 const PIECE: usize = 1 << 15;
-const SLOT: usize = 128;
+pub const SLOT: usize = 128;
 /// How long a ring of 4,096 descriptors lasts at 12 Mpps.
 const PAUSE_LIMIT_US: f64 = 340.0;
 
@@ -50,14 +50,9 @@ impl Engine {
 
     /// Gives `work` so many pieces of an endless stream.
     fn feed(&mut self, stream: &mut Stream, pieces: usize, mut work: impl FnMut(&mut Self, &[Frame])) {
-        let mut slots = vec![0; PIECE * SLOT];
+        let mut slots = slots();
         for _ in 0..pieces {
-            let frames = slots.chunks_mut(SLOT).filter_map(|slot| {
-                let filled = stream.fill(slot)?;
-                let data = &slot[..filled.captured_len];
-                Some(Frame { time_ns: filled.time_ns, link: LinkType::Ethernet, data })
-            });
-            work(self, &frames.collect::<Vec<_>>());
+            work(self, &piece(stream, &mut slots));
             self.merge();
         }
     }
@@ -81,7 +76,21 @@ impl Engine {
     }
 }
 
-fn timed(work: impl FnOnce()) -> Duration {
+/// Room for one piece.
+pub fn slots() -> Vec<u8> {
+    vec![0; PIECE * SLOT]
+}
+
+/// The next frames of an endless stream.
+pub fn piece<'a>(stream: &mut Stream, slots: &'a mut [u8]) -> Vec<Frame<'a>> {
+    let frames = slots.chunks_mut(SLOT).filter_map(|slot| {
+        let filled = stream.fill(slot)?;
+        Some(Frame { time_ns: filled.time_ns, link: LinkType::Ethernet, data: &slot[..filled.captured_len] })
+    });
+    frames.collect()
+}
+
+pub fn timed(work: impl FnOnce()) -> Duration {
     let start = ThreadTime::now();
     work();
     start.elapsed()
@@ -92,19 +101,21 @@ fn warm_up_pieces(load: &Load) -> usize {
     (2 * load.qps as usize * (usize::from(load.packets_per_message) + 1)).div_ceil(PIECE)
 }
 
-pub fn rates() -> Result<()> {
+/// Frames a second, once the QPs are known.
+pub fn rate(load: &Load) -> Result<f64> {
     const PIECES: usize = 160;
+    let (mut engine, mut stream) = (Engine::new(load)?, load.stream(u64::MAX, 1));
+    let mut times = Vec::new();
+    engine.feed(&mut stream, warm_up_pieces(load) + PIECES, |engine, frames| {
+        times.push(timed(|| frames.chunks(Tracker::BURST).for_each(|burst| engine.burst(burst))));
+    });
+    engine.check(&stream)?;
+    Ok((PIECES * PIECE) as f64 / times.iter().rev().take(PIECES).sum::<Duration>().as_secs_f64())
+}
+
+pub fn rates() -> Result<()> {
     for name in ["10k-qps", "1m-qps", "single-packet", "loss", "nvme"] {
-        let load = load(name)?;
-        let (mut engine, mut stream) = (Engine::new(&load)?, load.stream(u64::MAX, 1));
-        let mut times = Vec::new();
-        engine.feed(&mut stream, warm_up_pieces(&load) + PIECES, |engine, frames| {
-            times.push(timed(|| frames.chunks(Tracker::BURST).for_each(|burst| engine.burst(burst))));
-        });
-        engine.check(&stream)?;
-        let seconds = times.iter().rev().take(PIECES).sum::<Duration>().as_secs_f64();
-        let mpps = (PIECES * PIECE) as f64 / seconds / 1e6;
-        row(&format!("Engine alone, `{name}`"), &format!("{mpps:.1} Mpps"));
+        row(&format!("Engine alone, `{name}`"), &format!("{:.1} Mpps", rate(&load(name)?)? / 1e6));
     }
     Ok(())
 }

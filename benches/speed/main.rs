@@ -1,10 +1,11 @@
 //! Rows of the table in docs/performance.md, for what cannot be timed from outside the process.
 //!
-//! `cargo bench --bench speed -- [engine] [pause] [rings]`
+//! `cargo bench --bench speed -- [engine] [pause] [statistics[=STREAM]] [rings]`
 
 mod engine;
 mod freeze;
 mod rings;
+mod statistics;
 
 use anyhow::{Context, Result, bail};
 use rocetap_sim::load::Load;
@@ -22,13 +23,15 @@ fn main() -> Result<()> {
         return rings::one_case(load, workers.parse()?);
     }
     if words.is_empty() {
-        words = ["engine", "pause", "rings"].map(String::from).into();
+        words = ["engine", "pause", "statistics", "rings"].map(String::from).into();
     }
     words.iter().try_for_each(|section| match section.as_str() {
         "engine" => engine::rates(),
         "pause" => engine::pauses(),
+        "statistics" => statistics::all_cases(None),
+        _ if let Some(stream) = section.strip_prefix("statistics=") => statistics::all_cases(Some(stream)),
         "rings" => rings::all_cases(),
-        _ => bail!("there is no section {section}; name engine, pause or rings"),
+        _ => bail!("there is no section {section}; name engine, pause, statistics or rings"),
     })
 }
 

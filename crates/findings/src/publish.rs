@@ -9,9 +9,6 @@ use rocetap_track::Tracker;
 
 use crate::{Detectors, Findings};
 
-/// After each publication, a row's next change copies it.
-const PUBLISH_EVERY: Duration = Duration::from_millis(500);
-
 /// Everything that is known, at one moment.
 pub struct Snapshot {
     pub stats: rocetap_stats::Snapshot,
@@ -44,6 +41,9 @@ pub struct Publisher {
 }
 
 impl Publisher {
+    /// After each publication, a row's next change copies it.
+    pub const PERIOD: Duration = Duration::from_millis(500);
+
     pub fn new(config: Config) -> Self {
         let detectors = Detectors::new(&config);
         let merger = Merger::new(config, detectors);
@@ -66,7 +66,7 @@ impl Publisher {
         let was_done = self.is_done();
         let is_busy = self.merger.poll(observer);
         self.has_news |= is_busy;
-        if self.is_done() != was_done || self.has_news && self.published.elapsed() >= PUBLISH_EVERY {
+        if self.is_done() != was_done || self.has_news && self.published.elapsed() >= Self::PERIOD {
             self.publish();
         }
         is_busy
