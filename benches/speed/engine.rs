@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cpu_time::ThreadTime;
-use rocetap_export::Report;
 use rocetap_findings::Publisher;
 use rocetap_sim::load::{Load, Stream};
 use rocetap_stats::{Config, Point, Recorder};
@@ -64,7 +63,7 @@ impl Engine {
         }
         self.merge();
         self.publisher.publish();
-        let point = Report::new(&self.publisher.reader().latest()).points.remove(0);
+        let point = self.publisher.reader().latest().stats.reports(|_| Vec::new()).0.remove(0);
         let frames = point.totals.frames;
         ensure!(
             (frames.frames, frames.untracked_packets, point.losses.dropped_samples)
