@@ -120,8 +120,8 @@ impl<E: Evidence, S: Default> Affected<E, S> {
         self.pairs.get_mut(hosts)
     }
 
-    pub fn retain(&mut self, keep: impl FnMut(&HostPair, &mut AffectedPair<E, S>) -> bool) {
-        self.pairs.retain(keep);
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&HostPair, &mut AffectedPair<E, S>)> {
+        self.pairs.iter_mut()
     }
 
     /// Each pair's recent events, in no order.
@@ -129,13 +129,17 @@ impl<E: Evidence, S: Default> Affected<E, S> {
         self.pairs.iter().map(|(hosts, pair)| (*hosts, pair.recent))
     }
 
-    /// Ends a window: reports what is enough for a finding, or belongs to one.
+    /// Ends a window: forgets the pairs that another fault explains, and reports what
+    /// is enough for a finding, or belongs to one.
     pub fn report(&mut self, end: &mut WindowEnd) {
         self.report_if(end, |_, _| true);
     }
 
     /// Likewise, but `keep` may first amend or discard the evidence of each group.
     pub fn report_if(&mut self, end: &mut WindowEnd, keep: impl Fn(&Group, &mut E) -> bool) {
+        self.pairs.retain(|hosts, pair| {
+            !end.signs.explain(pair.evidence.kind(), hosts, pair.extent.events, end.open)
+        });
         let mut recent: Vec<_> = self.recent().collect();
         recent.sort_unstable();
         for group in blame::groups(E::BLAME, E::THRESHOLD, &recent, |host| end.stats.peer_count(host)) {

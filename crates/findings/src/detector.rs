@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use rocetap_stats::{Config, PointStats, Symptoms, Window};
-use rocetap_track::{Endpoint, HostPair};
+use rocetap_track::Endpoint;
 
 use crate::affected::Extent;
 use crate::blame::{Blame, Subject};
@@ -40,8 +40,8 @@ pub(crate) trait Detector: Send {
 
 /// What a detector knows of a fault beyond its [`Extent`]. It adds up, and stays within a fixed size.
 pub(crate) trait Evidence: Any + Default + Send {
-    /// Goes into the ids of its findings. Take the next number, and never change it.
-    const ID: isize;
+    /// If it can turn out to be of several kinds, the plainest.
+    const KIND: Kind;
     const BLAME: Blame;
     /// The events that make a finding.
     const THRESHOLD: u64 = 1;
@@ -51,6 +51,11 @@ pub(crate) trait Evidence: Any + Default + Send {
     const BACKGROUND: u64 = 0;
 
     fn merge(&mut self, later: Self);
+
+    /// The kind by which one pair's evidence is looked up among what other faults explain.
+    fn kind(&self) -> Kind {
+        Self::KIND
+    }
 
     fn describe(&self, subject: Subject, extent: &Extent) -> Description;
 }
@@ -100,11 +105,6 @@ pub(crate) struct WindowEnd<'a> {
 }
 
 impl WindowEnd<'_> {
-    /// Whether another fault explains so many events of this kind on a pair.
-    pub fn is_explained(&mut self, kind: Kind, hosts: &HostPair, events: u64) -> bool {
-        self.signs.explain(kind, hosts, events, self.open)
-    }
-
     /// Adds evidence to the finding that it belongs to, or opens one.
     pub fn report<E: Evidence>(&mut self, subject: Subject, extent: Extent, evidence: E) {
         self.open.add(self.point, subject, extent, evidence);

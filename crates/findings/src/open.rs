@@ -119,7 +119,7 @@ impl OpenFindings {
         let place = self.finding_for(point, subject, &extent, &evidence);
         let (id, mut counted) = match place.map(|place| self.open.remove(place)) {
             None => {
-                let name = (&self.points[point], E::ID, subject, extent.span.start_ns);
+                let name = (&self.points[point], E::KIND as isize, subject, extent.span.start_ns);
                 (FixedState::with_seed(0).hash_one(name), BTreeSet::new())
             }
             Some(mut earlier) => {
@@ -176,7 +176,8 @@ impl OpenFindings {
         let mut list: Vec<_> = open.chain(self.closed.iter().map(|closed| closed.finding.clone())).collect();
         list.sort_by_key(|finding| {
             let events: u64 = finding.qps.iter().map(|qp| qp.events).sum();
-            (Reverse((finding.ongoing, finding.severity)), finding.kind, Reverse(events), finding.start_ns)
+            let rank = Kind::ALL.iter().position(|&kind| kind == finding.kind);
+            (Reverse((finding.ongoing, finding.severity)), rank, Reverse(events), finding.start_ns)
         });
         let count = |point: usize, kind: Kind| {
             let ongoing = self.open.iter().filter(|open| !has_ended && open.point == point && open.matters());

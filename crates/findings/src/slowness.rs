@@ -25,7 +25,7 @@ const BY_DESIGN_NS: u64 = 600 * SECOND_NS;
 
 /// `None` until there are enough samples.
 pub(crate) fn mean(logs: &LogMoments) -> Option<f64> {
-    (logs.count >= MIN_SAMPLES).then(|| logs.sum / logs.count as f64)
+    (logs.count >= MIN_SAMPLES).then(|| logs.mean())
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -104,8 +104,7 @@ impl Gauge {
 
     /// What the mean should be, if it is slow.
     pub fn usual(&self, peers: Option<f64>) -> Option<(f64, Against)> {
-        let (mean, count) = (self.mean()?, self.logs.count as f64);
-        let error = ((self.logs.squares / count - mean * mean).max(0.0) / count).sqrt();
+        let (mean, error) = (self.mean()?, self.logs.standard_error());
         let past = (self.windows >= LEARNING).then_some((self.past, Against::Past));
         let mut references = past.into_iter().chain(peers.map(|log| (log, Against::Peers)));
         references.find(|(usual, _)| mean - STANDARD_ERRORS * error - usual >= SLOW_LOG)

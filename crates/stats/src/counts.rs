@@ -109,8 +109,8 @@ counters! {
 
 impl EventCounts {
     #[inline(always)]
-    pub(crate) fn count_message(&mut self, message: &Message) {
-        match message.outcome {
+    pub(crate) fn count_message(&mut self, message: &Message, outcome: Outcome) {
+        match outcome {
             Outcome::Complete => {
                 self.messages.0[message.op as usize] += 1;
                 self.message_bytes.0[message.op as usize] += u64::from(message.bytes);

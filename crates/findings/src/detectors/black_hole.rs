@@ -78,7 +78,7 @@ impl Detector for Search {
 }
 
 impl Evidence for Unanswered {
-    const ID: isize = 3;
+    const KIND: Kind = Kind::BlackHole;
     const BLAME: Blame = Blame::SharedHost;
     const ADDS_UP: bool = true;
 
@@ -89,7 +89,7 @@ impl Evidence for Unanswered {
     fn describe(&self, _: Subject, extent: &Extent) -> Description {
         let (qps, Self { retries, interval_ns }) = (extent.events.max(1), *self);
         Description::new(
-            Kind::BlackHole,
+            Self::KIND,
             Severity::Critical,
             format!(
                 "Requests go unanswered on {}: up to {retries} retries, {} apart.",

@@ -50,7 +50,7 @@ impl Detector for Search {
 }
 
 impl Evidence for Captured {
-    const ID: isize = 0;
+    const KIND: Kind = Kind::CaptureLoss;
     const BLAME: Blame = Blame::Fabric;
     const THRESHOLD: u64 = 5;
 
@@ -61,7 +61,7 @@ impl Evidence for Captured {
     fn describe(&self, _: Subject, extent: &Extent) -> Description {
         let missed = share(extent.events, extent.events + self.0);
         Description::new(
-            Kind::CaptureLoss,
+            Self::KIND,
             graded(missed, 0.01, f64::INFINITY),
             format!(
                 "The capture missed {} that the network delivered ({}).",

@@ -58,7 +58,7 @@ impl Detector for Search {
 }
 
 impl Evidence for Refusals {
-    const ID: isize = 2;
+    const KIND: Kind = Kind::FatalNak;
     const BLAME: Blame = Blame::SharedHost;
     const ADDS_UP: bool = true;
 
@@ -71,7 +71,7 @@ impl Evidence for Refusals {
         let checks: Vec<_> =
             REFUSALS.iter().filter(|(nak, ..)| count(*nak) > 0).map(|(.., check)| *check).collect();
         Description::new(
-            Kind::FatalNak,
+            Self::KIND,
             Severity::Critical,
             format!(
                 "The responder refused a request, which ends the connection: {}.",

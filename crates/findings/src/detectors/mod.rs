@@ -10,16 +10,17 @@ use serde::{Serialize, Serializer};
 use crate::detector::{Detector, Setting};
 
 macro_rules! detectors {
-    ($($module:ident: $($kind:ident = $name:literal),+;)*) => {
+    ($($module:ident: $($kind:ident $name:literal = $number:literal),+;)*) => {
         $(mod $module;)*
 
-        /// Among findings of one severity, the earlier kind comes first.
+        /// A kind's number goes into the ids of its findings. Take the next one, and never change it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Kind {
-            $($($kind,)+)*
+            $($($kind = $number,)+)*
         }
 
         impl Kind {
+            /// Among findings of one severity, the earlier kind comes first.
             pub const ALL: &[Self] = &[$($(Self::$kind,)+)*];
 
             pub const fn name(self) -> &'static str {
@@ -37,15 +38,15 @@ macro_rules! detectors {
 }
 
 detectors! {
-    black_hole: BlackHole = "black_hole";
-    fatal_nak: FatalNak = "fatal_nak";
-    pfc_storm: PfcStorm = "pfc_storm";
-    loss: BadPath = "bad_path", PacketLoss = "packet_loss", SilentLoss = "silent_loss";
-    receiver_not_ready: ReceiverNotReady = "receiver_not_ready";
-    congestion: Incast = "incast", InNetworkCongestion = "in_network_congestion";
-    straggler: Straggler = "straggler";
-    slow_io: SlowStorage = "slow_storage", SlowNetwork = "slow_network", SlowCompute = "slow_compute";
-    capture_loss: CaptureLoss = "capture_loss";
+    black_hole: BlackHole "black_hole" = 3;
+    fatal_nak: FatalNak "fatal_nak" = 2;
+    pfc_storm: PfcStorm "pfc_storm" = 1;
+    loss: BadPath "bad_path" = 11, PacketLoss "packet_loss" = 6, SilentLoss "silent_loss" = 12;
+    receiver_not_ready: ReceiverNotReady "receiver_not_ready" = 4;
+    congestion: Incast "incast" = 5, InNetworkCongestion "in_network_congestion" = 13;
+    straggler: Straggler "straggler" = 7;
+    slow_io: SlowStorage "slow_storage" = 8, SlowNetwork "slow_network" = 10, SlowCompute "slow_compute" = 9;
+    capture_loss: CaptureLoss "capture_loss" = 0;
 }
 
 impl fmt::Display for Kind {

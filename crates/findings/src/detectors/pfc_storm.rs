@@ -135,7 +135,7 @@ impl Detector for Search {
 }
 
 impl Evidence for Storm {
-    const ID: isize = 1;
+    const KIND: Kind = Kind::PfcStorm;
     const BLAME: Blame = Blame::Fabric;
 
     fn merge(&mut self, later: Self) {
@@ -170,7 +170,7 @@ impl Evidence for Storm {
         let severity = graded(self.paused_ns as f64, 0.0, SECOND_NS as f64);
         Description {
             culprit: self.stalled.map(Culprit::Receiver),
-            ..Description::new(Kind::PfcStorm, severity, summary, numbers, advice)
+            ..Description::new(Self::KIND, severity, summary, numbers, advice)
         }
     }
 }

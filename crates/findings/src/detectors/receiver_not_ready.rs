@@ -43,7 +43,7 @@ impl Detector for Search {
 }
 
 impl Evidence for RnrNaks {
-    const ID: isize = 4;
+    const KIND: Kind = Kind::ReceiverNotReady;
     const BLAME: Blame = Blame::Receiver;
     const THRESHOLD: u64 = 3;
     const ADDS_UP: bool = true;
@@ -52,7 +52,7 @@ impl Evidence for RnrNaks {
 
     fn describe(&self, _: Subject, extent: &Extent) -> Description {
         Description::new(
-            Kind::ReceiverNotReady,
+            Self::KIND,
             graded(extent.events as f64, 10.0, f64::INFINITY),
             format!(
                 "The receiver had no buffer ready: {} to {}.",

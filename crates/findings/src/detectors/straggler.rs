@@ -57,7 +57,7 @@ pub(super) struct Search {
 }
 
 impl Search {
-    fn judge_class(&mut self, class: usize, end: &mut WindowEnd) {
+    fn judge_class(&mut self, class: usize) {
         let means = || self.senders.values().filter_map(|sender| sender.gauges[class].mean());
         let peers = typical(means(), MIN_HOSTS);
         // One that is only busy still counts towards a class of slower hardware.
@@ -68,9 +68,7 @@ impl Search {
             // A read's data goes from its responder.
             let hosts = if flow.hosts.src == *host { flow.hosts } else { flow.hosts.reversed() };
             let messages = sender.gauges[class].logs.count;
-            if (lag.against == Against::Past || !is_hardware)
-                && !end.is_explained(Kind::Straggler, &hosts, messages)
-            {
+            if lag.against == Against::Past || !is_hardware {
                 self.affected.add_against(hosts, flow, messages, sender.span).evidence.0.keep_worse(lag);
             }
         }
@@ -97,7 +95,7 @@ impl Detector for Search {
     }
 
     fn judge(&mut self, end: &mut WindowEnd) {
-        (0..Sending::CLASSES).for_each(|class| self.judge_class(class, end));
+        (0..Sending::CLASSES).for_each(|class| self.judge_class(class));
         // When most hosts slow down together, the work has changed.
         self.affected.report_if(end, |group, _| group.subject != Subject::Fabric);
         self.senders.retain(|_, sender| {
@@ -113,7 +111,7 @@ impl Detector for Search {
 }
 
 impl Evidence for SlowSending {
-    const ID: isize = 7;
+    const KIND: Kind = Kind::Straggler;
     const BLAME: Blame = Blame::Sender;
 
     fn merge(&mut self, later: Self) {
@@ -124,7 +122,7 @@ impl Evidence for SlowSending {
         let (lag, rate) = (&self.0, |bps: f64| units::rate(Some(bps as u64)));
         let (like, reference) = lag.compared();
         let description = Description::new(
-            Kind::Straggler,
+            Self::KIND,
             lag.severity(extent),
             format!(
                 "This host sends {:.1} times slower: FET is {} on {like}, against {} {reference}.",

@@ -28,7 +28,26 @@ impl Default for ShortSummary {
 impl ShortSummary {
     #[inline(always)]
     pub fn record(&mut self, ns: u64) {
-        *self = Self { sum: self.sum.saturating_add(ns), min: self.min.min(ns), max: self.max.max(ns) };
+        let (sum, has_overflowed) = self.sum.overflowing_add(ns);
+        self.sum = sum;
+        if has_overflowed {
+            std::hint::cold_path();
+            self.sum = u64::MAX;
+        }
+        widen(&mut self.min, &mut self.max, ns);
+    }
+}
+
+/// With branches, since a new extreme is rare and `min` and `max` take three times the instructions.
+#[inline(always)]
+fn widen(min: &mut u64, max: &mut u64, value: u64) {
+    if value < *min {
+        std::hint::cold_path();
+        *min = value;
+    }
+    if value > *max {
+        std::hint::cold_path();
+        *max = value;
     }
 }
 
@@ -53,9 +72,10 @@ impl Summary {
         middle.max(self.min).min(self.max)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, value: u64) {
-        self.merge(&Self { sum: value.into(), min: value, max: value });
+        self.sum += u128::from(value);
+        widen(&mut self.min, &mut self.max, value);
     }
 
     #[inline]

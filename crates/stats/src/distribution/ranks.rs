@@ -1,6 +1,6 @@
 //! Quantiles of many sketches in a row.
 
-use super::{middle_of, rank_of};
+use super::{Summary, Times, middle_of, rank_of};
 
 /// Finds quantiles with no allocation or sorting, for going through many sketches.
 pub(crate) struct Ranks {
@@ -33,12 +33,19 @@ impl Ranks {
     #[inline]
     pub(super) fn add(&mut self, bucket: usize, count: u64) {
         self.buckets[bucket / 64][bucket % 64] += count;
+        if self.rows[bucket / 64] == 0 {
+            std::hint::cold_path();
+            self.used |= 1 << (bucket / 64);
+        }
         self.rows[bucket / 64] += count;
-        self.used |= 1 << (bucket / 64);
     }
 
     pub fn count(&self) -> u64 {
         self.used_rows().map(|row| self.rows[row]).sum()
+    }
+
+    pub fn times(&self, summary: &Summary) -> Times {
+        Times::new(self.count(), summary, |share| self.quantile(share))
     }
 
     pub fn quantile(&self, share: f64) -> Option<u64> {

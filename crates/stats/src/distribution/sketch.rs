@@ -9,11 +9,12 @@
 
 use std::sync::Arc;
 
-use super::{BUCKETS, Counter, Ranks, middle_of};
+use super::{BUCKETS, Ranks, middle_of};
 
+const SERIES: usize = 8;
 pub(crate) const ROW_LEN: usize = 64;
 /// Of all series, for one digit. A row's carries go to the row whose id is this much higher.
-pub(crate) const ROWS_PER_DIGIT: usize = 8 * BUCKETS / ROW_LEN;
+pub(crate) const ROWS_PER_DIGIT: usize = SERIES * BUCKETS / ROW_LEN;
 pub(crate) const ROW_IDS: usize = size_of::<u64>() * ROWS_PER_DIGIT;
 const FEW: usize = 11;
 /// About as large as the rows that it folds into.
@@ -29,6 +30,18 @@ pub(crate) fn log_entry(series: usize, bucket: u16) -> u16 {
 pub(crate) struct Row {
     pub id: u16,
     pub counts: [u8; ROW_LEN],
+}
+
+impl Row {
+    /// The log entry that its first column counts.
+    fn first_entry(&self) -> usize {
+        usize::from(self.id) % ROWS_PER_DIGIT * ROW_LEN
+    }
+
+    /// What its digit adds to a column's count.
+    fn count(&self, column: usize) -> u64 {
+        u64::from(self.counts[column]) << (8 * (usize::from(self.id) / ROWS_PER_DIGIT))
+    }
 }
 
 /// Values in either form.
@@ -73,23 +86,17 @@ impl Sketch {
         }
     }
 
-    /// Each as its series, bucket and count. A bucket can come more than once.
-    fn for_each(&self, mut take: impl FnMut(usize, usize, u64)) {
-        let mut split = |entry: usize, count| take(entry / BUCKETS, entry % BUCKETS, count);
-        let Values { log, rows } = self.values();
-        for row in rows {
-            let id = usize::from(row.id);
-            let (digit, first) = (id / ROWS_PER_DIGIT, id % ROWS_PER_DIGIT * ROW_LEN);
-            let used = (first..).zip(row.counts).filter(|&(_, count)| count > 0);
-            used.for_each(|(entry, count)| split(entry, u64::from(count) << (8 * digit)));
-        }
-        log.iter().for_each(|&entry| split(entry.into(), 1));
-    }
-
     /// Sorts every series into the one of `ranks` that `groups` names for it.
-    pub fn sort_into(&self, ranks: &mut [Ranks], groups: [usize; 8]) {
+    pub fn sort_into(&self, ranks: &mut [Ranks], groups: [usize; SERIES]) {
         ranks.iter_mut().for_each(Ranks::clear);
-        self.for_each(|series, bucket, count| ranks[groups[series]].add(bucket, count));
+        let Values { log, rows } = self.values();
+        let mut add =
+            |entry: usize, count| ranks[groups[entry / BUCKETS % SERIES]].add(entry % BUCKETS, count);
+        for row in rows {
+            let used = (0..ROW_LEN).filter(|&column| row.counts[column] > 0);
+            used.for_each(|column| add(row.first_entry() + column, row.count(column)));
+        }
+        log.iter().for_each(|&entry| add(entry.into(), 1));
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -100,15 +107,29 @@ impl Sketch {
         }
     }
 
-    /// The middle and count of each bucket of one series, ascending.
-    pub fn buckets(&self, wanted: usize) -> Vec<(u64, u64)> {
-        let mut counts = Counter::default();
-        self.for_each(|series, bucket, count| {
-            if series == wanted {
-                counts.add(bucket, count);
-            }
-        });
-        counts.buckets(|bucket| middle_of(bucket as u16))
+    /// For each series, the middle and count of each bucket, ascending.
+    pub fn buckets(&self) -> [Vec<(u64, u64)>; SERIES] {
+        let Values { log, rows } = self.values();
+        let (mut log, mut rows) = (log.to_vec(), Vec::from_iter(rows));
+        log.sort_unstable();
+        rows.sort_unstable_by_key(|row| row.first_entry());
+        let mut all: [Vec<_>; SERIES] = Default::default();
+        for entries in log.chunk_by(|a, b| usize::from(*a) / BUCKETS == usize::from(*b) / BUCKETS) {
+            let buckets = &mut all[usize::from(entries[0]) / BUCKETS];
+            buckets.reserve(entries.len());
+            buckets.extend(
+                entries.chunk_by(u16::eq).map(|run| (middle_of(run[0] % BUCKETS as u16), run.len() as u64)),
+            );
+        }
+        for digits in rows.chunk_by(|a, b| a.first_entry() == b.first_entry()) {
+            let first = digits[0].first_entry();
+            let count = |column: usize| digits.iter().map(|row| row.count(column)).sum();
+            let used = (0..ROW_LEN)
+                .map(|column| ((first + column) % BUCKETS, count(column)))
+                .filter(|&(_, count)| count > 0);
+            all[first / BUCKETS].extend(used.map(|(bucket, count)| (middle_of(bucket as u16), count)));
+        }
+        all
     }
 }
 

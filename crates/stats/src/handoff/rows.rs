@@ -19,7 +19,7 @@ impl Quota {
     pub const PAIRS: usize = 2048 * ROW_WEIGHT;
     pub const IO_SERIES: usize = 1024 * ROW_WEIGHT;
     /// For each of the tables whose rows have no sketch.
-    pub const PLAIN: usize = 1024 * ROW_WEIGHT;
+    pub const PLAIN: usize = 512 * ROW_WEIGHT;
 }
 
 /// The series of a pair's sketch. Only sends, writes and reads have an FCT.

@@ -77,9 +77,9 @@ pub struct IoPath {
 }
 
 impl IoPath {
-    pub(crate) fn gather<'a>(series: impl Iterator<Item = &'a IoDetail>) -> Vec<Self> {
+    pub(crate) fn gather(matched: impl Iterator<Item = IoDetail>) -> Vec<Self> {
         let mut paths = BTreeMap::<_, (Distribution, [u128; 4], u64)>::new();
-        for detail in series.filter(|detail| detail.rtt.count() > 0) {
+        for detail in matched {
             let (rtt, part_ns, split_ios) = paths.entry((detail.key.hosts, detail.key.op)).or_default();
             rtt.merge(&detail.rtt);
             part_ns.iter_mut().zip(detail.part_ns).for_each(|(sum, ns)| *sum += ns);

@@ -3,7 +3,7 @@
 use rocetap_track::{DscpCounts, Endpoint, FrameCounts, HostPair};
 use serde::Serialize;
 
-use crate::{Counts, IoDetail, IoPath, IoRow, JoinCounts, Losses, PauseRow, PointStats, Side, Snapshot};
+use crate::{Counts, IoPath, IoRow, JoinCounts, Losses, PauseRow, PointStats, Side, Snapshot};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PointReport {
@@ -60,11 +60,9 @@ pub struct DscpRow {
 impl Snapshot {
     /// Each point's report, with the pairs that `pairs` chooses for it; and the I/Os that both sides saw.
     pub fn reports(&self, pairs: impl Fn(&PointStats) -> Vec<PairRow>) -> (Vec<PointReport>, Vec<IoPath>) {
-        let ios: Vec<_> = self.points.iter().map(PointStats::ios).collect();
-        let report = |(point, ios): (&PointStats, &Vec<IoDetail>)| {
+        let report = |point: &PointStats| {
             let (totals, side) = (point.totals(), point.point().side);
             let (start_ns, end_ns) = totals.tally.span_ns.unzip();
-            let length_ns = end_ns.unwrap_or(0) - start_ns.unwrap_or(0);
             let congestion = (0..).zip(totals.tally.by_dscp).map(|(dscp, counts)| DscpRow { dscp, counts });
             let pairs = pairs(point);
             PointReport {
@@ -75,13 +73,14 @@ impl Snapshot {
                 totals: TotalsRow { frames: totals.tally.frames, counts: totals.counts() },
                 pairs_omitted: (point.pair_count() - pairs.len()) as u64,
                 pairs,
-                io: ios.iter().map(|detail| detail.row(side, length_ns)).collect(),
+                io: point.io_rows(),
                 join: point.join_counts(),
                 congestion: congestion.filter(|row| row.counts != DscpCounts::default()).collect(),
                 pauses: point.pauses(),
                 losses: point.losses(),
             }
         };
-        (self.points.iter().zip(&ios).map(report).collect(), IoPath::gather(ios.iter().flatten()))
+        let io_paths = IoPath::gather(self.points.iter().flat_map(PointStats::matched_ios));
+        (self.points.iter().map(report).collect(), io_paths)
     }
 }

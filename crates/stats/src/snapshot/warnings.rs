@@ -72,7 +72,7 @@ fn about_capture(point: &PointStats, finished: bool) -> Vec<(WarningKind, String
     if frames.truncated_commands > 0 {
         let (count, needed) = (frames.truncated_commands, tally.snap_len_needed);
         let message = format!(
-            "{count} sends look like NVMe commands but were cut too short to read: \
+            "{count} sends look like storage commands but were cut too short to read: \
              use a snap length of at least {needed} bytes to measure I/O"
         );
         found.push((WarningKind::SnapLength, message));

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::Present;
 use super::table::Table;
-use crate::distribution::Summary;
 use crate::distribution::sketch::{Scratch, Sketch};
+use crate::distribution::{Ranks, Summary};
 use crate::handoff::io_series::{COMMAND_ACK, DAL, DPL, IOL, RTT};
 use crate::handoff::{IoDelta, IoSeriesKey, Rows};
 use crate::snapshot::Ranking;
@@ -67,34 +67,6 @@ pub struct IoRow {
     pub rtt_estimate: Option<Times>,
 }
 
-impl IoDetail {
-    pub(crate) fn row(&self, side: Option<Side>, span_ns: u64) -> IoRow {
-        let IoKey { hosts, namespace, op } = self.key;
-        IoRow {
-            host: hosts.src,
-            target: hosts.dst,
-            vni: hosts.vni.get(),
-            namespace,
-            op: op.name(),
-            ios: self.ios,
-            iops: (span_ns > 0).then(|| self.ios as f64 * 1e9 / span_ns as f64),
-            bytes: self.bytes,
-            errors: self.errors,
-            errors_by_status: self
-                .errors_by_status
-                .iter()
-                .map(|(code, &n)| (format!("{code:#06x}"), n))
-                .collect(),
-            outstanding: self.outstanding,
-            abandoned: self.abandoned,
-            iol: self.iol.times(),
-            dal: self.dal.times(),
-            dpl: self.dpl.times(),
-            rtt_estimate: (side != Some(Side::Storage)).then(|| self.command_ack.times()),
-        }
-    }
-}
-
 #[derive(Clone, Default)]
 struct Series {
     generation: u64,
@@ -126,8 +98,38 @@ impl Series {
         self.split_ios += delta.split_ios;
     }
 
+    fn outstanding(&self) -> u64 {
+        self.open.max(0) as u64 + self.unfinished
+    }
+
+    fn row(&self, key: IoKey, side: Option<Side>, span_ns: u64, room: &mut [Ranks]) -> IoRow {
+        self.sketch.sort_into(room, std::array::from_fn(|series| series.min(RTT)));
+        let times = |series: usize| room[series].times(&self.summaries[series]);
+        let by_status = self.errors_by_status.iter().map(|(code, &errors)| (format!("{code:#06x}"), errors));
+        IoRow {
+            host: key.hosts.src,
+            target: key.hosts.dst,
+            vni: key.hosts.vni.get(),
+            namespace: key.namespace,
+            op: key.op.name(),
+            ios: self.ios,
+            iops: (span_ns > 0).then(|| self.ios as f64 * 1e9 / span_ns as f64),
+            bytes: self.bytes,
+            errors: self.errors,
+            errors_by_status: by_status.collect(),
+            outstanding: self.outstanding(),
+            abandoned: self.abandoned,
+            iol: times(IOL),
+            dal: times(DAL),
+            dpl: times(DPL),
+            rtt_estimate: (side != Some(Side::Storage)).then(|| times(COMMAND_ACK)),
+        }
+    }
+
     fn detail(&self, key: IoKey) -> IoDetail {
-        let spread = |series| Distribution::new(self.sketch.buckets(series), self.summaries[series]);
+        let mut buckets = self.sketch.buckets();
+        let mut spread =
+            |series| Distribution::new(std::mem::take(&mut buckets[series]), self.summaries[series]);
         IoDetail {
             key,
             generation: self.generation,
@@ -135,7 +137,7 @@ impl Series {
             bytes: self.bytes,
             errors: self.errors,
             errors_by_status: self.errors_by_status.clone(),
-            outstanding: self.open.max(0) as u64 + self.unfinished,
+            outstanding: self.outstanding(),
             abandoned: self.abandoned,
             iol: spread(IOL),
             dal: spread(DAL),
@@ -214,9 +216,16 @@ impl Ios {
     }
 
     /// In order of key.
-    pub fn details(&self) -> Vec<IoDetail> {
-        let mut details: Vec<_> = self.table.iter().map(|(key, series)| series.detail(key.into())).collect();
-        details.sort_unstable_by_key(|detail| detail.key);
-        details
+    pub fn rows(&self, side: Option<Side>, span_ns: u64) -> Vec<IoRow> {
+        let mut all: Vec<_> = self.table.iter().map(|(key, series)| (IoKey::from(key), series)).collect();
+        all.sort_unstable_by_key(|&(key, _)| key);
+        let mut room: [Ranks; RTT + 1] = Default::default();
+        all.into_iter().map(|(key, series)| series.row(key, side, span_ns, &mut room)).collect()
+    }
+
+    /// The series with I/Os that both sides have shown.
+    pub fn matched(&self) -> impl Iterator<Item = IoDetail> {
+        let matched = self.table.iter().filter(|(_, series)| series.summaries[RTT] != Summary::default());
+        matched.map(|(key, series)| series.detail(key.into()))
     }
 }

@@ -1,5 +1,7 @@
 //! What is kept for one host pair. Most pairs use one op and have no fault, and pay for no more.
 
+use std::mem::take;
+
 use rocetap_track::{HostPair, Op, PacketCounts};
 
 use super::Present;
@@ -139,9 +141,9 @@ impl Pair {
         let mut fct_summary = Summary::default();
         Op::ALL.into_iter().for_each(|op| fct_summary.merge(&self.op(op).fct));
         (
-            Times::new(fct.count(), &fct_summary, |share| fct.quantile(share)),
+            fct.times(&fct_summary),
             Fet::new(fet.count(), |share| fet.quantile(share)),
-            Times::new(ack_latency.count(), &self.ack_latency, |share| ack_latency.quantile(share)),
+            ack_latency.times(&self.ack_latency),
         )
     }
 
@@ -198,8 +200,9 @@ impl Pair {
     }
 
     pub fn detail(&self, hosts: &HostPair, present: Present) -> PairDetail {
+        let mut buckets = self.sketch.buckets();
         let by_op = [Op::Send, Op::Write, Op::Read].map(|op| {
-            let series = |first: usize| self.sketch.buckets(first + op as usize);
+            let mut series = |first: usize| take(&mut buckets[first + op as usize]);
             let OpTotals { fct, fet_sum, .. } = self.op(op);
             let fet = Summary { sum: fet_sum, min: 0, max: u64::MAX };
             (op, Distribution::new(series(FCT), fct), Distribution::new(series(FET), fet))
@@ -213,7 +216,7 @@ impl Pair {
             events: self.events(),
             peak_goodput_bps: self.peak_goodput_bps(),
             by_op,
-            ack_latency: Distribution::new(self.sketch.buckets(ACK_LATENCY), self.ack_latency),
+            ack_latency: Distribution::new(take(&mut buckets[ACK_LATENCY]), self.ack_latency),
         }
     }
 }

@@ -16,13 +16,13 @@ use crate::index::PairKey;
 use crate::timeline::Timeline;
 use crate::worker::TotalsDelta;
 use crate::{
-    Config, History, HostRow, IoDetail, JoinCounts, Losses, Measure, Page, PairDetail, PairRow, PauseRow,
-    Point, QpRow, Query, Rates, SECOND_NS, SizeRow, Source, Totals, TraceEntry,
+    Config, History, HostRow, IoDetail, IoRow, JoinCounts, Losses, Measure, Page, PairDetail, PairRow,
+    PauseRow, Point, QpRow, Query, Rates, SECOND_NS, SizeRow, Source, Totals, TraceEntry,
 };
 
 const INTERVAL_NS: u64 = 15 * SECOND_NS;
 /// Longer than a worker takes to hand over all of its QPs.
-const FRESH_NS: u64 = 15 * SECOND_NS;
+const FRESH_NS: u64 = 30 * SECOND_NS;
 
 /// The time and the watch list by which a row counts as idle, faulty or watched.
 #[derive(Clone, Copy)]
@@ -275,9 +275,14 @@ impl PointStats {
         self.ios.detail(key)
     }
 
-    /// Those of every I/O series, in order of key.
-    pub fn ios(&self) -> Vec<IoDetail> {
-        self.ios.details()
+    /// Every I/O series, in order of key.
+    pub(crate) fn io_rows(&self) -> Vec<IoRow> {
+        let span_ns = self.totals.tally.span_ns.map_or(0, |(start_ns, end_ns)| end_ns - start_ns);
+        self.ios.rows(self.point.side, span_ns)
+    }
+
+    pub(crate) fn matched_ios(&self) -> impl Iterator<Item = IoDetail> {
+        self.ios.matched()
     }
 
     pub fn history(&self) -> History {

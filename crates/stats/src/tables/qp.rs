@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::Present;
 use crate::snapshot::{Score, score_of};
+use crate::worker::Measures;
 use crate::{EventCounts, Measure};
 
 /// Why a QP was listed, and so whose share it takes.
@@ -124,19 +125,25 @@ impl Qp {
     }
 
     #[inline(always)]
-    pub fn message(&mut self, message: &Message, watch_list: u32) {
+    pub fn message(&mut self, message: &Message, measures: &Measures, watch_list: u32) {
         if message.watched {
+            std::hint::cold_path();
             self.watched = watch_list;
         }
         self.last_ns = self.last_ns.max(message.start_ns);
         (self.udp_port, self.dscp) = (Some(message.udp_port), Some(message.dscp));
         self.retransmitted_packets += u64::from(message.retransmitted_packets);
-        self.ack_latency_max_ns = self.ack_latency_max_ns.max(message.ack_latency_ns);
-        self.events.count_message(message);
-        if message.outcome == Outcome::Failed {
+        if let Some(ns) = measures.ack_latency.map(|measured| measured.value)
+            && self.ack_latency_max_ns.is_none_or(|max_ns| ns > max_ns)
+        {
+            std::hint::cold_path();
+            self.ack_latency_max_ns = Some(ns);
+        }
+        self.events.count_message(message, measures.outcome);
+        if measures.outcome == Outcome::Failed {
             self.last_fault_ns = self.last_fault_ns.max(Some(message.start_ns));
         }
-        if let Some(fct_ns) = message.fct_ns {
+        if let Some(fct_ns) = measures.fct.map(|measured| measured.value) {
             self.fct_count += 1;
             self.fct_bytes += u64::from(message.bytes);
             self.fct_sum_ns = self.fct_sum_ns.saturating_add(fct_ns);

@@ -36,7 +36,15 @@ impl SizeClass {
     /// For sizes that round up to `1 << power`.
     #[inline(always)]
     pub(crate) fn of_power(power: usize) -> Self {
-        Self::ALL[usize::from(power > 12) + usize::from(power > 16) + usize::from(power > 20)]
+        const BY_POWER: [SizeClass; SIZE_POWERS] = {
+            let (mut classes, mut power) = ([SizeClass::Larger; SIZE_POWERS], 0);
+            while power <= 20 {
+                classes[power] = SizeClass::ALL[(power > 12) as usize + (power > 16) as usize];
+                power += 1;
+            }
+            classes
+        };
+        BY_POWER[power]
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rocetap_track::{
-    Incident, IncidentKind, Io, IoKey, Memory, Message, Outcome, PacketKind, PauseFrame, TracedPacket,
+    Incident, IncidentKind, Io, IoKey, Memory, Message, Op, Outcome, PacketKind, PauseFrame, TracedPacket,
     Traffic,
 };
 
@@ -19,10 +19,12 @@ use crate::handoff::{Fault, Flow, Quota, ROW_WEIGHT, Rows, Signals};
 use crate::index::reserved;
 use crate::join::Matched;
 use crate::tables::Present;
-use crate::{Config, Side, Source, Split};
+use crate::{Config, Source};
 
 /// Messages wait until there are this many, so that their cache misses overlap.
-const BATCH: usize = 32;
+const BATCH: usize = 64;
+/// How many messages ahead their QPs are fetched. Fetching those of a whole batch at once is slower.
+const LOOKAHEAD: usize = 8;
 /// The sketch pool's blocks, 72 bytes each: so many, and so many more for each pair number.
 const BASE_BLOCKS: usize = 1 << 19;
 const BLOCKS_PER_PAIR: usize = 2;
@@ -71,11 +73,10 @@ pub(crate) struct Deltas {
     signals: Arc<Signals>,
     /// The watch list that the waiting messages were tracked under.
     watch_list: u32,
+    /// As the signal was when the latest batch began.
+    is_pausing: bool,
     source: Source,
     idle_ns: u64,
-    side: Option<Side>,
-    /// No point of the other side will show its I/Os.
-    is_alone: bool,
     window_start_ns: u64,
 }
 
@@ -92,16 +93,15 @@ impl Deltas {
             waiting: reserved(BATCH, Memory::Fixed),
             pairs: Pairs::new(pair_numbers, memory),
             qps: Qps::new(config, memory),
-            ios: Ios::new(config, memory),
+            ios: Ios::new(config, point, memory),
             pauses: Pauses::new(config.points[point].link_bps, memory, config.seed),
             symptoms: PendingSymptoms::new(config, memory),
             sketches: Sketches::new(BASE_BLOCKS + BLOCKS_PER_PAIR * pair_numbers, memory),
             watch_list: signals.watch_list.load(Relaxed),
+            is_pausing: false,
             signals,
             source: config.source,
             idle_ns: config.limits.idle_ns,
-            side: config.points[point].side,
-            is_alone: !config.is_joined(point),
             window_start_ns: 0,
         }
     }
@@ -124,44 +124,81 @@ impl Deltas {
         }
     }
 
+    /// Adds up the messages and I/Os that wait for their batches to fill.
+    pub fn apply_waiting(&mut self) {
+        self.apply_messages();
+        self.ios.apply(&mut self.sketches, &mut self.symptoms, &mut self.totals.losses);
+    }
+
     #[inline(never)]
-    pub fn apply_messages(&mut self) {
-        let Self { totals, waiting, pairs, qps, symptoms, sketches, .. } = self;
-        let mut guesses = [NO_GUESS; BATCH];
-        for (guess, message) in guesses.iter_mut().zip(&*waiting) {
-            *guess = pairs.peek(message, sketches).map_or(NO_GUESS, |listed| qps.guess(listed, message));
-        }
-        let is_pausing = self.signals.is_pausing.load(Relaxed);
-        for (&guess, message) in guesses.iter().zip(&*waiting) {
-            let measures = totals.message(message);
-            let losses = &mut totals.losses;
-            if message.outcome == Outcome::Failed {
-                std::hint::cold_path();
-                symptoms.fault(Flow::of(message), Fault::FailedMessage, message.start_ns, 0, losses);
-            }
-            let Some(place) = pairs.claim(message.pair_number, &message.hosts) else {
-                losses.dropped_samples += 1;
-                continue;
-            };
-            if !pairs.message(place, message, &measures, sketches) {
-                losses.dropped_samples += 1;
-            }
-            let slot = pairs.slot(place);
-            if message.watched {
-                slot.watch(self.watch_list);
-            }
-            qps.message(&mut slot.listed, message, guess, self.watch_list, losses);
-            if let (Some(fct), Some(fet)) = (measures.fct, measures.fet) {
-                symptoms.sent(message, fct.value, fet.value, &mut slot.sender_hints, losses);
-            }
-            if is_pausing && let Some(ns) = message.ack_latency_ns {
-                symptoms.waited(&message.hosts, ns, &mut slot.sender_hints);
-            }
-            if slot.is_lossy && slot.is_faulty(message.start_ns) {
-                symptoms.load_port(message, losses);
-            }
-        }
+    fn apply_messages(&mut self) {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        self.apply_batch(&waiting);
         waiting.clear();
+        self.waiting = waiting;
+    }
+
+    #[inline(never)]
+    fn apply_batch(&mut self, messages: &[Message]) {
+        let mut guesses = [NO_GUESS; LOOKAHEAD];
+        for (guess, message) in guesses.iter_mut().zip(messages) {
+            *guess = self.guess(message);
+        }
+        self.is_pausing = self.signals.is_pausing.load(Relaxed);
+        for (index, message) in messages.iter().enumerate() {
+            let guess = guesses[index % LOOKAHEAD];
+            if let Some(later) = messages.get(index + LOOKAHEAD) {
+                guesses[index % LOOKAHEAD] = self.guess(later);
+            }
+            // The two usual shapes each get a copy of `apply` in which its tests are settled.
+            match (message.outcome, message.fct_ns, message.op) {
+                (Outcome::Complete, Some(ns @ 1..), Op::Send | Op::Write | Op::Read) => {
+                    self.apply(message, guess, Outcome::Complete, Some(ns));
+                }
+                (Outcome::Complete, None, _) => self.apply(message, guess, Outcome::Complete, None),
+                _ => self.apply_unusual(message, guess),
+            }
+        }
+    }
+
+    /// Where the message's QP probably is. Starts to load what its pair's slot leads to.
+    #[inline(always)]
+    fn guess(&self, message: &Message) -> usize {
+        self.pairs.peek(message, &self.sketches).map_or(NO_GUESS, |listed| self.qps.guess(listed, message))
+    }
+
+    #[inline(never)]
+    fn apply_unusual(&mut self, message: &Message, guess: usize) {
+        if message.outcome == Outcome::Failed {
+            let losses = &mut self.totals.losses;
+            self.symptoms.fault(Flow::of(message), Fault::FailedMessage, message.start_ns, 0, losses);
+        }
+        let is_timed = message.outcome == Outcome::Complete && message.op <= Op::Read;
+        self.apply(message, guess, message.outcome, message.fct_ns.filter(|_| is_timed));
+    }
+
+    #[inline(always)]
+    fn apply(&mut self, message: &Message, guess: usize, outcome: Outcome, fct_ns: Option<u64>) {
+        let Self { totals, pairs, qps, symptoms, sketches, .. } = self;
+        let measures = totals.message(message, outcome, fct_ns);
+        let losses = &mut totals.losses;
+        let Some(slot) = pairs.message(message, &measures, sketches, losses) else { return };
+        if message.watched {
+            std::hint::cold_path();
+            slot.watch(self.watch_list);
+        }
+        if let (Some(fct), Some(fet)) = (measures.fct, measures.fet) {
+            symptoms.sent(message, fct.value, fet.value, &mut slot.sender_hints, losses);
+        }
+        qps.message(&mut slot.listed, (message, &measures), guess, self.watch_list, losses);
+        if self.is_pausing
+            && let Some(ns) = message.ack_latency_ns
+        {
+            symptoms.waited(&message.hosts, ns, &mut slot.sender_hints);
+        }
+        if slot.is_lossy && slot.is_faulty(message.start_ns) {
+            symptoms.load_port(message, losses);
+        }
     }
 
     /// Returns whether it belongs in its QP's trace.
@@ -213,16 +250,15 @@ impl Deltas {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn io_started(&mut self, key: &IoKey) {
-        self.ios.started(key);
+        self.ios.start(key);
     }
 
     #[inline(never)]
     pub fn io(&mut self, io: &Io) {
-        self.ios.ended(io, &mut self.sketches, &mut self.totals.losses);
-        if let Some(split) = Split::estimate(io, self.side).filter(|_| self.is_alone) {
-            self.symptoms.io(io, &split, &mut self.totals.losses);
+        if self.ios.end(io) {
+            self.ios.apply(&mut self.sketches, &mut self.symptoms, &mut self.totals.losses);
         }
     }
 
@@ -230,7 +266,7 @@ impl Deltas {
     pub fn matched(&mut self, matched: &Matched) {
         self.ios.matched(matched, &mut self.sketches, &mut self.totals.losses);
         if let Some(split) = &matched.split {
-            self.symptoms.io(&matched.io, split, &mut self.totals.losses);
+            self.symptoms.io(&matched.io, split, &mut 0, &mut self.totals.losses);
         }
     }
 
@@ -274,7 +310,7 @@ impl Deltas {
     }
 
     pub fn finish(&mut self) {
-        self.apply_messages();
+        self.apply_waiting();
         self.pauses.finish(&mut self.totals.pauses);
     }
 

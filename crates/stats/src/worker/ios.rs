@@ -3,15 +3,19 @@
 use rocetap_track::{Io, IoKey, IoOutcome, Memory};
 
 use super::containers::{Chain, Pending, Sketches, Standing};
+use super::symptoms::PendingSymptoms;
 use crate::distribution::bucket_of;
 use crate::handoff::io_series::{COMMAND_ACK, DAL, DPL, IOL, RTT};
 use crate::handoff::{IoDelta, IoSeriesKey, Rows};
+use crate::index::reserved;
 use crate::join::Matched;
 use crate::tables::Present;
-use crate::{Config, Losses};
+use crate::{Config, Losses, Side, Split};
 
 /// Further errors count in their series, but not by status.
 const MAX_ERROR_ROWS: usize = 1 << 14;
+/// Events wait until there are this many, so that their cache misses overlap.
+const BATCH: usize = 32;
 
 #[derive(Default)]
 #[repr(C)]
@@ -19,10 +23,41 @@ struct Series {
     sketch: Chain,
     /// When it was last handed over.
     last_ns: u64,
+    /// Where its latest I/O's class was found among the symptoms.
+    class_hint: u32,
     delta: IoDelta,
 }
 
 impl Series {
+    #[inline(always)]
+    fn end(
+        &mut self,
+        io: &Io,
+        errors: &mut Pending<(IoSeriesKey, u16), u64>,
+        sketches: &mut Sketches,
+        losses: &mut Losses,
+    ) {
+        let delta = &mut self.delta;
+        delta.open -= 1;
+        let status = match io.outcome {
+            IoOutcome::Completed { status } => status,
+            IoOutcome::Abandoned => return delta.abandoned += 1,
+            IoOutcome::Unfinished => return delta.unfinished += 1,
+        };
+        delta.ios += 1;
+        match status {
+            0 => delta.bytes += u64::from(io.bytes),
+            _ => delta.errors += 1,
+        }
+        let times = [(IOL, io.iol_ns), (DAL, io.dal_ns), (DPL, io.dpl_ns), (COMMAND_ACK, io.command_ack_ns)];
+        losses.dropped_samples += u64::from(!self.record(times, sketches));
+        if status != 0
+            && let Some(count) = errors.row(&((&io.key).into(), status))
+        {
+            *count += 1;
+        }
+    }
+
     /// Returns whether they found room.
     #[inline(always)]
     fn record<const N: usize>(&mut self, times: [(usize, Option<u64>); N], sketches: &mut Sketches) -> bool {
@@ -41,60 +76,112 @@ impl Series {
 pub(super) struct Ios {
     table: Standing<IoSeriesKey, Series>,
     errors: Pending<(IoSeriesKey, u16), u64>,
+    /// Each with its key's hash. Their order does not matter, since they only add up.
+    started: Vec<(IoKey, u32)>,
+    ended: Vec<(Io, u32)>,
+    side: Option<Side>,
+    /// No point of the other side will show its I/Os.
+    is_alone: bool,
+}
+
+/// The key's row, made if need be.
+#[inline(always)]
+fn series<'a>(
+    table: &'a mut Standing<IoSeriesKey, Series>,
+    key: &IoKey,
+    guess: usize,
+) -> Option<&'a mut Series> {
+    #[inline(never)]
+    fn place(table: &mut Standing<IoSeriesKey, Series>, key: &IoSeriesKey) -> Option<usize> {
+        table.find(key).or_else(|| table.insert(key, Series::default()))
+    }
+    let is_right = table.holds(guess, |found, _| *found == key.into());
+    let place = if is_right { guess } else { place(table, &key.into())? };
+    Some(table.change(place))
 }
 
 impl Ios {
-    pub fn new(config: &Config, memory: Memory) -> Self {
+    pub fn new(config: &Config, point: usize, memory: Memory) -> Self {
         Self {
             table: Standing::new(config.limits.io_series, memory, config.seed),
             errors: Pending::new(MAX_ERROR_ROWS, memory, config.seed),
+            started: reserved(BATCH, Memory::Fixed),
+            ended: reserved(BATCH, Memory::Fixed),
+            side: config.points[point].side,
+            is_alone: !config.is_joined(point),
         }
     }
 
     pub fn has_changes(&self) -> bool {
-        self.table.has_changes() || !self.errors.is_empty()
+        self.table.has_changes()
+            || !(self.errors.is_empty() && self.started.is_empty() && self.ended.is_empty())
     }
 
     #[inline(always)]
-    fn series(&mut self, key: &IoKey) -> Option<&mut Series> {
-        let key = key.into();
-        let place = self.table.find(&key).or_else(|| self.table.insert(&key, Series::default()))?;
-        self.table.change_at(place)
+    pub fn start(&mut self, key: &IoKey) {
+        self.started.push((*key, self.table.prefetch_index(&key.into())));
+        if self.started.len() >= BATCH {
+            self.apply_starts();
+        }
+    }
+
+    /// Returns whether it is time for [`Ios::apply`].
+    #[inline(always)]
+    pub fn end(&mut self, io: &Io) -> bool {
+        self.ended.push((*io, self.table.prefetch_index(&(&io.key).into())));
+        self.ended.len() >= BATCH
+    }
+
+    /// Turns each hash into a guessed place, and starts to load so many cache lines there.
+    #[inline(always)]
+    fn guess<T>(table: &Standing<IoSeriesKey, Series>, waiting: &mut [(T, u32)], lines: usize) {
+        for (_, hash) in waiting {
+            *hash = table.guess(*hash).map_or(u32::MAX, |place| place as u32);
+            table.prefetch(*hash as usize, lines);
+        }
     }
 
     #[inline(never)]
-    pub fn started(&mut self, key: &IoKey) {
-        if let Some(series) = self.series(key) {
-            series.delta.open += 1;
+    fn apply_starts(&mut self) {
+        Self::guess(&self.table, &mut self.started, 2);
+        for (key, guess) in &self.started {
+            if let Some(series) = series(&mut self.table, key, *guess as usize) {
+                series.delta.open += 1;
+            }
         }
+        self.started.clear();
     }
 
-    #[inline(always)]
-    pub fn ended(&mut self, io: &Io, sketches: &mut Sketches, losses: &mut Losses) {
-        let Some(series) = self.series(&io.key) else { return losses.unlisted_ios += 1 };
-        let delta = &mut series.delta;
-        delta.open -= 1;
-        let status = match io.outcome {
-            IoOutcome::Completed { status } => status,
-            IoOutcome::Abandoned => return delta.abandoned += 1,
-            IoOutcome::Unfinished => return delta.unfinished += 1,
-        };
-        delta.ios += 1;
-        match status {
-            0 => delta.bytes += u64::from(io.bytes),
-            _ => delta.errors += 1,
+    /// Adds up all that waits.
+    #[inline(never)]
+    pub fn apply(&mut self, sketches: &mut Sketches, symptoms: &mut PendingSymptoms, losses: &mut Losses) {
+        self.apply_starts();
+        Self::guess(&self.table, &mut self.ended, 4);
+        for series in self.ended.iter().filter_map(|(_, guess)| self.table.peek(*guess as usize)) {
+            sketches.prefetch(&series.sketch);
+            symptoms.io_times.prefetch(series.class_hint);
         }
-        let times = [(IOL, io.iol_ns), (DAL, io.dal_ns), (DPL, io.dpl_ns), (COMMAND_ACK, io.command_ack_ns)];
-        losses.dropped_samples += u64::from(!series.record(times, sketches));
-        if status != 0
-            && let Some(errors) = self.errors.row(&((&io.key).into(), status))
-        {
-            *errors += 1;
+        for (io, guess) in &self.ended {
+            let mut no_hint = 0;
+            let hint = match series(&mut self.table, &io.key, *guess as usize) {
+                Some(series) => {
+                    series.end(io, &mut self.errors, sketches, losses);
+                    &mut series.class_hint
+                }
+                None => {
+                    losses.unlisted_ios += 1;
+                    &mut no_hint
+                }
+            };
+            if let Some(split) = Split::estimate(io, self.side).filter(|_| self.is_alone) {
+                symptoms.io(io, &split, hint, losses);
+            }
         }
+        self.ended.clear();
     }
 
     pub fn matched(&mut self, matched: &Matched, sketches: &mut Sketches, losses: &mut Losses) {
-        let Some(series) = self.series(&matched.io.key) else { return };
+        let Some(series) = series(&mut self.table, &matched.io.key, usize::MAX) else { return };
         losses.dropped_samples += u64::from(!series.record([(RTT, Some(matched.rtt_ns))], sketches));
         if let Some(split) = matched.split {
             series.delta.split_ios += 1;

@@ -15,4 +15,4 @@ mod totals;
 
 pub(crate) use deltas::{Deltas, Progress};
 pub use recorder::Recorder;
-pub(crate) use totals::{Bins, SIZE_POWERS, TotalsDelta};
+pub(crate) use totals::{Bins, Measures, SIZE_POWERS, TotalsDelta};

@@ -7,6 +7,7 @@ use rocetap_track::{HostPair, Memory, Message, Op, Outcome, Traffic, prefetch};
 use super::containers::{Chain, Changed, Sketches, lengthen};
 use super::qps::Listed;
 use super::totals::Measures;
+use crate::Losses;
 use crate::handoff::pair_series::{ACK_LATENCY, FCT, FET};
 use crate::handoff::{OpDelta, PairDelta, ROW_WEIGHT, Rows};
 use crate::index::reserved;
@@ -44,6 +45,47 @@ impl Slot {
     #[inline(always)]
     pub fn watch(&mut self, watch_list: u32) {
         self.delta.watched = watch_list;
+    }
+
+    /// `None` unless all of it found room.
+    #[inline(always)]
+    fn message(
+        &mut self,
+        message: &Message,
+        measures: &Measures,
+        other_ops: &mut OtherOps,
+        sketches: &mut Sketches,
+    ) -> Option<()> {
+        let mut totals = match measures.outcome {
+            Outcome::Complete if self.first_op == Some(message.op) => Some(&mut self.first),
+            Outcome::Complete if self.first_op.is_none() => {
+                self.first_op = Some(message.op);
+                Some(&mut self.first)
+            }
+            Outcome::Complete => Some(other_ops.row(&mut self.other_ops, message.op)?),
+            outcome => {
+                self.delta.incomplete_messages += u32::from(outcome == Outcome::Incomplete);
+                None
+            }
+        };
+        if let Some(totals) = &mut totals {
+            totals.messages += 1;
+            totals.bytes += u64::from(message.bytes);
+        }
+        let mut log = sketches.log(&mut self.sketch, if measures.fct.is_some() { 3 } else { 1 })?;
+        if let (Some(totals), Some(fct)) = (totals, measures.fct) {
+            totals.fct.record(fct.value);
+            log.push(FCT + message.op as usize, fct.bucket);
+            if let Some(fet) = measures.fet {
+                totals.fet_sum += u128::from(fet.value);
+                log.push(FET + message.op as usize, fet.bucket);
+            }
+        }
+        if let Some(ack_latency) = measures.ack_latency {
+            self.delta.ack_latency.record(ack_latency.value);
+            log.push(ACK_LATENCY, ack_latency.bucket);
+        }
+        Some(())
     }
 }
 
@@ -119,6 +161,8 @@ pub(super) struct Pairs {
     /// Deltas whose number the tracker gave to another pair before they were handed over.
     displaced: Vec<Slot>,
     other_ops: OtherOps,
+    /// How often a pair has been given a slot.
+    seated: u32,
     memory: Memory,
 }
 
@@ -135,6 +179,7 @@ impl Pairs {
             urgent: Changed::new(capacity, memory),
             displaced: reserved(MAX_DISPLACED, memory),
             other_ops: OtherOps { rows, free: NONE, used: 0, capacity: other_ops, memory },
+            seated: 0,
             memory,
         }
     }
@@ -186,7 +231,7 @@ impl Pairs {
             lengthen(&mut self.slots, place + 1, self.capacity);
         }
         let slot = &mut self.slots[place];
-        if slot.delta.hosts != *hosts {
+        if slot.delta.hosts != *hosts || slot.listed.is_unused() {
             if slot.is_changed {
                 if self.displaced.len() >= MAX_DISPLACED && self.memory == Memory::Fixed {
                     return None;
@@ -194,7 +239,8 @@ impl Pairs {
                 self.displaced.push(*slot);
             }
             *slot = Slot::default();
-            slot.delta.hosts = *hosts;
+            self.seated = self.seated.wrapping_add(1).max(1);
+            (slot.delta.hosts, slot.listed) = (*hosts, Listed::new(self.seated));
         }
         slot.is_changed = true;
         self.changed.insert(place);
@@ -214,48 +260,25 @@ impl Pairs {
             .map(|slot| &mut slot.listed)
     }
 
-    /// Returns whether all of it found room. A failed message counts among the faults instead.
+    /// Gives the pair's slot, if it can have one. A failed message counts among the faults instead.
     #[inline(always)]
     pub fn message(
         &mut self,
-        place: usize,
         message: &Message,
         measures: &Measures,
         sketches: &mut Sketches,
-    ) -> bool {
-        let slot = &mut self.slots[place];
-        let totals = match message.outcome {
-            Outcome::Complete if *slot.first_op.get_or_insert(message.op) == message.op => {
-                Some(&mut slot.first)
-            }
-            Outcome::Complete => match self.other_ops.row(&mut slot.other_ops, message.op) {
-                None => return false,
-                row => row,
-            },
-            outcome => {
-                slot.delta.incomplete_messages += u32::from(outcome == Outcome::Incomplete);
-                None
-            }
+        losses: &mut Losses,
+    ) -> Option<&mut Slot> {
+        let slot = self.claim(message.pair_number, &message.hosts).map(|place| &mut self.slots[place]);
+        let Some(slot) = slot else {
+            losses.dropped_samples += 1;
+            return None;
         };
-        let mut log = sketches.log(&mut slot.sketch, 3);
-        if let Some(totals) = totals {
-            totals.messages += 1;
-            totals.bytes += u64::from(message.bytes);
-            if let (Some(log), Some(fct)) = (&mut log, measures.fct) {
-                totals.fct.record(fct.value);
-                log.push(FCT + message.op as usize, fct.bucket);
-                if let Some(fet) = measures.fet {
-                    totals.fet_sum += u128::from(fet.value);
-                    log.push(FET + message.op as usize, fet.bucket);
-                }
-            }
+        if slot.message(message, measures, &mut self.other_ops, sketches).is_none() {
+            std::hint::cold_path();
+            losses.dropped_samples += 1;
         }
-        let Some(mut log) = log else { return false };
-        if let Some(ack_latency) = measures.ack_latency {
-            slot.delta.ack_latency.record(ack_latency.value);
-            log.push(ACK_LATENCY, ack_latency.bucket);
-        }
-        true
+        Some(slot)
     }
 
     #[inline]

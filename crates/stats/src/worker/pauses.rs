@@ -71,7 +71,7 @@ impl Pauses {
     fn pause(&mut self, key: PausePort, quanta: u16, time_ns: u64, totals: &mut TotalsDelta) -> bool {
         totals.pauses.count_frame(key.priority);
         let place = self.ports.find(&key).or_else(|| self.ports.insert(&key, Port::default()));
-        let Some(port) = place.and_then(|place| self.ports.get_mut(place)) else {
+        let Some(port) = place.map(|place| self.ports.get_mut(place)) else {
             totals.losses.untimed_pauses += u64::from(quanta > 0 && self.link_bps.is_some());
             totals.losses.unattributed_samples += 1;
             return false;

@@ -7,6 +7,7 @@ use rocetap_track::{Incident, Memory, Message, Outcome, Qpn, TracedPacket};
 
 use super::containers::Standing;
 use super::pairs::Pairs;
+use super::totals::Measures;
 use crate::handoff::{QpKey, Rows};
 use crate::index::PairKey;
 use crate::tables::{MAX_TRACES, Present, Qp, Reason};
@@ -25,15 +26,25 @@ pub(super) struct Listed {
     /// One bit for each of the others.
     filter: u32,
     healthy: u16,
+    /// Tells its pair's rows from all others, at less cost than their keys. Never 0 once it has a pair.
+    owner: u32,
 }
 
 impl Listed {
     const PLACES: u32 = 1 << 17;
 
+    pub fn new(owner: u32) -> Self {
+        Self { owner, ..Self::default() }
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.owner == 0
+    }
+
     /// Never 0, which stands for a free entry of `first`.
     #[inline(always)]
     fn tag(qpn: Qpn) -> u32 {
-        (qpn.get().wrapping_mul(0x9e37_79b9) / Self::PLACES).max(1)
+        (qpn.get().wrapping_mul(0x9e37_79b9) / Self::PLACES) | 1
     }
 
     /// Two QPs can share a tag, so this is only a guess.
@@ -49,7 +60,7 @@ impl Listed {
 
     #[inline(always)]
     fn in_filter(&self, qpn: Qpn) -> bool {
-        self.filter >> (Self::tag(qpn) % u32::BITS) & 1 == 1
+        self.filter >> (Self::tag(qpn) / 2 % u32::BITS) & 1 == 1
     }
 
     fn note(&mut self, qpn: Qpn, place: usize) {
@@ -58,7 +69,7 @@ impl Listed {
             let has_tag = self.place_of(qpn).is_some();
             match self.first.iter_mut().find(|entry| **entry == 0 && !has_tag) {
                 Some(free) => *free = entry,
-                None => self.filter |= 1 << (Self::tag(qpn) % u32::BITS),
+                None => self.filter |= 1 << (Self::tag(qpn) / 2 % u32::BITS),
             }
         }
     }
@@ -75,6 +86,8 @@ impl Listed {
 
 #[repr(C)]
 struct Row {
+    /// That of the [`Listed`] that has it.
+    owner: u32,
     qp: Qp,
     /// Of the pair whose [`Listed`] has it.
     pair_number: Option<u32>,
@@ -112,7 +125,7 @@ impl Qps {
     #[inline(always)]
     pub fn guess(&self, listed: &Listed, message: &Message) -> usize {
         let Some(place) = listed.place_of(message.qpn) else { return NO_GUESS };
-        self.table.prefetch(place, 3);
+        self.table.prefetch(place, 4);
         place
     }
 
@@ -132,8 +145,10 @@ impl Qps {
                 let whole = reason != Reason::Faulty || self.has_room(listed, Reason::Healthy);
                 self.counts[reason as usize] += 1;
                 listed.healthy += u16::from(reason == Reason::Healthy);
-                self.table
-                    .insert(key, Row { qp: Qp::new(reason, whole, time_ns), pair_number, trace: None })?
+                self.table.insert(
+                    key,
+                    Row { owner: 0, qp: Qp::new(reason, whole, time_ns), pair_number, trace: None },
+                )?
             }
             None => {
                 losses.unlisted_qp_events += u64::from(reason != Reason::Healthy);
@@ -141,8 +156,10 @@ impl Qps {
             }
         };
         listed.note(key.1, place);
-        let row = self.table.change_at(place)?;
-        row.pair_number = pair_number.or(row.pair_number);
+        let row = self.table.change(place);
+        if pair_number.is_some() {
+            (row.owner, row.pair_number) = (listed.owner, pair_number);
+        }
         row.qp.last_ns = row.qp.last_ns.max(time_ns);
         Some((row, &mut self.traces))
     }
@@ -151,15 +168,28 @@ impl Qps {
     pub fn message(
         &mut self,
         listed: &mut Listed,
-        message: &Message,
+        (message, measures): (&Message, &Measures),
         guess: usize,
         watch_list: u32,
         losses: &mut Losses,
     ) {
-        let key = (PairKey(message.hosts), message.qpn);
-        if let Some(row) = self.table.change(guess, &key) {
-            return row.qp.message(message, watch_list);
+        let is_wanted = |(_, qpn): &QpKey, row: &Row| row.owner == listed.owner && *qpn == message.qpn;
+        let row = match self.table.holds(guess, is_wanted) {
+            true => Some(self.table.change(guess)),
+            false => self.unguessed_row(listed, message, losses),
+        };
+        if let Some(row) = row {
+            row.qp.message(message, measures, watch_list);
         }
+    }
+
+    #[inline(never)]
+    fn unguessed_row(
+        &mut self,
+        listed: &mut Listed,
+        message: &Message,
+        losses: &mut Losses,
+    ) -> Option<&mut Row> {
         let reason = match message.outcome {
             _ if message.watched => Reason::Watched,
             Outcome::Failed => Reason::Faulty,
@@ -169,13 +199,10 @@ impl Qps {
             {
                 Reason::Healthy
             }
-            _ => return,
+            _ => return None,
         };
-        if let Some((row, _)) =
-            self.row((listed, Some(message.pair_number)), &key, reason, message.start_ns, losses)
-        {
-            row.qp.message(message, watch_list);
-        }
+        let key = (PairKey(message.hosts), message.qpn);
+        Some(self.row((listed, Some(message.pair_number)), &key, reason, message.start_ns, losses)?.0)
     }
 
     /// Returns whether the QP has a trace, after giving it one if `starts_trace` and there is room.
@@ -202,7 +229,7 @@ impl Qps {
     pub fn traced_packet(&mut self, traced: &TracedPacket, watch_list: u32, losses: &mut Losses) -> bool {
         let key = (PairKey(traced.hosts), traced.qpn);
         if !traced.watched {
-            let row = self.table.find(&key).and_then(|place| self.table.get_mut(place));
+            let row = self.table.find(&key).map(|place| self.table.get_mut(place));
             return row.is_some_and(|row| row.trace(watch_list, &mut self.traces));
         }
         // Its messages are watched too, so they look it up whatever their pair's filter says.

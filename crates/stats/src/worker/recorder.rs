@@ -135,7 +135,7 @@ impl Recorder {
     /// Brings the totals up to date.
     fn sum_up(&mut self, tracker: &mut Tracker) {
         self.handed_over_ns = self.now_ns;
-        self.deltas.apply_messages();
+        self.deltas.apply_waiting();
         self.deltas.age(self.now_ns);
         self.tally(tracker);
         self.deltas.totals.occupancy = tracker.occupancy();

@@ -10,10 +10,10 @@ use crate::{Config, Losses, Split};
 
 /// Faults are kept by flow up to this many rows, then by pair, and at last for the point alone.
 const FLOW_ROWS: usize = 1 << 14;
-const PAIR_ROWS: usize = 1 << 16;
+const PAIR_ROWS: usize = 100_000;
 /// More than there are kinds of [`Fault`].
 const POINT_ROWS: usize = 512;
-const CONGESTED_PAIRS: usize = 1 << 14;
+const CONGESTED_PAIRS: usize = 16_000;
 const PORT_ROWS: usize = 1 << 15;
 const SENDERS: usize = 1 << 14;
 const IO_CLASSES: usize = 1 << 16;
@@ -62,7 +62,7 @@ impl PendingSymptoms {
     /// Whether faults should be handed over ahead of their time, before they lose their pair.
     #[inline(always)]
     pub fn is_crowded(&self) -> bool {
-        self.faults.len() > FLOW_ROWS + PAIR_ROWS / 2
+        self.faults.len() > FLOW_ROWS + PAIR_ROWS / 4
     }
 
     /// Always finds room, with less detail if need be.
@@ -123,8 +123,15 @@ impl PendingSymptoms {
         };
         let (start_ns, end_ns) = (message.start_ns, message.start_ns.saturating_add(fct_ns));
         sending.bytes += u64::from(message.bytes);
-        sending.busy_ns += end_ns.saturating_sub(start_ns.max(sending.span.end_ns));
-        sending.span.cover(Span { start_ns, end_ns });
+        let span = &mut sending.span;
+        if end_ns > span.end_ns {
+            sending.busy_ns += end_ns - start_ns.max(span.end_ns);
+            span.end_ns = end_ns;
+        }
+        if start_ns < span.start_ns {
+            std::hint::cold_path();
+            span.start_ns = start_ns;
+        }
         sending.fet[Sending::class(is_read, message.bytes)].record(fet_bps);
         if sending.slowest.as_ref().is_none_or(|(slowest_bps, _)| fet_bps < *slowest_bps) {
             std::hint::cold_path();
@@ -163,12 +170,14 @@ impl PendingSymptoms {
     }
 
     #[inline(always)]
-    pub fn io(&mut self, io: &Io, split: &Split, losses: &mut Losses) {
+    pub fn io(&mut self, io: &Io, split: &Split, hint: &mut u32, losses: &mut Losses) {
         if io.key.op == IoOp::Flush || io.outcome != (IoOutcome::Completed { status: 0 }) {
             return;
         }
         let class = IoClass::new(io.key.hosts, io.key.op == IoOp::Write, io.bytes);
-        let Some(times) = self.io_times.row(&class) else { return losses.unattributed_samples += 1 };
+        let Some(times) = self.io_times.hinted_row(hint, &class) else {
+            return losses.unattributed_samples += 1;
+        };
         times.parts.iter_mut().zip(split.parts()).for_each(|(part, ns)| part.record(ns));
         times.span.cover(Span::at(io.start_ns));
         times.qpn = Some(io.qpn);

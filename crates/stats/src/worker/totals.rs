@@ -65,9 +65,10 @@ impl Bins {
     }
 }
 
-/// A message's times and rate, each with its bucket.
+/// A message's outcome, and its times and rate with their buckets.
 #[derive(Clone, Copy)]
-pub(super) struct Measures {
+pub(crate) struct Measures {
+    pub outcome: Outcome,
     pub ack_latency: Option<Measured>,
     pub fct: Option<Measured>,
     pub fet: Option<Measured>,
@@ -110,20 +111,25 @@ impl TotalsDelta {
         totals
     }
 
+    /// `fct_ns` is that of a complete send, write or read.
     #[inline(always)]
-    pub(super) fn message(&mut self, message: &Message) -> Measures {
+    pub(super) fn message(&mut self, message: &Message, outcome: Outcome, fct_ns: Option<u64>) -> Measures {
         let op = message.op as usize;
         let power = (2 * u64::from(message.bytes.saturating_sub(1)) + 1).ilog2() as usize;
         let size = SizeClass::of_power(power) as usize;
-        let ack_latency = message.ack_latency_ns.map(|ns| self.ack_latency[op][size].record(ns));
-        let (mut fct, mut fet) = (None, None);
-        self.events.count_message(message);
-        if let Some(ns) = message.fct_ns.filter(|_| message.outcome == Outcome::Complete && op < TIMED_OPS) {
+        let (mut ack_latency, mut fct, mut fet) = (None, None, None);
+        self.events.count_message(message, outcome);
+        if let Some(ns) = message.ack_latency_ns {
+            ack_latency = Some(self.ack_latency[op][size].record(ns));
+        }
+        if let Some(ns) = fct_ns {
             fct = Some(self.fct[op][power].record(ns));
-            fet = message.fet_bps().map(|bps| self.fet[op][size].record(bps));
+            if let Some(bps) = (Message { fct_ns, ..*message }).fet_bps() {
+                fet = Some(self.fet[op][size].record(bps));
+            }
         }
         self.timeline.message(message.start_ns, fct, fet);
-        Measures { ack_latency, fct, fet }
+        Measures { outcome, ack_latency, fct, fet }
     }
 }
 

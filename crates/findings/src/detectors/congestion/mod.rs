@@ -58,7 +58,7 @@ impl Detector for Search {
 }
 
 impl Evidence for Marks {
-    const ID: isize = 5;
+    const KIND: Kind = Kind::Incast;
     const BLAME: Blame = Blame::SharedReceiver;
     const THRESHOLD: u64 = 100;
 

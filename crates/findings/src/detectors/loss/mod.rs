@@ -85,16 +85,14 @@ impl Detector for Search {
 
     fn judge(&mut self, end: &mut WindowEnd) {
         let mirror_loses = end.signs.is_at_point(Kind::CaptureLoss);
-        self.affected.retain(|hosts, pair| {
+        for (hosts, pair) in self.affected.iter_mut() {
             let (loss, packets) = (&mut pair.evidence, packets_of(end.stats, hosts));
             loss.packets += packets.saturating_sub(pair.notes.replace(packets).unwrap_or(0));
             if mirror_loses {
                 // A packet that the tap never saw may have been the mirror's loss first.
                 loss.unplaced += take(&mut loss.upstream);
             }
-            let kind = if loss.is_silent() { Kind::SilentLoss } else { Kind::PacketLoss };
-            !end.is_explained(kind, hosts, pair.extent.events)
-        });
+        }
         let all_packets = end.packets;
         self.affected.report_if(end, |group, loss| {
             if group.subject == Subject::Fabric && group.events < Loss::THRESHOLD * group.pairs.len() as u64 {
@@ -118,7 +116,7 @@ impl Loss {
 }
 
 impl Evidence for Loss {
-    const ID: isize = 6;
+    const KIND: Kind = Kind::PacketLoss;
     const BLAME: Blame = Blame::SharedHost;
     const THRESHOLD: u64 = 3;
     const ADDS_UP: bool = true;
@@ -136,6 +134,10 @@ impl Evidence for Loss {
                 self.ports.entry(hosts).or_default().merge(&ports);
             }
         }
+    }
+
+    fn kind(&self) -> Kind {
+        if self.is_silent() { Kind::SilentLoss } else { Self::KIND }
     }
 
     fn describe(&self, subject: Subject, extent: &Extent) -> Description {

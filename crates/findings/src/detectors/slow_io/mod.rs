@@ -25,7 +25,6 @@ const MIN_PAIRS: usize = 3;
 
 /// What sets the three kinds apart.
 trait SlowPart: Send + 'static {
-    const ID: isize;
     const KIND: Kind;
     const BLAME: Blame;
     /// Where the time is spent.
@@ -118,16 +117,9 @@ pub(super) struct Search {
     unattributed: u64,
 }
 
-fn add<P: SlowPart>(
-    affected: &mut Affected<SlowIo<P>>,
-    grown: Grown,
-    is_estimate: bool,
-    end: &mut WindowEnd,
-) {
-    if !end.is_explained(P::KIND, &grown.flow.hosts, grown.ios) {
-        let pair = affected.add(grown.flow, grown.ios, grown.span);
-        pair.evidence.merge(SlowIo { lag: grown.lag, is_estimate, part: PhantomData });
-    }
+fn add<P: SlowPart>(affected: &mut Affected<SlowIo<P>>, grown: Grown, is_estimate: bool) {
+    let pair = affected.add(grown.flow, grown.ios, grown.span);
+    pair.evidence.merge(SlowIo { lag: grown.lag, is_estimate, part: PhantomData });
 }
 
 impl Detector for Search {
@@ -165,9 +157,9 @@ impl Detector for Search {
             all.sort_unstable_by_key(|grown| grown.flow);
             for grown in all {
                 match grown.part {
-                    Part::Storage => add(&mut self.storage, grown, self.is_estimate, end),
-                    Part::Compute => add(&mut self.compute, grown, self.is_estimate, end),
-                    Part::Network | Part::Transfer => add(&mut self.network, grown, self.is_estimate, end),
+                    Part::Storage => add(&mut self.storage, grown, self.is_estimate),
+                    Part::Compute => add(&mut self.compute, grown, self.is_estimate),
+                    Part::Network | Part::Transfer => add(&mut self.network, grown, self.is_estimate),
                 }
             }
         }
@@ -189,7 +181,7 @@ impl Detector for Search {
 }
 
 impl<P: SlowPart> Evidence for SlowIo<P> {
-    const ID: isize = P::ID;
+    const KIND: Kind = P::KIND;
     const BLAME: Blame = P::BLAME;
 
     fn merge(&mut self, later: Self) {
@@ -206,7 +198,7 @@ impl<P: SlowPart> Evidence for SlowIo<P> {
             ""
         };
         Description::new(
-            P::KIND,
+            Self::KIND,
             lag.severity(extent),
             format!(
                 "I/O is slow{}: {like} spend {} {}, against {} {reference}.",

@@ -7,7 +7,6 @@ use crate::blame::Blame;
 pub(super) struct Compute;
 
 impl SlowPart for Compute {
-    const ID: isize = 9;
     const KIND: Kind = Kind::SlowCompute;
     const BLAME: Blame = Blame::Sender;
     const PLACE: &str = "waiting for the host's data";

@@ -7,7 +7,6 @@ use crate::blame::Blame;
 pub(super) struct Network;
 
 impl SlowPart for Network {
-    const ID: isize = 10;
     const KIND: Kind = Kind::SlowNetwork;
     const BLAME: Blame = Blame::SharedHost;
     const PLACE: &str = "in the network";

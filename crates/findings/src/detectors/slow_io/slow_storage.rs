@@ -7,7 +7,6 @@ use crate::blame::Blame;
 pub(super) struct Storage;
 
 impl SlowPart for Storage {
-    const ID: isize = 8;
     const KIND: Kind = Kind::SlowStorage;
     const BLAME: Blame = Blame::Receiver;
     const PLACE: &str = "in the target";

@@ -43,15 +43,23 @@ pub(crate) struct Chain {
 
 pub(crate) struct Log<'a> {
     bytes: &'a mut [u8; ROW_LEN],
-    room: &'a mut u8,
+    /// A copy of the chain's, which goes back when the log is dropped.
+    room: usize,
+    chain_room: &'a mut u8,
+}
+
+impl Drop for Log<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.chain_room = self.room as u8;
+    }
 }
 
 impl Log<'_> {
     #[inline(always)]
     pub fn push(&mut self, series: usize, bucket: u16) {
-        *self.room -= 1;
-        self.bytes.as_chunks_mut().0[usize::from(*self.room) % BLOCK_ENTRIES] =
-            log_entry(series, bucket).to_ne_bytes();
+        self.room -= 1;
+        self.bytes.as_chunks_mut().0[self.room % BLOCK_ENTRIES] = log_entry(series, bucket).to_ne_bytes();
     }
 }
 
@@ -89,10 +97,15 @@ impl Sketches {
     /// A log with room for so many values. `None` if the pool is used up.
     #[inline(always)]
     pub fn log<'a>(&'a mut self, chain: &'a mut Chain, values: u8) -> Option<Log<'a>> {
-        if chain.room < values && !self.extend(chain) {
-            return None;
+        if chain.room < values {
+            std::hint::cold_path();
+            self.extend(chain).then_some(())?;
         }
-        Some(Log { bytes: &mut self.blocks.get_mut(chain.log as usize)?.bytes, room: &mut chain.room })
+        Some(Log {
+            bytes: &mut self.blocks.get_mut(chain.log as usize)?.bytes,
+            room: chain.room.into(),
+            chain_room: &mut chain.room,
+        })
     }
 
     #[inline(never)]
@@ -221,7 +234,7 @@ mod tests {
                 let mut buffer = SketchBuffer::new(0, Memory::Growing);
                 let len = pool.hand_over(&mut chain, &mut buffer);
                 sketch.add(buffer.reader().next(len), &mut scratch);
-                assert_eq!((sketch.buckets(7), pool.used), (Vec::from_iter(model.clone()), 0));
+                assert_eq!((&sketch.buckets()[7], pool.used), (&Vec::from_iter(model.clone()), 0));
                 sizes.push(sketch.heap_bytes());
             }
         }

@@ -10,16 +10,24 @@ use crate::index::{Index, reserved};
 /// The rows that one call of [`Standing::expire`] looks at.
 const EXPIRY_STEP: usize = 256;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Free,
+    HandedOver,
+    Changed,
+}
+
+/// Not an `Option`, whose tag could lie in a cache line that nothing else needs.
 #[repr(C, align(64))]
 struct Row<K, V> {
     key: K,
-    is_changed: bool,
+    state: State,
     value: V,
 }
 
 /// A row keeps its place for as long as it stays.
 pub(crate) struct Standing<K, V> {
-    rows: Vec<Option<Row<K, V>>>,
+    rows: Vec<Row<K, V>>,
     free: Vec<u32>,
     index: Index,
     changed: Changed,
@@ -44,14 +52,23 @@ impl<K: Copy + Eq + Hash, V> Standing<K, V> {
     }
 
     #[inline(always)]
-    fn holds(&self, place: usize, key: &K) -> bool {
-        matches!(self.rows.get(place), Some(Some(row)) if row.key == *key)
+    pub fn find(&self, key: &K) -> Option<usize> {
+        let found = self.index.find(self.index.hash(key), |place| self.rows[place as usize].key == *key);
+        found.map(|place| place as usize)
     }
 
+    /// Starts to load the key's part of the index, and gives its hash for [`Standing::guess`].
     #[inline(always)]
-    pub fn find(&self, key: &K) -> Option<usize> {
-        let found = self.index.find(self.index.hash(key), |place| self.holds(place as usize, key));
-        found.map(|place| place as usize)
+    pub fn prefetch_index(&self, key: &K) -> u32 {
+        let hash = self.index.hash(key);
+        self.index.prefetch(hash);
+        hash
+    }
+
+    /// Where the key of this hash probably is, from the index alone.
+    #[inline(always)]
+    pub fn guess(&self, hash: u32) -> Option<usize> {
+        self.index.find(hash, |_| true).map(|place| place as usize)
     }
 
     /// For a key that is not there. `None` if the table is full.
@@ -60,11 +77,12 @@ impl<K: Copy + Eq + Hash, V> Standing<K, V> {
         if self.index.len() >= self.capacity {
             return None;
         }
+        let row = Row { key: *key, state: State::HandedOver, value };
         let place = self.free.pop().map_or(self.rows.len(), |place| place as usize);
-        if place == self.rows.len() {
-            self.rows.push(None);
+        match self.rows.get_mut(place) {
+            Some(free) => *free = row,
+            None => self.rows.push(row),
         }
-        self.rows[place] = Some(Row { key: *key, is_changed: false, value });
         self.index.insert(self.index.hash(key), place as u32);
         Some(place)
     }
@@ -76,34 +94,41 @@ impl<K: Copy + Eq + Hash, V> Standing<K, V> {
         (0..lines).for_each(|line| prefetch(row.wrapping_byte_add(64 * line)));
     }
 
-    /// For a change that need not be handed over.
+    /// What is or last was at a place.
     #[inline(always)]
-    pub fn get_mut(&mut self, place: usize) -> Option<&mut V> {
-        Some(&mut self.rows.get_mut(place)?.as_mut()?.value)
+    pub fn peek(&self, place: usize) -> Option<&V> {
+        self.rows.get(place).map(|row| &row.value)
     }
 
-    /// The row at `place`, if it has this key. It is then due to be handed over.
+    /// For a change that need not be handed over, at a place that was just found.
     #[inline(always)]
-    pub fn change(&mut self, place: usize, key: &K) -> Option<&mut V> {
-        self.holds(place, key).then(|| self.change_at(place))?
+    pub fn get_mut(&mut self, place: usize) -> &mut V {
+        &mut self.rows[place].value
     }
 
+    /// Whether a guessed place holds a row, and the one that is wanted.
     #[inline(always)]
-    pub fn change_at(&mut self, place: usize) -> Option<&mut V> {
-        let row = self.rows.get_mut(place)?.as_mut()?;
-        if !row.is_changed {
+    pub fn holds(&self, place: usize, is_wanted: impl FnOnce(&K, &V) -> bool) -> bool {
+        self.rows.get(place).is_some_and(|row| row.state != State::Free && is_wanted(&row.key, &row.value))
+    }
+
+    /// The row at a place that was just found. It is then due to be handed over.
+    #[inline(always)]
+    pub fn change(&mut self, place: usize) -> &mut V {
+        let row = &mut self.rows[place];
+        if row.state != State::Changed {
             std::hint::cold_path();
-            row.is_changed = true;
+            row.state = State::Changed;
             self.changed.insert(place);
         }
-        Some(&mut row.value)
+        &mut row.value
     }
 
     /// Gives `take` the next changed row, if there is one, and removes it if `take` says that it is over.
     pub fn hand_over_one<T>(&mut self, take: impl FnOnce(&K, &mut V) -> (T, bool)) -> Option<T> {
         let place = self.changed.pop()?;
-        let row = self.rows[place].as_mut()?;
-        row.is_changed = false;
+        let row = &mut self.rows[place];
+        row.state = State::HandedOver;
         let (taken, is_over) = take(&row.key, &mut row.value);
         self.remove_if(place, |_, _| is_over);
         Some(taken)
@@ -119,15 +144,15 @@ impl<K: Copy + Eq + Hash, V> Standing<K, V> {
     }
 
     fn remove_if(&mut self, place: usize, is_over: impl FnOnce(&K, &mut V) -> bool) {
-        if let Some(row) =
-            self.rows[place].take_if(|row| !row.is_changed && is_over(&row.key, &mut row.value))
-        {
+        let row = &mut self.rows[place];
+        if row.state == State::HandedOver && is_over(&row.key, &mut row.value) {
+            row.state = State::Free;
             self.index.remove(self.index.hash(&row.key), place as u32);
             self.free.push(place as u32);
         }
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut V)> {
-        self.rows.iter_mut().flatten().map(|row| (&row.key, &mut row.value))
+        self.rows.iter_mut().filter(|row| row.state != State::Free).map(|row| (&row.key, &mut row.value))
     }
 }
