@@ -1,4 +1,4 @@
-//! Rows of the table in docs/performance.md, for what cannot be timed from outside the process.
+//! Figures of docs/performance.md, for what cannot be timed from outside the process.
 //!
 //! `cargo bench --bench speed -- [engine] [pause] [statistics[=STREAM]] [rings]`
 
