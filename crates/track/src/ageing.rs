@@ -11,10 +11,10 @@ const FLOW_LAP_NS: u64 = 1_000_000_000;
 const HOST_PAIR_LAP_NS: u64 = 250_000_000;
 /// Entries visited in one call, which bounds the pause between two bursts.
 const STEP: usize = 64;
-/// Where bursts are far apart, as in a file of light traffic, a longer pause harms nothing, and only longer
-/// steps keep up with the entries that each burst adds.
+/// Where a burst's frames lie far apart, as in a file of light traffic, a longer pause harms nothing, and only
+/// longer steps keep up with the entries that each burst adds.
 const LONGEST_STEP: usize = 16 * STEP;
-const GAP_NS_PER_ENTRY: u64 = 1 << 14;
+const BURST_NS_PER_ENTRY: u64 = 1 << 14;
 /// A lap that went on chasing the end of a growing table would never finish.
 const MOST_ENDS_CHASED: u32 = 8;
 
@@ -33,7 +33,6 @@ struct Sweep {
 pub struct Sweeps {
     flows: Sweep,
     host_pairs: Sweep,
-    swept_ns: u64,
     /// The entries that may yet be paired when the input ends.
     unpaired: Vec<Id>,
     of_unpaired: Sweep,
@@ -65,9 +64,14 @@ impl Tracker {
     /// empty poll of a live port.
     #[inline]
     pub fn idle(&mut self, now_ns: u64, sink: &mut impl Sink) {
+        self.age(now_ns, 0, sink);
+    }
+
+    /// The same after a burst whose frames span this long.
+    #[inline]
+    pub(crate) fn age(&mut self, now_ns: u64, burst_ns: u64, sink: &mut impl Sink) {
         self.cx.now_ns = now_ns;
-        let gap_ns = now_ns.saturating_sub(std::mem::replace(&mut self.sweeps.swept_ns, now_ns));
-        let step = ((gap_ns / GAP_NS_PER_ENTRY) as usize).clamp(STEP, LONGEST_STEP);
+        let step = ((burst_ns / BURST_NS_PER_ENTRY) as usize).clamp(STEP, LONGEST_STEP);
         for position in self.sweeps.flows.due(self.cx.flows.slab().extent(), step, FLOW_LAP_NS, now_ns) {
             self.age_flow(Id::at(position), sink);
         }

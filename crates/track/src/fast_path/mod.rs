@@ -53,7 +53,7 @@ impl Tracker {
                 self.prepare(&burst);
                 self.track_burst(&burst, meanwhile, sink);
             }
-            self.idle(end_ns, sink);
+            self.age(end_ns, end_ns.saturating_sub(frames[0].time_ns), sink);
         }
     }
 
