@@ -2,14 +2,14 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use rocetap_capture::PcapWriter;
 use rocetap_sim::load::Load;
-use rocetap_sim::{EndpointTruth, Fabric, Finding, IoPath, MAX_FRAME_LEN, Scenario, Simulation, TapTruth};
+use rocetap_sim::{EndpointTruth, Fabric, Finding, IoPath, MAX_FRAME_LEN, MirrorFaults, Scenario, TapTruth};
 use serde::Serialize;
 
 const ETHERNET: u32 = 1;
@@ -26,6 +26,9 @@ pub struct Args {
     /// Picks the hosts, sizes and rates. The same seed gives the same bytes.
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
+    /// Faults of the mirror, such as late-copies=200us,skew=1us. --help lists them.
+    #[arg(long, value_name = "FAULT,...", long_help = mirror_help())]
+    mirror: Option<MirrorFaults>,
     /// The length of a benchmark stream.
     #[arg(long, hide = true, default_value_t = 10_000_000)]
     frames: u64,
@@ -54,6 +57,14 @@ fn scenario_names() -> PossibleValuesParser {
     PossibleValuesParser::new(scenarios.into_iter().chain(streams))
 }
 
+fn mirror_help() -> String {
+    let rows = MirrorFaults::OPTIONS.iter().map(|(form, about)| format!("\n- {form}: {about}"));
+    format!(
+        "Faults of the mirror, in any mix. The values shown are the defaults.\n{}",
+        rows.collect::<String>()
+    )
+}
+
 pub fn main(args: Args) -> anyhow::Result<()> {
     ensure!(
         !args.out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")),
@@ -62,39 +73,40 @@ pub fn main(args: Args) -> anyhow::Result<()> {
     );
     let name = args.scenario.to_ascii_lowercase();
     match Scenario::named(&name) {
-        Some(scenario) => write_scenario(scenario.name, scenario.fabric(args.seed), &args.out),
+        Some(scenario) => write_scenario(scenario.name, scenario.fabric(args.seed), &args),
         None => write_stream(Load::named(&name).context("no such scenario")?, &args),
     }
 }
 
-fn write_scenario(scenario: &str, fabric: Fabric, out: &Path) -> anyhow::Result<()> {
-    let further = fabric.taps.iter().skip(1).map(|tap| beside(out, &tap.name));
-    let paths = [out.to_owned()].into_iter().chain(further);
-    let mut captures = paths.map(Capture::create).collect::<anyhow::Result<Vec<_>>>()?;
-    let mut simulation = Simulation::new(fabric);
-    while let Some(frame) = simulation.next_frame() {
-        captures[frame.tap].write(frame.time_ns, frame.data, frame.wire_len)?;
-    }
-    let truth = simulation.finish();
-    for (capture, tap) in captures.into_iter().zip(&truth.taps) {
+fn write_scenario(scenario: &str, fabric: Fabric, args: &Args) -> anyhow::Result<()> {
+    let (recordings, truth) = fabric.record(&args.mirror.clone().unwrap_or_default());
+    let further = truth.taps.iter().skip(1).map(|tap| beside(&args.out, &tap.name));
+    let paths = [args.out.clone()].into_iter().chain(further);
+    for ((path, recording), tap) in paths.zip(recordings).zip(&truth.taps) {
+        File::create(&path).and_then(|file| recording.write(file)).with_context(cannot_write(&path))?;
         let (finding, io_paths, endpoints) = (&truth.finding, &truth.io_paths, &truth.endpoints);
         let answers =
             Answers { schema: truth.schema, scenario, seed: truth.seed, finding, tap, io_paths, endpoints };
-        capture.finish(tap.frames, &answers)?;
+        write_answers(&path, tap.frames, &answers)?;
     }
     Ok(())
 }
 
 fn write_stream(load: Load, args: &Args) -> anyhow::Result<()> {
-    let mut capture = Capture::create(args.out.clone())?;
+    ensure!(args.mirror.is_none(), "--mirror is for scenarios, and {} is a benchmark stream", args.scenario);
     let mut stream = Load { qps: args.qps.unwrap_or(load.qps), ..load }.stream(args.frames, args.seed);
-    let mut buffer = [0; MAX_FRAME_LEN];
-    while let Some(frame) = stream.fill(&mut buffer) {
-        capture.write(frame.time_ns, &buffer[..frame.captured_len], frame.wire_len)?;
-    }
+    let write_frames = |file| {
+        let mut writer = PcapWriter::new(BufWriter::with_capacity(1 << 20, file), ETHERNET)?;
+        let mut buffer = [0; MAX_FRAME_LEN];
+        while let Some(frame) = stream.fill(&mut buffer) {
+            writer.write(frame.time_ns, &buffer[..frame.captured_len], frame.wire_len as u32)?;
+        }
+        writer.finish()
+    };
+    File::create(&args.out).and_then(write_frames).with_context(cannot_write(&args.out))?;
     let mut answers = serde_json::to_value(stream.expected())?;
     answers["schema"] = 1.into();
-    capture.finish(stream.expected().frames, &answers)
+    write_answers(&args.out, stream.expected().frames, &answers)
 }
 
 /// `a.pcap` and the tap `storage` give `a.storage-side.pcap`.
@@ -104,37 +116,13 @@ fn beside(out: &Path, tap: &str) -> PathBuf {
     out.with_extension(extension)
 }
 
-struct Capture {
-    path: PathBuf,
-    writer: PcapWriter<BufWriter<File>>,
-}
-
 fn cannot_write(path: &Path) -> impl FnOnce() -> String {
     move || format!("cannot write {}", path.display())
 }
 
-impl Capture {
-    fn create(path: PathBuf) -> anyhow::Result<Self> {
-        let writer = File::create(&path)
-            .and_then(|file| PcapWriter::new(BufWriter::with_capacity(1 << 20, file), ETHERNET))
-            .with_context(cannot_write(&path))?;
-        Ok(Self { path, writer })
-    }
-
-    fn write(&mut self, time_ns: u64, data: &[u8], wire_len: usize) -> anyhow::Result<()> {
-        self.writer.write(time_ns, data, wire_len as u32).with_context(cannot_write(&self.path))
-    }
-
-    fn finish(self, frames: u64, answers: &impl Serialize) -> anyhow::Result<()> {
-        self.writer.finish().and_then(|mut file| file.flush()).with_context(cannot_write(&self.path))?;
-        let answers_path = self.path.with_extension("json");
-        std::fs::write(&answers_path, serde_json::to_string_pretty(answers)? + "\n")
-            .with_context(cannot_write(&answers_path))?;
-        tracing::info!(
-            "wrote {frames} frames to {} and the answers to {}",
-            self.path.display(),
-            answers_path.display()
-        );
-        Ok(())
-    }
+fn write_answers(capture: &Path, frames: u64, answers: &impl Serialize) -> anyhow::Result<()> {
+    let path = capture.with_extension("json");
+    std::fs::write(&path, serde_json::to_string_pretty(answers)? + "\n").with_context(cannot_write(&path))?;
+    tracing::info!("wrote {frames} frames to {} and the answers to {}", capture.display(), path.display());
+    Ok(())
 }

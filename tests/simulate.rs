@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use rocetap_capture::PcapWriter;
-use rocetap_sim::{End, Fabric, Kind, Knobs, Tap};
+use rocetap_sim::{End, Fabric, Kind, Knobs, MirrorFaults, Tap};
 use serde_json::Value;
 
 fn simulate(arguments: &[&str], out: &Path) -> Output {
@@ -110,6 +110,51 @@ fn tshark_follows_the_nvme_commands_at_both_taps() {
             assert!(ios > 0);
             assert_eq!(count(&rows, |row| *row == [opcode, "0x00000001"]), ios);
         }
+    }
+}
+
+#[test]
+fn tshark_sees_each_packet_and_its_copies_through_a_faulty_mirror() {
+    let directory = tempfile::tempdir().unwrap();
+    let capture = directory.path().join("a.pcap");
+    for (faults, sightings) in [
+        ("late-copies=1ms,marked-copies,routed-copies,batches,skew", 2),
+        ("bond,remirrored,tenants,sampling=4,coarse", 4),
+        ("ipv6,marked-copies,wrapping=erspan,lag,replies-elsewhere,bad-timestamp,clock-step", 2),
+    ] {
+        assert!(simulate(&["incast", "--mirror", faults], &capture).status.success());
+        let fields = ["infiniband.bth.opcode", "ip.dsfield.ecn", "ipv6.tclass.ecn", "ip.checksum.status"];
+        let (rows, answers) = (tshark(&capture, fields), answers(&capture));
+        let total = |name: &str| answers["totals"][name].as_u64().unwrap() as usize;
+        assert_eq!(answers["frames"], count(&rows, |row| !row[0].is_empty() && row[3] == "1"), "{faults}");
+        assert_eq!(rows.len(), sightings * total("roce_packets"), "{faults}");
+        assert_eq!(rows.len(), total("roce_packets") + total("duplicate_packets"), "{faults}");
+        if faults.contains("marked") {
+            assert_eq!(count(&rows, |row| row[1] == "3" || row[2] == "3"), total("ecn_marked_packets"));
+        }
+    }
+    assert!(simulate(&["healthy", "--mirror", "bad-crc"], &capture).status.success());
+    let rows = tshark(&capture, ["frame.packet_flags_crc_error", "infiniband.aeth.syndrome"]);
+    assert_eq!(rows.iter().filter(|row| !row[0].is_empty()).collect::<Vec<_>>(), [&["1", "98"]]);
+}
+
+#[test]
+fn each_fault_of_the_mirror_changes_the_capture_and_is_in_the_manual() {
+    let capture = |faults: &str| {
+        let mut file = Vec::new();
+        let fabric = rocetap_sim::Scenario::named("healthy").unwrap().fabric(1);
+        fabric.record(&faults.parse().unwrap()).0[0].write(&mut file).unwrap();
+        file
+    };
+    let mut captures = BTreeSet::from([capture("")]);
+    for (form, _) in MirrorFaults::OPTIONS {
+        assert!(captures.insert(capture(form)), "{form}");
+        assert!(include_str!("../docs/simulator.md").contains(&format!("`{form}`")), "{form}");
+    }
+    for mistake in
+        ["late", "bond=2", "skew=5", "coarse=0us", "lag=101%", "drops=nan%", "every=0", "wrapping=x"]
+    {
+        assert!(mistake.parse::<MirrorFaults>().unwrap_err().starts_with(mistake));
     }
 }
 

@@ -100,6 +100,31 @@ impl<W: Write> PcapngWriter<W> {
         comment: Option<&str>,
     ) -> io::Result<()> {
         let comment = comment.map(|text| text_option(OptionCode::Comment, text)).transpose()?;
+        self.put_frame(interface, time_ns, data, wire_len, comment)
+    }
+
+    /// Writes a frame and flags that its check sequence was wrong.
+    pub fn write_with_bad_crc(
+        &mut self,
+        interface: u32,
+        time_ns: u64,
+        data: &[u8],
+        wire_len: u32,
+    ) -> io::Result<()> {
+        const FLAGS: OptionCode = OptionCode(2);
+        const CRC_ERROR: [u8; 4] = (1_u32 << 24).to_le_bytes();
+        let flags = PcapNGOption { code: FLAGS, len: 4, value: Cow::Borrowed(&CRC_ERROR) };
+        self.put_frame(interface, time_ns, data, wire_len, Some(flags))
+    }
+
+    fn put_frame(
+        &mut self,
+        interface: u32,
+        time_ns: u64,
+        data: &[u8],
+        wire_len: u32,
+        option: Option<PcapNGOption>,
+    ) -> io::Result<()> {
         self.put(EnhancedPacketBlock {
             block_type: EPB_MAGIC,
             block_len1: 0,
@@ -109,7 +134,7 @@ impl<W: Write> PcapngWriter<W> {
             caplen: data.len() as u32,
             origlen: wire_len.max(data.len() as u32),
             data,
-            options: comment.into_iter().collect(),
+            options: option.into_iter().collect(),
             block_len2: 0,
         })
     }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 /// No frame of the simulator is longer.
 pub const MAX_FRAME_LEN: usize = 4224;
 
-const ETHERNET_LEN: usize = 14;
+pub(crate) const ETHERNET_LEN: usize = 14;
 const UDP_LEN: usize = 8;
 const BTH_LEN: usize = 12;
 const ICRC_LEN: usize = 4;

@@ -2,6 +2,8 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
 use rocetap_wire::Nak;
 use serde::Serialize;
 
@@ -347,6 +349,12 @@ pub struct Tap {
     pub during: Range<u64>,
     /// Only what this end sends is mirrored.
     pub only_from: Option<End>,
+    /// It keeps one packet in so many, by count.
+    pub every: u32,
+    /// The share of a LAG's links that it sees. Each direction of a connection takes one of them.
+    pub lag_share: f64,
+    /// The share of host pairs whose passive end sends by a path that it does not see.
+    pub replies_elsewhere: f64,
     pub clock_offset_ns: i64,
 }
 
@@ -364,8 +372,24 @@ impl Tap {
             doubles: 0.0,
             during: 0..u64::MAX,
             only_from: None,
+            every: 1,
+            lag_share: 1.0,
+            replies_elsewhere: 0.0,
             clock_offset_ns: 0,
         }
+    }
+
+    /// Whether what the active and the passive end of a connection send takes a link that is mirrored.
+    pub fn directions(&self, fabric: &Fabric, connection: usize) -> [bool; 2] {
+        let draw =
+            |key: u64, share| Pcg64Mcg::seed_from_u64(fabric.seed.rotate_left(40) ^ key).random_bool(share);
+        let Connection { active, passive, .. } = fabric.connections[connection];
+        let elsewhere = draw(!(u64::from(active) << 20 | u64::from(passive)), self.replies_elsewhere);
+        End::BOTH.map(|from| {
+            self.only_from.is_none_or(|only| only == from)
+                && !(elsewhere && from == End::Passive)
+                && draw((connection as u64) << 1 | from as u64, self.lag_share)
+        })
     }
 
     /// A compute-side and a storage-side tap.

@@ -2,7 +2,7 @@
 //!
 //! Describe a [`Fabric`], take a [`Scenario`]'s or draw one with [`Fabric::random`]. [`Fabric::run`] gives
 //! its frames and their [`Truth`] in memory, and [`Simulation`] gives them one at a time. [`Demo`] never
-//! ends, and [`load`] has the benchmark streams.
+//! ends, and [`load`] has the benchmark streams. [`Fabric::record`] adds [`MirrorFaults`].
 //!
 //! ```
 //! use rocetap_sim::{Fabric, Knobs};
@@ -22,6 +22,7 @@ mod engine;
 mod fabric;
 mod label;
 pub mod load;
+mod mirror;
 mod random;
 mod scenario;
 mod truth;
@@ -34,6 +35,7 @@ pub use fabric::{
     Connection, Effect, Fabric, Fault, IoOp, Network, Nvme, Recovery, Rules, Tap, Transport, Verbs, Workload,
 };
 pub use label::{Cause, Cm, End, Kind, Label, Message, Op, Retry};
+pub use mirror::{MirrorFaults, Recorded, Recording};
 pub use random::{Knobs, Starts};
 pub use scenario::Scenario;
 pub use truth::{

@@ -17,6 +17,9 @@ pub(super) struct Mirror {
     /// Its own, so that a tap's faults never change the traffic.
     rng: Pcg64Mcg,
     burst_left: u32,
+    crossed: u64,
+    /// [`crate::Tap::directions`] of each connection.
+    directions: Vec<[bool; 2]>,
     /// Those whose links it watches.
     hosts: BTreeSet<u32>,
 }
@@ -38,6 +41,10 @@ impl Mirror {
             observer: Observer::new(fabric, &fabric.taps[tap]),
             rng: Pcg64Mcg::seed_from_u64(!fabric.seed ^ (tap as u64) << 48),
             burst_left: 0,
+            crossed: 0,
+            directions: (0..fabric.connections.len())
+                .map(|index| fabric.taps[tap].directions(fabric, index))
+                .collect(),
             hosts: fabric
                 .connections
                 .iter()
@@ -67,13 +74,17 @@ impl Simulation {
         for (index, tap) in self.fabric.taps.iter().enumerate() {
             let in_view = tap.end == end
                 && tap.hosts.contains(&host)
-                && tap.only_from.is_none_or(|from| from == packet.label.from);
+                && self.mirrors[index].directions[packet.label.connection][packet.label.from as usize];
             let Some(time_ns) = self.clock(index).filter(|_| in_view) else { continue };
             let mirror = &mut self.mirrors[index];
             if mirror.happens(tap.bursts) {
                 mirror.burst_left = tap.burst_len;
             }
-            if mirror.burst_left > 0 || mirror.happens(tap.drops) {
+            mirror.crossed += 1;
+            if mirror.burst_left > 0
+                || !mirror.crossed.is_multiple_of(tap.every.into())
+                || mirror.happens(tap.drops)
+            {
                 mirror.burst_left = mirror.burst_left.saturating_sub(1);
                 mirror.observer.miss(packet);
                 continue;

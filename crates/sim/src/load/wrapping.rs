@@ -11,6 +11,9 @@ pub enum Wrapping {
 const MAC_ADDRESSES_LEN: usize = 12;
 
 impl Wrapping {
+    /// As `rocetap simulate --mirror wrapping=NAME` takes them.
+    pub const NAMED: &[(&str, Self)] = &[("vlan", Self::Vlan), ("erspan", Self::Erspan)];
+
     /// The bytes that it adds.
     pub const fn overhead(self) -> usize {
         match self {
@@ -22,7 +25,7 @@ impl Wrapping {
 
     /// Wraps the frame that has been written [`Self::overhead`] bytes into `out`.
     #[inline]
-    pub(super) fn write(self, inner_wire_len: usize, serial: u32, out: &mut [u8]) {
+    pub(crate) fn write(self, inner_wire_len: usize, serial: u32, out: &mut [u8]) {
         match self {
             Self::None => {}
             Self::Vlan => {

@@ -58,10 +58,35 @@ pub struct TapTruth {
     pub retries: Vec<RetryTruth>,
 }
 
+impl TapTruth {
+    /// Changes the counts of a source and destination, and the totals.
+    pub(crate) fn count(&mut self, hosts: (IpAddr, IpAddr), vlan: Option<u16>, change: impl Fn(&mut Counts)) {
+        change(&mut self.totals);
+        let is_it = |pair: &&mut PairTruth| {
+            (pair.src, pair.dst) == hosts && (pair.vlan.is_none() || pair.vlan == vlan)
+        };
+        self.pairs.iter_mut().filter(is_it).for_each(|pair| change(&mut pair.counts));
+    }
+
+    /// `vlans` are its own and the other tenant's.
+    pub(crate) fn add_tenant(&mut self, other: &Self, vlans: [u16; 2]) {
+        self.pairs.iter_mut().for_each(|pair| pair.vlan = Some(vlans[0]));
+        self.pairs.extend(other.pairs.iter().map(|pair| PairTruth { vlan: Some(vlans[1]), ..pair.clone() }));
+        self.dropped_by_mirror += other.dropped_by_mirror;
+        self.totals.add(&other.totals);
+        self.messages.extend(&other.messages);
+        self.messages.sort_by_key(|message| message.start_ns);
+        self.ios.extend_from_slice(&other.ios);
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct PairTruth {
     pub src: IpAddr,
     pub dst: IpAddr,
+    /// Only where tenants share the addresses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vlan: Option<u16>,
     #[serde(flatten)]
     pub counts: Counts,
 }
@@ -116,6 +141,22 @@ impl Default for Counts {
     }
 }
 
+impl Counts {
+    fn add(&mut self, other: &Self) {
+        macro_rules! sum {
+            ($($count:ident)*; $($by_key:ident)*) => {
+                $(self.$count += other.$count;)*
+                $(self.$by_key.iter_mut().for_each(|(key, count)| *count += other.$by_key[key]);)*
+            };
+        }
+        sum!(roce_packets goodput_bytes incomplete_messages failed_messages retransmitted_packets timeouts implied_naks
+            unexplained_retries late_packets capture_lost_packets duplicate_packets ecn_marked_packets cnps;
+            messages message_bytes naks);
+        self.fct.merge(other.fct);
+        self.ack_latency.merge(other.ack_latency);
+    }
+}
+
 /// Of complete messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Times {
@@ -127,11 +168,16 @@ pub struct Times {
 
 impl Times {
     fn add(&mut self, time_ns: Option<u64>) {
-        let Some(time) = time_ns else { return };
-        self.count += 1;
-        self.sum_ns += time;
-        self.min_ns = Some(self.min_ns.map_or(time, |min| min.min(time)));
-        self.max_ns = self.max_ns.max(time_ns);
+        if let Some(sum_ns) = time_ns {
+            self.merge(Self { count: 1, sum_ns, min_ns: time_ns, max_ns: time_ns });
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.count += other.count;
+        self.sum_ns += other.sum_ns;
+        self.min_ns = self.min_ns.into_iter().chain(other.min_ns).min();
+        self.max_ns = self.max_ns.max(other.max_ns);
     }
 }
 

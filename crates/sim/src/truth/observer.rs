@@ -29,6 +29,7 @@ impl CountsByPair {
 struct Flows {
     hosts: [u32; 2],
     transport: Transport,
+    sees_replies: bool,
     by_requester: [Flow; 2],
 }
 
@@ -36,7 +37,6 @@ pub(crate) struct Observer {
     truth: TapTruth,
     ipv6: bool,
     keep_records: bool,
-    sees_replies: bool,
     counts_by_pair: CountsByPair,
     connections: Vec<Flows>,
     ios: Ios,
@@ -44,9 +44,10 @@ pub(crate) struct Observer {
 
 impl Observer {
     pub fn new(fabric: &Fabric, tap: &Tap) -> Self {
-        let connections = fabric.connections.iter().map(|connection| Flows {
+        let connections = fabric.connections.iter().enumerate().map(|(index, connection)| Flows {
             hosts: [connection.active, connection.passive],
             transport: connection.rules.transport,
+            sees_replies: tap.directions(fabric, index) == [true; 2],
             by_requester: End::BOTH.map(|_| Flow::new(connection.rules.mtu)),
         });
         Self {
@@ -66,7 +67,6 @@ impl Observer {
             },
             ipv6: fabric.ipv6,
             keep_records: fabric.keep_records,
-            sees_replies: tap.only_from.is_none(),
             counts_by_pair: CountsByPair::default(),
             connections: connections.collect(),
             ios: Ios::default(),
@@ -165,6 +165,7 @@ impl Observer {
         let pair = |((src, dst), counts)| PairTruth {
             src: host_address(src, self.ipv6),
             dst: host_address(dst, self.ipv6),
+            vlan: None,
             counts,
         };
         let pairs = self.counts_by_pair.pairs.into_iter().map(pair).collect();
@@ -187,7 +188,7 @@ impl Observer {
                 continue;
             }
             self.counts_by_pair.add((src, dst), |counts| match cause {
-                _ if !self.sees_replies => counts.unexplained_retries += 1,
+                _ if !flows.sees_replies => counts.unexplained_retries += 1,
                 Cause::Timeout => counts.timeouts += 1,
                 Cause::ImpliedNak => counts.implied_naks += 1,
                 Cause::SequenceNak | Cause::RnrNak => {}
@@ -210,12 +211,12 @@ impl Observer {
         while let Some(transit) = flow.retire(all) {
             let (lost_requests, lost_responses) = flow.capture_lost(&transit);
             for (pair, lost) in [((src, dst), lost_requests), ((dst, src), lost_responses)] {
-                if lost > 0 && self.sees_replies {
+                if lost > 0 && flows.sees_replies {
                     self.counts_by_pair.add(pair, |counts| counts.capture_lost_packets += lost);
                 }
             }
             let Some(start_ns) = transit.start else { continue };
-            let outcome = flow.outcome(&transit, self.sees_replies);
+            let outcome = flow.outcome(&transit, flows.sees_replies);
             let message = MessageTruth {
                 connection,
                 src: host_address(src, self.ipv6),

@@ -1,0 +1,124 @@
+//! What real mirrors and capture tools do to traffic. Any of it combines with any fabric.
+//!
+//! A fault that hides packets is set on the fabric's taps, so the truth knows of it. The others rewrite the
+//! frames that a tap delivered, in the order in which a switch, a wire and a capture tool would.
+
+mod clocks;
+mod copies;
+mod damage;
+mod options;
+mod recording;
+
+use rand::SeedableRng;
+use rand_pcg::Pcg64Mcg;
+
+use crate::load::Wrapping;
+use crate::{Fabric, Frame, Tap, Truth};
+pub use recording::{Recorded, Recording};
+
+/// The VLANs of two tenants, or of the two sides of a router.
+const VLANS: [u16; 2] = [100, 200];
+/// The second tenant starts this much later.
+const TENANT_LAG_NS: u64 = 700;
+
+/// Parses from the text that `rocetap simulate --mirror` takes, such as `late-copies=50us,skew=-1us`.
+/// [`Self::OPTIONS`] says what each field does. The default is a faultless mirror.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MirrorFaults {
+    pub ipv6: bool,
+    pub late_copies_ns: Option<u64>,
+    pub marked_copies: f64,
+    pub routed_copies: bool,
+    pub bond: bool,
+    pub remirrored: bool,
+    pub batches_ns: Option<u64>,
+    pub skew_ns: i64,
+    pub tick_ns: Option<u64>,
+    pub drops: f64,
+    pub sampling: Option<u32>,
+    pub every: Option<u32>,
+    pub lag_share: Option<f64>,
+    pub replies_elsewhere: f64,
+    pub two_taps: bool,
+    pub tenants: bool,
+    pub wrapping: Option<Wrapping>,
+    pub trailing_zeros: usize,
+    pub cut_short: bool,
+    pub bad_crc: bool,
+    pub bad_psn: i32,
+    /// `Some(0)` stamps the frame 1970.
+    pub bad_timestamp_ns: Option<i64>,
+    pub clock_step_ns: i64,
+}
+
+impl Fabric {
+    /// Runs to the end behind a faulty mirror, and gives what each tap recorded. The truth allows for hidden
+    /// packets, copies and tenants; it is that of the true clock, the undamaged frames and the nearer tap.
+    pub fn record(mut self, faults: &MirrorFaults) -> (Vec<Recording>, Truth) {
+        let taps = self.taps.len();
+        faults.set_up(&mut self);
+        let mut rng = Pcg64Mcg::seed_from_u64(self.seed ^ 0x3177_0e5e);
+        let tenant = faults.tenants.then(|| self.second_tenant().run());
+        let (frames, mut truth) = self.clone().run();
+        truth.taps.truncate(taps);
+        let mut recordings = Vec::new();
+        for (tap, truth) in truth.taps.iter_mut().enumerate() {
+            let mut recorded = self.delivered(&frames, tap, taps);
+            if let Some((frames, other)) = &tenant {
+                recorded.iter_mut().for_each(|frame| frame.vlan = Some(VLANS[0]));
+                let second =
+                    self.delivered(frames, tap, taps).into_iter().filter(|frame| frame.label.is_some());
+                recorded.extend(second.map(copies::of_second_tenant));
+                truth.add_tenant(&other.taps[tap], VLANS);
+            }
+            recorded.sort_by_key(|frame| frame.time_ns);
+            copies::add(&mut recorded, faults, truth, &mut rng);
+            damage::spoil_frames(&mut recorded, faults, &mut rng);
+            clocks::distort(&mut recorded, faults, &mut rng);
+            truth.frames = recorded.len() as u64;
+            recordings.push(Recording::new(recorded, faults));
+        }
+        (recordings, truth)
+    }
+
+    /// The frames of one of the first `taps` taps, and of the far tap that is mixed with it.
+    fn delivered(&self, frames: &[Frame], tap: usize, taps: usize) -> Vec<Recorded> {
+        let record = |frame: &Frame| {
+            let inbound = frame.label.is_some_and(|label| label.from != self.taps[tap].end);
+            let mut recorded = Recorded::new(frame, inbound);
+            if self.taps.len() > taps && inbound == (frame.tap == tap) {
+                recorded.route();
+            }
+            recorded
+        };
+        let is_in_view =
+            |frame: &&Frame| frame.tap == tap || frame.tap == tap + taps && frame.label.is_some();
+        frames.iter().filter(is_in_view).map(record).collect()
+    }
+
+    /// The same seed gives the same addresses, QPNs and PSNs.
+    fn second_tenant(&self) -> Self {
+        let mut tenant = Self { faults: Vec::new(), ..self.clone() };
+        tenant.connections.iter_mut().for_each(|connection| connection.start_ns += TENANT_LAG_NS);
+        tenant
+    }
+}
+
+impl MirrorFaults {
+    fn set_up(&self, fabric: &mut Fabric) {
+        fabric.ipv6 |= self.ipv6;
+        for tap in &mut fabric.taps {
+            let kept = (1.0 - self.drops) / f64::from(self.sampling.unwrap_or(1));
+            if kept < 1.0 {
+                tap.drops = 1.0 - (1.0 - tap.drops) * kept;
+            }
+            tap.every = self.every.unwrap_or(tap.every);
+            tap.lag_share = self.lag_share.unwrap_or(tap.lag_share);
+            tap.replies_elsewhere = tap.replies_elsewhere.max(self.replies_elsewhere);
+        }
+        if self.two_taps {
+            let far = fabric.taps.iter().map(|tap| Tap { end: tap.end.other(), ..tap.clone() });
+            fabric.taps.extend(far.collect::<Vec<_>>());
+        }
+    }
+}
