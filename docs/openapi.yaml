@@ -379,10 +379,14 @@ components:
       properties:
         frames: { type: integer, x-unit: frames, description: "Frames of any kind." }
         other_frames: { type: integer, x-unit: frames, description: "Valid frames that are neither RoCE nor pause frames." }
+        unread_frames: { type: integer, x-unit: frames, description: "Other frames in a wrapping that rocetap does not read, which may hide RoCE. A warning names it." }
         pause_frames: { type: integer, x-unit: frames, description: "PFC and link pause frames. Few mirrors forward them, so 0 does not prove that none were sent." }
-        malformed_packets: { type: integer, x-unit: packets, description: "Packets that could not be parsed, including truncated and too deeply nested ones." }
+        malformed_packets: { type: integer, x-unit: packets, description: "Packets that could not be parsed, including corrupt, truncated and too deeply nested ones." }
+        corrupt_frames: { type: integer, x-unit: frames, description: "Frames that the capture flags with a bad CRC or another error of the link." }
         truncated_packets: { type: integer, x-unit: packets, description: "Packets that the capture cut off inside a header that rocetap needs." }
         too_deep_packets: { type: integer, x-unit: packets, description: "Packets with more nested tunnels, VLAN tags or extension headers than rocetap follows." }
+        mistimed_packets: { type: integer, x-unit: packets, description: "RoCE packets whose stamp from the switch was far out. They count, but give no time." }
+        clock_steps: { type: integer, x-unit: events, description: "Steps of a switch's clock, or of the host's on a kernel interface. No time is measured across one." }
         untracked_packets: { type: integer, x-unit: packets, description: "RoCE packets that were not measured because the flow table or the host pair table was full." }
         ignored_packets: { type: integer, x-unit: packets, description: "RoCE packets skipped because they are outside the watch list and `other_traffic` is `ignore`." }
         vendor_packets: { type: integer, x-unit: packets, description: "RoCE packets with a vendor-specific opcode, such as NVIDIA's DC." }

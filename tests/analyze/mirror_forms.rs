@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 const RAW_IP: u32 = 101;
 const COOKED: u32 = 113;
 const COOKED_2: u32 = 276;
+const SECOND_NS: u64 = 1_000_000_000;
 const UDP: u8 = 17;
 const GRE: u8 = 47;
 const VLAN_TAG: [u8; 4] = [0x81, 0, 0x60, 0x64];
@@ -127,6 +128,113 @@ fn erspan_of_each_type() {
 fn gre_around_frames_and_around_packets() {
     check_frames(ETHERNET, |frame| tunnelled(frame, GRE, &[0x20, 0, 0x65, 0x58, 0, 0, 0, 9]));
     check_frames(ETHERNET, |f| tunnelled(&reheaded(f, 14, &[]), GRE, &[0, 0, f.data[12], f.data[13]]));
+}
+
+type Form = fn(&Frame) -> Frame;
+
+fn spectrum(frame: &Frame) -> Frame {
+    tunnelled(frame, GRE, &[&[0, 0, 0x89, 0x49][..], &[0; 22]].concat())
+}
+
+fn arista(frame: &Frame, version: u16, time_ns: u64) -> Frame {
+    let (seconds, ns) =
+        (((time_ns / SECOND_NS) as u32).to_be_bytes(), ((time_ns % SECOND_NS) as u32).to_be_bytes());
+    let seconds = &seconds[if version & 0x20 == 0 { 0 } else { 2 }..];
+    tagged(frame, &[&[0xd2, 0x8b, 0, 1][..], &version.to_be_bytes(), seconds, &ns].concat())
+}
+
+/// ERSPAN III from 198.51.100.`switch`, whose header states its unit.
+fn stamped(frame: &Frame, switch: u8, granularity: u8, ticks: u64) -> Frame {
+    let mut frame = erspan_3(frame, ticks as u32);
+    (frame.data[29], frame.data[53]) = (switch, granularity << 1);
+    frame
+}
+
+#[test]
+fn spectrum_arista_mpls_and_vn_tag_alone_and_together() {
+    const LABELS: [u8; 10] = [0x88, 0x47, 0, 6, 0x40, 64, 0, 7, 0x41, 64];
+    let pseudowire = |f: &Frame, control_word: &[u8]| reheaded(f, 0, &[&f.data[..12], &LABELS, control_word]);
+    check_frames(ETHERNET, |f| match f.time_ns % 7 {
+        0 => spectrum(f),
+        1 => tagged(f, &[0x89, 0x26, 0x80, 1, 0, 2]),
+        2 => reheaded(f, 14, &[&f.data[..12], &LABELS]),
+        3 => pseudowire(f, &[]),
+        4 => pseudowire(&tagged(f, &VLAN_TAG), &[0; 4]),
+        5 => spectrum(&arista(&tagged(f, &VLAN_TAG), 0x0111, f.time_ns)),
+        _ => tagged(&arista(f, 0x0020, f.time_ns), &VLAN_TAG),
+    });
+}
+
+#[test]
+fn a_fragmented_tunnel() {
+    const FIRST_LEN: usize = 20 + 576;
+    let fragments = |frame: &Frame| {
+        let mut first = erspan_3(frame, 0);
+        if first.wire_len as usize <= 14 + FIRST_LEN {
+            return vec![first];
+        }
+        let mut later = Frame { data: [&first.data[..34], &[0x55; 64]].concat(), ..first.clone() };
+        later.data[20..22].copy_from_slice(&[0, 576_u16.div_ceil(8) as u8]);
+        first.data[16..22].copy_from_slice(&[(FIRST_LEN as u16).to_be_bytes(), [0, 0], [0x20, 0]].concat());
+        vec![first, later]
+    };
+    check_file(|frames| pcap(&frames.iter().flat_map(fragments).collect::<Vec<_>>(), ETHERNET));
+}
+
+#[test]
+fn a_switchs_stamps_replace_unsteady_arrivals_where_their_unit_is_stated() {
+    let forms: [Form; 4] = [
+        |f| arista(f, 0x0010, f.time_ns + 37 * SECOND_NS),
+        |f| arista(f, 0x0121, f.time_ns),
+        |f| stamped(f, 1, 2, f.time_ns % SECOND_NS),
+        |f| stamped(f, 1, 2, f.time_ns),
+    ];
+    for form in forms {
+        let late = |f: &Frame| Frame { time_ns: f.time_ns.next_multiple_of(1_000_000), ..form(f) };
+        let measure = measure_file(|frames| pcap(&frames.iter().map(late).collect::<Vec<_>>(), ETHERNET));
+        check_each(&["write.pcap", "small-write-loss.pcap"], |_| (), measure);
+    }
+}
+
+#[test]
+fn a_switchs_stamps_never_make_times_worse() {
+    fn side(frame: &Frame) -> u64 {
+        frame.data[11].into()
+    }
+    let forms: [Form; 7] = [
+        |f| stamped(f, 1, 0, f.time_ns / 100_000),
+        |f| stamped(f, 1, 1, f.time_ns / 100),
+        |f| stamped(f, 1, 1, f.time_ns),
+        |f| arista(f, 0x0010, 5 * SECOND_NS),
+        |f| arista(f, 0x0010, f.time_ns / 1_000_000 * 1_000_000),
+        |f| arista(f, 0x0010, f.time_ns + side(f) * 20_000),
+        |f| stamped(f, side(f) as u8, 2, f.time_ns + side(f) * (f.time_ns / 20_000)),
+    ];
+    for form in forms {
+        let measure = measure_file(|frames| pcap(&frames.iter().map(form).collect::<Vec<_>>(), ETHERNET));
+        check_each(&["write.pcap", "nvme.pcap"], |_| (), measure);
+    }
+}
+
+#[test]
+fn a_wrapping_that_is_not_read_is_named_alone_or_beside_roce() {
+    let forms: [(Form, &str); 4] = [
+        (|f| over_udp(f, 6343, &[0, 0, 0, 5]), "sFlow samples"),
+        (|f| tagged(f, &[0x88, 0xb5, 0, 0]), "EtherType 0x88b5"),
+        (|f| tunnelled(f, GRE, &[0, 0, 0x12, 0x34]), "GRE protocol 0x1234"),
+        (|f| over_udp(f, 37008, &[1, 0, 0, 1, 1]), "UDP port 37008"),
+    ];
+    let (scratch, plain) = (Scratch::new(), frames("atomic.pcap"));
+    for (form, name) in forms {
+        let measure = |one_in: usize| {
+            let frames =
+                plain.iter().enumerate().map(|(n, f)| if n % one_in == 0 { form(f) } else { f.clone() });
+            report(&[&scratch.pcap("wrapped", &frames.collect::<Vec<_>>())])
+        };
+        assert!(warning(&measure(1), "no_roce").unwrap().contains(name));
+        assert!(warning(&measure(9), "unread_wrapping").unwrap().contains(name));
+        assert_eq!(warning(&measure(99), "unread_wrapping"), None);
+    }
 }
 
 #[test]

@@ -44,6 +44,7 @@ fn store(rig: &mut Rig, host: u16, target: u16) {
             dal_ns: Some(150_000),
             dpl_ns: Some(10_000),
             command_ack_ns: Some(90_000),
+            tick_ns: 0,
         });
     }
 }

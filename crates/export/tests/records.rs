@@ -53,6 +53,7 @@ fn io() -> Io {
         dal_ns: None,
         dpl_ns: None,
         command_ack_ns: None,
+        tick_ns: 0,
     }
 }
 

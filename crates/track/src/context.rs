@@ -7,6 +7,7 @@ use rocetap_wire::{HashKeys, Psn};
 
 use crate::arrival::Arrival;
 use crate::capture_quality::CaptureHealth;
+use crate::clock::Clock;
 use crate::table::{Flags, Flows, HostPairId, HostPairs, Id, Millisecond, Stamp};
 use crate::watch::TraceBudget;
 use crate::{Incident, IncidentKind, PacketKind, Settings, Sink, Tally, Watch};
@@ -17,6 +18,7 @@ pub struct Context {
     pub flows: Flows,
     pub host_pairs: HostPairs,
     pub capture: CaptureHealth,
+    pub clock: Clock,
     pub watch: Arc<Watch>,
     pub traces: TraceBudget,
     pub tally: Tally,
@@ -44,6 +46,7 @@ impl Context {
             flows: Flows::new(2 * qp_pairs, settings.memory)?,
             host_pairs: HostPairs::new(qp_pairs.min(Settings::MAX_HOST_PAIRS as usize), settings.memory)?,
             capture: CaptureHealth::default(),
+            clock: Clock::new(settings),
             watch: Arc::default(),
             traces: TraceBudget::default(),
             tally: Tally::default(),

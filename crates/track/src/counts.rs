@@ -5,6 +5,7 @@
 use std::ops::AddAssign;
 
 use rocetap_counters::counters;
+use rocetap_wire::Unread;
 
 /// Declares [`PacketCounts`] from both lists, and [`CompactPacketCounts`] from the second.
 macro_rules! packet_counters {
@@ -65,14 +66,22 @@ counters! {
         frames: Frames;
         /// Valid frames that are neither RoCE nor pause frames.
         other_frames: Frames;
+        /// Other frames in a wrapping that rocetap does not read, which may hide RoCE. A warning names it.
+        unread_frames: Frames;
         /// PFC and link pause frames. Few mirrors forward them, so 0 does not prove that none were sent.
         pause_frames: Frames;
-        /// Packets that could not be parsed, including truncated and too deeply nested ones.
+        /// Packets that could not be parsed, including corrupt, truncated and too deeply nested ones.
         malformed_packets: Packets;
+        /// Frames that the capture flags with a bad CRC or another error of the link.
+        corrupt_frames: Frames;
         /// Packets that the capture cut off inside a header that rocetap needs.
         truncated_packets: Packets;
         /// Packets with more nested tunnels, VLAN tags or extension headers than rocetap follows.
         too_deep_packets: Packets;
+        /// RoCE packets whose stamp from the switch was far out. They count, but give no time.
+        mistimed_packets: Packets;
+        /// Steps of a switch's clock, or of the host's on a kernel interface. No time is measured across one.
+        clock_steps: Events;
         /// RoCE packets that were not measured because the flow table or the host pair table was full.
         untracked_packets: Packets;
         /// RoCE packets skipped because they are outside the watch list and `other_traffic` is `ignore`.
@@ -122,6 +131,27 @@ pub struct Tally {
     pub span_ns: Option<(u64, u64)>,
     /// The snap length that would have held the commands in `truncated_commands`.
     pub snap_len_needed: u32,
+    pub unread: UnreadCounts,
+    /// The step that timestamps move in, where packets come faster than that.
+    pub tick_ns: Option<u64>,
+}
+
+/// The commonest wrappings among `unread_frames`. A count errs low if there are more kinds than places.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct UnreadCounts([Option<(Unread, u64)>; 8]);
+
+impl UnreadCounts {
+    pub(crate) fn add(&mut self, kind: Unread, frames: u64) {
+        if let Some((_, count)) = self.0.iter_mut().flatten().find(|(known, _)| *known == kind) {
+            *count += frames;
+        } else if let Some(rarest) = self.0.iter_mut().min_by_key(|place| place.map(|(_, count)| count)) {
+            *rarest = Some(rarest.filter(|&(_, count)| count > frames).unwrap_or((kind, frames)));
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Unread, u64)> {
+        self.0.iter().flatten().copied()
+    }
 }
 
 impl Default for Tally {
@@ -132,11 +162,20 @@ impl Default for Tally {
             by_dscp: [DscpCounts::default(); 64],
             span_ns: None,
             snap_len_needed: 0,
+            unread: UnreadCounts::default(),
+            tick_ns: None,
         }
     }
 }
 
 impl Tally {
+    /// An estimate only errs high.
+    pub(crate) fn note_tick(&mut self, tick_ns: u64) {
+        if tick_ns > 0 {
+            self.tick_ns = Some(self.tick_ns.map_or(tick_ns, |known_ns| known_ns.min(tick_ns)));
+        }
+    }
+
     pub(crate) fn cover(&mut self, (start, end): (u64, u64)) {
         let (known_start, known_end) = self.span_ns.unwrap_or((start, end));
         self.span_ns = Some((known_start.min(start), known_end.max(end)));
@@ -154,6 +193,10 @@ impl AddAssign<&Self> for Tally {
             self.cover(span);
         }
         self.snap_len_needed = self.snap_len_needed.max(other.snap_len_needed);
+        if other.frames.unread_frames > 0 {
+            other.unread.iter().for_each(|(kind, frames)| self.unread.add(kind, frames));
+        }
+        self.note_tick(other.tick_ns.unwrap_or(0));
     }
 }
 

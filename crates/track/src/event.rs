@@ -267,6 +267,8 @@ pub struct Io {
     pub dpl_ns: Option<u64>,
     /// The command's ACK latency, which estimates the round trip at a compute-side point.
     pub command_ack_ns: Option<u64>,
+    /// The step that timestamps move in; 0 unless packets come faster than that.
+    pub tick_ns: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,13 +4,14 @@
 //! ```text
 //! Tracker     fast_path (bursts, in-order packets)   arrival (all other packets)   ageing
 //!               connection -> pairing -> rc -> loss, ulp
-//! Context     table (flows, host pairs)   capture_quality   watch   the tally   the time
+//! Context     table (flows, host pairs)   capture_quality   clock   watch   the tally   the time
 //! ```
 //! Each part owns its state, calls only those to its right, and borrows the `Context`.
 
 mod ageing;
 mod arrival;
 mod capture_quality;
+mod clock;
 mod connection;
 mod context;
 mod counts;
@@ -25,13 +26,14 @@ mod tracker;
 mod ulp;
 mod watch;
 
-pub use counts::{DscpCounts, FrameCounts, Occupancy, PacketCounts, Tally};
+pub use clock::MEASURABLE_TICKS;
+pub use counts::{DscpCounts, FrameCounts, Occupancy, PacketCounts, Tally, UnreadCounts};
 pub use event::{
     Connection, ConnectionEvent, Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, Message, NakCause, Op,
     Outcome, Outstanding, PacketKind, PauseFrame, Sink, TracedPacket, Traffic, Work,
 };
 pub use fast_path::Frame;
-pub use rocetap_wire::{Endpoint, HostPair, LinkType, Nak, Pause, Psn, Qpn, Vni};
+pub use rocetap_wire::{Endpoint, HostPair, LinkType, Nak, Notice, Pause, Psn, Qpn, Unread, Vni};
 pub use settings::{Memory, Settings};
 pub use table::prefetch;
 pub use tracker::Tracker;

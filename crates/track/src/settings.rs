@@ -25,8 +25,10 @@ pub struct Settings {
     pub idle_ns: u64,
     /// How close together two copies of a packet must be to count as the mirror's. 0 turns the check off.
     pub duplicate_window_ns: u64,
-    /// The unit of ERSPAN III timestamps, in picoseconds. With `None` they are not used.
+    /// The unit of ERSPAN III timestamps, in picoseconds. With `None` it is the one that their header states.
     pub erspan_tick_ps: Option<u64>,
+    /// Times are the host's wall clock as it runs, which may be set back. A file's reader mends that itself.
+    pub clock_may_step: bool,
 }
 
 impl Settings {
@@ -44,6 +46,7 @@ impl Settings {
             idle_ns: 120 * SECOND_NS,
             duplicate_window_ns: 10_000,
             erspan_tick_ps: None,
+            clock_may_step: false,
         }
     }
 

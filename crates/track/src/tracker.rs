@@ -1,16 +1,17 @@
 //! The tracker's parts, and the calls that steer it between bursts.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
 use crate::ageing::Sweeps;
-use crate::capture_quality::{MirrorClock, Recent};
+use crate::capture_quality::Recent;
 use crate::connection::{Connections, Handshakes};
 use crate::context::Context;
 use crate::fast_path::Prefetcher;
 use crate::pairing::Pairing;
 use crate::rc::Rc;
-use crate::{Occupancy, Settings, Tally, Watch};
+use crate::{Notice, Occupancy, Settings, Tally, Watch};
 
 /// Follows the traffic of one point, or one worker's share of it. Both directions of a host pair must
 /// reach the same tracker.
@@ -20,7 +21,8 @@ pub struct Tracker {
     pub(crate) pairing: Pairing,
     pub(crate) handshakes: Handshakes,
     pub(crate) recent: Recent,
-    pub(crate) mirror_clock: Option<MirrorClock>,
+    /// Those that are not due yet, by time.
+    pub(crate) notices: VecDeque<Notice>,
     pub(crate) prefetcher: Prefetcher,
     pub(crate) sweeps: Sweeps,
 }
@@ -37,7 +39,7 @@ impl Tracker {
             pairing: Pairing::new(settings)?,
             handshakes: Handshakes::new(settings.memory)?,
             recent: Recent::new(settings.duplicate_window_ns)?,
-            mirror_clock: settings.erspan_tick_ps.map(MirrorClock::new),
+            notices: VecDeque::new(),
             prefetcher: Prefetcher::default(),
             sweeps: Sweeps::default(),
         })
@@ -63,7 +65,7 @@ impl Tracker {
     /// Says whether packets can share one reading of the clock. An FCT or ACK latency of 0 is then no
     /// measurement, and is left out.
     pub fn set_coarse_clock(&mut self, is_coarse: bool) {
-        self.cx.capture.set_coarse_clock(is_coarse);
+        self.cx.clock.set_shared(is_coarse);
     }
 
     /// Returns the old list, so that it can be freed off the packet path.

@@ -150,12 +150,14 @@ fn packets_that_share_one_reading_of_a_coarse_clock_are_not_timed() {
     for (is_coarse, expected) in [(false, Some(0)), (true, None)] {
         let mut wire = Wire::with(Run::new());
         wire.run.tracker.set_coarse_clock(is_coarse);
+        // Whole microseconds would show the clock to be coarse without its being said.
+        wire.gap_ns = 101;
         wire.acked_writes(0, 1);
         wire.gap_ns = 0;
         wire.acked_writes(3, 1);
         let times = Vec::from_iter(
             wire.run.finish().messages.iter().map(|message| (message.fct_ns, message.ack_latency_ns)),
         );
-        assert_eq!(times, [(Some(2 * US), Some(US)), (expected, expected)]);
+        assert_eq!(times, [(Some(202), Some(101)), (expected, expected)]);
     }
 }

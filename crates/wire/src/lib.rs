@@ -8,12 +8,17 @@
 mod endpoint;
 mod hash;
 mod link;
+mod notice;
 mod transport;
 pub mod ulp;
 
 pub use endpoint::{Endpoint, HostPair, Vni};
 pub use hash::{HashKeys, HostsKey};
-pub use link::{Erspan, Fault, LinkType, MAX_TUNNEL_DEPTH, Parsed, Pause, is_tunnelled, parse, usual};
+pub use link::{
+    Fault, LinkType, MAX_TUNNEL_DEPTH, Outer, Parsed, Pause, SwitchTime, TickUnit, Unread, is_tunnelled,
+    parse, usual,
+};
+pub use notice::{FrameDigest, Notice, NoticeKind};
 pub use transport::{Nak, Opcode, Packet, Psn, Qpn, Reth, Syndrome, Transport, Verb, cm};
 
 /// The `N` bytes at `at`, if they were captured.

@@ -19,7 +19,7 @@ use rocetap_track::Settings;
 use serde::Deserialize;
 
 pub use plan::{Group, Plan};
-pub use point::{Point, Source};
+pub use point::{Point, Selector, Source};
 
 pub const MAX_WORKERS: usize = 64;
 const MAX_POINTS: usize = 64;

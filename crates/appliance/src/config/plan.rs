@@ -13,7 +13,7 @@ const MAX_PORTS: usize = 32;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
     pub sources: Vec<Source>,
-    /// Positions in [`Config::points`]. Several only where ERSPAN sessions tell them apart.
+    /// Positions in [`Config::points`]. Several only where tunnel sources or ERSPAN sessions tell them apart.
     pub points: Vec<usize>,
     pub workers: Range<usize>,
     /// Of the groups that share a worker, those with the same time slice are watched at the same time.
@@ -72,8 +72,8 @@ fn group_points(config: &Config) -> Result<Vec<Group>> {
         };
         for other in group.points.iter().map(|&other| &config.points[other]) {
             ensure!(
-                other.erspan_session != point.erspan_session,
-                "points {:?} and {:?} would get the same packets; give each its own ports or erspan_session",
+                other.selector() != point.selector(),
+                "points {:?} and {:?} would get the same packets; give each its own ports, tunnel_source or erspan_session",
                 other.name,
                 point.name
             );

@@ -1,10 +1,12 @@
 //! A point: a place where traffic is tapped, and the ports that it arrives on.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use rocetap_stats::Side;
+use rocetap_wire::{Endpoint, Outer};
 use serde::Deserialize;
 
 use super::within;
@@ -29,6 +31,24 @@ pub struct Point {
     pub tunnelled: bool,
     pub erspan_session: Option<u16>,
     pub erspan_tick_ns: Option<f64>,
+    pub tunnel_source: Option<IpAddr>,
+}
+
+/// Which of its ports' frames a point takes. The default takes any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Selector {
+    source: Option<Endpoint>,
+    erspan_session: Option<u16>,
+}
+
+impl Selector {
+    /// `None` if it does not take the frame. Of several that do, the highest wins.
+    #[inline]
+    pub fn fit(&self, outer: &Outer) -> Option<(bool, bool)> {
+        let fits = self.source.is_none_or(|source| outer.source == Some(source))
+            && self.erspan_session.is_none_or(|session| outer.erspan_session == Some(session));
+        fits.then_some((self.source.is_some(), self.erspan_session.is_some()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,9 +130,13 @@ impl Point {
         self.erspan_tick_ns.map(|ns| (ns * 1e3).round() as u64)
     }
 
+    pub fn selector(&self) -> Selector {
+        Selector { source: self.tunnel_source.map(Endpoint::from), erspan_session: self.erspan_session }
+    }
+
     /// Whether a NIC would hash on a tunnel's addresses and not on the hosts'.
     pub fn is_tunnelled(&self) -> bool {
-        self.tunnelled || self.erspan_session.is_some() || self.erspan_tick_ns.is_some()
+        self.tunnelled || self.selector() != Selector::default() || self.erspan_tick_ns.is_some()
     }
 
     pub(super) fn validate(&self) -> Result<()> {

@@ -93,6 +93,7 @@ impl<'a> Setup<'a> {
             memory: if config.replays_files() { Memory::Growing } else { Memory::Fixed },
             duplicate_window_ns: config.duplicate_window_ns,
             erspan_tick_ps: point.erspan_tick_ps(),
+            clock_may_step: !point.interfaces.is_empty(),
             ..Settings::live(random_seed())
         };
         let mut tracker = Tracker::new(&settings).map_err(|error| {
@@ -103,7 +104,7 @@ impl<'a> Setup<'a> {
         // stamps are never equal, so they lose nothing by this.
         tracker.set_coarse_clock(point.sources().iter().any(Source::is_device));
         let recorder = publisher.recorder(index, &tracker);
-        Ok(PointTracker::new(point.erspan_session, tracker, recorder))
+        Ok(PointTracker::new(point.selector(), tracker, recorder))
     }
 }
 

@@ -7,16 +7,17 @@ use rocetap_dpdk::{Burst, Packet};
 use rocetap_stats::Recorder;
 use rocetap_track::{Frame, LinkType, Tracker, Watch};
 
+use crate::config::Selector;
+
 pub struct PointTracker {
-    /// `None` takes the frames that no other point of the group does.
-    erspan_session: Option<u16>,
+    selector: Selector,
     tracker: Tracker,
     recorder: Recorder,
 }
 
 impl PointTracker {
-    pub fn new(erspan_session: Option<u16>, tracker: Tracker, recorder: Recorder) -> Self {
-        Self { erspan_session, tracker, recorder }
+    pub fn new(selector: Selector, tracker: Tracker, recorder: Recorder) -> Self {
+        Self { selector, tracker, recorder }
     }
 
     /// Says how many packets there were.
@@ -60,17 +61,23 @@ impl Trackers {
     #[inline]
     pub fn track(&mut self, burst: &[Packet<'_>], meanwhile: impl Fn(usize) + Copy) -> usize {
         match &mut self.0[..] {
-            [only] if only.erspan_session.is_none() => burst.len() - only.track(burst.iter(), meanwhile),
-            _ => self.track_by_session(burst),
+            [only] if only.selector == Selector::default() => {
+                burst.len() - only.track(burst.iter(), meanwhile)
+            }
+            _ => self.track_by_tunnel(burst),
         }
     }
 
-    fn track_by_session(&mut self, burst: &[Packet<'_>]) -> usize {
-        let point_of = |session| self.0.iter().position(|point| point.erspan_session == session);
+    fn track_by_tunnel(&mut self, burst: &[Packet<'_>]) -> usize {
         let mut owners = [None; Burst::CAPACITY];
         for (owner, packet) in owners.iter_mut().zip(burst) {
-            let (_, erspan) = rocetap_wire::parse(LinkType::Ethernet, packet.data());
-            *owner = point_of(erspan.map(|erspan| erspan.session)).or_else(|| point_of(None));
+            let (_, outer) = rocetap_wire::parse(LinkType::Ethernet, packet.data());
+            let fits = self
+                .0
+                .iter()
+                .enumerate()
+                .filter_map(|(index, point)| Some((point.selector.fit(&outer)?, index)));
+            *owner = fits.max().map(|(_, index)| index);
         }
         let mut unclaimed = burst.len();
         for (index, point) in self.0.iter_mut().enumerate() {

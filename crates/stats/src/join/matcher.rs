@@ -9,7 +9,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::SeedableRandomState;
 use foldhash::quality::FixedState;
-use rocetap_track::{Io, IoOp, IoOutcome, Psn, Qpn};
+use rocetap_track::{Io, IoOp, IoOutcome, MEASURABLE_TICKS, Psn, Qpn};
 
 use super::Split;
 use crate::index::{PairKey, hasher};
@@ -37,6 +37,7 @@ struct Seen {
     point: usize,
     start_ns: u64,
     iol_ns: u64,
+    tick_ns: u32,
     dal_ns: Option<u64>,
     dpl_ns: Option<u64>,
 }
@@ -135,9 +136,9 @@ impl Matcher {
         let (IoOutcome::Completed { .. }, IoOp::Read | IoOp::Write) = (io.outcome, io.key.op) else {
             return None;
         };
-        let Io { key, qpn, psn, bytes, tag, start_ns, dal_ns, dpl_ns, .. } = *io;
+        let Io { key, qpn, psn, bytes, tag, start_ns, dal_ns, dpl_ns, tick_ns, .. } = *io;
         let name = Name { hosts: PairKey(key.hosts), qpn, psn, bytes, tag, op: key.op };
-        let seen = Seen { point, start_ns, iol_ns: io.iol_ns?, dal_ns, dpl_ns };
+        let seen = Seen { point, start_ns, iol_ns: io.iol_ns?, tick_ns, dal_ns, dpl_ns };
         self.waiting[side as usize].offered += 1;
         let Some(other) = self.waiting[1 - side as usize].seen.swap_remove(&name) else {
             self.search(side, &name, start_ns);
@@ -147,6 +148,11 @@ impl Matcher {
         let (compute, storage) = if side == Side::Compute { (seen, other) } else { (other, seen) };
         self.found(compute.start_ns, storage.start_ns);
         self.matches += 1;
+        if compute.iol_ns.abs_diff(storage.iol_ns)
+            < MEASURABLE_TICKS * u64::from(compute.tick_ns.max(storage.tick_ns))
+        {
+            return None;
+        }
         self.negative_rtts += u64::from(compute.iol_ns < storage.iol_ns);
         let rtt_ns = compute.iol_ns.saturating_sub(storage.iol_ns);
         Some(Matched {

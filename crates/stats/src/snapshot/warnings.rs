@@ -1,5 +1,7 @@
 //! What makes the numbers less than they could be, each with its remedy.
 
+mod formats;
+
 use serde::Serialize;
 
 use crate::join::JoinSummary;
@@ -11,6 +13,8 @@ pub enum WarningKind {
     NoRoce,
     SnapLength,
     Malformed,
+    UnreadWrapping,
+    CoarseClock,
     OneDirection,
     TableFull,
     SamplesDropped,
@@ -50,9 +54,13 @@ impl Snapshot {
 fn about_capture(point: &PointStats, finished: bool) -> Vec<(WarningKind, String)> {
     let tally = &point.totals().tally;
     let frames = &tally.frames;
-    let mut found = Vec::new();
     let any_roce = tally.packets.roce_packets + frames.untracked_packets + frames.ignored_packets > 0;
-    if !any_roce && (finished || frames.frames > 0) {
+    let unread = formats::unread_wrappings(tally, any_roce);
+    let mut found = Vec::new();
+    if let Some(unread) = unread.as_ref().filter(|_| !any_roce) {
+        found
+            .push((WarningKind::NoRoce, format!("no RoCE packets among {} frames: {unread}", frames.frames)));
+    } else if !any_roce && (finished || frames.frames > 0) {
         found.push((
             WarningKind::NoRoce,
             format!(
@@ -62,6 +70,9 @@ fn about_capture(point: &PointStats, finished: bool) -> Vec<(WarningKind, String
             ),
         ));
     }
+    found.extend(unread.filter(|_| any_roce).map(|message| (WarningKind::UnreadWrapping, message)));
+    found.extend(formats::corrupt_frames(tally).map(|message| (WarningKind::Malformed, message)));
+    found.extend(formats::coarse_clock(tally).map(|message| (WarningKind::CoarseClock, message)));
     if frames.truncated_packets > 0 {
         let count = frames.truncated_packets;
         let message = format!(
@@ -77,14 +88,19 @@ fn about_capture(point: &PointStats, finished: bool) -> Vec<(WarningKind, String
         );
         found.push((WarningKind::SnapLength, message));
     }
-    if let count @ 1.. = frames.malformed_packets.saturating_sub(frames.truncated_packets) {
+    if let count @ 1.. =
+        frames.malformed_packets.saturating_sub(frames.truncated_packets + frames.corrupt_frames)
+    {
         let message = format!(
             "{count} packets were malformed or nested too deeply, and skipped: check the mirror's encapsulation"
         );
         found.push((WarningKind::Malformed, message));
     }
     let counts = point.totals().counts();
-    if counts.ack_latency.count == 0 && counts.events.unexplained_retries + frames.unpaired_replies > 0 {
+    if counts.ack_latency.count == 0
+        && tally.tick_ns.is_none()
+        && counts.events.unexplained_retries + frames.unpaired_replies > 0
+    {
         let message = "no request was seen with its reply, so NAKs, timeouts and I/Os may be missing: \
                        mirror both directions of the link";
         found.push((WarningKind::OneDirection, message.into()));

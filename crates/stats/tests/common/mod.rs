@@ -151,5 +151,6 @@ pub fn io(index: u64, start_ns: u64, iol_ns: u64) -> rocetap_track::Io {
         dal_ns: Some(iol_ns / 2),
         dpl_ns: None,
         command_ack_ns: Some(900),
+        tick_ns: 0,
     }
 }

@@ -1,4 +1,4 @@
-//! Whether the capture as a whole has lately been losing packets, and what its clock can measure.
+//! Whether the capture as a whole has lately been losing packets.
 
 /// A hole that a mirror left around a NAK has been acknowledged, and so found, by then.
 pub const GAP_SHOWS_NS: u64 = 20_000_000;
@@ -15,7 +15,6 @@ pub struct CaptureHealth {
     lossy_ns: Option<u64>,
     /// When the tap began to look again after an interruption; `Some(None)` until its first packet.
     resumed_ns: Option<Option<u64>>,
-    shortest_measurable_ns: u64,
 }
 
 impl CaptureHealth {
@@ -50,14 +49,5 @@ impl CaptureHealth {
     pub fn may_have_missed(&self, time_ns: u64) -> bool {
         self.lossy_ns.is_some_and(|lossy_ns| time_ns.saturating_sub(lossy_ns) < GAP_MEMORY_NS)
             || self.resumed_ns.flatten().is_some_and(|resumed_ns| time_ns.abs_diff(resumed_ns) < GAP_SHOWS_NS)
-    }
-
-    pub fn set_coarse_clock(&mut self, is_coarse: bool) {
-        self.shortest_measurable_ns = is_coarse.into();
-    }
-
-    #[inline(always)]
-    pub fn can_measure(&self, duration_ns: u64) -> bool {
-        duration_ns >= self.shortest_measurable_ns
     }
 }

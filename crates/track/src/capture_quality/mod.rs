@@ -1,13 +1,11 @@
-//! What the capture itself does to the traffic: gaps, copies and clocks. It reads flows, and changes none.
+//! What the capture itself does to the traffic: gaps and copies. It reads flows, and changes none.
 
 mod copies;
 mod health;
-mod mirror_clock;
 mod recent;
 
 pub use copies::{Copies, Duplication, ImmediateRepeats, count_copy};
 pub use health::{CaptureHealth, GAP_MEMORY_NS, GAP_SHOWS_NS};
-pub use mirror_clock::MirrorClock;
 pub use recent::{Recent, fingerprint};
 
 /// How long after its ACK a packet may still be recorded. Mirrors delay one direction against the other.

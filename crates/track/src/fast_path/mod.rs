@@ -8,6 +8,7 @@
 
 mod admit;
 mod in_order;
+mod notices;
 mod prefetch;
 
 use arrayvec::ArrayVec;
@@ -25,6 +26,7 @@ pub struct Frame<'a> {
     /// Nanoseconds since 1970.
     pub time_ns: u64,
     pub link: LinkType,
+    /// Empty if the capture says that the frame was corrupt.
     pub data: &'a [u8],
 }
 
@@ -44,11 +46,18 @@ impl Tracker {
         meanwhile: impl Fn(usize) + Copy,
         sink: &mut impl Sink,
     ) {
-        for frames in frames.chunks(Self::BURST) {
-            let mut burst = Burst::new();
-            let end_ns = admit::admit(&mut self.cx, &mut self.mirror_clock, frames, &mut burst, sink);
+        let mut rest = frames;
+        while !rest.is_empty() {
+            let mut frames = &rest[..rest.len().min(Self::BURST)];
+            if !self.notices.is_empty() {
+                frames = self.take_notices(frames, sink);
+            }
+            rest = &rest[frames.len()..];
+            let (mut burst, end_ns) = (Burst::new(), frames[frames.len() - 1].time_ns);
+            admit::admit(&mut self.cx, frames, &mut burst, sink);
             if let Some(last) = burst.last() {
                 self.cx.capture.note_packets(burst.len(), last.time_ns);
+                self.cx.clock.read(&mut burst, &mut self.cx.tally);
                 self.look_up(&mut burst);
                 self.prepare(&burst);
                 self.track_burst(&burst, meanwhile, sink);

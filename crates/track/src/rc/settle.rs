@@ -4,7 +4,7 @@ use rocetap_wire::Psn;
 
 use super::requests::mtu_log2;
 use super::{Rc, Segment, SegmentFlags, Seq};
-use crate::capture_quality::{CLOCK_STEP_NS, SKEW_NS};
+use crate::capture_quality::SKEW_NS;
 use crate::connection::Ending;
 use crate::context::{Context, count};
 use crate::table::{Flags, Flow, Id};
@@ -22,10 +22,10 @@ const RESERVE: usize = 4;
 #[inline(always)]
 pub(super) fn report(cx: &Context, id: Id, segment: &Segment, outcome: Outcome, sink: &mut impl Sink) {
     let flow = &cx.flows[id];
-    let spans_clock_step = segment.last_ns.saturating_sub(cx.now_ns) > CLOCK_STEP_NS;
-    let is_timed = outcome == Outcome::Complete && !segment.is(SegmentFlags::UNTIMED) && !spans_clock_step;
-    let measured =
-        |duration_ns: Option<u64>| duration_ns.filter(|&ns| is_timed && cx.capture.can_measure(ns));
+    let is_timed = outcome == Outcome::Complete && !segment.is(SegmentFlags::UNTIMED);
+    let times = [(segment.first_ns, segment.fct_ns()), (segment.tail_ns, segment.ack_latency_ns)];
+    let [fct_ns, ack_latency_ns] =
+        if is_timed { cx.clock.message_times(times, segment.last_ns, cx.now_ns) } else { [None; 2] };
     sink.message(&Message {
         hosts: cx.host_pairs[flow.host_pair].hosts(),
         pair_number: flow.host_pair.bits(),
@@ -39,8 +39,8 @@ pub(super) fn report(cx: &Context, id: Id, segment: &Segment, outcome: Outcome, 
         bytes: segment.bytes,
         retransmitted_packets: segment.retransmitted,
         start_ns: segment.first_ns,
-        fct_ns: measured(segment.fct_ns()),
-        ack_latency_ns: measured(segment.ack_latency_ns),
+        fct_ns,
+        ack_latency_ns,
     });
 }
 

@@ -1,8 +1,8 @@
 //! IPv4, IPv6 and the GRH, and UDP as far as it leads to RoCE.
 
 use super::{Fault, MAX_CHAIN, after, borrowed, field, word};
-use crate::Packet;
 use crate::transport::{Envelope, IpFields};
+use crate::{Endpoint, Packet};
 
 pub const UDP: Protocol = Protocol::of(17);
 pub const GRE: Protocol = Protocol::of(47);
@@ -11,7 +11,7 @@ const GRH_NEXT_IS_BTH: Protocol = Protocol::of(0x1b);
 pub const UDP_HEADER_LEN: usize = 8;
 const ROCE_PORT: u16 = 4791;
 
-/// With IPv4's fragment offset, so that a later fragment, which has no header to read, is of no known protocol.
+/// With the fragment offset, so that a later fragment, which has no header to read, is of no known protocol.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Protocol(u32);
 
@@ -19,6 +19,11 @@ impl Protocol {
     #[inline(always)]
     const fn of(number: u8) -> Self {
         Self((number as u32) << 24)
+    }
+
+    /// `None` for a later fragment.
+    pub fn number(self) -> Option<u8> {
+        (self.0 << 8 == 0).then_some((self.0 >> 24) as u8)
     }
 }
 
@@ -72,16 +77,21 @@ pub fn global_header(data: &[u8]) -> Result<Datagram<'_>, Fault> {
 pub fn ipv6(data: &[u8]) -> Result<Datagram<'_>, Fault> {
     const HOP_BY_HOP: Protocol = Protocol::of(0);
     const ROUTING: Protocol = Protocol::of(43);
+    const FRAGMENT: Protocol = Protocol::of(44);
     const DESTINATION_OPTIONS: Protocol = Protocol::of(60);
     let mut datagram = global_header(data)?;
     for _ in 0..=MAX_CHAIN {
-        if !matches!(datagram.protocol, HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS) {
+        if !matches!(datagram.protocol, HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION_OPTIONS) {
             return Ok(datagram);
         }
         let [protocol, units] = field(datagram.data, 0)?;
-        let header_len = 8 + 8 * usize::from(units);
+        let (header_len, fragment_offset) = match datagram.protocol {
+            FRAGMENT => (8, word(datagram.data, 2)? >> 3),
+            _ => (8 + 8 * usize::from(units), 0),
+        };
+        let protocol = Protocol(Protocol::of(protocol).0 | u32::from(fragment_offset));
         let (data, len) = (after(datagram.data, header_len)?, datagram.len - header_len as i32);
-        datagram = Datagram { protocol: Protocol::of(protocol), data, len, ..datagram };
+        datagram = Datagram { protocol, data, len, ..datagram };
     }
     Err(Fault::TooDeep)
 }
@@ -95,6 +105,14 @@ pub fn roce_v1(data: &[u8]) -> Result<Packet<'_>, Fault> {
 }
 
 impl<'a> Datagram<'a> {
+    #[inline(always)]
+    pub fn source(&self) -> Endpoint {
+        match self.envelope.has_gids {
+            true => Endpoint::from_gid(field(self.envelope.network, 8).unwrap_or_default()),
+            false => Endpoint::v4(field(self.envelope.network, 12).unwrap_or_default()),
+        }
+    }
+
     /// `None` unless it is UDP to the RoCEv2 port.
     #[inline(always)]
     pub fn roce(&self) -> Result<Option<Packet<'a>>, Fault> {

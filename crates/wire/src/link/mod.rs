@@ -2,20 +2,24 @@
 
 mod ethernet;
 mod ip;
+mod outer;
 mod pause;
+mod shims;
 mod tunnels;
+mod unread;
 pub mod usual;
 
-use ethernet::{BRIDGED_ETHERNET, IPV4, IPV6, Layer, MAC_CONTROL, ROCE_V1};
+use ethernet::{BRIDGED_ETHERNET, IPV4, IPV6, MAC_CONTROL, ROCE_V1};
+pub use outer::{Outer, SwitchTime, TickUnit};
 pub use pause::Pause;
-pub use tunnels::Erspan;
 use tunnels::Tunnels;
+pub use unread::Unread;
 
 use crate::{Packet, bytes_at};
 
 /// Tunnels nested deeper than this are counted and skipped.
 pub const MAX_TUNNEL_DEPTH: u8 = 4;
-/// The same, for VLAN tags or IPv6 extension headers in a row.
+/// The same, for VLAN tags, other headers before IP, or IPv6 extension headers in a row.
 const MAX_CHAIN: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,8 +60,8 @@ pub enum Parsed<'a> {
         source: [u8; 6],
         pause: Pause,
     },
-    /// Sound, and not RoCE.
-    Other,
+    /// Sound, and not RoCE as far as it can be read.
+    Other(Option<Unread>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,44 +73,53 @@ pub enum Fault {
     TooDeep,
 }
 
-/// Reads any frame. The ERSPAN header is returned even if what it carries is faulty.
+/// Reads any frame. The outer headers are returned even if what they carry is faulty.
 #[inline(always)]
-pub fn parse(link: LinkType, frame: &[u8]) -> (Result<Parsed<'_>, Fault>, Option<Erspan>) {
+pub fn parse(link: LinkType, frame: &[u8]) -> (Result<Parsed<'_>, Fault>, Outer) {
     let mut tunnels = Tunnels::default();
-    (unwrap_layers(link, frame, &mut tunnels), tunnels.erspan)
+    (unwrap_layers(link, frame, &mut tunnels), tunnels.outer)
 }
 
-/// Whether the frame is RoCE whose outer addresses are a tunnel's, and so say nothing about the hosts inside.
+/// Whether the frame is RoCE in a wrapping that keeps a NIC from hashing the hosts' addresses.
 pub fn is_tunnelled(link: LinkType, frame: &[u8]) -> bool {
-    let mut tunnels = Tunnels::default();
-    unwrap_layers(link, frame, &mut tunnels).is_ok_and(|parsed| matches!(parsed, Parsed::Roce(_)))
-        && tunnels.depth > 0
+    matches!(parse(link, frame), (Ok(Parsed::Roce(_)), Outer { hides_hosts: true, .. }))
 }
 
 #[inline(always)]
 fn unwrap_layers<'a>(link: LinkType, frame: &'a [u8], tunnels: &mut Tunnels) -> Result<Parsed<'a>, Fault> {
     let (mut layer, mut source) = ethernet::outermost(link, frame)?;
+    let (mut depth, mut shims, mut follows_gre) = (0, 0, false);
     loop {
-        let Layer { ethertype, data } = layer.untagged()?;
-        let datagram = match ethertype {
-            IPV4 => ip::ipv4(data)?,
-            IPV6 => ip::ipv6(data)?,
-            ROCE_V1 => return ip::roce_v1(data).map(|packet| Parsed::Roce(tunnels.apply(packet))),
-            MAC_CONTROL => return pause::parse(*source, data),
-            _ => break,
+        layer = layer.untagged()?;
+        let datagram = match layer.ethertype {
+            IPV4 => Some(ip::ipv4(layer.data)?),
+            IPV6 => Some(ip::ipv6(layer.data)?),
+            ROCE_V1 => return ip::roce_v1(layer.data).map(|packet| Parsed::Roce(tunnels.apply(packet))),
+            MAC_CONTROL => return pause::parse(*source, layer.data),
+            _ => None,
         };
-        if let Some(packet) = datagram.roce()? {
-            return Ok(Parsed::Roce(tunnels.apply(packet)));
+        if let Some(datagram) = &datagram {
+            if let Some(packet) = datagram.roce()? {
+                return Ok(Parsed::Roce(tunnels.apply(packet)));
+            }
+            let Some(inner) = tunnels.enter(datagram)? else {
+                return Ok(Parsed::Other(Unread::of_datagram(datagram)));
+            };
+            (layer, depth, shims, follows_gre) = (inner, depth + 1, 0, datagram.protocol == ip::GRE);
+        } else {
+            let Some(inner) = shims::enter(layer, &mut tunnels.outer)? else {
+                return Ok(Parsed::Other(Unread::of_ethertype(layer.ethertype, follows_gre)));
+            };
+            (layer, shims, follows_gre) = (inner, shims + 1, false);
         }
-        match tunnels.enter(&datagram)? {
-            None => break,
-            Some(_) if tunnels.depth == MAX_TUNNEL_DEPTH => return Err(Fault::TooDeep),
-            Some(Layer { ethertype: BRIDGED_ETHERNET, data }) => (layer, source) = ethernet::header(data)?,
-            Some(inner) => layer = inner,
+        if depth > MAX_TUNNEL_DEPTH || shims > MAX_CHAIN {
+            return Err(Fault::TooDeep);
         }
-        tunnels.depth += 1;
+        tunnels.outer.hides_hosts = true;
+        if layer.ethertype == BRIDGED_ETHERNET {
+            ((layer, source), follows_gre) = (ethernet::header(layer.data)?, false);
+        }
     }
-    Ok(Parsed::Other)
 }
 
 #[inline(always)]

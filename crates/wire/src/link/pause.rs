@@ -29,7 +29,7 @@ pub(crate) fn parse(source: [u8; 6], body: &[u8]) -> Result<Parsed<'static>, Fau
             }
             Pause::Priority { quanta }
         }
-        _ => return Ok(Parsed::Other),
+        _ => return Ok(Parsed::Other(None)),
     };
     Ok(Parsed::Pause { source, pause })
 }

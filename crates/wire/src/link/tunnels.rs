@@ -2,28 +2,23 @@
 
 use super::ethernet::{BRIDGED_ETHERNET, Layer};
 use super::ip::{Datagram, GRE, UDP, UDP_HEADER_LEN};
+use super::outer::{Outer, SwitchTime, TickUnit};
 use super::{Fault, after, field, word};
 use crate::{Packet, Vni};
 
 const VXLAN_PORT: u16 = 4789;
 const GENEVE_PORT: u16 = 6081;
 const ERSPAN_I_OR_II: u16 = 0x88be;
-const ERSPAN_III: u16 = 0x22eb;
+pub const ERSPAN_III: u16 = 0x22eb;
+/// The mirror of NVIDIA's Spectrum switches. The fields of its header are not published.
+const SPECTRUM: u16 = 0x8949;
+const SPECTRUM_HEADER_LEN: usize = 22;
 const CONGESTION_EXPERIENCED: u8 = 3;
-
-/// What the outermost ERSPAN II or III header says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Erspan {
-    pub session: u16,
-    /// Type III only, in a unit that the switch's configuration sets.
-    pub timestamp: Option<u32>,
-}
 
 /// What the tunnels of one frame have said so far.
 #[derive(Default)]
 pub struct Tunnels {
-    pub erspan: Option<Erspan>,
-    pub depth: u8,
+    pub outer: Outer,
     vni: Vni,
     /// An overlay's switches mark the outer header, and the mark moves inward only at decapsulation.
     ecn: u8,
@@ -45,11 +40,16 @@ impl Tunnels {
 
     #[inline(always)]
     pub fn enter<'a>(&mut self, datagram: &Datagram<'a>) -> Inner<'a> {
-        match datagram.protocol {
+        let inner = match datagram.protocol {
             UDP => self.overlay(datagram),
             GRE => self.gre(datagram.data),
             _ => Ok(None),
+        };
+        if self.outer.source.is_none() && !matches!(inner, Ok(None)) {
+            self.outer.source = Some(datagram.source());
+            self.outer.switch = self.outer.source.filter(|_| datagram.protocol == GRE);
         }
+        inner
     }
 
     #[inline(always)]
@@ -82,10 +82,11 @@ impl Tunnels {
         match word(header, 2)? {
             ERSPAN_I_OR_II if flags & SEQUENCE == 0 => inner(BRIDGED_ETHERNET, body, 0),
             ERSPAN_I_OR_II => {
-                self.note_erspan(body, None)?;
+                self.note_session(body)?;
                 inner(BRIDGED_ETHERNET, body, 8)
             }
             ERSPAN_III => self.erspan_iii(body),
+            SPECTRUM => inner(BRIDGED_ETHERNET, body, SPECTRUM_HEADER_LEN),
             ethertype => inner(ethertype, body, 0),
         }
     }
@@ -94,8 +95,15 @@ impl Tunnels {
     fn erspan_iii<'a>(&mut self, header: &'a [u8]) -> Inner<'a> {
         const ETHERNET_FRAME: u16 = 0;
         const IP_PACKET: u16 = 2;
-        self.note_erspan(header, Some(u32::from_be_bytes(field(header, 4)?)))?;
-        let flags = word(header, 10)?;
+        self.note_session(header)?;
+        let (ticks, flags) = (u32::from_be_bytes(field(header, 4)?), word(header, 10)?);
+        let unit = match flags >> 1 & 3 {
+            0 => TickUnit::HundredMicroseconds,
+            1 => TickUnit::HundredNanoseconds,
+            2 => TickUnit::Ieee1588,
+            _ => TickUnit::Unstated,
+        };
+        self.outer.time.get_or_insert(SwitchTime::Counter { ticks, unit });
         let platform_header_len = 8 * usize::from(flags & 1);
         let body = after(header, 12 + platform_header_len)?;
         match flags >> 10 & 0x1f {
@@ -106,8 +114,8 @@ impl Tunnels {
     }
 
     #[inline(always)]
-    fn note_erspan(&mut self, header: &[u8], timestamp: Option<u32>) -> Result<(), Fault> {
-        self.erspan.get_or_insert(Erspan { session: word(header, 2)? & 0x03ff, timestamp });
+    fn note_session(&mut self, header: &[u8]) -> Result<(), Fault> {
+        self.outer.erspan_session.get_or_insert(word(header, 2)? & 0x03ff);
         Ok(())
     }
 }

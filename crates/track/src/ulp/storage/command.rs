@@ -3,6 +3,7 @@
 use rocetap_wire::{HostPair, Psn, Reth};
 
 use crate::arrival::Arrival;
+use crate::clock::Clock;
 use crate::rc::{Reply, Seq};
 use crate::table::{Flags, Flow, Id};
 use crate::ulp::protocol::Capsule;
@@ -128,6 +129,30 @@ impl Command {
             dal_ns,
             dpl_ns,
             command_ack_ns: self.ack_ns,
+            tick_ns: 0,
         }
+    }
+
+    /// Takes out the times that the clock cannot give.
+    #[cold]
+    pub fn withhold_times(&self, io: &mut Io, clock: &Clock, end_ns: u64) {
+        let (first_fetched_ns, last_fetched_ns) = self.fetched_ns.unzip();
+        let (start_ns, end) = (Some(self.start_ns), Some(end_ns));
+        let kept = |duration_ns: Option<u64>, bounds: &[Option<u64>]| {
+            let bounds = bounds.iter().flatten().copied();
+            let runs_evenly = clock.runs_evenly(bounds.clone().min()?, bounds.clone().max()?);
+            duration_ns.filter(|&ns| {
+                runs_evenly && clock.is_long_enough(ns) && !bounds.clone().any(|ns| clock.is_guess(ns))
+            })
+        };
+        io.iol_ns = clock.measured(self.start_ns, io.iol_ns);
+        io.dal_ns = match io.key.op {
+            IoOp::Read => kept(io.dal_ns, &[start_ns, self.transfer_ns]),
+            _ if self.transfer_ns.is_none() => kept(io.dal_ns, &[self.sent_ns, end]),
+            _ => kept(io.dal_ns, &[start_ns, self.transfer_ns, last_fetched_ns, end]),
+        };
+        io.dpl_ns = kept(io.dpl_ns, &[self.transfer_ns, first_fetched_ns]);
+        io.command_ack_ns = clock.measured(self.sent_ns.unwrap_or(self.start_ns), io.command_ack_ns);
+        io.tick_ns = clock.tick_ns().try_into().unwrap_or(u32::MAX);
     }
 }

@@ -218,7 +218,11 @@ impl Commands {
             sink.io_started(&key);
         }
         cx.tally.frames.unfinished_commands += u64::from(outcome == IoOutcome::Unfinished);
-        sink.io(&command.finish(key, flow, outcome, cx.now_ns));
+        let mut io = command.finish(key, flow, outcome, cx.now_ns);
+        if !cx.clock.is_sound() {
+            command.withhold_times(&mut io, &cx.clock, cx.now_ns);
+        }
+        sink.io(&io);
     }
 
     /// Whether a command's completion could not have gone by unseen.
