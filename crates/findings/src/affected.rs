@@ -137,12 +137,29 @@ impl<E: Evidence, S: Default> Affected<E, S> {
 
     /// Likewise, but `keep` may first amend or discard the evidence of each group.
     pub fn report_if(&mut self, end: &mut WindowEnd, keep: impl Fn(&Group, &mut E) -> bool) {
+        let groups =
+            blame::groups(E::BLAME, E::THRESHOLD, &self.unexplained(end), |host| end.stats.peer_count(host));
+        self.report_groups(end, groups, keep);
+    }
+
+    /// Forgets the pairs that another fault explains, and gives the recent events of the rest, in order.
+    pub fn unexplained(&mut self, end: &mut WindowEnd) -> Vec<(HostPair, u64)> {
         self.pairs.retain(|hosts, pair| {
             !end.signs.explain(pair.evidence.kind(), hosts, pair.extent.events, end.open)
         });
         let mut recent: Vec<_> = self.recent().collect();
         recent.sort_unstable();
-        for group in blame::groups(E::BLAME, E::THRESHOLD, &recent, |host| end.stats.peer_count(host)) {
+        recent
+    }
+
+    /// Ends a window whose [`Self::unexplained`] pairs have been grouped.
+    pub fn report_groups(
+        &mut self,
+        end: &mut WindowEnd,
+        groups: Vec<Group>,
+        mut keep: impl FnMut(&Group, &mut E) -> bool,
+    ) {
+        for group in groups {
             let is_news = group.pairs.iter().any(|hosts| self.pairs[hosts].extent.span.end_ns > 0);
             if !is_news || group.events < E::THRESHOLD && !end.open.is_open::<E>(end.point, group.subject) {
                 continue;

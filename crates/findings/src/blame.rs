@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 
 use rocetap_track::{Endpoint, HostPair};
 
+use crate::slowness::typical;
+
 /// With more separate causes than this at once, the fault is more likely the fabric's.
-const MAX_CAUSES: usize = 4;
+pub(crate) const MAX_CAUSES: usize = 4;
 /// Among many, a group keeps its own finding if it has this many times the median group's events.
 const STANDS_OUT: u64 = 4;
 const MAX_SHARED_HOSTS: usize = 16;
@@ -89,16 +91,29 @@ pub(crate) fn groups(
     }
     if groups.len() > MAX_CAUSES {
         let bar = STANDS_OUT * groups[groups.len() / 2].events.max(threshold);
-        let ordinary =
-            groups.iter_mut().enumerate().filter(|(rank, group)| *rank >= MAX_CAUSES || group.events < bar);
+        // The first shared hosts take all of their pairs, and leave the later groups ever fewer.
+        let host_bar =
+            if shared.is_empty() { bar } else { bar.max(STANDS_OUT * median_host_events(affected)) };
+        let ordinary = groups.iter_mut().enumerate().filter(|(rank, group)| {
+            *rank >= MAX_CAUSES
+                || group.events < if matches!(group.subject, Subject::Host(_)) { host_bar } else { bar }
+        });
         ordinary.for_each(|(_, group)| group.subject = Subject::Fabric);
         groups = gather(groups.into_iter());
     }
     groups
 }
 
+fn median_host_events(affected: &[(HostPair, u64)]) -> u64 {
+    let mut by_host = BTreeMap::<Endpoint, u64>::new();
+    for (pair, events) in affected {
+        [pair.src, pair.dst].into_iter().for_each(|host| *by_host.entry(host).or_default() += events);
+    }
+    typical(by_host.into_values().map(|events| events as f64), 1).unwrap_or(0.0) as u64
+}
+
 /// Joins the groups of each subject, and puts the one with most events first.
-fn gather(parts: impl Iterator<Item = Group>) -> Vec<Group> {
+pub(crate) fn gather(parts: impl Iterator<Item = Group>) -> Vec<Group> {
     let mut joined = BTreeMap::new();
     for Group { subject, pairs, events } in parts {
         let group = joined.entry(subject).or_insert(Group { subject, pairs: Vec::new(), events: 0 });

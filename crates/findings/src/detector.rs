@@ -47,8 +47,8 @@ pub(crate) trait Evidence: Any + Default + Send {
     const THRESHOLD: u64 = 1;
     /// Whether events add up over about a minute. If not, each window is judged alone.
     const ADDS_UP: bool = false;
-    /// While the whole fabric has this fault, fewer events than this are part of that finding.
-    const BACKGROUND: u64 = 0;
+    /// A finding with fewer events becomes the fabric's if its pairs turn out to be no worse than others.
+    const TENTATIVE: u64 = 0;
 
     fn merge(&mut self, later: Self);
 
@@ -98,8 +98,6 @@ pub(crate) struct WindowEnd<'a> {
     pub point: usize,
     pub window: Window,
     pub stats: &'a PointStats,
-    /// The RoCE packets of the window.
-    pub packets: u64,
     pub signs: Signs,
     pub open: &'a mut OpenFindings,
 }

@@ -10,16 +10,10 @@ use crate::detector::{Detector, Setting, WindowEnd};
 use crate::open::OpenFindings;
 use crate::{Findings, detectors};
 
-struct PointDetectors {
-    /// In the order of judging.
-    detectors: Vec<Box<dyn Detector>>,
-    /// Of this window.
-    packets: u64,
-}
-
 /// The detectors of all points, and what they have found.
 pub struct Detectors {
-    points: Vec<PointDetectors>,
+    /// Each in the order of judging.
+    points: Vec<Vec<Box<dyn Detector>>>,
     open: OpenFindings,
     has_ended: bool,
     /// Findings change only when a window ends.
@@ -30,10 +24,7 @@ impl Detectors {
     pub fn new(config: &Config) -> Self {
         let at_point = |point| {
             let ordered = correlate::in_order(detectors::all(&Setting { config, point }));
-            PointDetectors {
-                detectors: ordered.into_iter().map(|(_, detector)| detector).collect(),
-                packets: 0,
-            }
+            ordered.into_iter().map(|(_, detector)| detector).collect()
         };
         Self {
             points: (0..config.points.len()).map(at_point).collect(),
@@ -50,17 +41,14 @@ impl Detectors {
 
 impl Judge for Detectors {
     fn observe(&mut self, point: usize, symptoms: &Symptoms, stats: &PointStats) {
-        let PointDetectors { detectors, packets } = &mut self.points[point];
-        *packets += symptoms.packets;
-        detectors.iter_mut().for_each(|detector| detector.observe(symptoms, stats));
+        self.points[point].iter_mut().for_each(|detector| detector.observe(symptoms, stats));
     }
 
     fn end_window(&mut self, point: usize, window: Window, stats: &PointStats) {
-        let PointDetectors { detectors, packets } = &mut self.points[point];
+        let detectors = &mut self.points[point];
         let mut signs = Signs::default();
         detectors.iter_mut().for_each(|detector| detector.show_signs(&mut signs));
-        let mut end =
-            WindowEnd { point, window, stats, packets: std::mem::take(packets), signs, open: &mut self.open };
+        let mut end = WindowEnd { point, window, stats, signs, open: &mut self.open };
         detectors.iter_mut().for_each(|detector| detector.judge(&mut end));
         // What was gathered belongs before a long silence, not after it.
         self.open.age(point, window.elapsed_ns);
@@ -69,6 +57,6 @@ impl Judge for Detectors {
     }
 
     fn unattributed(&self, point: usize) -> u64 {
-        self.points[point].detectors.iter().map(|detector| detector.unattributed()).sum()
+        self.points[point].iter().map(|detector| detector.unattributed()).sum()
     }
 }

@@ -11,6 +11,7 @@
 
 mod affected;
 mod blame;
+mod chance;
 mod correlate;
 mod detector;
 mod detectors;

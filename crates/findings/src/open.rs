@@ -128,7 +128,7 @@ impl OpenFindings {
                     earlier.extent.merge(extent);
                     (evidence, extent) = (*known, earlier.extent);
                 }
-                subject = if subject.includes(earlier.subject) { subject } else { earlier.subject };
+                subject = if earlier.subject.includes(subject) { earlier.subject } else { subject };
                 (earlier.id, earlier.counted)
             }
         };
@@ -154,8 +154,21 @@ impl OpenFindings {
             self.open.iter().position(|open| open.point == point && fits(open))
         };
         let narrower = || find(&|open| open.evidence.is::<E>() && subject.includes(open.subject));
-        let background =
-            || find(&|open| extent.events < E::BACKGROUND && open.takes_in::<E>(Subject::Fabric));
+        let holds = |subject: Subject, hosts: &HostPair| subject.includes(Subject::pair(*hosts));
+        let misplaced = || {
+            find(&|open| {
+                open.evidence.is::<E>()
+                    && E::TENTATIVE > 0
+                    && match (open.subject, subject) {
+                        (Subject::Fabric, _) => open.extent.pairs.iter().all(|hosts| holds(subject, hosts)),
+                        (_, Subject::Fabric) => {
+                            open.extent.events < E::TENTATIVE
+                                && extent.pairs.iter().any(|hosts| holds(open.subject, hosts))
+                        }
+                        _ => false,
+                    }
+            })
+        };
         let mistaken = || {
             let kind = evidence.describe(subject, extent).kind;
             find(&|open| {
@@ -164,7 +177,7 @@ impl OpenFindings {
                     && open.extent.span.start_ns.saturating_add(SECOND_NS) >= extent.span.start_ns
             })
         };
-        find(&|open| open.takes_in::<E>(subject)).or_else(narrower).or_else(background).or_else(mistaken)
+        find(&|open| open.takes_in::<E>(subject)).or_else(narrower).or_else(misplaced).or_else(mistaken)
     }
 
     /// Once the input has ended, nothing is ongoing.

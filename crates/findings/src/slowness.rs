@@ -11,7 +11,7 @@ use crate::affected::Extent;
 /// Slow is three times as long as usual.
 const SLOW_LOG: f64 = 1.585;
 const MIN_SAMPLES: u64 = 16;
-/// The mean must be slow by this many standard errors.
+/// The mean must be slow by this many standard errors, and by more where several are compared.
 const STANDARD_ERRORS: f64 = 2.0;
 /// The windows that make a past.
 const LEARNING: u32 = 3;
@@ -103,11 +103,13 @@ impl Gauge {
     }
 
     /// What the mean should be, if it is slow.
-    pub fn usual(&self, peers: Option<f64>) -> Option<(f64, Against)> {
+    pub fn usual(&self, peers: Peers) -> Option<(f64, Against)> {
         let (mean, error) = (self.mean()?, self.logs.standard_error());
+        // The largest of n chance deviations is about the root of 2 ln n.
+        let errors = (STANDARD_ERRORS.powi(2) + 2.0 * (peers.count.max(1) as f64).ln()).sqrt();
         let past = (self.windows >= LEARNING).then_some((self.past, Against::Past));
-        let mut references = past.into_iter().chain(peers.map(|log| (log, Against::Peers)));
-        references.find(|(usual, _)| mean - STANDARD_ERRORS * error - usual >= SLOW_LOG)
+        let mut references = past.into_iter().chain(peers.typical.map(|log| (log, Against::Peers)));
+        references.find(|(usual, _)| mean - errors * error - usual >= SLOW_LOG)
     }
 
     /// Ends a window. Too few samples carry over into the next.
@@ -120,12 +122,27 @@ impl Gauge {
             return;
         };
         let windows = self.windows.saturating_add(1);
-        let memory = if self.usual(None).is_some() { SLOW_MEMORY } else { windows.min(MEMORY) };
+        let memory = if self.usual(Peers::default()).is_some() { SLOW_MEMORY } else { windows.min(MEMORY) };
         *self = Self { past: self.past + (mean - self.past) / f64::from(memory), windows, ..Self::default() };
     }
 
     pub fn is_blank(&self) -> bool {
         self.logs.count == 0 && self.windows == 0
+    }
+}
+
+/// The gauges of one measure that are compared in one window.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Peers {
+    pub count: usize,
+    typical: Option<f64>,
+}
+
+impl Peers {
+    /// Fewer than `least` have no typical mean.
+    pub fn of<'a>(gauges: impl Iterator<Item = &'a Gauge> + Clone, least: usize) -> Self {
+        let means = gauges.filter_map(Gauge::mean);
+        Self { count: means.clone().count(), typical: typical(means, least) }
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) fn spread(subject: Subject, extent: &Extent) -> String {
     match subject {
         _ if extent.pair_count() <= 1 => String::new(),
         Subject::Host(_) => format!(" with {}", pairs_as(extent, "peer")),
-        _ => format!(" on {} with no host in common", pairs_as(extent, "pair")),
+        _ => format!(" on {} across the fabric", pairs_as(extent, "pair")),
     }
 }
 

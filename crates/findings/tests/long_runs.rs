@@ -5,7 +5,7 @@ mod common;
 
 use common::{Random, SECOND, START, hosts, live_config, message, nak, traffic};
 use rocetap_findings::{Detectors, Finding, Kind, Publisher, Severity};
-use rocetap_track::{Incident, IncidentKind, Message, Nak, Pause, PauseFrame, Sink};
+use rocetap_track::{Endpoint, Incident, IncidentKind, Message, Nak, Pause, PauseFrame, Sink};
 
 type Rig = common::Rig<Detectors>;
 
@@ -83,6 +83,85 @@ fn background_marks_and_loss_hide_no_bad_host() {
     assert_eq!(kinds(&findings), [("packet_loss", Severity::Critical), ("packet_loss", Severity::Info)]);
     assert_eq!((&findings[0].hosts[..], findings[1].dst), (&[hosts(0, 0).src][..], None));
     assert!(rig.stats.snapshot().points()[0].losses().unattributed_samples > 0);
+}
+
+/// Each pair sends 1,000 packets a second, and loses them at random at its rate in a million.
+fn lose_at_random(seconds: u64, pairs: &[(u32, u32)], rate: impl Fn(u32, u32) -> u64) -> Vec<Finding> {
+    let mut random = Random(seconds);
+    found(&live(seconds, |rig, _, now_ns| {
+        for &(src, dst) in pairs {
+            packets(rig, src, dst, now_ns, 1000, 0);
+            for _ in (0..50).filter(|_| random.below(50_000) < rate(src, dst)) {
+                rig.sink.incident(&nak(hosts(src, dst), 1, now_ns, Nak::Sequence));
+            }
+        }
+    }))
+}
+
+fn all_to_all(hosts: u32) -> Vec<(u32, u32)> {
+    (0..hosts * hosts).map(|pair| (pair / hosts, pair % hosts)).filter(|(src, dst)| src != dst).collect()
+}
+
+fn ends(findings: &[Finding]) -> Vec<Option<Endpoint>> {
+    let mut ends: Vec<_> = findings.iter().map(|finding| finding.src.or(finding.dst)).collect();
+    ends.sort();
+    ends
+}
+
+#[test]
+fn loss_that_is_the_same_everywhere_is_the_fabrics_however_long_it_lasts() {
+    let ring: Vec<_> = (0..8).map(|host| (host, (host + 1) % 8)).collect();
+    for (pairs, seconds) in [(all_to_all(4), 900), (ring, 900), (all_to_all(32), 120)] {
+        for rate in [20, 300, 5000] {
+            assert_eq!(
+                ends(&lose_at_random(seconds, &pairs, |_, _| rate)),
+                [None],
+                "{} pairs, {rate}",
+                pairs.len()
+            );
+        }
+    }
+}
+
+#[test]
+fn hosts_and_pairs_that_lose_far_more_than_the_rest_are_named_beside_the_fabric() {
+    let rate = |src, dst| match (src, dst) {
+        (3 | 9, _) | (_, 3 | 9) => 3000,
+        (12, 13) => 10_000,
+        _ => 300,
+    };
+    let findings = lose_at_random(60, &all_to_all(16), rate);
+    let [first, second, third] = [3, 9, 12].map(|host| Some(hosts(host, 0).src));
+    assert_eq!(ends(&findings), [None, first, second, third]);
+}
+
+#[test]
+fn a_hosts_loss_rate_counts_the_peers_that_lost_nothing() {
+    for (peers, bystanders) in [(1, 0), (20, 0), (500, 0), (500, 500)] {
+        let rig = live(20, |rig, second, now_ns| {
+            (1..=peers).for_each(|peer| packets(rig, peer, 0, now_ns, 12_000 / u64::from(peers), 0));
+            (0..bystanders).for_each(|host| packets(rig, 1000 + host, 2000 + host, now_ns, 1000, 0));
+            if (2..14).contains(&second) {
+                rig.sink.incident(&nak(hosts(1 + second as u32 % peers, 0), 1, now_ns, Nak::Sequence));
+            }
+        });
+        let findings = found(&rig);
+        assert_eq!(kinds(&findings), [("packet_loss", Severity::Warning)], "{peers} peers: {findings:#?}");
+        assert_eq!((findings[0].dst, findings[0].evidence["sequence_naks"]), (Some(hosts(1, 0).dst), 12.0));
+        // Those of the windows up to the last loss.
+        assert_eq!(findings[0].evidence["packets"], 16.0 * 12_000.0);
+    }
+}
+
+#[test]
+fn when_every_qp_dies_no_host_is_singled_out() {
+    let kind = IncidentKind::Unanswered { retries: 5, interval_ns: 1000 };
+    let rig = live(10, |rig, second, now_ns| {
+        for (src, dst) in all_to_all(32).into_iter().filter(|_| second == 1) {
+            rig.sink.incident(&Incident { kind, ..nak(hosts(src, dst), 1, now_ns, Nak::Rnr) });
+        }
+    });
+    assert_eq!(ends(&found(&rig)), [None]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::Kind;
 use crate::affected::{Affected, Extent};
 use crate::blame::{Blame, Subject};
 use crate::detector::{Culprit, Description, Detector, Evidence, Setting, WindowEnd};
-use crate::slowness::{Against, Gauge, Lag, is_a_class, typical};
+use crate::slowness::{Against, Gauge, Lag, Peers, is_a_class};
 
 const MIN_HOSTS: usize = 4;
 
@@ -39,7 +39,7 @@ impl Sender {
         self.slowest = self.slowest.into_iter().chain(sending.slowest).min_by_key(|&(bps, _)| bps);
     }
 
-    fn lag(&self, class: usize, peers: Option<f64>) -> Option<Lag> {
+    fn lag(&self, class: usize, peers: Peers) -> Option<Lag> {
         let (gauge, (is_read, bytes)) = (&self.gauges[class], Sending::members_of(class));
         let (usual, against) = gauge.usual(peers)?;
         let [value, usual] = [gauge.mean()?, usual].map(|log| LogMoments::value_of(-log));
@@ -58,11 +58,10 @@ pub(super) struct Search {
 
 impl Search {
     fn judge_class(&mut self, class: usize) {
-        let means = || self.senders.values().filter_map(|sender| sender.gauges[class].mean());
-        let peers = typical(means(), MIN_HOSTS);
+        let peers = Peers::of(self.senders.values().map(|sender| &sender.gauges[class]), MIN_HOSTS);
         // One that is only busy still counts towards a class of slower hardware.
         let lagging = self.senders.iter().filter(|(_, sender)| sender.gauges[class].usual(peers).is_some());
-        let is_hardware = is_a_class(lagging.map(|(host, _)| host), means().count());
+        let is_hardware = is_a_class(lagging.map(|(host, _)| host), peers.count);
         for (host, sender) in &self.senders {
             let (Some(lag), Some((_, flow))) = (sender.lag(class, peers), sender.slowest) else { continue };
             // A read's data goes from its responder.

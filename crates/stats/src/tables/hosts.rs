@@ -34,6 +34,8 @@ struct Host {
     addr: Endpoint,
     generation: u64,
     pairs: u32,
+    /// Sent and received, leaving out the directions that carry only replies.
+    data_packets: u64,
     counts: [HostCounts; 2],
 }
 
@@ -64,7 +66,8 @@ impl Hosts {
             return NOWHERE;
         }
         self.created += 1;
-        let host = Host { addr, generation: self.created, pairs: 1, counts: Default::default() };
+        let host =
+            Host { addr, generation: self.created, pairs: 1, data_packets: 0, counts: Default::default() };
         let place = self.free.pop().unwrap_or(self.slots.len() as u32);
         match self.slots.get_mut(place as usize) {
             Some(slot) => *slot = host,
@@ -93,10 +96,15 @@ impl Hosts {
     pub fn count(&mut self, places: [u32; 2], packets: &PacketCounts, events: &EventCounts) {
         for (direction, place) in places.into_iter().enumerate() {
             if let Some(host) = self.slots.get_mut(place as usize) {
+                host.data_packets += if packets.goodput_bytes > 0 { packets.roce_packets } else { 0 };
                 host.counts[direction].packets += packets;
                 host.counts[direction].events += events;
             }
         }
+    }
+
+    pub fn data_packets(&self) -> impl Iterator<Item = (Endpoint, u64)> {
+        self.slots.iter().filter(|host| host.pairs > 0).map(|host| (host.addr, host.data_packets))
     }
 
     pub fn rows(&self) -> Vec<HostRow> {

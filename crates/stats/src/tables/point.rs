@@ -212,6 +212,11 @@ impl PointStats {
         self.pairs.hosts().peers(host)
     }
 
+    /// Each host's packets so far, to and from it, in the directions that carry data.
+    pub fn data_packets_by_host(&self) -> impl Iterator<Item = (Endpoint, u64)> {
+        self.pairs.hosts().data_packets()
+    }
+
     pub fn pair_count(&self) -> usize {
         self.pairs.len()
     }

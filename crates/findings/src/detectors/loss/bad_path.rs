@@ -4,49 +4,32 @@ use std::collections::BTreeMap;
 
 use super::{Loss, Phrases};
 use crate::Kind;
+use crate::chance::{LOG_ODDS, Sample};
 use crate::detector::Description;
 
 const MAX_PORTS: usize = 128;
 const LISTED_PORTS: usize = 8;
-/// The log of the odds against losses falling so unevenly by chance: about a thousand to one.
-const LOG_ODDS: f64 = 7.0;
 /// Bad ports lose this many times as often as the others.
 const CONTRAST: f64 = 10.0;
 /// A burst of loss can hit one QP a few times on any path.
-const LOSSES_PER_BAD_PORT: u64 = 3;
+const LOSSES_PER_BAD_PORT: f64 = 3.0;
 
-#[derive(Clone, Copy, Default)]
-struct Port {
-    losses: u64,
-    /// Kibibytes sent, and one for each message and loss: about in proportion to packets.
-    load: u64,
-}
-
-impl Port {
-    fn plus(self, other: Self) -> Self {
-        Self { losses: self.losses + other.losses, load: self.load + other.load }
-    }
-
-    fn rate(self) -> f64 {
-        self.losses as f64 / self.load as f64
-    }
-}
-
+/// A port's load is the kibibytes that it sent, and one for each message and loss: about in proportion to packets.
 #[derive(Clone, Default)]
-pub(super) struct Ports(BTreeMap<u16, Port>);
+pub(super) struct Ports(BTreeMap<u16, Sample>);
 
 impl Ports {
     pub fn lose(&mut self, port: u16, losses: u64) {
-        self.add(port, Port { losses, load: losses });
+        self.add(port, Sample { events: losses as f64, load: losses as f64 });
     }
 
     pub fn carry(&mut self, port: u16, load: u64) {
-        self.add(port, Port { losses: 0, load });
+        self.add(port, Sample { events: 0.0, load: load as f64 });
     }
 
-    fn add(&mut self, port: u16, more: Port) {
+    fn add(&mut self, port: u16, more: Sample) {
         if let Some(known) = self.0.get_mut(&port) {
-            *known = known.plus(more);
+            *known = *known + more;
         } else if self.0.len() < MAX_PORTS {
             self.0.insert(port, more);
         }
@@ -57,28 +40,23 @@ impl Ports {
     }
 
     fn losses(&self) -> u64 {
-        self.0.values().map(|port| port.losses).sum()
+        self.0.values().map(|port| port.events as u64).sum()
     }
 
-    /// The likeliest split into bad ports and good, if it beats chance; each port in order.
-    fn bad(&self) -> Option<Vec<u16>> {
+    /// The likeliest split into bad ports and good, if it beats chance among so many pairs; each port in order.
+    fn bad(&self, pairs: usize) -> Option<Vec<u16>> {
         let mut ports: Vec<_> = self.0.iter().map(|(&number, &port)| (number, port)).collect();
         ports.sort_by(|(_, a), (_, b)| b.rate().total_cmp(&a.rate()));
-        let all = ports.iter().fold(Port::default(), |all, &(_, port)| all.plus(port));
-        let gain = |part: Port| match part.losses {
-            0 => 0.0,
-            losses => losses as f64 * (part.rate() / all.rate()).ln(),
-        };
-        let (mut bad, mut log_choices, mut best) = (Port::default(), 0.0, (LOG_ODDS, 0));
+        let all: Sample = self.0.values().copied().sum();
+        let (mut bad, mut log_choices, mut best) = (Sample::default(), (pairs as f64).ln(), (LOG_ODDS, 0));
         for count in 1..ports.len() {
-            bad = bad.plus(ports[count - 1].1);
+            bad = bad + ports[count - 1].1;
             // Some choice of ports always looks worse than the rest, so each choice counts against the odds.
             log_choices += ((ports.len() - count + 1) as f64 / count as f64).ln();
-            let good = Port { losses: all.losses - bad.losses, load: all.load - bad.load };
-            let odds = gain(bad) + gain(good) - log_choices;
+            let odds = bad.log_odds_within(all) - log_choices;
             if odds > best.0
-                && bad.rate() >= CONTRAST * good.rate()
-                && bad.losses >= LOSSES_PER_BAD_PORT * count as u64
+                && bad.rate() >= CONTRAST * (all - bad).rate()
+                && bad.events >= LOSSES_PER_BAD_PORT * count as f64
             {
                 best = (odds, count);
             }
@@ -94,7 +72,7 @@ pub(super) fn describe(loss: &Loss, phrases: &Phrases) -> Option<Description> {
     let (mut bad, mut all, mut explained, mut losses) = (Vec::new(), 0, 0, 0);
     for ports in loss.ports.values() {
         losses += ports.losses();
-        if let Some(numbers) = ports.bad() {
+        if let Some(numbers) = ports.bad(loss.ports.len()) {
             bad.extend(numbers);
             (all, explained) = (all + ports.0.len(), explained + ports.losses());
         }

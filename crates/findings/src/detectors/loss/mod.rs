@@ -1,6 +1,8 @@
 //! Lost packets. The evidence decides between three kinds, and can change its mind as it grows.
 
 mod bad_path;
+mod culprits;
+mod loads;
 mod packet_loss;
 mod silent_loss;
 
@@ -11,14 +13,19 @@ use rocetap_stats::{Fault, FaultKey, PointStats, Symptoms};
 use rocetap_track::{Endpoint, HostPair, IncidentKind, NakCause};
 
 use self::bad_path::Ports;
+use self::loads::Loads;
 use crate::affected::{Affected, Extent};
 use crate::blame::{Blame, Subject};
+use crate::chance::Sample;
 use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
+use crate::open::CLOSE_NS;
 use crate::text::{counted, graded, listed, share, spread};
 use crate::{Kind, Severity};
 
 /// The pairs of one finding whose ports are compared.
 const MAX_PORT_TABLES: usize = 16;
+/// Fewer are never critical.
+const CRITICAL_LOSSES: u64 = 10;
 
 #[derive(Default)]
 struct Loss {
@@ -30,13 +37,25 @@ struct Loss {
     unplaced: u64,
     implied_naks: u64,
     timeouts: u64,
+    /// Of the pairs that lost some.
     packets: u64,
+    /// Of all pairs of the host, or of the fabric, while that was the one to blame.
+    host_packets: u64,
+    fabric_packets: u64,
     ports: BTreeMap<HostPair, Ports>,
 }
 
+#[derive(Default)]
+struct PairNotes {
+    /// The pair's packets when its evidence began.
+    packets: Option<u64>,
+    /// Of about the last minute, but not from before its first loss.
+    recent: Sample,
+}
+
 pub(super) struct Search {
-    /// Each with the pair's packets when its evidence began.
-    affected: Affected<Loss, Option<u64>>,
+    affected: Affected<Loss, PairNotes>,
+    loads: Loads,
     is_first_window: bool,
 }
 
@@ -47,7 +66,7 @@ fn packets_of(stats: &PointStats, hosts: &HostPair) -> u64 {
 
 impl Detector for Search {
     fn new(setting: &Setting) -> Self {
-        Self { affected: Affected::new(setting), is_first_window: true }
+        Self { affected: Affected::new(setting), loads: Loads::default(), is_first_window: true }
     }
 
     fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats) {
@@ -55,7 +74,8 @@ impl Detector for Search {
             symptoms.faults.iter().filter(|(key, _)| key.fault.is_loss())
         {
             let pair = self.affected.add(*flow, faults.seen.count, faults.seen.span);
-            pair.notes
+            pair.notes.recent.events += faults.seen.count as f64;
+            pair.notes.packets
                 .get_or_insert_with(|| if self.is_first_window { 0 } else { packets_of(stats, &flow.hosts) });
             let loss = &mut pair.evidence;
             *match fault {
@@ -85,22 +105,42 @@ impl Detector for Search {
 
     fn judge(&mut self, end: &mut WindowEnd) {
         let mirror_loses = end.signs.is_at_point(Kind::CaptureLoss);
+        let mut losing = BTreeSet::new();
         for (hosts, pair) in self.affected.iter_mut() {
             let (loss, packets) = (&mut pair.evidence, packets_of(end.stats, hosts));
-            loss.packets += packets.saturating_sub(pair.notes.replace(packets).unwrap_or(0));
+            let more = packets.saturating_sub(pair.notes.packets.replace(packets).unwrap_or(0));
+            loss.packets += more;
+            pair.notes.recent.load += more as f64;
+            losing.extend([hosts.src, hosts.dst]);
             if mirror_loses {
                 // A packet that the tap never saw may have been the mirror's loss first.
                 loss.unplaced += take(&mut loss.upstream);
             }
         }
-        let all_packets = end.packets;
-        self.affected.report_if(end, |group, loss| {
-            if group.subject == Subject::Fabric && group.events < Loss::THRESHOLD * group.pairs.len() as u64 {
-                // Where a pair loses a packet now and then, those that lost none are part of the picture.
-                loss.packets = all_packets;
+        self.loads.update(end.stats, &losing);
+        let (affected, kept) = (self.affected.unexplained(end), (-(end.window.elapsed_ns as f64) / CLOSE_NS as f64).exp());
+        let sample = |(hosts, _): &(HostPair, u64)| {
+            let recent = &mut self.affected.get_mut(hosts)?.notes.recent;
+            let load = recent.load.max(self.loads.estimate(hosts, packets_of(end.stats, hosts)));
+            let sample = Sample { load, ..*recent };
+            *recent = Sample { events: recent.events * kept, load: recent.load * kept };
+            Some((*hosts, sample))
+        };
+        let samples: Vec<_> = affected.iter().filter_map(sample).collect();
+        let groups = culprits::groups(&affected, &samples, &self.loads, end);
+        self.affected.report_groups(end, groups, |group, loss| {
+            let packets = self.loads.take_unreported(group.subject);
+            match group.subject {
+                // Pairs that lose all the time share a fault that the others do not have.
+                Subject::Fabric if group.events >= Loss::THRESHOLD * group.pairs.len() as u64 => {
+                    loss.fabric_packets = loss.packets;
+                }
+                Subject::Fabric => loss.fabric_packets = packets,
+                _ => loss.host_packets = packets,
             }
             true
         });
+        self.loads.fade(kept);
         self.is_first_window = false;
     }
 
@@ -120,7 +160,7 @@ impl Evidence for Loss {
     const BLAME: Blame = Blame::SharedHost;
     const THRESHOLD: u64 = 3;
     const ADDS_UP: bool = true;
-    const BACKGROUND: u64 = 10 * Self::THRESHOLD;
+    const TENTATIVE: u64 = CRITICAL_LOSSES;
 
     fn merge(&mut self, later: Self) {
         self.upstream += later.upstream;
@@ -129,6 +169,8 @@ impl Evidence for Loss {
         self.implied_naks += later.implied_naks;
         self.timeouts += later.timeouts;
         self.packets += later.packets;
+        self.host_packets += later.host_packets;
+        self.fabric_packets += later.fabric_packets;
         for (hosts, ports) in later.ports {
             if self.ports.len() < MAX_PORT_TABLES || self.ports.contains_key(&hosts) {
                 self.ports.entry(hosts).or_default().merge(&ports);
@@ -161,7 +203,12 @@ struct Phrases {
 
 impl Phrases {
     fn new(loss: &Loss, subject: Subject, extent: &Extent) -> Self {
-        let Loss { upstream, downstream, implied_naks, timeouts, packets, .. } = *loss;
+        let Loss { upstream, downstream, implied_naks, timeouts, .. } = *loss;
+        let packets = loss.packets.max(match subject {
+            Subject::Pair(_) => 0,
+            Subject::Host(_) => loss.host_packets,
+            Subject::Fabric => loss.fabric_packets,
+        });
         let naks = loss.sequence_naks();
         let between = |end: fn(&HostPair) -> Endpoint, several: &str| {
             let hosts: BTreeSet<_> = extent.pairs.iter().map(end).collect();
@@ -191,7 +238,7 @@ impl Phrases {
         let counts = listed(&[(naks, "sequence NAK"), (implied_naks, "implied NAK"), (timeouts, "timeout")]);
         // A timeout costs far more than a NAK.
         let cost = share(naks + implied_naks + 10 * timeouts, packets);
-        let worst = if extent.events >= 10 { Severity::Critical } else { Severity::Warning };
+        let worst = if extent.events >= CRITICAL_LOSSES { Severity::Critical } else { Severity::Warning };
         Self {
             place,
             spread: spread(subject, extent),

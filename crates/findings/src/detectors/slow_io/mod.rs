@@ -17,7 +17,7 @@ use crate::Kind;
 use crate::affected::{Affected, Extent, HashMap};
 use crate::blame::{Blame, Subject};
 use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
-use crate::slowness::{Against, Gauge, Lag, is_a_class, typical};
+use crate::slowness::{Against, Gauge, Lag, Peers, is_a_class};
 use crate::text::spread;
 
 const MAX_CLASSES: usize = 1 << 16;
@@ -57,7 +57,7 @@ struct Times {
 
 impl Times {
     /// The part that grew most, if it makes the I/O half as long again.
-    fn grown(&self, class: &IoClass, peers: [Option<f64>; 3]) -> Option<(Part, Lag)> {
+    fn grown(&self, class: &IoClass, peers: [Peers; 3]) -> Option<(Part, Lag)> {
         let (what, bytes) = (if class.is_write { "writes" } else { "reads" }, class.least_bytes());
         let times = self.parts.map(|gauge| gauge.mean().map_or(0.0, LogMoments::value_of));
         let slow = (0..times.len()).filter_map(|part| {
@@ -85,7 +85,7 @@ struct Grown {
 /// Compares the pairs' I/Os of one op and size.
 fn compare(like: &[(&IoClass, &Times)]) -> Vec<Grown> {
     let peers = [0, 1, 2]
-        .map(|part| typical(like.iter().filter_map(|(_, times)| times.parts[part].mean()), MIN_PAIRS));
+        .map(|part| Peers::of(like.iter().map(|(_, times)| &times.parts[part]), MIN_PAIRS));
     let grown = like.iter().filter_map(|(class, times)| {
         let ((part, lag), flow) =
             (times.grown(class, peers)?, Flow { qpn: times.qpn, ..Flow::any_of(class.hosts) });
