@@ -20,11 +20,11 @@ pub struct Args {
     /// pcap or pcapng files of one point, plain, gzip or zstd, merged by time; - is standard input
     #[arg(value_name = "CAPTURE", required_unless_present_any = ["compute", "storage"])]
     captures: Vec<PathBuf>,
-    /// Captures taken near the NVMe hosts, to split I/O latency
-    #[arg(long, value_name = "CAPTURE", num_args = 1.., requires = "storage", conflicts_with = "captures")]
+    /// Captures taken near the NVMe hosts; with --storage, I/O latency is split between the two
+    #[arg(long, value_name = "CAPTURE", num_args = 1.., conflicts_with = "captures")]
     compute: Vec<PathBuf>,
     /// Captures taken near the NVMe targets; the two clocks need not agree
-    #[arg(long, value_name = "CAPTURE", num_args = 1.., requires = "compute", conflicts_with = "captures")]
+    #[arg(long, value_name = "CAPTURE", num_args = 1.., conflicts_with = "captures")]
     storage: Vec<PathBuf>,
     /// Print the report as JSON
     #[arg(long)]

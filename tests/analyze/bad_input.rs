@@ -110,7 +110,6 @@ fn scrambled_headers_and_times_still_give_a_report() {
 fn wrong_usage_exits_2() {
     let write = capture("write.pcap");
     assert_refused(analyze(&[]), 2, &["CAPTURE"]);
-    assert_refused(analyze(&[&"--compute", &write]), 2, &["--storage"]);
     assert_refused(analyze(&[&write, &"--compute", &write, &"--storage", &write]), 2, &["cannot be used"]);
     assert_refused(analyze(&[&"--compute", &"-", &"--storage", &"-"]), 2, &["twice"]);
     assert_refused(analyze(&[&write, &write]), 2, &["twice"]);

@@ -82,6 +82,53 @@ fn one_point_gives_an_estimate_and_no_round_trip() {
 }
 
 #[test]
+fn one_point_knows_its_side_or_is_told_it() {
+    for name in ["nvme", "nvme-depth8"] {
+        for (side, file) in
+            [("compute", format!("{name}.pcap")), ("storage", format!("{name}.storage-side.pcap"))]
+        {
+            let told = report(&[&format!("--{side}"), &capture(&file)]);
+            assert_eq!([&told["points"][0]["name"], &told["points"][0]["side"]], [side; 2]);
+            for report in [told, report(&[&capture(&file)])] {
+                assert_eq!(report["findings"], json!([]));
+                for row in ["read", "write"].map(|op| with_op(&report["points"][0]["io"], op)) {
+                    assert_eq!(row["side"], side, "{file}: {row}");
+                    assert_eq!(row["rtt_estimate"].is_null(), side == "storage");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn ana_statuses_are_failovers_and_spoil_no_latency() {
+    let scratch = Scratch::new();
+    let (capture, records) = (scratch.path("a.pcap"), scratch.path("ios.jsonl"));
+    stdout(rocetap().args(["simulate", "failover", "--out"]).arg(&capture).output().unwrap());
+    let answers: Value = serde_json::from_slice(&std::fs::read(scratch.path("a.json")).unwrap()).unwrap();
+    let (served, turned_away): (Vec<_>, Vec<_>) =
+        answers["ios"].as_array().unwrap().iter().partition(|io| io["status"] == 0);
+    assert!(
+        turned_away.len() > 100
+            && turned_away.iter().all(|io| (0x301..=0x303).contains(&io["status"].as_u64().unwrap()))
+    );
+
+    let report = report(&[&capture, &"--ios", &records]);
+    let rows = report["points"][0]["io"].as_array().unwrap();
+    let sum = |pointer| rows.iter().map(|row| row.pointer(pointer).unwrap().as_u64().unwrap()).sum::<u64>();
+    assert_eq!(
+        ["/ios", "/errors", "/failovers"].map(sum),
+        [served.len() as u64, 0, turned_away.len() as u64]
+    );
+    assert_eq!(sum("/iol/sum_ns"), served.iter().map(|io| io["iol_ns"].as_u64().unwrap()).sum::<u64>());
+    assert_eq!(
+        json_lines(&records).iter().filter(|row| row["outcome"] == "failover").count(),
+        turned_away.len()
+    );
+    assert!(stdout(analyze(&[&capture])).contains(&format!("Failovers: {} ", turned_away.len())));
+}
+
+#[test]
 fn connections_older_than_the_capture_are_recognised() {
     let sets_up = |frame: &Frame| {
         let Some(at) = frame.bth_at() else { return false };

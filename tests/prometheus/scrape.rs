@@ -45,6 +45,7 @@ fn store(rig: &mut Rig, host: u16, target: u16) {
             dpl_ns: Some(10_000),
             command_ack_ns: Some(90_000),
             tick_ns: 0,
+            host_ack_ns: None,
         });
     }
 }

@@ -54,6 +54,7 @@ fn io() -> Io {
         dpl_ns: None,
         command_ack_ns: None,
         tick_ns: 0,
+        host_ack_ns: None,
     }
 }
 

@@ -16,19 +16,14 @@ struct Bench {
 }
 
 impl Bench {
-    fn new(config: fn(Vec<Point>, u64) -> Config, taps: usize) -> Self {
-        let points = match taps {
-            1 => vec![Point::named("capture")],
-            _ => vec![Point::at(Side::Compute), Point::at(Side::Storage)],
-        };
-        let config = config(points, 1);
+    fn new(config: Config) -> Self {
         let stats = Stats::new(config.clone(), Detectors::new(&config));
         let tap = |index| {
             let tracker = Tracker::new(&Settings::offline(1)).unwrap();
             let recorder = stats.recorder(index, &tracker);
             (tracker, recorder)
         };
-        Self { taps: (0..taps).map(tap).collect(), stats }
+        Self { taps: (0..config.points.len()).map(tap).collect(), stats }
     }
 
     fn feed(&mut self, Frame { tap, time_ns, data, .. }: Frame<&[u8]>) {
@@ -47,20 +42,35 @@ impl Bench {
     }
 }
 
-/// The seeds that get anything but the one right finding with the right hosts, from the first `taps` taps.
-fn misses(name: &str, seeds: u64, taps: usize) -> Vec<String> {
+fn both_sides() -> Vec<Point> {
+    vec![Point::at(Side::Compute), Point::at(Side::Storage)]
+}
+
+/// The seeds that get anything but the one right finding with the right hosts, from all taps
+/// or from one alone as that point.
+fn misses(name: &str, seeds: u64, alone: Option<(usize, &Point)>) -> Vec<String> {
     let miss = |seed| {
-        let fabric = Fabric { keep_records: false, ..Scenario::named(name).unwrap().fabric(seed) };
+        let mut fabric = Fabric { keep_records: false, ..Scenario::named(name).unwrap().fabric(seed) };
         let expected = fabric.finding.clone().map(|truth| (truth.kind, BTreeSet::from_iter(truth.hosts)));
-        let mut bench = Bench::new(Config::file, fabric.taps.len().min(taps));
+        let points = match alone {
+            Some((tap, point)) => {
+                fabric.taps = vec![fabric.taps.remove(tap)];
+                vec![point.clone()]
+            }
+            None if fabric.taps.len() == 1 => vec![Point::named("capture")],
+            None => both_sides(),
+        };
+        let mut bench = Bench::new(Config::file(points, 1));
         let mut simulation = Simulation::new(fabric);
         while let Some(frame) = simulation.next_frame() {
             bench.feed(frame);
         }
         let findings = bench.finish();
-        let found = findings
-            .iter()
-            .map(|finding| (finding.kind.name(), finding.hosts.iter().map(|host| host.ip()).collect()));
+        let is_fabric_wide = expected.as_ref().is_some_and(|(_, hosts)| hosts.is_empty());
+        let found = findings.iter().map(|finding| {
+            let is_culprit = !is_fabric_wide || finding.src.or(finding.dst).is_some();
+            (finding.kind.name(), finding.hosts.iter().filter(|_| is_culprit).map(|host| host.ip()).collect())
+        });
         let told: Vec<_> = findings.iter().map(|finding| (&finding.hosts, &finding.summary)).collect();
         (!found.eq(expected.clone())).then(|| format!("{name}, seed {seed}: {expected:?}, but {told:?}"))
     };
@@ -71,7 +81,7 @@ fn misses(name: &str, seeds: u64, taps: usize) -> Vec<String> {
 fn check_scenarios(half: usize) {
     let mut failures = Vec::new();
     for scenario in Scenario::ALL.iter().skip(half).step_by(2) {
-        let misses = misses(scenario.name, SEEDS, 2);
+        let misses = misses(scenario.name, SEEDS, None);
         println!("{}: {} of {SEEDS}", scenario.name, SEEDS - misses.len() as u64);
         misses.iter().take(3).for_each(|miss| println!("  {miss}"));
         if misses.len() > if scenario.fabric(0).finding.is_some() { 5 } else { 0 } {
@@ -103,9 +113,13 @@ fn odd_scenarios_get_their_finding_and_no_other() {
 }
 
 #[test]
-fn the_compute_side_alone_names_the_slow_part() {
-    for name in ["healthy-storage", "slow-disk", "slow-host", "slow-network", "disk-slows-down"] {
-        assert_eq!(misses(name, 5, 1), [""; 0]);
+fn either_side_alone_names_the_slow_part_whether_or_not_it_is_told_its_side() {
+    for name in ["healthy-storage", "failover", "slow-disk", "slow-host", "slow-network", "disk-slows-down"] {
+        for (tap, told) in both_sides().iter().enumerate() {
+            for point in [told, &Point::named("capture")] {
+                assert_eq!(misses(name, 10, Some((tap, point))), [""; 0], "tap {tap} as {}", point.name);
+            }
+        }
     }
 }
 
@@ -124,7 +138,7 @@ fn live_each_fault_of_the_demo_is_one_finding() {
         "slow_network",
         "pfc_storm",
     ];
-    let (mut demo, mut bench) = (Demo::new(1, START_NS), Bench::new(Config::live, 2));
+    let (mut demo, mut bench) = (Demo::new(1, START_NS), Bench::new(Config::live(both_sides(), 1)));
     let mut findings = Vec::new();
     while findings.last().is_none_or(|last: &Finding| last.kind != Kind::PfcStorm) {
         for _ in 0..100_000 {

@@ -309,6 +309,8 @@ pub struct Nvme {
     /// The shares of commands that complete with an error, and that never complete.
     pub errors: f64,
     pub abandoned: f64,
+    /// The share that the target turns away at once with an ANA status.
+    pub failovers: f64,
 }
 
 impl Nvme {
@@ -327,6 +329,7 @@ impl Nvme {
             disk_ns: 60 * US..=120 * US,
             errors: 0.0,
             abandoned: 0.0,
+            failovers: 0.0,
         }
     }
 }

@@ -30,7 +30,7 @@ const fn scenario(name: &'static str, about: &'static str, stage: fn(&mut Stage)
 }
 
 impl Scenario {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 20] = [
         scenario("healthy", "Sends, writes, reads and atomics among eight hosts", healthy),
         scenario("ring-all-reduce", "A ring of eight hosts whose QPs all start at PSN 0", |stage| {
             stage.ring(2)
@@ -38,6 +38,7 @@ impl Scenario {
         scenario("incast", "Many senders fill one receiver's queue", incast),
         scenario("in-network-congestion", "Unrelated pairs collide on one path", in_network_congestion),
         scenario("lossy-link", "One host's link loses packets of long messages", lossy_link),
+        scenario("lossy-fabric", "Every pair of 4 to 32 hosts loses packets alike", lossy_fabric),
         scenario("silent-loss", "One host's link loses lone packets, so no NAK tells", silent_loss),
         scenario("black-hole", "One host falls off the network", black_hole),
         scenario("bad-path", "One of a pair's four paths loses packets", bad_path),
@@ -47,6 +48,7 @@ impl Scenario {
         scenario("straggler", "One host of a ring sends slowly", straggler),
         scenario("capture-loss", "The mirror drops packets of a healthy fabric", capture_loss),
         scenario("healthy-storage", "Four NVMe hosts and four targets", Stage::storage),
+        scenario("failover", "One target turns I/Os away to another path", failover),
         scenario("slow-disk", "One target's disk is slow", |stage| {
             stage.slow_storage("slow_storage", TARGETS, Effect::SlowDisk);
         }),
@@ -220,6 +222,28 @@ fn lossy_link(stage: &mut Stage) {
     stage.mesh(&verbs);
     stage.fabric.taps = vec![Tap::at(End::BOTH[stage.rng.random_range(0..2)])];
     stage.strike("packet_loss", Effect::Loss(share), 0);
+}
+
+fn lossy_fabric(stage: &mut Stage) {
+    let (hosts, share) = (stage.rng.random_range(4..=32), stage.share(0.003..0.01));
+    let verbs = stage.long_writes((1000 / (hosts * (hosts - 1))).max(1).into());
+    for (src, dst) in
+        (0..hosts * hosts).map(|pair| (pair / hosts, pair % hosts)).filter(|(src, dst)| src != dst)
+    {
+        stage.connect(src, dst, verbs.clone());
+    }
+    stage.fabric.faults.push(Fault { effect: Effect::Loss(share), host: None, during: 0..u64::MAX });
+    stage.expect("packet_loss", []);
+}
+
+fn failover(stage: &mut Stage) {
+    stage.storage();
+    let target = stage.rng.random_range(TARGETS);
+    for connection in stage.fabric.connections.iter_mut().filter(|connection| connection.passive == target) {
+        if let Workload::Nvme(queue) = &mut connection.workload {
+            queue.failovers = 0.7;
+        }
+    }
 }
 
 fn silent_loss(stage: &mut Stage) {

@@ -269,12 +269,16 @@ pub struct Io {
     pub command_ack_ns: Option<u64>,
     /// The step that timestamps move in; 0 unless packets come faster than that.
     pub tick_ns: u32,
+    /// The ACK latency of a recent completion on its queue: the round trip from the tap to the host.
+    pub host_ack_ns: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IoOutcome {
     /// `status` is the protocol's own code; 0 is success.
     Completed { status: u16 },
+    /// The target turned it away, for the host to send by another path. It has no latencies.
+    FailedOver { status: u16 },
     /// No completion came within the wait, or before the connection ended.
     Abandoned,
     /// Still open when the capture or its time slice ended, or its completion may have gone by unseen.

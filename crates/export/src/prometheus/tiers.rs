@@ -193,6 +193,11 @@ impl Entity for IoDetail {
         let mut samples = vec![
             counter("bytes", "Bytes of the I/Os that succeeded.", self.bytes),
             counter("errors", "I/Os completed with an error status.", self.errors),
+            counter(
+                "failovers",
+                "Commands that the target turned away to another path, as with NVMe's ANA statuses.",
+                self.failovers,
+            ),
             counter("abandoned", "Commands whose completion was never seen.", self.abandoned),
             gauge("outstanding", "Commands that are waiting for their completion.", self.outstanding as f64),
             counter("acked_commands", "Commands whose ACK was timed.", ack.count()),

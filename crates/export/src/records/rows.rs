@@ -123,6 +123,7 @@ impl<'a> IoRow<'a> {
         let (outcome, status) = match io.outcome {
             IoOutcome::Completed { status: 0 } => ("complete", Some(0)),
             IoOutcome::Completed { status } => ("error", Some(status)),
+            IoOutcome::FailedOver { status } => ("failover", Some(status)),
             IoOutcome::Abandoned => ("abandoned", None),
             IoOutcome::Unfinished => ("unfinished", None),
         };

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rocetap_stats::{IoPath, IoRow, PointReport};
+use rocetap_stats::{IoPath, IoRow, PointReport, Side};
 
 use super::ROWS;
 use super::layout::{Column, Layout};
@@ -51,6 +51,16 @@ pub(super) fn ios(out: &mut Layout, point: &PointReport, estimate: bool) {
     out.omitted((point.io.len() - rows.len()) as u64);
     if point.join.unmatched_ios > 0 {
         out.note(&format!("I/Os seen at this side only: {}", count(point.join.unmatched_ios)));
+    }
+    let failovers: u64 = point.io.iter().map(|row| row.failovers).sum();
+    if failovers > 0 {
+        out.note(&format!(
+            "Failovers: {} commands were turned away to another path (not errors)",
+            count(failovers)
+        ));
+    }
+    if estimate && point.io.iter().any(|row| row.side == Some(Side::Storage)) {
+        out.note("The tap is near the targets, so DPL includes the round trip to the hosts");
     }
     let acks = point.io.iter().filter_map(|row| row.rtt_estimate);
     let (sum_ns, commands) =

@@ -16,6 +16,8 @@ const ASYNC_EVENT_REQUEST: u8 = 0x0c;
 const KEEP_ALIVE: u8 = 0x18;
 /// Unrecovered read error, write fault, and block out of range.
 const ERROR_STATUSES: [u16; 3] = [0x0281, 0x0280, 0x0080];
+/// Persistent loss, inaccessible, and in transition.
+const ANA_STATUSES: std::ops::RangeInclusive<u16> = 0x0301..=0x0303;
 /// A target's time to find a buffer for a write.
 const ALLOCATION_NS: std::ops::Range<u64> = 2_000..6_000;
 
@@ -126,6 +128,8 @@ impl Host {
         };
         let status =
             if rng.random_bool(self.queue.errors) { ERROR_STATUSES[rng.random_range(0..3)] } else { 0 };
+        let fails_over = self.queue.failovers > 0.0 && rng.random_bool(self.queue.failovers);
+        let status = if fails_over { rng.random_range(ANA_STATUSES) } else { status };
         let status = (!rng.random_bool(self.queue.abandoned)).then_some(status);
         let namespace = rng.random_range(1..=self.queue.namespaces);
         Io { op: Some(op), status, ..self.command(opcode, namespace, bytes, route) }
@@ -137,6 +141,9 @@ pub(crate) struct Target(pub Nvme);
 impl Target {
     pub fn on_delivered(&self, message: &Message, context: &mut Context) {
         match message.io {
+            Some((io, Part::Command)) if io.status.is_some_and(|status| ANA_STATUSES.contains(&status)) => {
+                context.steps.push((context.rng.random_range(ALLOCATION_NS), Step::Finish(io)));
+            }
             Some((io, Part::Command)) if io.route == Route::Fetched => {
                 context.steps.push((context.rng.random_range(ALLOCATION_NS), Step::Fetch(io)));
             }

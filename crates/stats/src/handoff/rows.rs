@@ -78,7 +78,10 @@ pub(crate) struct IoDelta {
     pub bytes: u64,
     /// By [`io_series`].
     pub times: [ShortSummary; io_series::RTT + 1],
+    /// I/Os whose ACKs came far sooner from the host than from the target, and the reverse.
+    pub nearer: [u32; 2],
     pub errors: u64,
+    pub failovers: u64,
     pub abandoned: u64,
     pub unfinished: u64,
     pub split_ios: u64,

@@ -38,17 +38,43 @@ pub struct Split {
     pub transfer: u64,
 }
 
+/// A coarse clock gives no ACK latency where that is too short for it.
+#[inline(always)]
+fn target_ack_ns(io: &Io) -> Option<u64> {
+    io.command_ack_ns.or((io.tick_ns > 0).then_some(0))
+}
+
+impl Side {
+    /// The end whose ACKs come in under half the time of the other's.
+    #[inline(always)]
+    pub(crate) fn nearer(io: &Io) -> Option<Self> {
+        match (io.host_ack_ns?, target_ack_ns(io)?) {
+            (host_ns, target_ns) if host_ns < target_ns / 2 => Some(Self::Compute),
+            (host_ns, target_ns) if target_ns < host_ns / 2 => Some(Self::Storage),
+            _ => None,
+        }
+    }
+}
+
 impl Split {
-    /// As far as one point shows it, with the command's ACK latency for the round trip.
+    /// As far as one point shows it, wherever that is. DAL holds the round trip to the target, and DPL the one to
+    /// the host; ACK latencies stand in for both. At a stated side, the near one is no part of the network.
     #[inline]
     pub(crate) fn estimate(io: &Io, side: Option<Side>) -> Option<Self> {
-        let (dal_ns, compute) = (io.dal_ns?, io.dpl_ns.unwrap_or(0));
-        let trips = 1 + u64::from(io.dpl_ns.is_some());
-        let network = match side {
-            Some(Side::Storage) => 0,
-            _ => io.command_ack_ns?.saturating_mul(trips).min(dal_ns),
+        let (to_host_ns, to_target_ns) = match side {
+            Some(Side::Compute) => (0, target_ack_ns(io)?),
+            Some(Side::Storage) => (io.host_ack_ns.unwrap_or(0), 0),
+            None => (io.host_ack_ns.unwrap_or(0), target_ack_ns(io)?),
         };
-        Some(Self { storage: dal_ns - network, compute, network, transfer: 0 })
+        let (dal_ns, trips) = (io.dal_ns?, 1 + u64::from(io.dpl_ns.is_some()));
+        let in_dal_ns = to_target_ns.saturating_mul(trips).min(dal_ns);
+        let to_host_ns = io.dpl_ns.map_or(to_host_ns, |dpl_ns| dpl_ns.min(to_host_ns));
+        Some(Self {
+            storage: dal_ns - in_dal_ns,
+            compute: io.dpl_ns.map_or(0, |dpl_ns| dpl_ns - to_host_ns),
+            network: in_dal_ns.saturating_add(to_host_ns.saturating_mul(trips)),
+            transfer: 0,
+        })
     }
 
     /// In the order of [`Part::ALL`].

@@ -23,12 +23,13 @@ pub struct IoDetail {
     pub key: IoKey,
     /// Differs once the series has been removed and has come back, counting from zero.
     pub generation: u64,
-    /// Completed, with any status.
+    /// Completed, with success or an error.
     pub ios: u64,
     /// Of the I/Os that succeeded.
     pub bytes: u64,
     pub errors: u64,
     pub errors_by_status: BTreeMap<u16, u64>,
+    pub failovers: u64,
     /// Open now, or when the input ended.
     pub outstanding: u64,
     pub abandoned: u64,
@@ -58,12 +59,15 @@ pub struct IoRow {
     pub errors: u64,
     /// By code type and code, as in `0x0281`.
     pub errors_by_status: BTreeMap<String, u64>,
+    pub failovers: u64,
     pub outstanding: u64,
     pub abandoned: u64,
     pub iol: Times,
     pub dal: Times,
     pub dpl: Times,
-    /// The command's ACK latency. `None` at a storage-side point, where it leaves out the network.
+    /// The end that the tap is near: as stated, or else as most ACK latencies show.
+    pub side: Option<Side>,
+    /// The command's ACK latency. `None` at the storage side, where it leaves out the network.
     pub rtt_estimate: Option<Times>,
 }
 
@@ -75,6 +79,9 @@ struct Series {
     bytes: u64,
     errors: u64,
     errors_by_status: BTreeMap<u16, u64>,
+    failovers: u64,
+    /// As in [`IoDelta`].
+    nearer: [u64; 2],
     open: i64,
     /// Open when the input ended. Live that is the end of a time slice, and they are not outstanding.
     unfinished: u64,
@@ -91,6 +98,8 @@ impl Series {
         self.ios += delta.ios;
         self.bytes += delta.bytes;
         self.errors += delta.errors;
+        self.failovers += delta.failovers;
+        self.nearer.iter_mut().zip(delta.nearer).for_each(|(sum, ios)| *sum += u64::from(ios));
         self.abandoned += delta.abandoned;
         self.unfinished += if source == Source::File { delta.unfinished } else { 0 };
         self.summaries.iter_mut().zip(&delta.times).for_each(|(summary, times)| summary.add(times));
@@ -106,6 +115,10 @@ impl Series {
         self.sketch.sort_into(room, std::array::from_fn(|series| series.min(RTT)));
         let times = |series: usize| room[series].times(&self.summaries[series]);
         let by_status = self.errors_by_status.iter().map(|(code, &errors)| (format!("{code:#06x}"), errors));
+        let shown = [Side::Compute, Side::Storage]
+            .into_iter()
+            .find(|&side| self.nearer[side as usize] > self.nearer[1 - side as usize].max(self.ios / 4));
+        let side = side.or(shown);
         IoRow {
             host: key.hosts.src,
             target: key.hosts.dst,
@@ -117,11 +130,13 @@ impl Series {
             bytes: self.bytes,
             errors: self.errors,
             errors_by_status: by_status.collect(),
+            failovers: self.failovers,
             outstanding: self.outstanding(),
             abandoned: self.abandoned,
             iol: times(IOL),
             dal: times(DAL),
             dpl: times(DPL),
+            side,
             rtt_estimate: (side != Some(Side::Storage)).then(|| times(COMMAND_ACK)),
         }
     }
@@ -137,6 +152,7 @@ impl Series {
             bytes: self.bytes,
             errors: self.errors,
             errors_by_status: self.errors_by_status.clone(),
+            failovers: self.failovers,
             outstanding: self.outstanding(),
             abandoned: self.abandoned,
             iol: spread(IOL),
@@ -183,7 +199,7 @@ impl Ios {
         for (key, delta, len) in &rows.io_series {
             let values = sketches.next(*len);
             let Some(series) = self.series(key, rows.now_ns) else {
-                losses.unlisted_ios += delta.ios + delta.abandoned + delta.unfinished;
+                losses.unlisted_ios += delta.ios + delta.failovers + delta.abandoned + delta.unfinished;
                 continue;
             };
             series.add(delta, source);

@@ -41,10 +41,14 @@ impl Series {
         delta.open -= 1;
         let status = match io.outcome {
             IoOutcome::Completed { status } => status,
+            IoOutcome::FailedOver { .. } => return delta.failovers += 1,
             IoOutcome::Abandoned => return delta.abandoned += 1,
             IoOutcome::Unfinished => return delta.unfinished += 1,
         };
         delta.ios += 1;
+        if let Some(side) = Side::nearer(io) {
+            delta.nearer[side as usize] += 1;
+        }
         match status {
             0 => delta.bytes += u64::from(io.bytes),
             _ => delta.errors += 1,
@@ -173,7 +177,7 @@ impl Ios {
                     &mut no_hint
                 }
             };
-            if let Some(split) = Split::estimate(io, self.side).filter(|_| self.is_alone) {
+            if let Some(split) = self.is_alone.then(|| Split::estimate(io, self.side)).flatten() {
                 symptoms.io(io, &split, hint, losses);
             }
         }

@@ -152,5 +152,6 @@ pub fn io(index: u64, start_ns: u64, iol_ns: u64) -> rocetap_track::Io {
         dpl_ns: None,
         command_ack_ns: Some(900),
         tick_ns: 0,
+        host_ack_ns: None,
     }
 }

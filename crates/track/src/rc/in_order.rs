@@ -185,7 +185,7 @@ impl Rc {
     fn complete_head(&mut self, cx: &mut Context, id: Id, head: Id, sink: &mut impl Sink) {
         let segment = &self.segments[head];
         report(cx, id, segment, Outcome::Complete, sink);
-        self.ulp.message_acknowledged(id, segment);
+        self.ulp.message_acknowledged(&cx.flows, id, segment);
         let flow = &mut cx.flows[id];
         flow.settle_up_to(segment.end, false);
         flow.queue.remove(&mut self.segments, head);

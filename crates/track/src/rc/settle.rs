@@ -93,7 +93,7 @@ impl Rc {
             return at;
         }
         report(cx, id, segment, Outcome::Complete, sink);
-        self.ulp.message_acknowledged(id, segment);
+        self.ulp.message_acknowledged(&cx.flows, id, segment);
         cx.flows[id].queue.set_done(&mut self.segments, at)
     }
 

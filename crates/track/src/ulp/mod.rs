@@ -19,7 +19,7 @@ use crate::connection::Ending;
 use crate::context::Context;
 use crate::rc::{Reply, Segment, SegmentFlags, Seq};
 use crate::table::{Flags, Flow, Flows, Id, Slab};
-use crate::{Settings, Sink};
+use crate::{Op, Settings, Sink};
 
 struct Session {
     protocol: Protocol,
@@ -106,8 +106,7 @@ impl Ulp {
         match arrival.packet.opcode().verb() {
             Verb::Send => {
                 let completion = protocol.read_completion(&arrival.packet)?;
-                self.commands.complete(cx, initiator, queue, completion, sink);
-                None
+                self.commands.complete(cx, initiator, queue, completion, arrival.packet.psn(), sink)
             }
             Verb::Write | Verb::ReadRequest => self.commands.transfer(cx, initiator, id, queue, arrival),
             _ => None,
@@ -161,9 +160,16 @@ impl Ulp {
     }
 
     #[inline(always)]
-    pub fn message_acknowledged(&mut self, id: Id, segment: &Segment) {
+    pub fn message_acknowledged(&mut self, flows: &Flows, id: Id, segment: &Segment) {
+        if segment.command.is_none() {
+            return;
+        }
         if let Some(command) = self.commands.sent_in(id, segment) {
             command.ack_ns = segment.ack_latency_ns;
+        } else if segment.op == Op::Send
+            && let Some((_, session)) = session_of(flows, id).filter(|&(initiator, _)| initiator != id)
+        {
+            self.commands.time_initiator(&mut self.sessions[session].queue, segment);
         }
     }
 

@@ -5,7 +5,7 @@
 use arrayvec::ArrayVec;
 use rocetap_wire::{Packet, Reth, cm};
 
-use crate::IoOp;
+use crate::{IoOp, IoOutcome};
 
 /// What one protocol knows about one connection. Each hook sees the first packet of a SEND, once.
 pub trait StorageProtocol: Copy + Default {
@@ -111,6 +111,5 @@ impl Capsule {
 #[derive(Clone, Copy, Debug)]
 pub struct Completion {
     pub tag: u64,
-    /// The protocol's own code; 0 is success.
-    pub status: u16,
+    pub outcome: IoOutcome,
 }

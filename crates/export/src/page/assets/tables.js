@@ -50,6 +50,7 @@ const IO_COLUMNS = [
   column("DAL mean", (row) => mean(row.dal), time, { help: "Data access latency: the target's part" }),
   column("DPL mean", (row) => mean(row.dpl), time, { help: "Data preparation latency: the host's part" }),
   column("Errors", (row) => row.errors, count, { alarms: true }),
+  column("Failovers", (row) => row.failovers, count, { help: "Commands that the target turned away to another path" }),
   column("Abandoned", (row) => row.abandoned, count, { alarms: true }),
 ];
 

@@ -4,11 +4,13 @@ use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMMAND_PREFIX_LEN, COMPLETION_
 use rocetap_wire::{Packet, cm};
 
 use super::protocol::{Buffer, Buffers, Capsule, Completion, Reading, StorageProtocol};
-use crate::IoOp;
+use crate::{IoOp, IoOutcome};
 
 const IDENTIFY: u8 = 0x06;
 const KEEP_ALIVE: u8 = 0x18;
 const SMALLEST_BLOCK: u32 = 512;
+/// This path to the namespace is lost, inaccessible or in transition.
+const ANA_STATUSES: std::ops::RangeInclusive<u16> = 0x0301..=0x0303;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Queue {
@@ -90,7 +92,11 @@ impl StorageProtocol for Queue {
     fn read_completion(&mut self, packet: &Packet<'_>) -> Option<Completion> {
         let is_whole = packet.opcode().is_last() && usize::from(packet.payload_len) == COMPLETION_LEN;
         let completion = nvme::Completion::parse(packet.payload()).filter(|_| is_whole)?;
-        Some(Completion { tag: completion.command_id.into(), status: completion.status })
+        let outcome = match completion.status {
+            status if ANA_STATUSES.contains(&status) => IoOutcome::FailedOver { status },
+            status => IoOutcome::Completed { status },
+        };
+        Some(Completion { tag: completion.command_id.into(), outcome })
     }
 }
 

@@ -61,6 +61,10 @@ impl Command {
         self.transfer_ns.is_none() || (self.first_read.is_some() && self.fetched_bytes < self.capsule.bytes)
     }
 
+    pub fn last_fetched_ns(&self) -> Option<u64> {
+        self.fetched_ns.map(|(_, last_ns)| last_ns)
+    }
+
     pub fn age_ns(&self, now_ns: u64) -> u64 {
         now_ns.saturating_sub(self.start_ns)
     }
@@ -112,7 +116,14 @@ impl Command {
     }
 
     #[inline(always)]
-    pub fn finish(&self, key: IoKey, flow: &Flow, outcome: IoOutcome, end_ns: u64) -> Io {
+    pub fn finish(
+        &self,
+        key: IoKey,
+        flow: &Flow,
+        outcome: IoOutcome,
+        end_ns: u64,
+        host_ack_ns: Option<u64>,
+    ) -> Io {
         let iol_ns =
             end_ns.checked_sub(self.start_ns).filter(|_| matches!(outcome, IoOutcome::Completed { .. }));
         let (dal_ns, dpl_ns) = if iol_ns.is_some() { self.segments_ns(key.op, end_ns) } else { (None, None) };
@@ -130,6 +141,7 @@ impl Command {
             dpl_ns,
             command_ack_ns: self.ack_ns,
             tick_ns: 0,
+            host_ack_ns,
         }
     }
 

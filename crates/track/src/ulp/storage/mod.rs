@@ -3,12 +3,14 @@
 
 mod command;
 mod lookup;
+mod round_trip;
 
 use std::io;
 
-use rocetap_wire::Verb;
+use rocetap_wire::{Psn, Verb};
 
 use self::command::Command;
+use self::round_trip::InitiatorRoundTrip;
 use super::protocol::{Capsule, Completion};
 use crate::arrival::Arrival;
 use crate::connection::Ending;
@@ -31,6 +33,7 @@ pub struct CommandQueue {
     transferring: Option<Id>,
     /// The latest completion that matched no command.
     orphan: Option<u64>,
+    round_trip: InitiatorRoundTrip,
 }
 
 impl CommandQueue {
@@ -162,9 +165,19 @@ impl Commands {
         // The rest of a WRITE may have crossed ahead of its first packet, with no address to know it by.
         let was_overtaken = !packet.opcode().is_last() && next.psn() != packet.psn().plus(1);
         command.note_transfer(&reth, read, was_overtaken, arrival.time_ns);
-        read.and(Some(at))
+        read.and(Some(at)).inspect(|&at| queue.round_trip.note_read(at, arrival.time_ns))
     }
 
+    /// A completion has been acknowledged.
+    #[inline(never)]
+    pub fn time_initiator(&self, queue: &mut CommandQueue, segment: &Segment) {
+        if let Some(latency_ns) = segment.ack_latency_ns {
+            let fetched_ns = |at: Id| self.pool[at].last_fetched_ns();
+            queue.round_trip.note_ack(segment.start.psn(), segment.tail_ns, latency_ns, fetched_ns);
+        }
+    }
+
+    /// Returns the command that has ended, if the ACK of this completion is wanted.
     #[inline(always)]
     pub fn complete(
         &mut self,
@@ -172,12 +185,13 @@ impl Commands {
         id: Id,
         queue: &mut CommandQueue,
         completion: Completion,
+        psn: Psn,
         sink: &mut impl Sink,
-    ) {
+    ) -> Option<Id> {
         let Some(at) = self.tagged(cx, id, queue, completion.tag) else {
             queue.orphan = Some(completion.tag);
             cx.tally.frames.orphan_completions += u64::from(queue.is_confirmed);
-            return;
+            return None;
         };
         queue.is_confirmed = true;
         // If the capture can have missed both a completion and a command, this may answer a later command
@@ -189,12 +203,9 @@ impl Commands {
             && (initiator_has_hole
                 || flow.acked > flow.next
                 || (cx.capture.may_have_missed(now_ns) && seems_silent()));
-        let outcome = if is_ambiguous {
-            IoOutcome::Unfinished
-        } else {
-            IoOutcome::Completed { status: completion.status }
-        };
+        let outcome = if is_ambiguous { IoOutcome::Unfinished } else { completion.outcome };
         self.end(cx, id, queue, at, outcome, sink);
+        queue.round_trip.note_completion(psn, now_ns).then_some(at)
     }
 
     fn end(
@@ -218,7 +229,7 @@ impl Commands {
             sink.io_started(&key);
         }
         cx.tally.frames.unfinished_commands += u64::from(outcome == IoOutcome::Unfinished);
-        let mut io = command.finish(key, flow, outcome, cx.now_ns);
+        let mut io = command.finish(key, flow, outcome, cx.now_ns, queue.round_trip.latest_ns());
         if !cx.clock.is_sound() {
             command.withhold_times(&mut io, &cx.clock, cx.now_ns);
         }
