@@ -21,8 +21,7 @@ pub enum Taken {
 }
 
 /// Of these, a flow that takes a request here has only the first.
-const TESTED: Flags =
-    Flags::STARTED.union(Flags::UNRELIABLE).union(Flags::REPORTS_PACKETS).union(Flags::JUMPED);
+const TESTED: Flags = Flags::STARTED.union(Flags::UNRELIABLE).union(Flags::REPORTS_PACKETS);
 
 /// What a packet does to the newest message.
 #[derive(Clone, Copy)]
@@ -167,11 +166,10 @@ pub fn begin_message(
     })
 }
 
-/// The flow that an entry's replies answer, unless each of its packets has to be reported or weighed against a jump.
+/// The flow that an entry's replies answer, unless each of its packets has to be reported.
 #[inline(always)]
 fn answered(cx: &Context, entry: Id) -> Option<Id> {
-    const GENERAL: Flags = Flags::REPORTS_PACKETS.union(Flags::JUMPED).union(Flags::REPLY_STRAYED);
-    cx.flows[entry].peer.filter(|&id| !cx.flows[id].is(GENERAL))
+    cx.flows[entry].peer.filter(|&id| !cx.flows[id].is(Flags::REPORTS_PACKETS))
 }
 
 #[inline(never)]

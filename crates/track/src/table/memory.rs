@@ -3,13 +3,16 @@
 
 #![allow(unsafe_code)]
 
-use std::alloc::{self, Layout};
+use std::alloc::Layout;
 use std::io;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
+use memmap2::MmapMut;
+
 use crate::Memory;
 
+const SMALL_PAGE: usize = 4 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 /// Anything smaller takes few enough TLB entries as it is.
 const WORTH_A_HUGE_PAGE: usize = 128 << 10;
@@ -19,7 +22,8 @@ pub struct Region<T> {
     start: NonNull<T>,
     len: usize,
     capacity: usize,
-    layout: Layout,
+    /// Holds the items. The allocator would touch a huge page for each region, used or not.
+    _map: MmapMut,
 }
 
 // SAFETY: a region owns its items, as a vector does.
@@ -28,25 +32,21 @@ unsafe impl<T: Send> Send for Region<T> {}
 impl<T> Region<T> {
     /// Growing memory costs nothing until it is used.
     pub fn new(capacity: usize, memory: Memory) -> io::Result<Self> {
-        let items = Layout::array::<T>(capacity.max(1)).ok().filter(|layout| layout.size() > 0);
-        let layout = items.and_then(|items| match items.size() {
-            ..WORTH_A_HUGE_PAGE => Some(items),
-            _ => items.align_to(HUGE_PAGE).ok().map(|aligned| aligned.pad_to_align()),
-        });
-        let layout = layout.ok_or(io::ErrorKind::OutOfMemory)?;
-        // SAFETY: the layout's size is above 0.
-        let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or(io::ErrorKind::OutOfMemory)?;
+        const { assert!(size_of::<T>() > 0 && align_of::<T>() <= SMALL_PAGE) };
+        let bytes = Layout::array::<T>(capacity.max(1)).map_err(|_| io::ErrorKind::OutOfMemory)?.size();
+        let page = if bytes < WORTH_A_HUGE_PAGE { SMALL_PAGE } else { HUGE_PAGE };
+        let bytes = bytes.next_multiple_of(page);
+        let mut map = MmapMut::map_anon(bytes + page - SMALL_PAGE)?;
+        let skipped = map.as_ptr().align_offset(page);
+        // If the advice is refused, the region just stays on small pages.
         #[cfg(target_os = "linux")]
-        if layout.align() == HUGE_PAGE {
-            // SAFETY: the range is the allocation, and this advice changes no contents. If it is refused,
-            // the region just stays on small pages.
-            unsafe { libc::madvise(start.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
-        }
+        let _ = map.advise(memmap2::Advice::HugePage);
+        let items = &mut map[skipped..skipped + bytes];
         if memory == Memory::Fixed {
-            // SAFETY: the range is the allocation. The byte is not 0, which could be left to the kernel.
-            unsafe { start.write_bytes(0xff, layout.size()) };
+            // Zeros could be left to the kernel.
+            items.fill(0xff);
         }
-        Ok(Self { start: start.cast(), len: 0, capacity, layout })
+        Ok(Self { start: NonNull::from(items).cast(), len: 0, capacity, _map: map })
     }
 
     pub fn capacity(&self) -> usize {
@@ -57,7 +57,7 @@ impl<T> Region<T> {
     #[inline]
     pub fn push(&mut self, item: T) -> Option<()> {
         (self.len < self.capacity).then(|| {
-            // SAFETY: `len` is below the capacity that was allocated.
+            // SAFETY: `len` is below the capacity that was mapped.
             unsafe { self.start.add(self.len).write(item) };
             self.len += 1;
         })
@@ -89,13 +89,6 @@ impl<T> DerefMut for Region<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as above, and the borrow of `self` is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
-    }
-}
-
-impl<T> Drop for Region<T> {
-    fn drop(&mut self) {
-        // SAFETY: this is the allocation made in `new`, with its layout.
-        unsafe { alloc::dealloc(self.start.as_ptr().cast(), self.layout) };
     }
 }
 
