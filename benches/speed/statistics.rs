@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use rocetap_findings::{Detectors, Publisher, Snapshot};
 use rocetap_sim::load::{Hosts, Load, Stream};
-use rocetap_stats::{Config, Losses, Merger, Point, Recorder};
+use rocetap_stats::{Config, JoinShard, Losses, Merger, Point, Recorder, Side};
 use rocetap_track::{
-    Frame, Incident, Io, IoKey, Message, PauseFrame, Settings, Sink, TracedPacket, Tracker, Traffic,
+    Frame, Incident, Io, IoKey, Message, PauseFrame, Qpn, Settings, Sink, TracedPacket, Tracker, Traffic,
 };
 
 use crate::engine::{self, timed};
@@ -48,8 +48,11 @@ impl Sink for Recorders {
         self.0.iter_mut().for_each(|recorder| recorder.io_started(key));
     }
 
+    /// Only two neighbours see the same I/O.
     fn io(&mut self, io: &Io) {
-        self.0.iter_mut().for_each(|recorder| recorder.io(io));
+        for (index, recorder) in (0..).zip(&mut self.0) {
+            recorder.io(&Io { qpn: Qpn::new(io.qpn.get() ^ (index / 2) << 21), ..*io });
+        }
     }
 
     fn traced_packet(&mut self, traced: &TracedPacket, headers: &[u8]) {
@@ -63,6 +66,8 @@ struct Bench {
     idle_tracker: Tracker,
     recorders: Recorders,
     merger: Merger<Detectors>,
+    join_shards: Vec<JoinShard>,
+    joining: Duration,
     /// Kept as a reader would keep it, so that the rows that change are copied.
     published: Snapshot,
     published_ns: u64,
@@ -70,8 +75,11 @@ struct Bench {
 }
 
 impl Bench {
-    fn new(load: &Load, workers: usize) -> Result<Self> {
-        let config = Config::live((0..workers).map(|worker| Point::named(worker.to_string())).collect(), 1);
+    fn new(load: &Load, workers: usize, has_sides: bool) -> Result<Self> {
+        let side = |worker: usize| has_sides.then_some([Side::Compute, Side::Storage][worker % 2]);
+        let point = |worker| Point { side: side(worker), ..Point::named(worker.to_string()) };
+        let join_shards = if has_sides { workers / JoinShard::WORKERS } else { 0 };
+        let config = Config { join_shards, ..Config::live((0..workers).map(point).collect(), 1) };
         let mut merger = Merger::new(config.clone(), Detectors::new(&config));
         let tracker = Tracker::new(&Settings { qp_pairs: qp_pairs(load), ..Settings::live(1) })?;
         // Sixteen recorders with room for a million host pairs each would not fit in memory.
@@ -83,6 +91,8 @@ impl Bench {
             tracker,
             idle_tracker,
             recorders,
+            join_shards: merger.take_join_shards(),
+            joining: Duration::ZERO,
             merger,
             published,
             published_ns: 0,
@@ -103,6 +113,7 @@ impl Bench {
             self.tracker.process(burst, &mut self.recorders);
             self.each_recorder(|recorder, tracker| recorder.poll(tracker, now_ns));
         }
+        self.joining += timed(|| self.join_shards.iter_mut().for_each(|shard| _ = shard.poll()));
         self.busy += timed(|| {
             while self.merger.poll(&mut ()) {}
             if Duration::from_nanos(now_ns - self.published_ns) >= Publisher::PERIOD {
@@ -119,6 +130,11 @@ impl Bench {
             self.each_recorder(|recorder, tracker| is_all &= recorder.flush(tracker));
             while self.merger.poll(&mut ()) {}
         }
+        self.recorders.0.clear();
+        while !self.merger.is_done() {
+            self.join_shards.retain_mut(|shard| shard.poll() || !shard.is_done());
+            self.merger.poll(&mut ());
+        }
         let snapshot = self.merger.stats().snapshot();
         let frames = snapshot.points()[0].totals().tally.frames;
         ensure!((frames.frames, frames.untracked_packets) == (stream.expected().frames, 0), "{frames:?}");
@@ -127,6 +143,7 @@ impl Bench {
             let by_host = hosts.iter().fold((0, 0), |(messages, naks), host| {
                 (messages + host.sent.events.messages, naks + host.sent.events.naks)
             });
+            ensure!(point.join_counts().unmatched_ios == 0, "{:?}", point.join_counts());
             ensure!(losses == Losses::default(), "something was dropped: {losses:?}");
             ensure!(
                 by_host == (totals.messages.total(), totals.naks.total()),
@@ -137,10 +154,10 @@ impl Bench {
     }
 }
 
-fn case(name: &str, load: &Load, workers: usize, seconds: f64) -> Result<()> {
+fn case(name: &str, load: &Load, workers: usize, has_sides: bool, seconds: f64) -> Result<()> {
     let load = Load { snap_len: load.snap_len.min(engine::SLOT), ..*load };
     let rate = engine::rate(&load)?;
-    let (mut bench, mut stream) = (Bench::new(&load, workers)?, load.stream(u64::MAX, 1));
+    let (mut bench, mut stream) = (Bench::new(&load, workers, has_sides)?, load.stream(u64::MAX, 1));
     let (mut slots, mut start_ns, mut sent) = (engine::slots(), None, 0_u64);
     while (sent as f64) < rate * seconds {
         let mut frames = engine::piece(&mut stream, &mut slots);
@@ -150,7 +167,8 @@ fn case(name: &str, load: &Load, workers: usize, seconds: f64) -> Result<()> {
         }
         bench.piece(&frames);
     }
-    let cores = bench.busy.as_secs_f64() / (sent as f64 / rate);
+    let [cores, joining] = [bench.busy, bench.joining].map(|time| time.as_secs_f64() / (sent as f64 / rate));
+    let each_shard = joining / bench.join_shards.len().max(1) as f64;
     bench.check(&stream)?;
     let behind = if workers == 1 { "one worker".to_owned() } else { format!("{workers} workers") };
     let limit = workers as f64 / WORKERS as f64;
@@ -160,6 +178,10 @@ fn case(name: &str, load: &Load, workers: usize, seconds: f64) -> Result<()> {
         &format!("≤ {limit}"),
         cores <= limit,
     );
+    if has_sides {
+        let measure = format!("Each thread that matches the I/Os of {} of those workers", JoinShard::WORKERS);
+        judged_row(&measure, &format!("{each_shard:.3} cores"), "≤ 1", each_shard <= 1.0);
+    }
     Ok(())
 }
 
@@ -168,13 +190,16 @@ pub fn all_cases(only: Option<&str>) -> Result<()> {
     only.map(load).transpose()?;
     for (name, load) in Load::NAMED.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)) {
         if let Hosts::AllToAll(hosts) = load.hosts {
-            case(&format!("`{name}`"), load, 1, LONG_SECONDS)?;
+            case(&format!("`{name}`"), load, 1, false, LONG_SECONDS)?;
             // Workers share the pairs out, so sixteen have a million between them.
             let hosts = hosts / WORKERS.isqrt() as u32;
             let share = Load { hosts: Hosts::AllToAll(hosts), qps: hosts * (hosts - 1), ..*load };
-            case(&format!("a sixteenth of the pairs of `{name}` each"), &share, WORKERS, SECONDS)?;
+            case(&format!("a sixteenth of the pairs of `{name}` each"), &share, WORKERS, false, SECONDS)?;
         } else {
-            case(&format!("`{name}`"), load, WORKERS, SECONDS)?;
+            case(&format!("`{name}`"), load, WORKERS, false, SECONDS)?;
+        }
+        if *name == "nvme" {
+            case("`nvme`, half of them at each side", load, WORKERS, true, SECONDS)?;
         }
     }
     Ok(())

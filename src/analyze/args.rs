@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::Metadata;
 use std::io::IsTerminal;
+use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -44,6 +45,9 @@ pub struct Args {
     /// The rate of the tapped link, which is needed to turn PFC quanta into paused time
     #[arg(long, value_name = "GBPS", value_parser = within(0.001..=1e5))]
     link_gbps: Option<f64>,
+    /// The most cores to use on a large capture; the output is the same [default: all, up to 4]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroUsize>,
     /// Identical packets this close together count as duplicates made by the mirror; 0 turns the check off
     #[arg(long, value_name = "NS", default_value_t = Settings::offline(0).duplicate_window_ns,
         value_parser = clap::value_parser!(u64).range(..=1_000_000_000))]
@@ -85,6 +89,10 @@ impl Args {
             erspan_tick_ps: self.erspan_tick_ns.map(|ns| (ns * 1e3).round() as u64),
             ..Settings::offline(seed)
         }
+    }
+
+    pub(super) fn workers(&self) -> usize {
+        self.workers.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
     }
 
     pub(super) fn record_files(&self) -> impl Iterator<Item = &PathBuf> {

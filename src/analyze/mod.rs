@@ -1,9 +1,11 @@
-//! `rocetap analyze`: capture files in, a report out, in one thread.
+//! `rocetap analyze`: capture files in, a report out.
 
 mod args;
+mod engine;
 mod html;
 mod pass;
 mod records;
+mod sample;
 
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 

@@ -1,39 +1,31 @@
-//! One reading of the captures, through a tracker for each point.
+//! One reading of the captures, through an engine for each point.
 
 use std::hash::{BuildHasher, RandomState};
 
-use anyhow::{Context, Result};
-use arrayvec::ArrayVec;
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rocetap_capture::{Reader, Record};
 use rocetap_control::Names;
 use rocetap_export::Report;
 use rocetap_findings::{Detectors, Snapshot};
-use rocetap_stats::{Config, Recorder, Side, Stats, Warning, WarningKind};
-use rocetap_track::{Frame, LinkType, Tracker};
+use rocetap_stats::{Config, Side, Stats, Warning, WarningKind};
 
 use super::args::Args;
+use super::engine::{Engine, SHARDS};
 use super::html::Html;
 use super::records::Records;
 
-/// Bursts between two looks at the progress bar and the outputs.
-const BURSTS_PER_ROUND: usize = 1024;
-
-/// One point on its way through its captures.
-struct Input {
-    name: String,
-    reader: Reader<LinkType>,
-    /// `None` once the captures have ended.
-    engine: Option<(Tracker, Recorder)>,
-}
+/// Frames between two looks at the progress bar and the outputs.
+const FRAMES_PER_LOOK: usize = 1 << 16;
 
 pub fn measure(args: &Args, names: &Names) -> Result<Report> {
+    let workers = args.workers().min(SHARDS);
+    rayon::ThreadPoolBuilder::new().num_threads(workers).use_current_thread().build_global()?;
     let mut clock_offset_ns = None;
     loop {
         let mut pass = Pass::open(args, clock_offset_ns)?;
         let mut records = Records::create(args, names)?;
         let html = args.html.as_deref().map(Html::create).transpose()?;
-        let total_len: Option<u64> = pass.inputs.iter().map(|input| input.reader.total_len()).sum();
+        let total_len: Option<u64> = pass.engines.iter().map(|engine| engine.reader().total_len()).sum();
         // Two captures that overlap only far from their starts are read again, once the offset is known.
         let may_restart = clock_offset_ns.is_none()
             && total_len.is_some()
@@ -41,9 +33,9 @@ pub fn measure(args: &Args, names: &Names) -> Result<Report> {
         let progress = progress_bar(total_len)?;
         let mut more = true;
         while more && !(may_restart && pass.stats.restart_offset_ns().is_some()) {
-            more = pass.round(&mut records)?;
+            more = pass.advance(&mut records)?;
             records.check()?;
-            progress.set_position(pass.inputs.iter().map(|input| input.reader.bytes_read()).sum());
+            progress.set_position(pass.engines.iter().map(|engine| engine.reader().bytes_read()).sum());
         }
         clock_offset_ns = pass.stats.restart_offset_ns().filter(|_| may_restart);
         if clock_offset_ns.is_none() {
@@ -70,8 +62,8 @@ fn progress_bar(total_len: Option<u64>) -> Result<ProgressBar> {
 }
 
 struct Pass {
-    /// One input, or the compute side's and the storage side's.
-    inputs: Vec<Input>,
+    /// One for each point.
+    engines: Vec<Engine>,
     stats: Stats<Detectors>,
 }
 
@@ -82,44 +74,33 @@ impl Pass {
         let (points, captures): (Vec<_>, Vec<_>) = args.points().into_iter().unzip();
         let shows_all = args.messages.is_some() || args.ios.is_some();
         let config = Config { clock_offset_ns, shows_all, ..Config::file(points, seed) };
-        let (stats, mut inputs) = (Stats::new(config.clone(), Detectors::new(&config)), Vec::new());
-        for (point, captures) in config.points.into_iter().zip(captures) {
-            let reader = Reader::open(captures, LinkType::from_pcap)?;
-            let tracker = Tracker::new(&args.settings(seed)).context("no memory for the flow table")?;
-            let recorder = stats.recorder(inputs.len(), &tracker);
-            inputs.push(Input { name: point.name, reader, engine: Some((tracker, recorder)) });
-        }
-        Ok(Self { inputs, stats })
+        let stats = Stats::new(config.clone(), Detectors::new(&config));
+        let engine =
+            |(point, captures)| Engine::open(captures, args.workers(), point, &args.settings(seed), &stats);
+        Ok(Self { engines: captures.into_iter().enumerate().map(engine).collect::<Result<_>>()?, stats })
     }
 
     /// Returns `false` once every capture has ended.
-    fn round(&mut self, records: &mut Records) -> Result<bool> {
-        for _ in 0..BURSTS_PER_ROUND {
-            let storage_is_next = self.inputs.len() > 1 && self.stats.next_side() == Side::Storage;
-            let input = &mut self.inputs[usize::from(storage_is_next)];
-            let Some((tracker, recorder)) = &mut input.engine else {
+    fn advance(&mut self, records: &mut Records) -> Result<bool> {
+        let mut frames = 0;
+        while frames < FRAMES_PER_LOOK {
+            let storage_is_next = self.engines.len() > 1 && self.stats.next_side() == Side::Storage;
+            let engine = &mut self.engines[usize::from(storage_is_next)];
+            if engine.has_ended() {
                 self.stats.finish();
                 return Ok(false);
-            };
-            let mut frames = ArrayVec::<_, { Tracker::BURST }>::new();
-            let frame_of = |Record { time_ns, link, data, .. }| Frame { time_ns, link, data };
-            let upcoming = input.reader.read_burst(&mut frames, frame_of)?;
-            if let Some(last) = frames.last() {
-                tracker.process_while(&frames, move |nth| upcoming.prefetch(nth), recorder);
-                self.stats.absorb(recorder, tracker, last.time_ns, records);
-            } else if let Some((mut tracker, recorder)) = input.engine.take() {
-                self.stats.close(recorder, &mut tracker, records);
             }
+            frames += engine.step(&mut self.stats, records)?;
         }
         Ok(true)
     }
 
     fn report(&self, snapshot: &Snapshot) -> Report {
         let mut report = Report::new(snapshot);
-        for input in &self.inputs {
-            report.warnings.extend(input.reader.warnings().iter().map(|(file, warning)| Warning {
+        for (engine, point) in self.engines.iter().zip(&self.stats.config().points) {
+            report.warnings.extend(engine.reader().warnings().iter().map(|(file, warning)| Warning {
                 kind: WarningKind::Input,
-                point: Some(input.name.clone()),
+                point: Some(point.name.clone()),
                 message: format!("{file}: {warning}"),
             }));
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use rocetap_stats::{Config, Merger, Observer, Recorder, Stats};
+use rocetap_stats::{Config, JoinShard, Merger, Observer, Recorder, Stats};
 use rocetap_track::Tracker;
 
 use crate::{Detectors, Findings};
@@ -54,6 +54,11 @@ impl Publisher {
     /// See [`Merger::recorder`].
     pub fn recorder(&mut self, point: usize, tracker: &Tracker) -> Recorder {
         self.merger.recorder(point, tracker)
+    }
+
+    /// See [`Merger::take_join_shards`].
+    pub fn take_join_shards(&mut self) -> Vec<JoinShard> {
+        self.merger.take_join_shards()
     }
 
     pub fn reader(&self) -> Reader {

@@ -71,7 +71,7 @@ pub struct Limits {
     pub qps: usize,
     /// Combinations of host, target, namespace and op.
     pub io_series: usize,
-    /// I/Os that wait to be seen at the other side, per side.
+    /// I/Os that wait to be seen at the other side, per side and shard.
     pub waiting_ios: usize,
     /// How long a silent pair, QP or I/O series is kept, live.
     pub idle_ns: u64,
@@ -102,6 +102,8 @@ pub struct Config {
     pub clock_offset_ns: Option<i64>,
     /// Shows the [`crate::Observer`] every message and I/O, and not only the watched.
     pub shows_all: bool,
+    /// How many [`crate::JoinShard`]s match I/Os between the sides. With none, they are matched as they are merged.
+    pub join_shards: usize,
 }
 
 impl Config {
@@ -113,6 +115,7 @@ impl Config {
             limits: Limits::default(),
             clock_offset_ns: None,
             shows_all: false,
+            join_shards: 0,
         }
     }
 

@@ -58,7 +58,6 @@
 
 mod config;
 mod counts;
-mod coverage;
 mod distribution;
 mod handoff;
 mod index;
@@ -77,7 +76,7 @@ pub use handoff::{
     Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoTimes, Judge, Merger, Observer, Occurrences,
     PausePort, PauseRun, Sending, Span, Symptoms, Window,
 };
-pub use join::{IoPath, Part, Split};
+pub use join::{IoPath, JoinShard, Part, Split};
 pub use snapshot::{
     DscpRow, Measure, Page, PairRow, PointReport, Query, Snapshot, TotalsRow, Warning, WarningKind,
 };

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use rocetap_track::{Memory, Tracker};
 
 use crate::distribution::sketch::Scratch;
-use crate::handoff::{Channel, Records, Rows, Signals};
-use crate::join::Join;
+use crate::handoff::{Channel, Record, Records, Rows, Signals};
+use crate::join::{Join, JoinSummary, Matches};
 use crate::worker::{Deltas, TotalsDelta};
 use crate::{Config, Judge, Observer, PointStats, Recorder, Side, Snapshot, Source, Window};
 
@@ -26,8 +26,11 @@ pub struct Stats<J> {
     config: Config,
     points: Vec<PointStats>,
     intakes: Vec<Intake>,
-    /// Present if there are points on both sides.
+    /// Present if there are points on both sides, and no shards to join them.
     join: Option<Join>,
+    joined_rows: Rows,
+    /// The latest from each shard.
+    shard_summaries: Vec<Option<JoinSummary>>,
     judge: J,
     scratch: Scratch,
     is_finished: bool,
@@ -38,7 +41,9 @@ impl<J: Judge> Stats<J> {
         Self {
             points: (0..config.points.len()).map(|index| PointStats::new(index, &config)).collect(),
             intakes: config.points.iter().map(|_| Intake::default()).collect(),
-            join: config.has_both_sides().then(|| Join::new(&config)),
+            join: (config.has_both_sides() && config.join_shards == 0).then(|| Join::new(&config)),
+            joined_rows: Rows::new(Memory::Growing),
+            shard_summaries: vec![None; config.join_shards],
             judge,
             scratch: Scratch::default(),
             is_finished: false,
@@ -46,7 +51,8 @@ impl<J: Judge> Stats<J> {
         }
     }
 
-    /// A recorder for this tracker of `point`, which [`Stats::absorb`] empties in the same thread. It grows as needed.
+    /// A recorder for this tracker of `point`, which [`Stats::absorb`] empties. It grows as needed, and shares
+    /// nothing with others between those calls.
     pub fn recorder(&self, point: usize, tracker: &Tracker) -> Recorder {
         self.recorder_with(point, tracker, Memory::Growing, None)
     }
@@ -59,9 +65,9 @@ impl<J: Judge> Stats<J> {
         channel: Option<Arc<Channel>>,
     ) -> Recorder {
         let pair_numbers = 2 * tracker.occupancy().host_pair_capacity.max(1) as usize;
-        let deltas =
-            Deltas::new(&self.config, point, pair_numbers, memory, self.intakes[point].signals.clone());
-        Recorder::new(&self.config, point, deltas, memory, channel)
+        let signals = if channel.is_some() { self.intakes[point].signals.clone() } else { Arc::default() };
+        let deltas = Deltas::new(&self.config, point, pair_numbers, memory, signals.clone());
+        Recorder::new(&self.config, point, deltas, memory, signals, channel)
     }
 
     /// Call it after each burst, with the time of its last frame.
@@ -81,15 +87,22 @@ impl<J: Judge> Stats<J> {
             self.take_records(point, records, observer);
             self.intakes[point].read_ns = now_ns;
         }
+        recorder.share_signals(&self.intakes[point].signals);
+    }
+
+    /// Takes the recorder's records, if it has many.
+    pub fn show_records(&mut self, recorder: &mut Recorder, observer: &mut impl Observer) {
+        let point = recorder.point();
+        if let Some(records) = recorder.full_records() {
+            self.take_records(point, records, observer);
+        }
     }
 
     /// Finishes the tracker, and takes all that its recorder has left.
     pub fn close(&mut self, mut recorder: Recorder, tracker: &mut Tracker, observer: &mut impl Observer) {
         let point = recorder.point();
-        while !tracker.finish(&mut recorder) {
-            if let Some(records) = recorder.full_records() {
-                self.take_records(point, records, observer);
-            }
+        while !recorder.finish_some(tracker) {
+            self.show_records(&mut recorder, observer);
         }
         recorder.deltas().finish();
         while !recorder.deltas().is_empty() {
@@ -129,7 +142,11 @@ impl<J: Judge> Stats<J> {
         records.show(point, self.config.shows_all, observer);
         self.points[point].trace(records);
         if let (Some(join), Some(side)) = (&mut self.join, self.config.points[point].side) {
-            join.offer(point, side, records);
+            for record in &records.list {
+                if let Record::Io(io) = record {
+                    join.offer(point, side, io);
+                }
+            }
         }
         records.clear();
     }
@@ -148,6 +165,7 @@ impl<J: Judge> Stats<J> {
             return;
         }
         self.intakes[point].read_ns = now_ns;
+        self.intakes[point].signals.now_ns.store(now_ns, Relaxed);
         self.take_joined(point);
         self.points[point].advance(now_ns);
         if let (Some(join), Source::Live) = (&mut self.join, self.config.source) {
@@ -168,10 +186,22 @@ impl<J: Judge> Stats<J> {
 
     /// Merges one hand-over of the I/Os that were matched for a point. Returns whether there was any.
     fn take_joined(&mut self, point: usize) -> bool {
-        let now_ns = self.intakes[point].read_ns;
-        let Some(rows) = self.join.as_mut().and_then(|join| join.rows(point, now_ns)) else { return false };
+        let Some(join) = self.join.as_mut().filter(|join| join.has_matches(point)) else { return false };
+        let rows = &mut self.joined_rows;
+        self.points[point].add_losses(&join.hand_over(point, self.intakes[point].read_ns, rows));
         merge(point, rows, &mut self.points[point], &mut self.judge, &mut self.scratch);
         true
+    }
+
+    pub(crate) fn take_matches(&mut self, shard: usize, matches: &mut Matches) {
+        let Matches { point, rows, losses, summary } = matches;
+        self.points[*point].add_losses(losses);
+        merge(*point, rows, &mut self.points[*point], &mut self.judge, &mut self.scratch);
+        self.shard_summaries[shard] = Some(summary.clone());
+    }
+
+    pub(crate) fn signals(&self) -> impl Iterator<Item = Arc<Signals>> {
+        self.intakes.iter().map(|intake| intake.signals.clone())
     }
 
     fn end_window(&mut self, point: usize, window: Window) {
@@ -208,7 +238,7 @@ impl<J: Judge> Stats<J> {
     /// the overlap was found. A second run with it as [`Config::clock_offset_ns`] matches them all, and
     /// never asks for a third. Without one, the report counts them as unmatched and warns.
     pub fn restart_offset_ns(&self) -> Option<i64> {
-        self.join.as_ref()?.summary().restart_offset_ns
+        self.join.as_ref()?.restart_offset_ns()
     }
 
     pub fn config(&self) -> &Config {
@@ -221,12 +251,14 @@ impl<J: Judge> Stats<J> {
 
     /// What has been merged so far. It shares the tables' rows, so a million pairs cost it a few thousand pointers.
     pub fn snapshot(&self) -> Snapshot {
+        let of_shards = self.shard_summaries.iter().flatten().cloned();
+        let joined = of_shards.chain(self.join.as_ref().map(Join::summary)).reduce(JoinSummary::plus);
         let point = |(index, point): (usize, &PointStats)| {
-            let unmatched_ios = self.join.as_ref().map_or(0, |join| join.unmatched(index));
+            let unmatched_ios = joined.as_ref().map_or(0, |joined| joined.unmatched[index]);
             point.with_outside_counts(unmatched_ios, self.judge.unattributed(index))
         };
         let points = self.points.iter().enumerate().map(point).collect();
-        Snapshot::new(points, self.join.as_ref().map(Join::summary), self.is_finished)
+        Snapshot::new(points, joined, self.is_finished)
     }
 }
 

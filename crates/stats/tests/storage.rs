@@ -5,7 +5,9 @@ mod common;
 use std::ops::Range;
 
 use common::*;
-use rocetap_stats::{Config, IoPath, Part, Point, PointReport, PointStats, Side, Split, Stats, WarningKind};
+use rocetap_stats::{
+    Config, IoPath, Merger, Part, Point, PointReport, PointStats, Side, Split, Stats, WarningKind,
+};
 use rocetap_track::{Io, IoKey, IoOp, IoOutcome, Sink};
 
 const HOURS_APART: u64 = 5 * 3600 * SECOND;
@@ -126,4 +128,36 @@ fn live_an_io_that_the_other_side_never_shows_is_given_up() {
     assert_eq!(rig.stats.snapshot().points()[0].join_counts().unmatched_ios, 0);
     rig.reach(START + 60 * SECOND);
     assert_eq!(rig.stats.snapshot().points()[0].join_counts().unmatched_ios, 1);
+}
+
+#[test]
+fn live_shards_match_what_any_two_workers_saw_and_workers_allocate_nothing() {
+    let mut merger = Merger::new(Config { join_shards: 3, ..Config::live(two_sides().points, 1) }, ());
+    let mut workers = [0, 0, 1, 1, 1].map(|point| (merger.recorder(point, &tracker()), tracker()));
+    let shards = merger.take_join_shards();
+    let of_many_hosts =
+        |io: &Io| Io { key: IoKey { hosts: hosts(1 + io.psn.get() % 40, 99), ..io.key }, ..*io };
+    let [compute, storage] = files(0..9000, 1000..9500);
+    let allocations = allocation_counter::measure(|| {
+        for (of_side, ios) in [(0..2, &compute), (2..5, &storage)] {
+            ios.iter().zip(of_side.cycle()).for_each(|(io, worker)| workers[worker].0.io(&of_many_hosts(io)));
+        }
+    });
+    assert_eq!(allocations.count_total, 0);
+    std::thread::scope(|scope| {
+        for (recorder, mut tracker) in workers {
+            scope.spawn(move || recorder.close(&mut tracker));
+        }
+        for mut shard in shards {
+            scope.spawn(move || while shard.poll() || !shard.is_done() {});
+        }
+        merge_to_end(&mut merger);
+    });
+    let (points, paths) = merger.stats().snapshot().reports(PointStats::report_pairs);
+    let sum = |of: fn(&IoPath) -> u64| paths.iter().map(of).sum::<u64>();
+    assert_eq!(
+        (paths.len(), sum(|path| path.ios), sum(|path| path.rtt.sum_ns)),
+        (40, 8000, (1000..9000).sum())
+    );
+    assert_eq!([0, 1].map(|point| points[point].join.unmatched_ios), [1000, 500]);
 }

@@ -106,7 +106,7 @@ impl HashKeys {
 }
 
 impl HostPair {
-    /// The same for both directions. Tables use the top bits of its lower half, so choose a worker by the upper.
+    /// The same for both directions.
     #[inline(always)]
     pub fn symmetric_hash(&self, keys: &HashKeys) -> u64 {
         keys.either_way(keys.hosts(self))

@@ -9,6 +9,7 @@ mod endpoint;
 mod hash;
 mod link;
 mod notice;
+mod shard;
 mod transport;
 pub mod ulp;
 
@@ -19,6 +20,7 @@ pub use link::{
     parse, usual,
 };
 pub use notice::{FrameDigest, Notice, NoticeKind};
+pub use shard::Sharding;
 pub use transport::{Nak, Opcode, Packet, Psn, Qpn, Reth, Syndrome, Transport, Verb, cm};
 
 /// The `N` bytes at `at`, if they were captured.

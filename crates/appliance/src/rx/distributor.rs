@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crossbeam::queue::ArrayQueue;
 use rocetap_dpdk::Burst;
-use rocetap_wire::{HashKeys, HostPair, LinkType, Parsed};
+use rocetap_wire::{LinkType, Sharding};
 
 /// The senders are the first workers of the group, so one index serves for both.
 struct Exchange<'a> {
@@ -44,7 +44,7 @@ pub fn connect_workers<'a>(
         exchange: exchange.clone(),
         own,
         filling: (0..workers).map(|_| Burst::default()).collect(),
-        keys: HashKeys::new(seed),
+        sharding: Sharding::new(workers, seed),
     };
     let inbox = |own| Inbox { exchange: exchange.clone(), own };
     ((0..senders).map(distributor).collect(), (0..workers).map(inbox).collect())
@@ -56,7 +56,7 @@ pub struct Distributor<'a> {
     own: usize,
     /// For each worker, this one included.
     filling: Vec<Burst<'a>>,
-    keys: HashKeys,
+    sharding: Sharding,
 }
 
 impl<'a> Distributor<'a> {
@@ -70,7 +70,7 @@ impl<'a> Distributor<'a> {
     pub fn distribute(&mut self, burst: &mut Burst<'a>) {
         let is_busy = burst.is_full();
         for packet in burst.drain() {
-            let worker = worker_for(packet.data(), self.filling.len(), &self.keys);
+            let worker = self.sharding.of_frame(LinkType::Ethernet, packet.data());
             self.filling[worker].push(packet);
             if worker != self.own && self.filling[worker].is_full() {
                 self.send(worker);
@@ -130,47 +130,5 @@ impl<'a> Inbox<'a> {
 
     pub fn has_ended(&self) -> bool {
         self.exchange.open_senders.load(Ordering::Acquire) == 0 && self.exchange.inboxes[self.own].is_empty()
-    }
-}
-
-/// The same for both directions between two hosts, inside any tunnel. Other frames go to the first worker.
-#[inline]
-fn worker_for(frame: &[u8], workers: usize, keys: &HashKeys) -> usize {
-    let hosts = match rocetap_wire::usual::ipv4(frame) {
-        Some(packet) => packet.hosts(),
-        None => match rocetap_wire::parse(LinkType::Ethernet, frame).0 {
-            Ok(Parsed::Roce(packet)) => packet.hosts(),
-            _ => return 0,
-        },
-    };
-    worker_of(&hosts, workers, keys)
-}
-
-#[inline]
-pub fn worker_of(hosts: &HostPair, workers: usize, keys: &HashKeys) -> usize {
-    ((u128::from(hosts.symmetric_hash(keys)) * workers as u128) >> 64) as usize
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// An acknowledgement from 10.0.0.`src` to 10.0.0.`dst`.
-    fn frame(src: u8, dst: u8) -> Vec<u8> {
-        let ip = [0x45, 0, 0, 48, 0, 0, 0x40, 0, 64, 17, 0, 0, 10, 0, 0, src, 10, 0, 0, dst];
-        [&[0; 12][..], &[8, 0], &ip, &[0xc0, src, 0x12, 0xb7, 0, 28, 0, 0], &[0x11], &[0; 19]].concat()
-    }
-
-    #[test]
-    fn pairs_spread_evenly_and_both_directions_meet_tagged_or_not() {
-        let (mut shares, keys) = ([0; 3], HashKeys::new(0x1234_5678_9abc_def0));
-        for (src, dst) in (0..100).flat_map(|src| (100..130).map(move |dst| (src, dst))) {
-            let worker = worker_for(&frame(src, dst), 3, &keys);
-            let mut tagged_reply = frame(dst, src);
-            tagged_reply.splice(12..12, [0x81, 0, 0, 5]);
-            assert_eq!(worker_for(&tagged_reply, 3, &keys), worker);
-            shares[worker] += 1;
-        }
-        assert!(shares.iter().all(|share| (900..1100).contains(share)), "{shares:?}");
     }
 }

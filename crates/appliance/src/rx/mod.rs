@@ -9,8 +9,6 @@ mod ports;
 mod replay;
 mod time_slices;
 
-#[cfg(test)]
-pub use distributor::worker_of;
 pub use distributor::{Distributor, Inbox, connect_workers};
 pub use merge::MergedQueues;
 pub use ports::{HUGEPAGE_REMEDY, start_eal, start_ports};

@@ -78,10 +78,9 @@ impl Limit {
 
 #[cfg(test)]
 mod tests {
-    use rocetap_wire::{Endpoint, HashKeys, HostPair};
+    use rocetap_wire::{Endpoint, HostPair, Sharding};
 
     use super::*;
-    use crate::rx::worker_of;
 
     const QUEUES: usize = 32;
     const IDLE: Load = Load { backlog: 0.0, packets: 0.0 };
@@ -104,7 +103,7 @@ mod tests {
     /// With equal traffic on each pair, and workers that can track twice their share: the busiest one's
     /// multiple of its share by RSS alone and in the end, and how many then distribute.
     fn settle(pairs: &[(u32, u32)]) -> (f64, f64, usize) {
-        let (keys, share) = (HashKeys::new(7), pairs.len() as f64 / QUEUES as f64);
+        let (sharding, share) = (Sharding::new(QUEUES, 7), pairs.len() as f64 / QUEUES as f64);
         let (mut distributes, mut busiest) = ([false; QUEUES], Vec::new());
         for _second in 0..3 {
             let mut loads = [IDLE; QUEUES];
@@ -114,8 +113,7 @@ mod tests {
                 let queue = hash((src, dst)) as usize % QUEUES;
                 let [src, dst] = [src, dst].map(|address| Endpoint::v4(address.to_be_bytes()));
                 let hosts = HostPair { src, dst, ..HostPair::default() };
-                loads[if distributes[queue] { worker_of(&hosts, QUEUES, &keys) } else { queue }].packets +=
-                    1.0;
+                loads[if distributes[queue] { sharding.of_hosts(&hosts) } else { queue }].packets += 1.0;
             }
             loads.iter_mut().for_each(|load| load.backlog = f64::from(load.packets > 2.0 * share));
             busiest.push(loads.iter().map(|load| load.packets / share).fold(0.0, f64::max));

@@ -14,7 +14,7 @@ use rocetap_watchdog::Heartbeat;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::statistics::{RecordCounts, StatisticsThread};
+use super::statistics::{RecordCounts, StatisticsThread, match_ios};
 use super::{Supervisor, preflight};
 use crate::config::Config;
 use crate::worker::{Setup, SharedState};
@@ -77,12 +77,16 @@ impl Service {
         let mut publisher = setup.publisher();
         let workers = setup.workers(&shared, &mut publisher)?;
         let (stats, records) = (publisher.reader(), RecordCounts::default());
+        let join_shards = publisher.take_join_shards();
         let statistics = StatisticsThread::new(publisher, &shared, modes, journal, &records);
 
         let appliance = thread::scope(|scope| {
             let _stop_on_error = StopOnDrop(&shared);
             let (running, all_ended) = bounded(0);
             spawn(scope, "stats".into(), running.clone(), || statistics.run())?;
+            for (index, shard) in join_shards.into_iter().enumerate() {
+                spawn(scope, format!("match-{index}"), running.clone(), move || match_ios(shard, index))?;
+            }
             for (index, worker) in workers.into_iter().enumerate() {
                 spawn(scope, format!("worker-{index}"), running.clone(), || worker.run())?;
             }

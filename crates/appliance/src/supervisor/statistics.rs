@@ -1,4 +1,5 @@
-//! The statistics thread: merges what the workers hand over, feeds the records, and passes on the mode.
+//! The statistics thread: merges what the workers hand over, feeds the records, and passes on the mode. Also
+//! the threads that match I/Os for it.
 
 use std::sync::Arc;
 use std::thread;
@@ -8,6 +9,7 @@ use crossbeam::atomic::AtomicCell;
 use rocetap_control::ModeChanges;
 use rocetap_export::records::{Journal, JournalCounts};
 use rocetap_findings::Publisher;
+use rocetap_stats::JoinShard;
 use rocetap_watchdog::Heartbeat;
 
 use crate::worker::{RuntimeConfig, SharedState};
@@ -16,6 +18,17 @@ const NAP: Duration = Duration::from_millis(1);
 
 /// The latest, if records are kept.
 pub type RecordCounts = AtomicCell<Option<[JournalCounts; 3]>>;
+
+/// Returns when the workers have ended, and all their I/Os are matched.
+pub fn match_ios(mut shard: JoinShard, index: usize) {
+    let heartbeat = Heartbeat::start(format!("I/O matching thread {index}"));
+    while !shard.is_done() {
+        heartbeat.beat();
+        if !shard.poll() {
+            thread::sleep(NAP);
+        }
+    }
+}
 
 pub struct StatisticsThread<'a> {
     publisher: Publisher,

@@ -1,12 +1,13 @@
 //! Builds the worker pool that a plan calls for.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use rocetap_dpdk::{Eal, Port, allowed_cpus, pin_thread};
 use rocetap_findings::Publisher;
-use rocetap_stats::Source as Pace;
+use rocetap_stats::{JoinShard, Source as Pace};
 use rocetap_track::{Memory, Settings, Tracker, Watch};
 
 use super::receive_context::{Inputs, ReceiveContext};
@@ -41,7 +42,14 @@ impl<'a> Setup<'a> {
         };
         let config =
             rocetap_stats::Config::live(self.config.points.iter().map(point).collect(), random_seed());
-        Publisher::new(rocetap_stats::Config { source: self.pace, ..config })
+        let is_joined =
+            |group: &&Group| group.points.iter().any(|&point| config.points[point].side.is_some());
+        let workers: HashSet<_> =
+            self.plan.groups.iter().filter(is_joined).flat_map(|group| group.workers.clone()).collect();
+        // A file can wait for the statistics thread.
+        let needs_shards = self.pace == Pace::Live && config.has_both_sides();
+        let join_shards = if needs_shards { workers.len().div_ceil(JoinShard::WORKERS) } else { 0 };
+        Publisher::new(rocetap_stats::Config { source: self.pace, join_shards, ..config })
     }
 
     /// Takes the ports' queues, so it can be called once.

@@ -1,9 +1,9 @@
-//! The queues between one recorder and the statistics thread, and the two signals that go the other way.
+//! The queues between one recorder and the statistics thread, and the signals that go the other way.
 //!
 //! Buffers go round: the recorder swaps a full one for a spare, and the statistics thread empties it and makes
 //! it a spare again. Neither side is ever woken, since waking is a system call.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use crossbeam::queue::ArrayQueue;
 use rocetap_track::Memory;
@@ -21,7 +21,7 @@ pub(crate) struct Circuit<T> {
 }
 
 impl<T> Circuit<T> {
-    fn new(spares: usize, make: impl Fn() -> T) -> Self {
+    pub fn new(spares: usize, make: impl Fn() -> T) -> Self {
         // Each queue can hold every buffer, the recorder's own included, so no push fails.
         let circuit = Self { full: ArrayQueue::new(spares + 1), spare: ArrayQueue::new(spares + 1) };
         (0..spares).for_each(|_| drop(circuit.spare.push(make())));
@@ -35,6 +35,14 @@ impl<T> Circuit<T> {
     /// Hands `buffer` over and puts an empty one in its place, if there is one.
     pub fn swap(&self, buffer: &mut T) -> bool {
         self.spare.pop().is_some_and(|spare| self.full.push(std::mem::replace(buffer, spare)).is_ok())
+    }
+
+    /// Lets `fill` work on a spare buffer, and hands that over. Returns whether there was one.
+    pub fn fill_spare(&self, fill: impl FnOnce(&mut T)) -> bool {
+        self.spare.pop().is_some_and(|mut buffer| {
+            fill(&mut buffer);
+            self.full.push(buffer).is_ok()
+        })
     }
 
     /// Lets `empty` work on each buffer that is full now. Returns whether there was one.
@@ -88,10 +96,12 @@ pub(crate) struct Signals {
     pub watch_list: AtomicU32,
     /// A port has kept pausing in this window. Pause frames reach one worker, and hold up the messages of all.
     pub is_pausing: AtomicBool,
+    /// The point's packet time, for the threads that match its I/Os.
+    pub now_ns: AtomicU64,
 }
 
 impl Default for Signals {
     fn default() -> Self {
-        Self { watch_list: AtomicU32::new(1), is_pausing: AtomicBool::new(false) }
+        Self { watch_list: AtomicU32::new(1), is_pausing: AtomicBool::new(false), now_ns: AtomicU64::new(0) }
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use rocetap_track::{Memory, Occupancy, Tracker};
 
 use super::Channel;
-use crate::{Config, Judge, Observer, Recorder, Source, Stats};
+use crate::join::{MatchQueue, has_hung_up};
+use crate::{Config, JoinShard, Judge, Observer, Recorder, Source, Stats};
 
 struct Feed {
     point: usize,
@@ -18,12 +19,18 @@ struct Feed {
 pub struct Merger<J> {
     stats: Stats<J>,
     feeds: Vec<Feed>,
+    /// Until they are taken.
+    join_shards: Vec<JoinShard>,
+    matches: Vec<MatchQueue>,
     is_done: bool,
 }
 
 impl<J: Judge> Merger<J> {
     pub fn new(config: Config, judge: J) -> Self {
-        Self { stats: Stats::new(config, judge), feeds: Vec::new(), is_done: false }
+        let stats = Stats::new(config, judge);
+        let shard = |_| JoinShard::new(stats.config(), stats.signals());
+        let (join_shards, matches) = (0..stats.config().join_shards).map(shard).unzip();
+        Self { stats, feeds: Vec::new(), join_shards, matches, is_done: false }
     }
 
     /// A recorder for this tracker of `point`. Live, all of its memory is in place. Make them all before the
@@ -33,7 +40,15 @@ impl<J: Judge> Merger<J> {
         let memory = if source == Source::Live { Memory::Fixed } else { Memory::Growing };
         let channel = Arc::new(Channel::new(source, memory));
         self.feeds.push(Feed { point, channel: channel.clone(), occupancy: Occupancy::default(), now_ns: 0 });
-        self.stats.recorder_with(point, tracker, memory, Some(channel))
+        let config = self.stats.config();
+        let outbox = (config.is_joined(point) && !self.join_shards.is_empty())
+            .then(|| JoinShard::connect(&mut self.join_shards, point, config.seed));
+        self.stats.recorder_with(point, tracker, memory, Some(channel)).with_outbox(outbox)
+    }
+
+    /// Take them once all recorders are made, and poll each in a thread of its own.
+    pub fn take_join_shards(&mut self) -> Vec<JoinShard> {
+        std::mem::take(&mut self.join_shards)
     }
 
     pub fn stats(&self) -> &Stats<J> {
@@ -57,7 +72,11 @@ impl<J: Judge> Merger<J> {
         for index in 0..self.feeds.len() {
             is_busy |= self.drain(index, observer);
         }
-        if !self.is_done && self.feeds.iter().all(|feed| feed.channel.is_spent()) {
+        let is_joining = !self.matches.iter().all(has_hung_up);
+        for (shard, queue) in self.matches.iter().enumerate() {
+            is_busy |= queue.drain(|matches| self.stats.take_matches(shard, matches));
+        }
+        if !self.is_done && !is_joining && self.feeds.iter().all(|feed| feed.channel.is_spent()) {
             self.stats.finish();
             self.is_done = true;
         }

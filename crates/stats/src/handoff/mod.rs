@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | totals | the point's counters and histograms | they go on adding up |
 //! | [`Rows`] | changed pairs, QPs and I/O series, and [`Symptoms`] | they go on adding up |
-//! | [`Records`] | single events, for traces, records and the join | dropped and counted |
+//! | [`Records`] | single events, for traces and records | dropped and counted |
 //!
 //! Totals and rows cross ten times a second, in buffers of a fixed size. Where more rows have changed than fit,
 //! each crosses less often and sums up more, so the cost of merging does not follow the message rate.
@@ -27,3 +27,5 @@ pub use symptoms::{
     Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoTimes, Judge, Occurrences, PausePort, PauseRun,
     Sending, Span, Symptoms, Window,
 };
+
+pub(crate) const HAND_OVER_NS: u64 = crate::SECOND_NS / 10;

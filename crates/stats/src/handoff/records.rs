@@ -1,4 +1,4 @@
-//! The few events that cross one by one: those of watched and traced flows, and I/Os that are to be joined.
+//! The few events that cross one by one: those of watched and traced flows, and a file's I/Os that are to be joined.
 
 use std::ops::Range;
 

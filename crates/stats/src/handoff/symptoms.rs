@@ -138,10 +138,7 @@ impl Fault {
             Self::Incident(IncidentKind::Nak { nak, cause }) => {
                 nak == Nak::Sequence && cause != NakCause::AfterRnr
             }
-            Self::Incident(kind) => matches!(
-                kind,
-                IncidentKind::Timeout | IncidentKind::ImpliedNak | IncidentKind::UnexplainedLoss
-            ),
+            Self::Incident(kind) => matches!(kind, IncidentKind::Timeout | IncidentKind::ImpliedNak),
             _ => false,
         }
     }

@@ -102,14 +102,26 @@ pub(super) struct Matcher {
 }
 
 /// How well the two sides fit together.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct JoinSummary {
     /// The reads and writes that each side has shown.
     pub offered: [u64; 2],
     pub matches: u64,
     /// Matches that took longer at the storage side than at the compute side.
     pub negative_rtts: u64,
+    /// By point.
+    pub unmatched: Vec<u64>,
     pub restart_offset_ns: Option<i64>,
+}
+
+impl JoinSummary {
+    pub fn plus(mut self, other: Self) -> Self {
+        self.offered.iter_mut().zip(other.offered).for_each(|(sum, count)| *sum += count);
+        self.unmatched.iter_mut().zip(other.unmatched).for_each(|(sum, count)| *sum += count);
+        self.matches += other.matches;
+        self.negative_rtts += other.negative_rtts;
+        self
+    }
 }
 
 impl Matcher {
@@ -230,13 +242,13 @@ impl Matcher {
         if compute_is_behind { Side::Compute } else { Side::Storage }
     }
 
-    pub fn unmatched(&self, point: usize) -> u64 {
-        self.unmatched[point]
+    pub fn restart_offset_ns(&self) -> Option<i64> {
+        self.restart_offset_ns
     }
 
     pub fn summary(&self) -> JoinSummary {
         let Self { matches, negative_rtts, restart_offset_ns, .. } = *self;
         let offered = self.waiting.each_ref().map(|waiting| waiting.offered);
-        JoinSummary { offered, matches, negative_rtts, restart_offset_ns }
+        JoinSummary { offered, matches, negative_rtts, unmatched: self.unmatched.clone(), restart_offset_ns }
     }
 }

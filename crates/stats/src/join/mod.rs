@@ -3,54 +3,52 @@
 
 mod io_path;
 mod matcher;
+mod outbox;
+mod shard;
 
 use std::sync::Arc;
 
-use rocetap_track::Memory;
+use rocetap_track::{Io, Memory};
 
 pub use io_path::{IoPath, Part, Split};
 use matcher::Matcher;
 pub(crate) use matcher::{JoinSummary, Matched};
+pub(crate) use outbox::Outbox;
+pub use shard::JoinShard;
+pub(crate) use shard::{MatchQueue, Matches, has_hung_up};
 
-use crate::handoff::{Record, Records, Rows};
+use crate::handoff::Rows;
 use crate::worker::{Deltas, Progress};
-use crate::{Config, Side};
+use crate::{Config, Losses, Side};
 
 pub(crate) struct Join {
     matcher: Matcher,
     /// By point. Only those of the compute side are used.
     deltas: Vec<Deltas>,
-    rows: Rows,
 }
 
 impl Join {
     pub fn new(config: &Config) -> Self {
         let deltas = |point| Deltas::new(config, point, 1, Memory::Growing, Arc::default());
-        Self {
-            matcher: Matcher::new(config),
-            deltas: (0..config.points.len()).map(deltas).collect(),
-            rows: Rows::new(Memory::Growing),
+        Self { matcher: Matcher::new(config), deltas: (0..config.points.len()).map(deltas).collect() }
+    }
+
+    pub fn offer(&mut self, point: usize, side: Side, io: &Io) {
+        if let Some(matched) = self.matcher.offer(point, side, io) {
+            self.deltas[matched.compute_point].matched(&matched);
         }
     }
 
-    pub fn offer(&mut self, point: usize, side: Side, records: &Records) {
-        for record in &records.list {
-            if let Record::Io(io) = record
-                && let Some(matched) = self.matcher.offer(point, side, io)
-            {
-                self.deltas[matched.compute_point].matched(&matched);
-            }
-        }
+    pub fn has_matches(&self, point: usize) -> bool {
+        !self.deltas[point].is_empty()
     }
 
-    /// One hand-over of what has been matched for a point, if anything has.
-    pub fn rows(&mut self, point: usize, now_ns: u64) -> Option<&mut Rows> {
+    /// Fills one hand-over with what has been matched for a point. Returns what found no room since the last.
+    pub fn hand_over(&mut self, point: usize, now_ns: u64, rows: &mut Rows) -> Losses {
         let (deltas, mut progress) = (&mut self.deltas[point], Progress::ALL_TABLES);
         deltas.age(now_ns);
-        (!deltas.is_empty()).then(|| {
-            deltas.fill(&mut self.rows, &mut progress, now_ns, usize::MAX);
-            &mut self.rows
-        })
+        deltas.fill(rows, &mut progress, now_ns, usize::MAX);
+        std::mem::take(&mut deltas.totals.losses)
     }
 
     pub fn expire(&mut self, point: usize, now_ns: u64) {
@@ -66,8 +64,8 @@ impl Join {
         self.matcher.behind(compute_ns, storage_ns)
     }
 
-    pub fn unmatched(&self, point: usize) -> u64 {
-        self.matcher.unmatched(point)
+    pub fn restart_offset_ns(&self) -> Option<i64> {
+        self.matcher.restart_offset_ns()
     }
 
     pub fn summary(&self) -> JoinSummary {

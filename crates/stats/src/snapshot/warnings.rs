@@ -16,8 +16,6 @@ pub enum WarningKind {
     UnreadWrapping,
     CoarseClock,
     OneDirection,
-    Sampled,
-    UnverifiedGaps,
     TableFull,
     SamplesDropped,
     NoIoInCommon,
@@ -47,7 +45,7 @@ impl Snapshot {
             let found = about_capture(point, self.is_finished).into_iter().chain(about_limits(point));
             warnings.extend(found.map(named));
         }
-        let matching = self.join.and_then(|join| about_matching(join, self.is_finished));
+        let matching = self.join.as_ref().and_then(|join| about_matching(join, self.is_finished));
         warnings.extend(matching.map(|(kind, message)| Warning { kind, point: None, message }));
         warnings
     }
@@ -98,7 +96,15 @@ fn about_capture(point: &PointStats, finished: bool) -> Vec<(WarningKind, String
         );
         found.push((WarningKind::Malformed, message));
     }
-    found.extend(super::partial_view::about_view(point));
+    let counts = point.totals().counts();
+    if counts.ack_latency.count == 0
+        && tally.tick_ns.is_none()
+        && counts.events.unexplained_retries + frames.unpaired_replies > 0
+    {
+        let message = "no request was seen with its reply, so NAKs, timeouts and I/Os may be missing: \
+                       mirror both directions of the link";
+        found.push((WarningKind::OneDirection, message.into()));
+    }
     found
 }
 
@@ -137,7 +143,7 @@ fn about_limits(point: &PointStats) -> impl Iterator<Item = (WarningKind, String
     full.chain(dropped)
 }
 
-fn about_matching(join: JoinSummary, finished: bool) -> Option<(WarningKind, String)> {
+fn about_matching(join: &JoinSummary, finished: bool) -> Option<(WarningKind, String)> {
     let [compute, storage] = join.offered;
     if join.restart_offset_ns.is_some() {
         let message = "the captures overlap only far from their starts, so some I/Os went unmatched: \

@@ -9,8 +9,7 @@ use super::ios::Ios;
 use super::pair::Room;
 use super::pairs::Pairs;
 use super::qps::Qps;
-use crate::counts::ratio;
-use crate::coverage::Sample;
+use crate::counts::{coverage, ratio};
 use crate::distribution::sketch::Scratch;
 use crate::handoff::{Records, Rows};
 use crate::index::PairKey;
@@ -63,7 +62,8 @@ struct Reading {
     time_ns: u64,
     naks: u64,
     messages: u64,
-    sample: Sample,
+    seen: u64,
+    lost: u64,
 }
 
 /// A clone shares its tables' rows.
@@ -107,7 +107,11 @@ impl PointStats {
     pub(crate) fn take_totals(&mut self, delta: &mut TotalsDelta) {
         Arc::make_mut(&mut self.totals).take_from(delta);
         Arc::make_mut(&mut self.timeline).take_from(&mut delta.timeline);
-        self.losses += &std::mem::take(&mut delta.losses);
+        self.add_losses(&std::mem::take(&mut delta.losses));
+    }
+
+    pub(crate) fn add_losses(&mut self, losses: &Losses) {
+        self.losses += losses;
     }
 
     pub(crate) fn merge(&mut self, rows: &Rows, scratch: &mut Scratch) {
@@ -164,7 +168,8 @@ impl PointStats {
             time_ns: self.present.now_ns,
             naks: self.totals.events.retried_naks(),
             messages: self.totals.events.all_messages(),
-            sample: self.totals.sample(),
+            seen: self.totals.tally.packets.roce_packets,
+            lost: self.totals.tally.packets.capture_lost_packets,
         }
     }
 }
@@ -189,7 +194,7 @@ impl PointStats {
         let (now, then) = (self.reading(), self.readings.front().copied().unwrap_or_default());
         Rates {
             fnr: ratio(now.naks - then.naks, now.messages - then.messages),
-            coverage: now.sample.since(then.sample).coverage(),
+            coverage: coverage(now.seen - then.seen, now.lost - then.lost),
         }
     }
 
@@ -241,27 +246,7 @@ impl PointStats {
         rows.extend(
             pairs.iter().filter_map(|hosts| Some(self.pairs.get(hosts)?.row(hosts, self.present, &mut room))),
         );
-        if crate::snapshot::is_sampled(self) {
-            // Missed ACKs leave no gap, so a direction that carries little else only seems whole.
-            let is_mostly_acks = |row: &&mut PairRow| {
-                row.counts.packets.capture_lost_packets.saturating_mul(10) < row.counts.packets.roce_packets
-            };
-            rows.iter_mut().filter(is_mostly_acks).for_each(|row| row.counts.coverage = None);
-        }
         rows
-    }
-
-    /// How many pairs have too many unverified packets for a coverage, and the first few by address.
-    pub(crate) fn partly_seen_pairs(&self, limit: usize) -> (usize, Vec<HostPair>) {
-        let any = self.totals.tally.packets.unverified_packets > 0;
-        let mut pairs: Vec<_> = any.then(|| self.pairs.partly_seen()).into_iter().flatten().collect();
-        let total = pairs.len();
-        if total > limit {
-            pairs.select_nth_unstable(limit);
-            pairs.truncate(limit);
-        }
-        pairs.sort_unstable();
-        (total, pairs)
     }
 
     /// A pair's counters and whole distributions.

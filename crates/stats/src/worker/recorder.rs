@@ -1,19 +1,22 @@
 //! The sink that a tracker reports to, and the pace at which it hands over.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rocetap_track::{Incident, Io, IoKey, Memory, Message, PauseFrame, Sink, TracedPacket, Tracker, Traffic};
 
 use super::{Deltas, Progress, TotalsDelta};
-use crate::handoff::{Channel, Circuit, ROW_WEIGHT, Record, Records, Rows};
-use crate::{Config, SECOND_NS, Source};
+use crate::handoff::{Channel, Circuit, HAND_OVER_NS, ROW_WEIGHT, Record, Records, Rows, Signals};
+use crate::join::Outbox;
+use crate::{Config, Source};
 
-const HAND_OVER_NS: u64 = SECOND_NS / 10;
 /// The weight that one poll moves into a hand-over, which bounds the pause between two bursts.
 const EFFORT: usize = 64 * ROW_WEIGHT;
 /// A file's goodput is read this many times over its length so far, which is finer than its history.
 const GOODPUT_STEPS: u64 = 512;
+/// So many of the tracker's steps are worth waking a thread for, and leave few records waiting.
+const FINISHING_STEPS: usize = 16;
 
 /// Sums up one tracker's events until the statistics side takes them.
 pub struct Recorder {
@@ -25,10 +28,16 @@ pub struct Recorder {
     progress: Option<Progress>,
     /// `None` when the statistics side runs in the same thread.
     channel: Option<Arc<Channel>>,
+    /// Without a channel they are its own, and it remembers what it last took from the point's.
+    signals: Arc<Signals>,
+    was_pausing: bool,
     may_wait: bool,
+    is_finished: bool,
     shows_all: bool,
     /// Every I/O crosses, to be shown or joined.
     sends_ios: bool,
+    /// Where its I/Os go instead, if other threads join them.
+    outbox: Option<Outbox>,
     now_ns: u64,
     first_ns: Option<u64>,
     tallied_ns: u64,
@@ -48,6 +57,7 @@ impl Recorder {
         point: usize,
         deltas: Deltas,
         memory: Memory,
+        signals: Arc<Signals>,
         channel: Option<Arc<Channel>>,
     ) -> Self {
         Self {
@@ -57,9 +67,13 @@ impl Recorder {
             rows: Box::new(Rows::new(memory)),
             progress: None,
             channel,
+            signals,
+            was_pausing: false,
             may_wait: config.source == Source::File,
+            is_finished: false,
             shows_all: config.shows_all,
-            sends_ios: config.shows_all || config.is_joined(point),
+            sends_ios: config.shows_all || config.is_joined(point) && config.join_shards == 0,
+            outbox: None,
             now_ns: 0,
             first_ns: None,
             tallied_ns: 0,
@@ -106,9 +120,16 @@ impl Recorder {
         self.channel.as_ref().is_some_and(|channel| !channel.is_closed())
     }
 
-    /// Moves its time on. Returns whether a hand-over is due.
+    /// For the statistics side in the same thread: settles a bounded share of what the tracker has open at the end
+    /// of the input. Returns whether that was all.
+    pub fn finish_some(&mut self, tracker: &mut Tracker) -> bool {
+        self.is_finished = self.is_finished || (0..FINISHING_STEPS).any(|_| tracker.finish(self));
+        self.is_finished
+    }
+
+    /// Moves its time on, after a burst. Returns whether a hand-over is due.
     #[inline(always)]
-    pub(crate) fn reach(&mut self, tracker: &mut Tracker, now_ns: u64) -> bool {
+    pub fn reach(&mut self, tracker: &mut Tracker, now_ns: u64) -> bool {
         self.now_ns = now_ns;
         let elapsed_ns = now_ns.abs_diff(*self.first_ns.get_or_insert(now_ns));
         if now_ns.abs_diff(self.tallied_ns) >= (elapsed_ns / GOODPUT_STEPS).clamp(1, HAND_OVER_NS) {
@@ -141,9 +162,10 @@ impl Recorder {
         self.deltas.totals.occupancy = tracker.occupancy();
     }
 
-    /// Hands over totals and records, and starts on the rows. Returns whether the first two found room.
+    /// Hands over all but the rows, and starts on those. Returns whether all that found room.
     fn begin(&mut self, tracker: &mut Tracker) -> bool {
         self.sum_up(tracker);
+        let has_sent_ios = self.outbox.as_mut().is_none_or(Outbox::flush);
         let has_sent_records = self.records.list.is_empty() || self.send_records();
         let Some(channel) = &self.channel else { return false };
         let has_sent_totals =
@@ -153,7 +175,7 @@ impl Recorder {
             self.deltas.totals.timeline.reach(self.now_ns);
         }
         self.progress = has_room(channel, &channel.rows, self.may_wait).then_some(Progress::ALL_TABLES);
-        has_sent_records && has_sent_totals
+        has_sent_ios && has_sent_records && has_sent_totals
     }
 
     #[inline(never)]
@@ -175,6 +197,11 @@ impl Recorder {
         }
     }
 
+    pub(crate) fn with_outbox(mut self, outbox: Option<Outbox>) -> Self {
+        self.outbox = outbox;
+        self
+    }
+
     pub(crate) fn point(&self) -> usize {
         self.point
     }
@@ -194,6 +221,15 @@ impl Recorder {
         }
         self.deltas.fill(&mut self.rows, &mut progress, self.now_ns, usize::MAX);
         Ready { records: &mut self.records, totals: &mut self.deltas.totals, rows: &mut self.rows }
+    }
+
+    /// Brings its own signals and the point's into step.
+    #[inline(always)]
+    pub(crate) fn share_signals(&mut self, of_point: &Signals) {
+        let has_begun = self.signals.is_pausing.load(Relaxed) && !self.was_pausing;
+        self.was_pausing = has_begun || of_point.is_pausing.load(Relaxed);
+        of_point.is_pausing.store(self.was_pausing, Relaxed);
+        self.signals.is_pausing.store(self.was_pausing, Relaxed);
     }
 
     pub(crate) fn deltas(&mut self) -> &mut Deltas {
@@ -277,6 +313,9 @@ impl Sink for Recorder {
     #[inline]
     fn io(&mut self, io: &Io) {
         self.deltas.io(io);
+        if self.outbox.as_mut().is_some_and(|outbox| !outbox.send(io)) {
+            self.deltas.totals.losses.dropped_samples += 1;
+        }
         if io.watched || self.sends_ios {
             self.record(&[], |_| Record::Io(*io));
         }

@@ -106,6 +106,11 @@ pub fn roce_v1(data: &[u8]) -> Result<Packet<'_>, Fault> {
 
 impl<'a> Datagram<'a> {
     #[inline(always)]
+    pub fn is_to_roce_port(&self) -> bool {
+        self.protocol == UDP && field(self.data, 2) == Ok(ROCE_PORT.to_be_bytes())
+    }
+
+    #[inline(always)]
     pub fn source(&self) -> Endpoint {
         match self.envelope.has_gids {
             true => Endpoint::from_gid(field(self.envelope.network, 8).unwrap_or_default()),

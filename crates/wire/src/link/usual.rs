@@ -4,7 +4,7 @@
 use super::ethernet::{self, BRIDGED_ETHERNET, IPV4, IPV6};
 use super::ip::{self, Datagram};
 use super::tunnels::Tunnels;
-use crate::Packet;
+use crate::{Packet, bytes_at};
 
 #[inline(always)]
 fn ipv4_datagram(frame: &[u8]) -> Option<Datagram<'_>> {
@@ -15,6 +15,13 @@ fn ipv4_datagram(frame: &[u8]) -> Option<Datagram<'_>> {
 #[inline(always)]
 pub fn ipv4(frame: &[u8]) -> Option<Packet<'_>> {
     ipv4_datagram(frame)?.roce().ok()?
+}
+
+/// The two addresses of what [`ipv4`] would take, or would find malformed.
+#[inline(always)]
+pub(crate) fn ipv4_hosts(frame: &[u8]) -> Option<[[u8; 4]; 2]> {
+    let datagram = ipv4_datagram(frame).filter(Datagram::is_to_roce_port)?;
+    Some([bytes_at(datagram.envelope.network, 12)?, bytes_at(datagram.envelope.network, 16)?])
 }
 
 #[inline(always)]
