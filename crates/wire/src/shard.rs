@@ -3,7 +3,7 @@
 use crate::{Endpoint, HostPair, LinkType, Parsed, usual};
 
 /// Gives both directions between two hosts one shard, inside any wrapping. It reads every frame of a point, so it
-/// is a single multiplication, which does not care which host comes first.
+/// is little more than a multiplication, which does not care which host comes first.
 #[derive(Clone, Copy)]
 pub struct Sharding {
     key: u64,
@@ -51,7 +51,10 @@ impl Sharding {
     #[inline(always)]
     fn of_words(self, hosts: [u64; 2]) -> usize {
         let [src, dst] = hosts.map(|host| host.wrapping_add(self.key));
-        (((src.wrapping_mul(dst).wrapping_mul(GOLDEN) >> 32) * self.shards) >> 32) as usize
+        let product = src.wrapping_mul(dst);
+        // One host's products with consecutive peers lie evenly spaced, which some keys would turn into a pile.
+        let mixed = (product ^ product >> 32).wrapping_mul(GOLDEN);
+        (((mixed >> 32) * self.shards) >> 32) as usize
     }
 }
 
@@ -78,5 +81,21 @@ mod tests {
             shares[shard] += 1;
         }
         assert!(shares.iter().all(|share| (900..1100).contains(share)), "{shares:?}");
+    }
+
+    #[test]
+    fn no_seed_piles_up_an_incast() {
+        let host = |number: u32| Endpoint::v4((0x0a00_0000 + number).to_be_bytes());
+        for seed in 0..400 {
+            let (mut shares, sharding) = ([0; 32], Sharding::new(32, seed));
+            for sender in 1..=4096 {
+                shares[sharding.of_hosts(&HostPair {
+                    src: host(sender),
+                    dst: host(0),
+                    ..HostPair::default()
+                })] += 1;
+            }
+            assert!(shares.iter().all(|&share| share < 200), "seed {seed}: {shares:?}");
+        }
     }
 }
