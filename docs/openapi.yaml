@@ -360,6 +360,7 @@ components:
         retransmitted_packets: { type: integer, x-unit: packets, description: "Requests and read responses whose PSN was seen before." }
         late_packets: { type: integer, x-unit: packets, description: "Packets first seen after a higher PSN: reordered, or lost upstream of the tap and sent again." }
         capture_lost_packets: { type: integer, x-unit: packets, description: "Packets that reached their receiver but are missing from the capture." }
+        unverified_packets: { type: integer, x-unit: packets, description: "PSNs that were skipped with no ACK to account for them, and packets of QPs that are seen in one direction only." }
         duplicate_packets: { type: integer, x-unit: packets, description: "Packets that the mirror delivered a second time." }
         ecn_marked_packets: { type: integer, x-unit: packets, description: "Packets with the ECN mark Congestion Experienced." }
         cnps: { type: integer, x-unit: packets, description: "Congestion notification packets, counted under the sender that they tell to slow down." }
@@ -392,6 +393,10 @@ components:
         vendor_packets: { type: integer, x-unit: packets, description: "RoCE packets with a vendor-specific opcode, such as NVIDIA's DC." }
         reserved_packets: { type: integer, x-unit: packets, description: "RoCE packets with a reserved opcode or AETH syndrome." }
         unpaired_replies: { type: integer, x-unit: packets, description: "ACKs, NAKs and responses that could not be matched to the flow that they answer." }
+        one_way_requests: { type: integer, x-unit: packets, description: "Request packets of QPs whose replies do not cross the tap." }
+        one_way_replies: { type: integer, x-unit: packets, description: "Replies to QPs whose requests do not cross the tap." }
+        skipped_psns: { type: integer, x-unit: packets, description: "PSNs that were never seen, and that no captured reply acknowledged." }
+        stray_packets: { type: integer, x-unit: packets, description: "Packets that were set aside as damaged, because later packets contradicted their PSN or their fatal NAK." }
         evicted_flows: { type: integer, x-unit: events, description: "Idle connections and unpaired flows that were removed from the flow table." }
         overflowed_messages: { type: integer, x-unit: messages, description: "Messages whose ACK was not awaited because there was no room to keep them." }
         overflowed_gaps: { type: integer, x-unit: events, description: "Gaps in a PSN sequence that were forgotten because there was no room to keep them." }

@@ -200,6 +200,11 @@ pub struct Rules {
     /// The ACK timeout is 4.096 µs times 2 to this power.
     pub timeout_exponent: u8,
     pub retry_limit: u8,
+    /// Adaptive retransmission: the first retry comes after this long, and each wait doubles up to the ACK timeout.
+    /// Only the retries that wait so long count towards the limit.
+    pub first_timeout_ns: Option<u64>,
+    /// Each packet has a UDP source port of its own, and so a path of its own.
+    pub sprays: bool,
     /// 7 means no limit.
     pub rnr_retry_limit: u8,
     /// Whether the packets behind one refused with an RNR NAK draw a sequence NAK, as in Soft-RoCE.
@@ -219,6 +224,8 @@ impl Default for Rules {
             ack_delay_ns: 0,
             timeout_exponent: 10,
             retry_limit: 7,
+            first_timeout_ns: None,
+            sprays: false,
             rnr_retry_limit: 7,
             nak_after_rnr: false,
             reads_restart: true,

@@ -8,7 +8,9 @@ use rand_pcg::Pcg64Mcg;
 use rocetap_wire::Nak;
 
 use crate::fabric::{MS, US};
-use crate::{Connection, Effect, End, Fabric, Fault, Finding, IoOp, Nvme, Op, Rules, Tap, Verbs, Workload};
+use crate::{
+    Connection, Effect, End, Fabric, Fault, Finding, IoOp, Nvme, Op, Recovery, Rules, Tap, Verbs, Workload,
+};
 
 const HOSTS: u32 = 8;
 const NVME_HOSTS: Range<u32> = 0..4;
@@ -30,11 +32,21 @@ const fn scenario(name: &'static str, about: &'static str, stage: fn(&mut Stage)
 }
 
 impl Scenario {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 22] = [
         scenario("healthy", "Sends, writes, reads and atomics among eight hosts", healthy),
         scenario("ring-all-reduce", "A ring of eight hosts whose QPs all start at PSN 0", |stage| {
             stage.ring(2)
         }),
+        scenario(
+            "adaptive-routing",
+            "Each packet takes a path of its own, and many arrive out of order",
+            adaptive_routing,
+        ),
+        scenario(
+            "adaptive-retransmission",
+            "A path fails briefly, and its QP retries within microseconds",
+            adaptive_retransmission,
+        ),
         scenario("incast", "Many senders fill one receiver's queue", incast),
         scenario("in-network-congestion", "Unrelated pairs collide on one path", in_network_congestion),
         scenario("lossy-link", "One host's link loses packets of long messages", lossy_link),
@@ -189,6 +201,29 @@ fn healthy(stage: &mut Stage) {
         think_ns: 20 * US..=200 * US,
         ..Verbs::new(Op::Write, 40, 0)
     });
+}
+
+fn adaptive_routing(stage: &mut Stage) {
+    healthy(stage);
+    stage.set_rules(Rules { recovery: Recovery::AnyOrder, sprays: true, ..Rules::default() });
+    stage.fabric.network.reordering = 1.0;
+    stage.fabric.network.detour_ns = stage.rng.random_range(US..30 * US);
+    stage.fabric.taps = vec![Tap::at(End::BOTH[stage.rng.random_range(0..2)])];
+}
+
+fn adaptive_retransmission(stage: &mut Stage) {
+    let (hosts, paths) = (stage.shuffled_hosts(HOSTS), stage.fabric.network.paths);
+    let verbs = Verbs { depth: 1, think_ns: 50 * US..=150 * US, ..stage.long_writes(25) };
+    for pair in hosts.chunks_exact(2) {
+        for path in 0..paths {
+            stage.connect(pair[0], pair[1], verbs.clone()).udp_ports = stage.ports_on(path, path);
+        }
+    }
+    let first_timeout_ns = Some(stage.rng.random_range(64 * US..256 * US));
+    stage.set_rules(Rules { first_timeout_ns, timeout_exponent: 18, ..Rules::default() });
+    let effect = Effect::PathLoss { path: stage.rng.random_range(0..paths), share: 1.0 };
+    let during = MS..stage.rng.random_range(10 * MS..200 * MS);
+    stage.fabric.faults.push(Fault { effect, host: Some(hosts[1]), during });
 }
 
 fn incast(stage: &mut Stage) {

@@ -36,6 +36,7 @@ fn each_scenario_has_the_symptoms_of_its_finding() {
         for seed in 0..2 {
             let (_, truth) = scenario.fabric(seed).run();
             let expected: &[_] = match truth.finding.as_ref().map(|finding| finding.kind) {
+                None if scenario.name == "adaptive-retransmission" => &["timeouts"],
                 None => &[],
                 Some("packet_loss" | "bad_path") => &["naks"],
                 Some("silent_loss") => &["timeouts"],

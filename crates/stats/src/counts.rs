@@ -6,6 +6,7 @@ use rocetap_counters::{Count, Label, counters};
 use rocetap_track::{IncidentKind, Message, Nak, Op, Outcome, PacketCounts};
 use serde::{Serialize, Serializer};
 
+use crate::coverage::Sample;
 use crate::{Fet, Times};
 
 /// Declares one counter per variant of an enum, which serialises as an object keyed by name.
@@ -123,9 +124,11 @@ impl EventCounts {
     pub(crate) fn count_incidents(&mut self, kind: IncidentKind, count: u64) {
         match kind {
             IncidentKind::Nak { nak, .. } => self.naks.0[nak as usize] += count,
-            IncidentKind::Timeout => self.timeouts += count,
+            IncidentKind::Timeout | IncidentKind::ExtraTimeout => self.timeouts += count,
             IncidentKind::ImpliedNak => self.implied_naks += count,
-            IncidentKind::UnexplainedRetry => self.unexplained_retries += count,
+            IncidentKind::UnexplainedRetry | IncidentKind::UnexplainedLoss => {
+                self.unexplained_retries += count
+            }
             // The retry that it follows has been counted by its own kind.
             IncidentKind::Unanswered { .. } => {}
         }
@@ -158,10 +161,6 @@ impl EventCounts {
 
 pub(crate) fn ratio(part: u64, whole: u64) -> Option<f64> {
     (whole > 0).then(|| part as f64 / whole as f64)
-}
-
-pub(crate) fn coverage(seen: u64, lost: u64) -> Option<f64> {
-    ratio(seen, seen + lost)
 }
 
 /// FNR and coverage over a stretch of time.
@@ -197,7 +196,7 @@ impl Counts {
             packets: *packets,
             events,
             fnr: events.fnr(),
-            coverage: coverage(packets.roce_packets, packets.capture_lost_packets),
+            coverage: Sample::of_pair(packets).coverage(),
             fct,
             ack_latency,
             fet,

@@ -58,6 +58,7 @@
 
 mod config;
 mod counts;
+mod coverage;
 mod distribution;
 mod handoff;
 mod index;

@@ -56,8 +56,9 @@ impl Tracker {
     #[inline(always)]
     fn request(&mut self, id: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Option<PacketKind> {
         let (packet, flow) = (&arrival.packet, &self.cx.flows[id]);
-        let is_next =
-            flow.is(Flags::STARTED) && flow.next.psn() == packet.psn() && flow.udp_port == packet.udp_port;
+        let is_next = flow.flags & (Flags::STARTED | Flags::JUMPED) == Flags::STARTED
+            && flow.next.psn() == packet.psn()
+            && flow.udp_port == packet.udp_port;
         let placed = match is_next && self.rc.extend_newest(&mut self.cx, id, arrival, sink) {
             true => Placed::InNewest,
             false => self.unexpected_request(id, arrival, sink)?,
@@ -74,15 +75,12 @@ impl Tracker {
 
     #[inline(never)]
     fn unexpected_request(&mut self, id: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Option<Placed> {
-        if self.cx.flows[id].is(Flags::STARTED) {
-            if Copies::new(&self.cx, &self.recent).is_request_copy(&mut self.rc, id, arrival) {
-                return None;
-            }
-            if self.connections().is_reused(id, arrival) {
-                self.connections().disconnect(id, sink);
-            }
+        if self.cx.flows[id].is(Flags::STARTED)
+            && Copies::new(&self.cx, &self.recent).is_request_copy(&mut self.rc, id, arrival)
+        {
+            return None;
         }
-        Some(self.rc.place_request(&mut self.cx, id, arrival, sink))
+        self.connections().place_request(id, arrival, sink)
     }
 
     /// Takes a reply addressed to `entry`. `None` for a mirror's copy.
@@ -91,6 +89,7 @@ impl Tracker {
         if let Some(id) = self.cx.flows[entry].peer
             && arrival.packet.opcode().verb() == Verb::Acknowledge
             && arrival.packet.syndrome() == Syndrome::Ack
+            && !self.cx.flows[id].is(Flags::JUMPED | Flags::REPLY_STRAYED)
             && self.rc.acknowledge_only_message(&mut self.cx, id, arrival, sink)
         {
             return Some(PacketKind::Ack);
@@ -102,12 +101,18 @@ impl Tracker {
             self.cx.tally.frames.reserved_packets += 1;
             return Some(PacketKind::Ack);
         };
+        if let Some(id) = self.cx.flows[entry].peer.filter(|&id| self.cx.flows[id].is(Flags::JUMPED)) {
+            self.connections().weigh_jump_by_reply(id, &reply, sink);
+        }
+        if !self.pairing.believe(&mut self.cx, &mut self.rc, entry, &mut reply) {
+            return Some(if arrival.packet.payload_len > 0 { PacketKind::Data } else { PacketKind::Ack });
+        }
         if let Some(found) = self.pairing.check(&mut self.cx, &mut self.rc, entry, &reply, sink) {
             self.connections().pair_by_psn(&found, sink);
         }
         let kind = self.rc.see_reply(&mut self.cx, entry, arrival, &mut reply);
         if let PacketKind::Nak(nak) = kind {
-            self.pairing.report_nak(&mut self.cx, &self.rc, entry, nak, &reply, sink);
+            self.pairing.report_nak(&mut self.cx, &mut self.rc, entry, nak, &reply, sink);
         }
         match self.cx.flows[entry].peer {
             Some(id) => self.rc.apply_reply(&mut self.cx, id, &reply, sink),

@@ -131,6 +131,8 @@ impl Context {
         let flow = &self.flows[id];
         let (hosts, watched) = (self.host_pairs[flow.host_pair].hosts, flow.is(Flags::WATCHED));
         let (pair_number, qpn, udp_port) = (flow.host_pair.bits(), Some(flow.qpn), Some(flow.udp_port));
+        // A QP that is spread over many paths cannot say which of them lost the packet.
+        let udp_port = udp_port.filter(|_| !flow.is(Flags::PORT_VARIES));
         sink.incident(&Incident { hosts, pair_number, qpn, udp_port, psn, time_ns, watched, kind });
     }
 }

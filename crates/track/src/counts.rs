@@ -50,6 +50,8 @@ packet_counters! {
         late_packets: Packets;
         /// Packets that reached their receiver but are missing from the capture.
         capture_lost_packets: Packets;
+        /// PSNs that were skipped with no ACK to account for them, and packets of QPs that are seen in one direction only.
+        unverified_packets: Packets;
         /// Packets that the mirror delivered a second time.
         duplicate_packets: Packets;
         /// Packets with the ECN mark Congestion Experienced.
@@ -92,6 +94,14 @@ counters! {
         reserved_packets: Packets;
         /// ACKs, NAKs and responses that could not be matched to the flow that they answer.
         unpaired_replies: Packets;
+        /// Request packets of QPs whose replies do not cross the tap.
+        one_way_requests: Packets;
+        /// Replies to QPs whose requests do not cross the tap.
+        one_way_replies: Packets;
+        /// PSNs that were never seen, and that no captured reply acknowledged.
+        skipped_psns: Packets;
+        /// Packets that were set aside as damaged, because later packets contradicted their PSN or their fatal NAK.
+        stray_packets: Packets;
         /// Idle connections and unpaired flows that were removed from the flow table.
         evicted_flows: Events;
         /// Messages whose ACK was not awaited because there was no room to keep them.

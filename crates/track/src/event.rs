@@ -125,14 +125,24 @@ pub enum IncidentKind {
         cause: NakCause,
     },
     Timeout,
+    /// A timeout that shows no further loss: an adaptive timer repeats the one before, or was just too quick.
+    ExtraTimeout,
     ImpliedNak,
     UnexplainedRetry,
-    /// The requester has retried three times or more with no reply, on a flow whose replies are seen.
+    /// A retry whose trigger the capture may have missed, but which only a lost packet can have caused.
+    UnexplainedLoss,
+    /// The requester has retried three times or more and has had no reply.
     /// Follows each such retry, which is also reported by its own kind.
     Unanswered {
         retries: u8,
         interval_ns: u64,
     },
+}
+
+impl IncidentKind {
+    pub fn is_timeout(self) -> bool {
+        matches!(self, Self::Timeout | Self::ExtraTimeout)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

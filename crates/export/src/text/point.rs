@@ -173,9 +173,11 @@ fn pause(row: &PauseRow) -> String {
 
 fn capture(point: &PointReport) -> String {
     let (frames, counts) = (&point.totals.frames, &point.totals.counts);
-    let coverage = counts.coverage.map(|share| format!("coverage {}", percent(share)));
+    let coverage = (counts.packets.roce_packets > 0)
+        .then(|| format!("coverage {}", counts.coverage.map_or("unknown".to_owned(), percent)));
     let flaws = counted([
         ("packets missing from the capture", counts.packets.capture_lost_packets),
+        ("set aside as damaged", frames.stray_packets),
         ("duplicate", counts.packets.duplicate_packets),
         ("malformed", frames.malformed_packets),
         ("untracked", frames.untracked_packets),

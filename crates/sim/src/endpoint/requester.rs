@@ -32,7 +32,8 @@ pub(crate) struct Requester {
     retry: Option<Retry>,
     retries: u32,
     resent: BTreeMap<u64, u32>,
-    /// Both count since the last progress.
+    /// These count since the last progress.
+    doublings: u32,
     timeouts: u8,
     rnr_naks: u8,
     resume_at: u64,
@@ -57,6 +58,7 @@ impl Requester {
             retry: None,
             retries: 0,
             resent: BTreeMap::new(),
+            doublings: 0,
             timeouts: 0,
             rnr_naks: 0,
             resume_at: 0,
@@ -158,10 +160,13 @@ impl Requester {
         if self.deadline.is_none_or(|deadline| now < deadline) {
             return;
         }
-        if self.timeouts == self.rules.retry_limit {
+        if self.timeout_ns() < self.ack_timeout_ns() {
+            self.doublings += 1;
+        } else if self.timeouts == self.rules.retry_limit {
             return self.fail();
+        } else {
+            self.timeouts += 1;
         }
-        self.timeouts += 1;
         self.go_back(Cause::Timeout);
     }
 
@@ -170,8 +175,13 @@ impl Requester {
         self.deadline = None;
     }
 
-    fn timeout_ns(&self) -> u64 {
+    fn ack_timeout_ns(&self) -> u64 {
         4096 << self.rules.timeout_exponent
+    }
+
+    fn timeout_ns(&self) -> u64 {
+        let adaptive_ns = self.rules.first_timeout_ns.map_or(u64::MAX, |first_ns| first_ns << self.doublings);
+        adaptive_ns.min(self.ack_timeout_ns())
     }
 
     /// Takes in a reply that covers the sends and writes below `covered`.
@@ -201,7 +211,7 @@ impl Requester {
         while self.resent.first_key_value().is_some_and(|(&psn, _)| psn < self.unacked) {
             self.resent.pop_first();
         }
-        (self.timeouts, self.rnr_naks) = (0, 0);
+        (self.doublings, self.timeouts, self.rnr_naks) = (0, 0, 0);
         self.deadline = (self.unacked < self.next).then(|| now + self.timeout_ns());
     }
 

@@ -83,6 +83,9 @@ impl Simulation {
         let mut headers = encode::headers(&label, &self.sessions[label.connection].identities, &self.fabric);
         self.links[index].ip_id = self.links[index].ip_id.wrapping_add(1);
         headers.ip_id = self.links[index].ip_id;
+        if self.fabric.connections[label.connection].rules.sprays {
+            headers.udp_port = self.rng.random::<u16>() | 0xc000;
+        }
         let packet = Box::new(Packet { headers, label });
         let gbps = self.fabric.faults_on([host], now).fold(self.fabric.network.link_gbps, |gbps, fault| {
             if let Effect::Throttle(limit) = fault.effect { gbps.min(limit) } else { gbps }

@@ -138,7 +138,10 @@ impl Fault {
             Self::Incident(IncidentKind::Nak { nak, cause }) => {
                 nak == Nak::Sequence && cause != NakCause::AfterRnr
             }
-            Self::Incident(kind) => matches!(kind, IncidentKind::Timeout | IncidentKind::ImpliedNak),
+            Self::Incident(kind) => matches!(
+                kind,
+                IncidentKind::Timeout | IncidentKind::ImpliedNak | IncidentKind::UnexplainedLoss
+            ),
             _ => false,
         }
     }

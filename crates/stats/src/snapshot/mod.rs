@@ -1,9 +1,11 @@
 //! What readers see: the statistics at one moment, which never change. It touches only its own share of the tables.
 
+mod partial_view;
 mod query;
 mod report;
 mod warnings;
 
+pub(crate) use partial_view::is_sampled;
 pub use query::{Measure, Page, Query};
 pub(crate) use query::{Ranking, Score, score_of};
 pub use report::{DscpRow, PairRow, PointReport, TotalsRow};

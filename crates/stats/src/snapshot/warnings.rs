@@ -16,6 +16,8 @@ pub enum WarningKind {
     UnreadWrapping,
     CoarseClock,
     OneDirection,
+    Sampled,
+    UnverifiedGaps,
     TableFull,
     SamplesDropped,
     NoIoInCommon,
@@ -96,15 +98,7 @@ fn about_capture(point: &PointStats, finished: bool) -> Vec<(WarningKind, String
         );
         found.push((WarningKind::Malformed, message));
     }
-    let counts = point.totals().counts();
-    if counts.ack_latency.count == 0
-        && tally.tick_ns.is_none()
-        && counts.events.unexplained_retries + frames.unpaired_replies > 0
-    {
-        let message = "no request was seen with its reply, so NAKs, timeouts and I/Os may be missing: \
-                       mirror both directions of the link";
-        found.push((WarningKind::OneDirection, message.into()));
-    }
+    found.extend(super::partial_view::about_view(point));
     found
 }
 

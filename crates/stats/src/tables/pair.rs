@@ -5,7 +5,7 @@ use std::mem::take;
 use rocetap_track::{HostPair, Op, PacketCounts};
 
 use super::Present;
-use crate::counts::coverage;
+use crate::coverage::Sample;
 use crate::distribution::sketch::{Scratch, Sketch, Values};
 use crate::distribution::{Ranks, Summary};
 use crate::handoff::pair_series::{ACK_LATENCY, FCT, FET, TIMED_OPS};
@@ -147,6 +147,10 @@ impl Pair {
         )
     }
 
+    pub fn is_partly_seen(&self) -> bool {
+        Sample::of_pair(&self.packets).is_partial()
+    }
+
     fn peak_goodput_bps(&self) -> u64 {
         u64::from(self.peak_bytes_per_ms) * 8000
     }
@@ -176,8 +180,7 @@ impl Pair {
             Measure::Retransmissions => packets.retransmitted_packets,
             Measure::EcnMarks => packets.ecn_marked_packets,
             Measure::Cnps => packets.cnps,
-            Measure::Coverage => coverage(packets.roce_packets, packets.capture_lost_packets)
-                .map_or(0, |share| !share.to_bits()),
+            Measure::Coverage => Sample::of_pair(packets).coverage().map_or(0, |share| !share.to_bits()),
             Measure::Fct => self.spread(room).0.p99_ns.unwrap_or(0),
             Measure::Fet => self.spread(room).1.p50_bps.map_or(0, |bps| !bps),
             Measure::AckLatency => self.spread(room).2.p99_ns.unwrap_or(0),

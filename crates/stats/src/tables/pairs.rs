@@ -149,6 +149,10 @@ impl Pairs {
         }
     }
 
+    pub fn partly_seen(&self) -> impl Iterator<Item = HostPair> {
+        self.table.iter().filter(|(_, pair)| pair.is_partly_seen()).map(|(PairKey(hosts), _)| *hosts)
+    }
+
     pub fn rank(&self, query: &Query, present: Present) -> Page<HostPair> {
         let (mut ranking, mut room) = (Ranking::new(query), Room::default());
         self.table.iter().for_each(|(PairKey(hosts), pair)| {

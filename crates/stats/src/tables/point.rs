@@ -9,7 +9,8 @@ use super::ios::Ios;
 use super::pair::Room;
 use super::pairs::Pairs;
 use super::qps::Qps;
-use crate::counts::{coverage, ratio};
+use crate::counts::ratio;
+use crate::coverage::Sample;
 use crate::distribution::sketch::Scratch;
 use crate::handoff::{Records, Rows};
 use crate::index::PairKey;
@@ -62,8 +63,7 @@ struct Reading {
     time_ns: u64,
     naks: u64,
     messages: u64,
-    seen: u64,
-    lost: u64,
+    sample: Sample,
 }
 
 /// A clone shares its tables' rows.
@@ -168,8 +168,7 @@ impl PointStats {
             time_ns: self.present.now_ns,
             naks: self.totals.events.retried_naks(),
             messages: self.totals.events.all_messages(),
-            seen: self.totals.tally.packets.roce_packets,
-            lost: self.totals.tally.packets.capture_lost_packets,
+            sample: self.totals.sample(),
         }
     }
 }
@@ -194,7 +193,7 @@ impl PointStats {
         let (now, then) = (self.reading(), self.readings.front().copied().unwrap_or_default());
         Rates {
             fnr: ratio(now.naks - then.naks, now.messages - then.messages),
-            coverage: coverage(now.seen - then.seen, now.lost - then.lost),
+            coverage: now.sample.since(then.sample).coverage(),
         }
     }
 
@@ -246,7 +245,27 @@ impl PointStats {
         rows.extend(
             pairs.iter().filter_map(|hosts| Some(self.pairs.get(hosts)?.row(hosts, self.present, &mut room))),
         );
+        if crate::snapshot::is_sampled(self) {
+            // Missed ACKs leave no gap, so a direction that carries little else only seems whole.
+            let is_mostly_acks = |row: &&mut PairRow| {
+                row.counts.packets.capture_lost_packets.saturating_mul(10) < row.counts.packets.roce_packets
+            };
+            rows.iter_mut().filter(is_mostly_acks).for_each(|row| row.counts.coverage = None);
+        }
         rows
+    }
+
+    /// How many pairs have too many unverified packets for a coverage, and the first few by address.
+    pub(crate) fn partly_seen_pairs(&self, limit: usize) -> (usize, Vec<HostPair>) {
+        let any = self.totals.tally.packets.unverified_packets > 0;
+        let mut pairs: Vec<_> = any.then(|| self.pairs.partly_seen()).into_iter().flatten().collect();
+        let total = pairs.len();
+        if total > limit {
+            pairs.select_nth_unstable(limit);
+            pairs.truncate(limit);
+        }
+        pairs.sort_unstable();
+        (total, pairs)
     }
 
     /// A pair's counters and whole distributions.

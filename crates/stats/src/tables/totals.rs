@@ -5,6 +5,7 @@ use rocetap_track::{Occupancy, Op, Tally};
 use serde::Serialize;
 
 use super::PauseTotals;
+use crate::coverage::Sample;
 use crate::distribution::{Counter, Summary, bucket_of, middle_of};
 use crate::worker::{Bins, SIZE_POWERS, TotalsDelta};
 use crate::{Counts, Distribution, EventCounts, Times};
@@ -153,7 +154,13 @@ impl Totals {
         let all =
             |series: &ByClass| Distribution::from_iter(series.iter().flatten().map(Series::distribution));
         let (fct, fet, ack_latency) = (all(&self.fct), all(&self.fet), all(&self.ack_latency));
-        Counts::new(&self.tally.packets, self.events, fct.times(), fet.fet(), ack_latency.times())
+        let counts =
+            Counts::new(&self.tally.packets, self.events, fct.times(), fet.fet(), ack_latency.times());
+        Counts { coverage: self.sample().coverage(), ..counts }
+    }
+
+    pub(super) fn sample(&self) -> Sample {
+        Sample::of_point(&self.tally.packets, self.events.all_messages())
     }
 
     pub(super) fn fct_by_size(&self) -> Vec<SizeRow> {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rocetap_track::{IncidentKind, PacketKind};
+use rocetap_track::PacketKind;
 use serde::Serialize;
 
 use super::table::Table;
@@ -54,8 +54,7 @@ impl Traces {
         let (hosts, qpn, is_watched, time_ns, psn, kind) = match record {
             Record::Incident(incident, true) => {
                 let Some(qpn) = incident.qpn else { return };
-                let kind =
-                    if incident.kind == IncidentKind::Timeout { TraceKind::Timeout } else { TraceKind::Nak };
+                let kind = if incident.kind.is_timeout() { TraceKind::Timeout } else { TraceKind::Nak };
                 (incident.hosts, qpn, incident.watched, incident.time_ns, incident.psn, kind)
             }
             Record::TracedPacket(traced, true, _) => {

@@ -230,7 +230,7 @@ impl Deltas {
                 &mut slot.listed
             }
         };
-        let is_drawn = matches!(kind, IncidentKind::Nak { .. } | IncidentKind::Timeout);
+        let is_drawn = matches!(kind, IncidentKind::Nak { .. }) || kind.is_timeout();
         self.qps.incident(listed, incident, is_drawn, self.watch_list, losses)
     }
 

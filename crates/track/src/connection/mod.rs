@@ -2,6 +2,7 @@
 
 mod datagrams;
 mod handshakes;
+mod jumps;
 mod reuse;
 
 use rocetap_wire::Qpn;
@@ -127,7 +128,8 @@ impl<'t> Connections<'t> {
 
     /// Settles all that an entry holds. Its pairing stays, and its next request starts it afresh.
     pub fn stop(&mut self, id: Id, ending: Ending, sink: &mut impl Sink) {
-        self.pairing.cut_backlog(self.cx, id, 0);
+        self.age_jump(id, true, sink);
+        self.pairing.drop_backlog(self.cx, id);
         self.rc.stop(self.cx, id, ending, sink);
         self.cx.flows.update(id, |flow| {
             flow.flags &= Flags::IN_USE

@@ -1,34 +1,27 @@
 //! Notices that a QPN serves a new connection, where no disconnect was seen.
 
-use rocetap_wire::{Transport, Verb};
+use rocetap_wire::Verb;
 
 use super::Connections;
 use crate::arrival::Arrival;
-use crate::table::{Flags, Id, MAX_JUMP};
+use crate::rc::RECONNECT_NS;
+use crate::table::{Flags, Id};
 
 /// A requester retries past an ACK that crossed the tap only if that ACK was lost. This many are not.
 const REPLIES_NOT_ALL_LOST: u8 = 4;
-/// Setting up a connection takes longer than this.
-const RECONNECT_NS: u64 = 10_000_000;
 /// Longer than most ACK timeouts, and than all that are in use.
 const USUAL_TIMEOUT_NS: u64 = 500_000_000;
 const LONGEST_TIMEOUT_NS: u64 = 20_000_000_000;
 
 impl Connections<'_> {
-    /// For a request that is out of sequence.
+    /// Whether a request that is out of sequence shows it by itself. Others are [jumps](super::jumps).
     #[inline]
-    pub fn is_reused(&self, id: Id, arrival: &Arrival<'_>) -> bool {
+    pub(super) fn is_reused(&self, id: Id, arrival: &Arrival<'_>) -> bool {
         let (flow, packet) = (&self.cx.flows[id], &arrival.packet);
         let seq = flow.next.nearest(packet.psn());
         let unreliable = flow.is(Flags::UNRELIABLE);
-        if seq < flow.settled - MAX_JUMP || seq > self.rc.latest_next(flow) + MAX_JUMP {
-            return true;
-        }
         if flow.next == flow.origin {
             return false;
-        }
-        if unreliable != (packet.opcode().transport() == Transport::Unreliable) {
-            return true;
         }
         let quiet_ns = arrival.time_ns.saturating_sub(flow.last_ns);
         if seq == flow.next || !packet.opcode().is_first() || quiet_ns < RECONNECT_NS {

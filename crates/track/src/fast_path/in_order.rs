@@ -21,7 +21,8 @@ pub enum Taken {
 }
 
 /// Of these, a flow that takes a request here has only the first.
-const TESTED: Flags = Flags::STARTED.union(Flags::UNRELIABLE).union(Flags::REPORTS_PACKETS);
+const TESTED: Flags =
+    Flags::STARTED.union(Flags::UNRELIABLE).union(Flags::REPORTS_PACKETS).union(Flags::JUMPED);
 
 /// What a packet does to the newest message.
 #[derive(Clone, Copy)]
@@ -166,10 +167,11 @@ pub fn begin_message(
     })
 }
 
-/// The flow that an entry's replies answer, unless each of its packets has to be reported.
+/// The flow that an entry's replies answer, unless each of its packets has to be reported or weighed against a jump.
 #[inline(always)]
 fn answered(cx: &Context, entry: Id) -> Option<Id> {
-    cx.flows[entry].peer.filter(|&id| !cx.flows[id].is(Flags::REPORTS_PACKETS))
+    const GENERAL: Flags = Flags::REPORTS_PACKETS.union(Flags::JUMPED).union(Flags::REPLY_STRAYED);
+    cx.flows[entry].peer.filter(|&id| !cx.flows[id].is(GENERAL))
 }
 
 #[inline(never)]

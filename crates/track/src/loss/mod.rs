@@ -4,20 +4,24 @@
 //! It owns a record for each flow that is recovering, and of a flow changes only the link to that record.
 
 mod recovery;
+mod unanswered;
 
 use std::io;
 
-use rocetap_wire::Nak;
+use rocetap_wire::{Nak, Psn};
 
-use self::recovery::{Cause, PendingRetry, Recovery, Retransmission, SHORTEST_STALL_NS};
+use self::recovery::{Cause, PendingRetry, Recovery, Refusal, Retransmission, SHORTEST_STALL_NS};
 use crate::capture_quality::{GAP_MEMORY_NS, GAP_SHOWS_NS, ImmediateRepeats};
 use crate::context::Context;
-use crate::rc::{Segment, SegmentFlags, Seq};
-use crate::table::{Flow, HostPairId, Id, Slab};
-use crate::{IncidentKind, Settings, Sink};
+use crate::rc::{NEAR, Segment, SegmentFlags, Seq};
+use crate::table::{Flags, Flow, HostPairId, Id, Slab};
+use crate::{IncidentKind, NakCause, Settings, Sink};
 
+/// How long a fatal NAK waits for replies that would show it to be a damaged ACK.
+const REFUSAL_WAIT_NS: u64 = 100_000_000;
 const KEEP_RECOVERY_NS: u64 = 2_000_000_000;
-const UNANSWERED_RETRIES: u8 = 3;
+/// A requester that retries from further past the last reply than this has had replies that the tap missed.
+const FIRST_WINDOW: u32 = 32;
 
 pub struct Loss {
     recoveries: Slab<Recovery>,
@@ -36,42 +40,80 @@ fn describe(flow: &Flow, waiting: Option<&Segment>, request: &Segment) -> Retran
         silence_ns: time_ns.saturating_sub(flow.last_ns),
         waited_ns: time_ns.saturating_sub(sent_ns.min(flow.last_ns)),
         ack_latency_ns: 1 << flow.latency_log2,
+        tick_ns: 0,
         is_fetch: request.fetches(),
         is_passed_fetch: false,
         gap_is_visible: false,
         was_asked_again: false,
+        may_await_responses: true,
     }
 }
 
-fn describe_repeat(flow: &Flow, holder: Option<&Segment>, again: &Segment) -> Retransmission {
+fn describe_repeat(cx: &Context, flow: &Flow, holder: Option<&Segment>, again: &Segment) -> Retransmission {
     let fetch = holder.filter(|held| again.fetches() && !held.is(SegmentFlags::DONE));
     let gap_is_visible = flow.acked > again.start
         && fetch.is_some_and(|fetch| fetch.end.min(flow.acked).beyond(fetch.start) > fetch.responses);
     Retransmission {
         is_passed_fetch: gap_is_visible || (again.fetches() && flow.acked > again.start + 1),
         gap_is_visible,
+        tick_ns: cx.clock.tick_ns(),
         was_asked_again: fetch.is_some_and(|fetch| fetch.is(SegmentFlags::ASKED_AGAIN)),
+        may_await_responses: again.fetches()
+            || flow.peer.is_none_or(|peer| cx.flows[peer].responses.any_seen()),
         ..describe(flow, holder, again)
     }
 }
 
-/// Reports a retry as what it is likely to be, unless the capture can have missed its trigger.
-fn judge(
-    cx: &mut Context,
-    id: Id,
-    PendingRetry { seq, time_ns, likely, .. }: PendingRetry,
-    sink: &mut impl Sink,
-) {
-    let flow = &cx.flows[id];
+/// Whether the capture was losing packets, of this flow's hosts or of all, between `since_ns` and now.
+fn had_gaps(cx: &Context, flow: &Flow, since_ns: u64) -> bool {
     let had_gap =
-        |way: HostPairId| cx.host_pairs[way].capture_gap.is_around(GAP_MEMORY_NS, time_ns, cx.now_ns);
-    let is_ambiguous = !flow.replies_are_seen()
-        || cx.capture.may_have_missed(time_ns)
+        |way: HostPairId| cx.host_pairs[way].capture_gap.is_around(GAP_MEMORY_NS, since_ns, cx.now_ns);
+    cx.capture.may_have_missed(since_ns)
         || had_gap(flow.host_pair)
-        || had_gap(cx.host_pairs.reverse(flow.host_pair));
-    let stands = !is_ambiguous || (likely == IncidentKind::ImpliedNak && flow.replies_are_seen());
-    let kind = if stands { likely } else { IncidentKind::UnexplainedRetry };
+        || had_gap(cx.host_pairs.reverse(flow.host_pair))
+}
+
+/// Reports a retry as what it is likely to be, unless the capture can have missed its trigger.
+fn judge(cx: &mut Context, id: Id, retry: PendingRetry, has_rnr: bool, sink: &mut impl Sink) {
+    let (flow, PendingRetry { seq, time_ns, likely, .. }) = (&mut cx.flows[id], retry);
+    // The CM exchange crossed the tap, but the flow gets on with replies that do not.
+    if !flow.is(Flags::REPLIED) && (flow.next != retry.flow_next || seq > flow.origin + FIRST_WINDOW) {
+        flow.flags -= Flags::PAIRED_BY_CM;
+    }
+    let flow = &cx.flows[id];
+    let sees_replies = flow.replies_are_seen() && !retry.is_past_replies;
+    let is_known = sees_replies && (likely == IncidentKind::ImpliedNak || !had_gaps(cx, flow, time_ns));
+    // Only an RNR NAK sends a requester back with nothing lost. Past a hole, any packet may seem to begin a retry.
+    let may_follow_rnr =
+        has_rnr || (!sees_replies && (retry.takes_receive || (flow.is(Flags::SENDS) && flow.skipped != 0)));
+    let nak_is_counted =
+        cx.host_pairs[flow.host_pair].unpaired_nak.is_around(GAP_MEMORY_NS, time_ns, cx.now_ns);
+    let kind = match likely {
+        _ if is_known => likely,
+        IncidentKind::ExtraTimeout => IncidentKind::UnexplainedRetry,
+        _ if may_follow_rnr || nak_is_counted || retry.is_repeat => IncidentKind::UnexplainedRetry,
+        _ => IncidentKind::UnexplainedLoss,
+    };
     cx.report_incident(id, kind, seq.psn(), time_ns, sink);
+}
+
+impl Recovery {
+    fn report_refusal(&mut self, cx: &mut Context, id: Id, is_over: bool, sink: &mut impl Sink) {
+        let Some(Refusal { nak, psn, time_ns, covered }) = self.refusal else { return };
+        if cx.flows[id].acked > covered {
+            cx.flows[id].flags -= Flags::FATAL_NAK;
+            cx.tally.frames.stray_packets += 1;
+        } else if is_over || cx.now_ns.abs_diff(time_ns) > REFUSAL_WAIT_NS {
+            cx.report_incident(id, IncidentKind::Nak { nak, cause: NakCause::Unknown }, psn, time_ns, sink);
+        } else {
+            return;
+        }
+        self.refusal = None;
+    }
+
+    fn judge_oldest(&mut self, cx: &mut Context, id: Id, sink: &mut impl Sink) {
+        judge(cx, id, self.pending.remove(0), self.has_had_rnr(), sink);
+    }
 }
 
 impl Loss {
@@ -103,7 +145,49 @@ impl Loss {
 
     /// Retries since the flow's last reply.
     pub fn unanswered_retries(&self, flow: &Flow) -> u8 {
-        self.of(flow).map_or(0, |recovery| recovery.unanswered)
+        self.of(flow).map_or(0, |recovery| recovery.unanswered.retries())
+    }
+
+    /// Whether its retries have been reported as unanswered, and no reply has come since.
+    pub fn is_dead(&self, flow: &Flow) -> bool {
+        self.of(flow).is_some_and(|recovery| recovery.unanswered.is_reported())
+    }
+
+    pub fn is_retrying_near(&self, flow: &Flow, seq: Seq, reach: u32) -> bool {
+        self.of(flow).is_some_and(|recovery| recovery.is_retrying_near(seq, reach))
+    }
+
+    /// A new request has skipped this many PSNs.
+    pub fn note_skip(&mut self, flow: &Flow, skipped: u32) {
+        if let Some(at) = flow.recovery.filter(|_| skipped == 1) {
+            self.recoveries[at].forget_misplaced_packet(flow.last_ns, flow.acked > flow.next);
+        }
+    }
+
+    /// Holds a fatal NAK back until the flow's end bears it out. Returns `false` if it has to be reported now.
+    pub fn hold_refusal(&mut self, flow: &mut Flow, nak: Nak, psn: Psn, time_ns: u64) -> bool {
+        let covered = flow.acked.nearest(psn).max(flow.acked);
+        let Some(recovery) = self.open(flow).filter(|recovery| recovery.refusal.is_none()) else {
+            return false;
+        };
+        (recovery.refusal, recovery.active_ns) = (Some(Refusal { nak, psn, time_ns, covered }), time_ns);
+        true
+    }
+
+    pub fn note_repeated_ack(&mut self, flow: &Flow, time_ns: u64) {
+        if let Some(at) = flow.recovery {
+            self.recoveries[at].repeated_ack(time_ns);
+        }
+    }
+
+    /// Reports a flow that a fatal NAK has ended, or that has stopped retrying with no reply. `is_over` if nothing
+    /// more of it will be seen.
+    #[inline]
+    pub fn report_failure(&mut self, cx: &mut Context, id: Id, is_over: bool, sink: &mut impl Sink) {
+        if let Some(at) = cx.flows[id].recovery {
+            self.recoveries[at].report_refusal(cx, id, is_over, sink);
+            self.recoveries[at].report_unanswered(cx, id, is_over, sink);
+        }
     }
 
     pub fn follows_rnr(&self, flow: &Flow, seq: Seq) -> bool {
@@ -160,35 +244,36 @@ impl Loss {
             return 0;
         };
         let (seq, time_ns) = (again.start, again.first_ns);
-        let cause = recovery.retransmission(&describe_repeat(&cx.flows[id], holder, again));
+        let cause = recovery.retransmission(&describe_repeat(cx, &cx.flows[id], holder, again));
         match cause {
             Some(Cause::ImpliedNak) => {
                 cx.report_incident(id, IncidentKind::ImpliedNak, seq.psn(), time_ns, sink)
             }
             Some(cause @ (Cause::Silence | Cause::Early(_))) => {
-                let likely = if let Cause::Early(likely) = cause { likely } else { IncidentKind::Timeout };
+                let likely = match cause {
+                    Cause::Early(likely) => likely,
+                    _ => IncidentKind::Timeout,
+                };
                 if recovery.pending.is_full() {
-                    judge(cx, id, recovery.pending.remove(0), sink);
+                    recovery.judge_oldest(cx, id, sink);
                 }
+                let flow = &cx.flows[id];
+                let backs_off = likely == IncidentKind::Timeout && recovery.unanswered.backs_off();
                 recovery.pending.push(PendingRetry {
                     seq,
                     time_ns,
-                    likely,
+                    likely: if backs_off { IncidentKind::ExtraTimeout } else { likely },
+                    flow_next: flow.next,
                     is_early: cause != Cause::Silence,
+                    is_repeat: recovery.unanswered.is_repeat(),
+                    is_past_replies: seq > flow.acked + NEAR && flow.is(Flags::REPLIED),
+                    takes_receive: again.is(SegmentFlags::TAKES_RECEIVE),
                 });
+                recovery.unanswered.note_timeout(again.is(SegmentFlags::TAKES_RECEIVE));
+                recovery.report_unanswered(cx, id, false, sink);
                 cx.traces.start(&mut cx.flows[id], cx.now_ns);
             }
             Some(Cause::Nak) | None => {}
-        }
-        let Recovery { unanswered: retries, interval_ns, .. } = *recovery;
-        if cause == Some(Cause::Silence) && retries >= UNANSWERED_RETRIES && cx.flows[id].replies_are_seen() {
-            cx.report_incident(
-                id,
-                IncidentKind::Unanswered { retries, interval_ns },
-                seq.psn(),
-                time_ns,
-                sink,
-            );
         }
         recovery.retries
     }
@@ -199,12 +284,13 @@ impl Loss {
         let is_short = self.recoveries.len() > self.recoveries.capacity() / 2;
         let (recovery, now_ns) = (&mut self.recoveries[at], cx.now_ns);
         let delay_ns =
-            if cx.flows[id].replies_are_seen() { GAP_SHOWS_NS } else { cx.settings.one_way_wait_ns };
+            if cx.flows[id].is(Flags::REPLIED) { GAP_SHOWS_NS } else { cx.settings.one_way_wait_ns };
         while recovery.pending.first().is_some_and(|retry| now_ns.abs_diff(retry.time_ns) > delay_ns) {
-            judge(cx, id, recovery.pending.remove(0), sink);
+            recovery.judge_oldest(cx, id, sink);
         }
-        let in_trouble =
-            !recovery.pending.is_empty() || (recovery.is_open() && cx.flows[id].has_open_messages());
+        let in_trouble = !recovery.pending.is_empty()
+            || recovery.refusal.is_some()
+            || (recovery.is_open() && cx.flows[id].has_open_messages());
         let keep_ns = if is_short { GAP_SHOWS_NS } else { KEEP_RECOVERY_NS };
         if !in_trouble && now_ns.abs_diff(recovery.active_ns) > keep_ns {
             self.stop(cx, id, sink);
@@ -214,7 +300,9 @@ impl Loss {
     #[inline]
     pub fn stop(&mut self, cx: &mut Context, id: Id, sink: &mut impl Sink) {
         let Some(at) = cx.flows[id].recovery.take() else { return };
-        self.recoveries[at].pending.drain(..).for_each(|retry| judge(cx, id, retry, sink));
+        while !self.recoveries[at].pending.is_empty() {
+            self.recoveries[at].judge_oldest(cx, id, sink);
+        }
         self.recoveries.release(at);
     }
 }

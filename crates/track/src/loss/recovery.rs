@@ -6,15 +6,16 @@
 use std::ops::RangeFrom;
 
 use arrayvec::ArrayVec;
-use rocetap_wire::Nak;
+use rocetap_wire::{Nak, Psn};
 
+use super::unanswered::Unanswered;
 use crate::IncidentKind;
 use crate::capture_quality::{ImmediateRepeats, SKEW_NS};
 use crate::rc::Seq;
 
 /// A silence shorter than this is never taken to separate two episodes.
 pub const SHORTEST_STALL_NS: u64 = 1_000_000;
-/// No requester is set to time out sooner.
+/// No ACK timeout is set shorter. Only adaptive retransmission is quicker.
 const SHORTEST_TIMEOUT_NS: u64 = 100_000;
 /// A requester gives up after this many timeouts, and all but the last can be lost upstream of the tap.
 const MOST_TIMEOUTS: u64 = 8;
@@ -52,6 +53,8 @@ struct Episode {
     last_ns: u64,
     /// The silence before it, if nothing else triggered it.
     timeout_ns: u64,
+    /// Nothing on the wire triggered it.
+    is_timeout: bool,
     /// It took in a packet that may have begun another retry, after a gap in the responses.
     passed_a_gap: bool,
     /// Its cause, while all its packets have been new to the tap.
@@ -67,6 +70,10 @@ impl Episode {
             flow_next: again.flow_next,
             last_ns: again.time_ns,
             timeout_ns: if cause == Cause::Silence { again.silence_ns } else { 0 },
+            is_timeout: matches!(
+                cause,
+                Cause::Silence | Cause::Early(IncidentKind::Timeout | IncidentKind::ExtraTimeout)
+            ),
             passed_a_gap: false,
             unreported: None,
         };
@@ -111,6 +118,8 @@ pub struct Retransmission {
     /// Since its message, or the one behind its hole, last crossed. No less than the silence.
     pub waited_ns: u64,
     pub ack_latency_ns: u64,
+    /// The step that timestamps move in.
+    pub tick_ns: u64,
     /// A read, an atomic or a flush.
     pub is_fetch: bool,
     /// A later reply has passed this read or atomic, so the requester may have seen a gap.
@@ -118,6 +127,8 @@ pub struct Retransmission {
     /// The tap has seen that gap itself.
     pub gap_is_visible: bool,
     pub was_asked_again: bool,
+    /// The flow has reads or atomics, so a response that is lost past the tap can send it back.
+    pub may_await_responses: bool,
 }
 
 /// A retry whose cause waits for evidence about the capture, or for the flow to be paired.
@@ -129,6 +140,22 @@ pub struct PendingRetry {
     pub likely: IncidentKind,
     /// The flow had not stalled, so its trigger may yet be recorded: mirrors delay one direction.
     pub is_early: bool,
+    pub flow_next: Seq,
+    /// It starts where the retry before it did, with no sign of a reply between them.
+    pub is_repeat: bool,
+    /// It starts so far past the last reply that the requester has had others.
+    pub is_past_replies: bool,
+    /// Its first packet can draw an RNR NAK.
+    pub takes_receive: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Refusal {
+    pub nak: Nak,
+    pub psn: Psn,
+    pub time_ns: u64,
+    /// No real one is followed by a reply that covers more than this.
+    pub covered: Seq,
 }
 
 #[derive(Clone, Default)]
@@ -141,12 +168,11 @@ pub struct Recovery {
     /// When a response last came behind a later reply.
     overtaken_ns: Option<u64>,
     pub pending: ArrayVec<PendingRetry, 8>,
+    /// A fatal NAK that waits to see whether the connection really ends.
+    pub refusal: Option<Refusal>,
     pub repeats: ImmediateRepeats,
     pub retries: u8,
-    /// Retries since the last reply, and the time between the last two.
-    pub unanswered: u8,
-    pub interval_ns: u64,
-    retried_ns: Option<u64>,
+    pub unanswered: Unanswered,
     pub active_ns: u64,
     replied_ns: u64,
     acked: Option<Seq>,
@@ -155,11 +181,54 @@ pub struct Recovery {
 impl Recovery {
     /// Whether a retry still waits for a reply, or a NAK for its retry.
     pub fn is_open(&self) -> bool {
-        self.unanswered > 0 || self.triggers.iter().any(|trigger| !trigger.is_answered)
+        self.unanswered.retries() > 0 || self.triggers.iter().any(|trigger| !trigger.is_answered)
     }
 
     pub fn follows_rnr(&self, seq: Seq) -> bool {
         self.last_rnr == Some(seq)
+    }
+
+    pub fn has_had_rnr(&self) -> bool {
+        self.last_rnr.is_some()
+    }
+
+    pub fn is_retrying_near(&self, seq: Seq, reach: u32) -> bool {
+        self.episode.is_some_and(|episode| (episode.start - reach..episode.end + reach).contains(&seq))
+            || self.triggers.iter().any(|trigger| trigger.seq == seq)
+    }
+
+    /// The flow has skipped one PSN. If the request before, at `time_ns`, seemed to begin a retry, it was that
+    /// packet with a damaged PSN. `is_acknowledged` if a reply has covered the skipped one.
+    pub fn forget_misplaced_packet(&mut self, time_ns: u64, is_acknowledged: bool) {
+        // A real retry goes on to the flow's last packet, unless a reply cuts it short.
+        let stopped_short = self.unanswered.retries() > 0
+            && self.episode.is_some_and(|episode| episode.end < episode.flow_next);
+        if (stopped_short || is_acknowledged)
+            && self.pending.last().is_some_and(|retry| retry.time_ns == time_ns)
+        {
+            self.pending.pop();
+            (self.episode, self.unanswered) = Default::default();
+        }
+    }
+
+    /// The responder has had a packet twice, so a quick timeout just before was too quick.
+    pub fn repeated_ack(&mut self, time_ns: u64) {
+        let is_needless = |retry: &&mut PendingRetry| {
+            retry.is_early
+                && retry.likely == IncidentKind::Timeout
+                && time_ns.abs_diff(retry.time_ns) < SHORTEST_STALL_NS
+        };
+        self.pending
+            .iter_mut()
+            .filter(is_needless)
+            .for_each(|retry| retry.likely = IncidentKind::ExtraTimeout);
+    }
+
+    /// An ACK that takes the fast path does not come by [`Recovery::reply`].
+    pub fn notice_replies(&mut self, acked: Seq, time_ns: u64) {
+        if self.acked.replace(acked).is_some_and(|before| before < acked) {
+            self.reply(acked, time_ns);
+        }
     }
 
     pub fn trigger(&mut self, nak: Nak, seq: Seq, time_ns: u64) {
@@ -188,7 +257,7 @@ impl Recovery {
     }
 
     pub fn reply(&mut self, acked: Seq, time_ns: u64) {
-        (self.unanswered, self.replied_ns, self.acked) = (0, time_ns, Some(acked));
+        (self.unanswered, self.replied_ns, self.acked) = (Unanswered::default(), time_ns, Some(acked));
         self.answer(time_ns, |seq| seq < acked);
     }
 
@@ -229,17 +298,18 @@ impl Recovery {
     fn stall_ns(&self, again: &Retransmission) -> u64 {
         let round_trip_ns = again.ack_latency_ns.saturating_add(self.reaction_ns.unwrap_or(0));
         let timeout_ns = self.episode.map_or(0, |episode| episode.timeout_ns / MOST_TIMEOUTS);
-        round_trip_ns.saturating_mul(4).max(timeout_ns).max(SHORTEST_STALL_NS)
+        round_trip_ns
+            .saturating_mul(4)
+            .max(timeout_ns)
+            .max(SHORTEST_STALL_NS)
+            .max(again.tick_ns.saturating_mul(2))
     }
 
     /// Drops the triggers that are spent, and returns the times that are no stall ago.
     fn catch_up(&mut self, again: &Retransmission) -> RangeFrom<u64> {
         let recent = again.time_ns.saturating_sub(self.stall_ns(again))..;
         self.active_ns = again.time_ns;
-        // An ACK that completes a lone message does not come by here.
-        if self.acked.replace(again.acked).is_some_and(|acked| acked < again.acked) {
-            self.reply(again.acked, again.time_ns.saturating_sub(again.silence_ns));
-        }
+        self.notice_replies(again.acked, again.time_ns.saturating_sub(again.silence_ns));
         self.triggers.retain(|trigger| !trigger.is_answered || recent.contains(&trigger.time_ns));
         recent
     }
@@ -267,9 +337,8 @@ impl Recovery {
                 cause
             }
         };
-        self.interval_ns = self.retried_ns.replace(time_ns).map_or(0, |last| time_ns.saturating_sub(last));
         self.retries = self.retries.checked_add(1).unwrap_or(1);
-        self.unanswered = self.unanswered.saturating_add(1);
+        self.unanswered.note_retry(again);
         Some(cause)
     }
 
@@ -314,9 +383,16 @@ impl Recovery {
         }
         let episode = self.episode.filter(|episode| recent.contains(&episode.last_ns));
         let follows_gap = self.overtaken_ns.is_some_and(|time_ns| recent.contains(&time_ns))
-            || episode
-                .is_some_and(|episode| self.unanswered == 0 && (episode.passed_a_gap || again.is_fetch));
+            || episode.is_some_and(|episode| {
+                self.unanswered.retries() == 0 && (episode.passed_a_gap || again.is_fetch)
+            });
+        let has_only_timed_out = episode.is_none_or(|episode| episode.is_timeout);
+        // Nothing but a timer sends a requester back twice with no reply between.
+        let is_timer =
+            self.unanswered.is_repeated_by(again) || (has_only_timed_out && !again.may_await_responses);
         match again.silence_ns {
+            _ if is_timer && again.acked > again.seq => Cause::Early(IncidentKind::ExtraTimeout),
+            _ if is_timer => Cause::Early(IncidentKind::Timeout),
             _ if follows_gap => Cause::ImpliedNak,
             _ if again.is_fetch => Cause::Early(IncidentKind::ImpliedNak),
             SHORTEST_TIMEOUT_NS.. if episode.is_none() && again.acked <= again.seq => {

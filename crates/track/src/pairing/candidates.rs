@@ -39,15 +39,20 @@ pub enum Lesson {
     Joined,
     /// Whether any of several candidates sends from the reply's UDP port.
     PortMatches(bool),
+    /// There are too many candidates to list.
+    Crowded,
 }
 
 impl Lesson {
     pub fn teach(self, requests: &mut HostPairState, now_ns: u64) {
+        if matches!(self, Self::PortMatches(_) | Self::Crowded) {
+            requests.has_lookalikes = true;
+        }
         match self {
             Self::Joined => requests.note_joined(now_ns),
             Self::PortMatches(false) => requests.port_symmetry = (requests.port_symmetry - 1).max(-8),
             Self::PortMatches(true) => requests.port_symmetry += i8::from(requests.port_symmetry < 0),
-            Self::None => {}
+            Self::Crowded | Self::None => {}
         }
     }
 }
@@ -76,7 +81,7 @@ impl Search<'_> {
         if index.is_crowded(by_psn, reply.first_ns) {
             let by_port = self.hash(0, Some(reply.udp_port));
             if index.is_crowded(by_port, reply.first_ns) {
-                return (None, Lesson::None);
+                return (None, Lesson::Crowded);
             }
             gather(by_port);
             return self.choose_by_port(candidates);

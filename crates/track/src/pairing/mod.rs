@@ -133,6 +133,15 @@ impl Pairing {
         }
     }
 
+    /// Whether a reply is to be believed. One that is far from its flow is, if it answers another.
+    #[inline]
+    pub fn believe(&self, cx: &mut Context, rc: &mut Rc, entry: Id, reply: &mut Reply) -> bool {
+        let Some(id) = cx.flows[entry].peer else { return true };
+        (rc.is_far_reply(&cx.flows[id], reply)
+            && self.identify(cx, rc, entry, reply, Attempt::Last).is_some())
+            || rc.believe_reply(cx, id, reply)
+    }
+
     /// Before a reply is applied: unpairs its entry if the reply shows the pairing to be wrong or out of date,
     /// and finds its flow if that is now possible.
     #[inline]
@@ -249,8 +258,10 @@ impl Pairing {
         for (entry, id) in ends {
             watch::apply(cx, id);
             crate::ulp::flag_peer(&mut cx.flows, id);
-            while let Some(reply) = self.backlogs.pop(&mut cx.flows[entry].backlog) {
-                rc.apply_reply(cx, id, &reply, sink);
+            while let Some(mut reply) = self.backlogs.pop(&mut cx.flows[entry].backlog) {
+                if rc.believe_reply(cx, id, &mut reply) {
+                    rc.apply_reply(cx, id, &reply, sink);
+                }
             }
         }
     }
@@ -297,7 +308,11 @@ pub fn unpair(cx: &mut Context, rc: &mut Rc, entry: Id, sink: &mut impl Sink) {
         if cx.flows[id].peer.is_some() {
             rc.ulp_mut().stop(cx, id, Ending::Interrupted, sink);
             cx.flows.update(id, |flow| {
-                flow.flags -= Flags::REPLIED | Flags::CONFIRMED | Flags::PAIRED_BY_CM | Flags::SERVES_ULP;
+                flow.flags -= Flags::REPLIED
+                    | Flags::CONFIRMED
+                    | Flags::PAIRED_BY_CM
+                    | Flags::SERVES_ULP
+                    | Flags::REPLIES_STRAY;
                 flow.flags |= Flags::UNINDEXED;
                 (flow.peer, flow.acked) = (None, flow.acked.min(flow.next));
                 (flow.replies, flow.confidence) = (0, Confidence::Sure);

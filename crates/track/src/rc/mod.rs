@@ -4,6 +4,7 @@
 //! [`Loss`] and [`Ulp`] what they need. It never pairs, adds or removes a flow.
 
 mod in_order;
+mod jumps;
 mod queue;
 mod replies;
 mod reply;
@@ -15,6 +16,8 @@ mod settle;
 
 use std::io;
 
+use self::jumps::Jumps;
+pub use self::jumps::{Jump, NEAR};
 use self::queue::Cursor;
 pub use self::queue::Queue;
 pub use self::reply::{Reply, ReplyKind};
@@ -32,9 +35,13 @@ use crate::table::{Flags, Flow, Id, Pool};
 use crate::ulp::Ulp;
 use crate::{Outstanding, Settings, Sink, Work};
 
+/// Setting up a connection takes longer than this.
+pub const RECONNECT_NS: u64 = 10_000_000;
+
 pub struct Rc {
     segments: Pool<Segment>,
     gaps: Pool<Gap>,
+    jumps: Jumps,
     loss: Loss,
     ulp: Ulp,
 }
@@ -44,6 +51,7 @@ impl Rc {
         Ok(Self {
             segments: Pool::new(settings.pool_size(16), settings.memory)?,
             gaps: Pool::new(settings.pool_size(16), settings.memory)?,
+            jumps: Jumps::new(settings.pool_size(2), settings.memory)?,
             loss: Loss::new(settings)?,
             ulp: Ulp::new(settings)?,
         })
@@ -61,6 +69,14 @@ impl Rc {
     #[inline(always)]
     pub fn ulp(&self) -> &Ulp {
         &self.ulp
+    }
+
+    pub fn loss_mut(&mut self) -> &mut Loss {
+        &mut self.loss
+    }
+
+    pub fn jumps(&mut self) -> &mut Jumps {
+        &mut self.jumps
     }
 
     pub fn ulp_mut(&mut self) -> &mut Ulp {
@@ -159,6 +175,7 @@ impl Rc {
     /// Ends the waits that are over, and reports those that are long.
     #[inline]
     pub fn age(&mut self, cx: &mut Context, id: Id, sink: &mut impl Sink) {
+        self.loss.report_failure(cx, id, false, sink);
         if Segment::of_newest(&cx.flows[id]).is_some_and(|newest| settle::is_overdue(cx, id, &newest)) {
             self.queue_newest(cx, id, sink);
         }
@@ -193,6 +210,7 @@ impl Rc {
     #[inline]
     pub fn stop(&mut self, cx: &mut Context, id: Id, ending: Ending, sink: &mut impl Sink) {
         if cx.flows[id].is(Flags::STARTED) {
+            self.loss.report_failure(cx, id, true, sink);
             self.settle_all(cx, id, ending, sink);
             self.loss.stop(cx, id, sink);
             self.ulp.stop(cx, id, ending, sink);

@@ -6,6 +6,7 @@ use super::queue::Cursor;
 use super::settle::report;
 use super::{Rc, Reply, ReplyKind, Segment, SegmentFlags, Seq};
 use crate::arrival::Arrival;
+use crate::capture_quality::GAP_MEMORY_NS;
 use crate::context::Context;
 use crate::table::{Flags, Flow, Id, MAX_JUMP};
 use crate::{NakCause, Op, Outcome, PacketKind, Sink};
@@ -32,6 +33,15 @@ pub(super) fn complete_newest(cx: &mut Context, id: Id, time_ns: u64, sink: &mut
     flow.settle_up_to(flow.next, false);
     report(cx, id, &segment, Outcome::Complete, sink);
     true
+}
+
+/// Whether the responder has finished so few messages that its connection must have begun at `start`. A flow
+/// that was paired afresh has no `earlier_replies` to compare with.
+fn counts_from(start: Seq, covered: Seq, reply: &Reply, earlier_replies: u8) -> bool {
+    let Some(messages) = reply.msn.map(Psn::get) else { return false };
+    let least = u32::from(reply.kind == ReplyKind::Ack);
+    messages <= covered.beyond(start)
+        && (earlier_replies == 0 || (least..earlier_replies.into()).contains(&messages))
 }
 
 impl Rc {
@@ -131,13 +141,16 @@ impl Rc {
             return;
         }
         let flow = &cx.flows[id];
-        let covered = if matches!(reply.kind, ReplyKind::Nak(_)) { seq } else { seq + reply.packets };
+        let covered = reply.covered(seq);
         let is_overtaken_response =
             seq < flow.acked && !matches!(reply.kind, ReplyKind::Ack | ReplyKind::Nak(_));
         if flow.is(Flags::NEWEST_WHOLE) && covered >= flow.next {
             self.queue_newest(cx, id, sink);
         }
         match reply.kind {
+            ReplyKind::Ack if covered <= cx.flows[id].acked => {
+                self.loss.note_repeated_ack(&cx.flows[id], reply.first_ns)
+            }
             ReplyKind::Ack => {}
             ReplyKind::Nak(nak) if nak.is_fatal() => cx.flows[id].flags |= Flags::FATAL_NAK,
             ReplyKind::Nak(nak) => self.loss.note_nak(&mut cx.flows[id], nak, seq, reply.first_ns),
@@ -151,22 +164,47 @@ impl Rc {
     /// Moves `acked` up to `covered`, completing the sends and writes that it passes.
     fn cover(&mut self, cx: &mut Context, id: Id, covered: Seq, reply: &Reply, sink: &mut impl Sink) {
         let (flow, time_ns) = (&mut cx.flows[id], reply.first_ns);
-        let (acked, host_pair) = (flow.acked, flow.host_pair);
+        let (acked, host_pair, earlier_replies) = (flow.acked, flow.host_pair, flow.replies);
+        // Its PSN may be damaged, so it times nothing.
+        let is_ahead = covered > self.latest_next(flow);
+        let mut has_hole = flow.settled < acked
+            && flow.queue.list.head.is_some_and(|head| {
+                self.segments[head].start > flow.settled || self.segments[head].end <= acked
+            });
         if covered > acked || !flow.is(Flags::REPLIED) {
             flow.advance_acked(covered);
         }
-        let (mut seen_up_to, mut reached, origin) = (acked, acked, flow.origin);
+        let (mut seen_up_to, mut reached) = (acked, acked);
         let mut cursor = flow.queue.seek(&self.segments, Cursor::Replies, acked).or(flow.queue.list.head);
         while let Some(at) = cursor.filter(|_| reached < covered) {
             let segment = &mut self.segments[at];
-            let unseen =
-                if segment.start == origin { 0 } else { segment.start.min(covered).beyond(seen_up_to) };
+            if segment.is(SegmentFlags::AFTER_SILENCE) && segment.start < covered {
+                segment.flags -= SegmentFlags::AFTER_SILENCE;
+                if counts_from(segment.start, covered, reply, earlier_replies) {
+                    let flow = &mut cx.flows[id];
+                    flow.origin = segment.start;
+                    if flow.queue.list.head == Some(at) {
+                        flow.settled = segment.start;
+                    }
+                }
+            }
+            let is_origin = segment.start == cx.flows[id].origin;
+            let unseen = if is_origin { 0 } else { segment.start.min(covered).beyond(seen_up_to) };
+            if unseen > 0 {
+                cx.note_capture_gap(host_pair, unseen);
+                has_hole = true;
+            }
             if !segment.fetches()
                 && !segment.is(SegmentFlags::DONE)
                 && segment.end > acked
                 && segment.end <= covered
             {
-                segment.ack_latency_ns = time_ns.checked_sub(segment.tail_ns);
+                // Where the mirror drops packets, it may have dropped the reply that was this message's own.
+                let may_be_later = segment.end != covered
+                    && has_hole
+                    && cx.host_pairs[host_pair].capture_gap.is_within(GAP_MEMORY_NS, time_ns);
+                segment.ack_latency_ns =
+                    time_ns.checked_sub(segment.tail_ns).filter(|_| !is_ahead && !may_be_later);
                 // From a backlog: packets that came after this reply have moved the end, and should not have.
                 if segment.retransmitted > 0 && segment.last_ns > time_ns {
                     segment.flags |= SegmentFlags::UNTIMED;
@@ -174,9 +212,6 @@ impl Rc {
                 if reply.kind == ReplyKind::Ack && segment.end == covered {
                     self.loss.note_round_trip(&mut cx.flows[id], segment);
                 }
-            }
-            if unseen > 0 {
-                cx.note_capture_gap(host_pair, unseen);
             }
             let at = self.finish_if_due(cx, id, at, sink);
             // A read of unknown length leaves no hole, but it may end before what follows it.
@@ -192,6 +227,9 @@ impl Rc {
         let is_last = !matches!(reply.kind, ReplyKind::Response { last: false, .. });
         let end = seq + reply.packets;
         self.tighten(cx, id, at);
+        if is_last && self.segments[at].start + self.segments[at].responses == seq {
+            self.shorten_misstated_read(&mut cx.flows[id], at, end);
+        }
         if is_last && self.segments[at].is(SegmentFlags::LOOSE) && end <= self.segments[at].latest_end() {
             self.end_read_at(&mut cx.flows[id], at, end);
         }

@@ -2,6 +2,7 @@
 
 use rocetap_wire::{Nak, Psn, Syndrome, Verb};
 
+use super::Seq;
 use crate::arrival::Arrival;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +57,12 @@ impl Reply {
             first_ns: time_ns,
             last_ns: time_ns,
         }
+    }
+
+    /// One past the PSNs that it covers, if its own is `seq`.
+    #[inline]
+    pub fn covered(&self, seq: Seq) -> Seq {
+        if matches!(self.kind, ReplyKind::Nak(_)) { seq } else { seq + self.packets }
     }
 
     /// Adds `next` to this run if it continues it.

@@ -1,10 +1,10 @@
 //! Requests: where each falls in its flow's sequence, and what that makes it.
 
-use rocetap_wire::{Packet, Transport};
+use rocetap_wire::{Packet, Transport, Verb};
 
 use super::queue::Cursor;
 use super::segment::{end_address, op_of, stated_len};
-use super::{Rc, Segment, SegmentFlags, Seq};
+use super::{RECONNECT_NS, Rc, Segment, SegmentFlags, Seq};
 use crate::arrival::Arrival;
 use crate::context::Context;
 use crate::table::{Flags, Flow, Id};
@@ -134,6 +134,9 @@ impl Rc {
         sink: &mut impl Sink,
     ) -> Placed {
         start_or_adopt(cx, id, &arrival.packet);
+        if arrival.packet.opcode().verb() == Verb::Send {
+            cx.flows[id].flags |= Flags::SENDS;
+        }
         if cx.flows[id].next.psn() == arrival.packet.psn() && self.extend_newest(cx, id, arrival, sink) {
             return Placed::InNewest;
         }
@@ -156,6 +159,9 @@ impl Rc {
         let previous = cx.flows[id].queue.seek(&self.segments, Cursor::Requests, seq);
         if let Some(previous) = previous {
             self.tighten(cx, id, previous);
+            if !is_rest_of(&self.segments[previous], &arrival.packet) {
+                self.shorten_misstated_read(&mut cx.flows[id], previous, seq);
+            }
         }
         let flow = &cx.flows[id];
         let holder = previous.filter(|&previous| repeats(&self.segments[previous], seq, &arrival.packet));
@@ -166,8 +172,23 @@ impl Rc {
         let placed = if seq < flow.next { Placed::InHole } else { Placed::AtEnd };
         let behind = previous.map_or(flow.queue.list.head, |previous| self.segments.next(previous));
         let segment = self.new_segment(cx, id, behind, seq, arrival);
+        self.insert_new(cx, id, previous, segment, placed, sink);
+        placed
+    }
+
+    /// Queues a request that had not been seen, after `previous`.
+    pub(super) fn insert_new(
+        &mut self,
+        cx: &mut Context,
+        id: Id,
+        previous: Option<Id>,
+        mut segment: Segment,
+        placed: Placed,
+        sink: &mut impl Sink,
+    ) {
+        let (flow, seq) = (&mut cx.flows[id], segment.start);
+        let behind = previous.map_or(flow.queue.list.head, |previous| self.segments.next(previous));
         let skipped = seq.beyond(self.latest_next(flow));
-        let flow = &mut cx.flows[id];
         if placed == Placed::InHole {
             flow.skipped = flow.skipped.wrapping_sub(u16::from(seq >= flow.origin));
             flow.settled = flow.settled.min(seq);
@@ -177,6 +198,11 @@ impl Rc {
             self.loss.note_late(flow, behind.map(|at| &self.segments[at]), &segment);
         } else {
             flow.skipped = flow.skipped.wrapping_add(skipped as u16);
+            let was_silent = segment.first_ns.saturating_sub(flow.last_ns) >= RECONNECT_NS;
+            if skipped > 0 && was_silent && segment.is(SegmentFlags::FIRST) {
+                segment.flags |= SegmentFlags::AFTER_SILENCE;
+            }
+            self.loss.note_skip(flow, skipped);
             if skipped > 0 && flow.acked > flow.next {
                 cx.note_capture_gap(cx.flows[id].host_pair, skipped);
             }
@@ -190,7 +216,21 @@ impl Rc {
             self.finish_if_due(cx, id, at, sink);
         }
         self.settle(cx, id, sink);
-        placed
+    }
+
+    /// A request or a last response has shown that the flow's latest read ends at `end`. If its length says
+    /// otherwise, that was damaged.
+    pub(super) fn shorten_misstated_read(&mut self, flow: &mut Flow, at: Id, end: Seq) {
+        let read = &mut self.segments[at];
+        if read.op == Op::Read
+            && !read.is(SegmentFlags::DONE | SegmentFlags::ASKED_AGAIN)
+            && (read.start + 1..read.end).contains(&end)
+            && read.end == flow.next
+            && flow.acked <= end
+        {
+            (read.end, flow.next) = (end, end);
+            read.flags = (read.flags - SegmentFlags::LOOSE) | SegmentFlags::BROKEN;
+        }
     }
 
     fn new_segment(
@@ -252,7 +292,8 @@ impl Rc {
         sink: &mut impl Sink,
     ) {
         let (packet, time_ns) = (&arrival.packet, arrival.time_ns);
-        let again = Segment::of_request(packet, seq, time_ns, mtu_log2(cx, id));
+        let mut again = Segment::of_request(packet, seq, time_ns, mtu_log2(cx, id));
+        again.flags.set(SegmentFlags::TAKES_RECEIVE, packet.opcode().takes_receive());
         let holder = holder.map(|at| &mut self.segments[at]);
         let retry = self.loss.note_retransmission(cx, id, holder.as_deref(), &again, sink);
         let Some(segment) = holder.filter(|segment| !segment.is(SegmentFlags::DONE)) else { return };
@@ -306,9 +347,12 @@ pub(super) fn mtu_log2(cx: &Context, id: Id) -> u8 {
 
 /// Whether a request at `seq` falls inside `segment`. If a read's extent is unknown, its address decides.
 fn repeats(segment: &Segment, seq: Seq, packet: &Packet<'_>) -> bool {
-    seq < segment.end
-        || (seq < segment.latest_end()
-            && op_of(packet.opcode().verb()) == Op::Read
-            && end_address(packet) == segment.stated
-            && stated_len(packet) < segment.bytes)
+    seq < segment.end || (seq < segment.latest_end() && is_rest_of(segment, packet))
+}
+
+/// Whether a request asks again for the end of a read.
+fn is_rest_of(read: &Segment, packet: &Packet<'_>) -> bool {
+    op_of(packet.opcode().verb()) == Op::Read
+        && end_address(packet) == read.stated
+        && stated_len(packet) < read.bytes
 }

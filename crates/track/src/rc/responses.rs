@@ -4,10 +4,12 @@
 
 use rocetap_wire::Psn;
 
+use super::NEAR;
 use crate::PacketKind;
-use crate::table::{List, MAX_JUMP, Pool};
+use crate::table::{Id, List, MAX_JUMP, Pool};
 
-const MAX_GAPS: u32 = 64;
+/// Adaptive routing opens many at once. The lower limit holds while the pool is half full.
+const MAX_GAPS: [u32; 2] = [1024, 64];
 
 /// Response PSNs that were skipped: lost, or never used because they belong to other verbs.
 #[derive(Clone, Copy, Debug)]
@@ -67,13 +69,34 @@ impl Responses {
             }
             PacketKind::Data
         } else {
-            self.fill(pool, psn, &mut kept)
+            let kind = self.fill(pool, psn, &mut kept);
+            // The responses go on far below the highest, so that one was damaged.
+            if kind == PacketKind::Late
+                && horizon.since(psn) > NEAR.cast_signed()
+                && self.last_gap_follows(pool, psn)
+            {
+                self.withdraw(pool, horizon);
+            }
+            kind
         };
-        if self.gaps.len > MAX_GAPS {
+        if self.gaps.len > MAX_GAPS[usize::from(pool.len() > pool.capacity() / 2)] {
             kept = pool.pop(&mut self.gaps).is_none();
         }
         *forgotten += u64::from(!kept);
         kind
+    }
+
+    fn last_gap_follows(&self, pool: &Pool<Gap>, psn: Psn) -> bool {
+        self.gaps.tail.is_some_and(|last| pool[last].start == psn.plus(1))
+    }
+
+    /// Forgets the highest response, if it ends at `horizon` and stands alone behind a gap.
+    pub fn withdraw(&mut self, pool: &mut Pool<Gap>, horizon: Psn) {
+        let is_alone = |&last: &Id| self.horizon() == Some(horizon) && pool[last].end.plus(1) == horizon;
+        if let Some(last) = self.gaps.tail.filter(is_alone) {
+            self.horizon = pool[last].start.get() + 1;
+            pool.remove(&mut self.gaps, last);
+        }
     }
 
     fn fill(&mut self, pool: &mut Pool<Gap>, psn: Psn, kept: &mut bool) -> PacketKind {

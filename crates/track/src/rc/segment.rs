@@ -35,6 +35,10 @@ bitflags! {
         const UNTIMED = 1 << 10;
         /// Its responses may be among those that were dropped before pairing.
         const RESPONSES_DROPPED = 1 << 11;
+        /// It follows a silence and a hole, so it may begin a new connection on the same QPN.
+        const AFTER_SILENCE = 1 << 12;
+        /// It begins with a packet that needs a receive buffer, and so can draw an RNR NAK.
+        const TAKES_RECEIVE = 1 << 13;
     }
 }
 

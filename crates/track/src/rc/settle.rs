@@ -7,14 +7,19 @@ use super::{Rc, Segment, SegmentFlags, Seq};
 use crate::capture_quality::SKEW_NS;
 use crate::connection::Ending;
 use crate::context::{Context, count};
-use crate::table::{Flags, Flow, Id};
-use crate::{Message, Op, Outcome, Sink};
+use crate::table::{Flags, Flow, Id, MAX_JUMP};
+use crate::{Message, Op, Outcome, Outstanding, Sink};
 
 /// How long a read that later replies have passed may go without being asked for again.
 const REPEAT_READ_NS: u64 = 5_000_000_000;
 const FAILING_RETRIES: u8 = 3;
 
+/// The most capture loss that one reply can prove on its own, at the end of a flow.
+const LONE_REPLY_REACH: u32 = 8;
+
 const DEPTH: u32 = 1024;
+/// Past this many PSNs with no reply, a flow's replies have moved to a path that is not tapped.
+const MOST_IN_FLIGHT: u32 = 1 << 16;
 const ONE_WAY_DEPTH: u32 = 128;
 /// Pool entries kept free, so that the segments which one packet adds always fit.
 const RESERVE: usize = 4;
@@ -124,7 +129,7 @@ impl Rc {
             }
             let waits = !segment.is(SegmentFlags::DONE) && segment.end > flow.acked;
             cx.tally.frames.overflowed_messages += u64::from(overflows && waits);
-            self.retire(cx, id, head, sink);
+            self.give_up(cx, id, head, sink);
         }
         cx.flows[id].flags -= Flags::QUEUED;
     }
@@ -133,12 +138,14 @@ impl Rc {
     pub(super) fn settle_all(&mut self, cx: &mut Context, id: Id, ending: Ending, sink: &mut impl Sink) {
         self.queue_newest(cx, id, sink);
         while let Some(head) = cx.flows[id].queue.list.head {
-            self.retire(cx, id, head, sink);
+            self.give_up(cx, id, head, sink);
         }
         let flow = &cx.flows[id];
         if ending != Ending::Interrupted
             && flow.settled < flow.acked
             && flow.is(Flags::CONFIRMED)
+            && (flow.flags & Flags::REPLIES_STRAY != Flags::REPLY_STRAYED
+                || flow.acked <= flow.next + LONE_REPLY_REACH)
             && !flow.is_weakly_paired(&cx.host_pairs, flow.last_ns)
         {
             self.write_off(cx, id, flow.settled, flow.acked);
@@ -157,8 +164,14 @@ impl Rc {
         let limit = resumes.map_or(flow.next, |psn| flow.next.nearest(psn));
         while let Some(head) = cx.flows[id].queue.list.head.filter(|&head| self.segments[head].start < limit)
         {
+            let segment = &self.segments[head];
+            // A response that did not fit the latest read may have been right, and the read's length damaged.
+            let may_be_shorter = resumes.is_none()
+                && segment.op == Op::Read
+                && segment.len() > 1
+                && !segment.is(SegmentFlags::DONE);
             let has_ended =
-                self.segments[head].is(SegmentFlags::LAST) && !self.segments[head].is(SegmentFlags::LOOSE);
+                segment.is(SegmentFlags::LAST) && !segment.is(SegmentFlags::LOOSE) && !may_be_shorter;
             if !has_ended && self.segments.next(head).is_none() {
                 self.segments[head].flags |= SegmentFlags::RESPONSES_DROPPED;
                 break;
@@ -175,6 +188,7 @@ impl Rc {
             _ if free < RESERVE => 0,
             true if free > capacity / 8 => DEPTH,
             true => ONE_WAY_DEPTH,
+            false if free > capacity / 4 * 3 => DEPTH,
             false if free > capacity / 4 => ONE_WAY_DEPTH,
             false => 1,
         }
@@ -207,18 +221,27 @@ impl Rc {
         }
     }
 
+    /// The same as [`Self::retire`], where no reply is about to be found.
+    fn give_up(&mut self, cx: &mut Context, id: Id, head: Id, sink: &mut impl Sink) {
+        let segment = self.segments[head];
+        self.retire(cx, id, head, sink);
+        if cx.flows[id].queue.list.head != Some(head) && !segment.is(SegmentFlags::DONE) {
+            count_if_one_way(cx, id, &segment);
+        }
+    }
+
     /// Takes one step at the head of the queue: gives up a hole, or reports and removes a segment.
     fn retire(&mut self, cx: &mut Context, id: Id, head: Id, sink: &mut impl Sink) {
         self.tighten(cx, id, head);
         let (segment, next) = (self.segments[head], self.segments.next(head));
         if follows_hole(&cx.flows[id], &segment) {
-            self.write_off(cx, id, cx.flows[id].settled, segment.start);
+            self.write_off_before(cx, id, cx.flows[id].settled, head);
             return cx.flows[id].give_up_to(segment.start, false);
         }
         if let Some(next) =
             next.filter(|&next| segment.may_continue_in(&self.segments[next], mtu_log2(cx, id)))
         {
-            self.write_off(cx, id, segment.end, self.segments[next].start);
+            self.write_off_before(cx, id, segment.end, next);
             return cx.flows[id].queue.fold_into(&mut self.segments, head, next);
         }
         if !segment.is(SegmentFlags::DONE | SegmentFlags::REPORTED) {
@@ -242,7 +265,8 @@ impl Rc {
         let passed = segment.end < flow.acked || (segment.end == flow.acked && flow.next > segment.end);
         let unanswered_retries = segment.retries.min(self.loss.unanswered_retries(flow));
         let gave_up = flow.is(Flags::FATAL_NAK) && !passed
-            || (unanswered_retries >= FAILING_RETRIES && flow.replies_are_seen());
+            || (unanswered_retries >= FAILING_RETRIES
+                && (flow.replies_are_seen() || self.loss.is_dead(flow)));
         if gave_up && !answered {
             Outcome::Failed
         } else if segment.has_all_requests() && (answered || !segment.fetches() || !flow.replies_are_seen()) {
@@ -252,23 +276,63 @@ impl Rc {
         }
     }
 
-    /// Counts the part of a hole that was acknowledged as the capture's loss.
+    /// Writes off the hole from `start` up to a segment, as far as that segment's PSN can be believed.
+    fn write_off_before(&self, cx: &mut Context, id: Id, start: Seq, at: Id) {
+        let (flow, segment) = (&cx.flows[id], &self.segments[at]);
+        let is_lone =
+            segment.end == flow.next && !segment.is(SegmentFlags::SEVERAL | SegmentFlags::RESPONDED);
+        // With no reply to say otherwise, so long a jump is a new connection.
+        let is_new = segment.is(SegmentFlags::AFTER_SILENCE) && segment.start > start + MAX_JUMP;
+        let surely = if is_new { start } else { flow.acked.max(start + 1).min(segment.start) };
+        self.write_off(cx, id, start, if is_new || is_lone { surely } else { segment.start });
+    }
+
+    /// Counts the part of a hole that was acknowledged as the capture's loss, and the rest as unknown.
     fn write_off(&self, cx: &mut Context, id: Id, start: Seq, end: Seq) {
         let flow = &cx.flows[id];
-        let Some(peer) = flow.peer.filter(|_| flow.is(Flags::REPLIED)) else { return };
         // What precedes the first packet may have crossed before the capture began.
         let start = if flow.origin.beyond(start) < 1 << 22 { start.max(flow.origin) } else { start };
-        let len = end.min(flow.acked).beyond(start);
-        if len > 0 {
+        let peer = flow.peer.filter(|_| flow.is(Flags::REPLIED));
+        let len = peer.map_or(0, |_| end.min(flow.acked).beyond(start));
+        // What a flow still has to send again is the network's loss.
+        let unknown = if peer.is_some() && flow.recovery.is_some() { 0 } else { end.beyond(start) - len };
+        let host_pair = flow.host_pair;
+        if unknown > 0 {
+            cx.tally.frames.skipped_psns += u64::from(unknown);
+            count!(cx, host_pair, unverified_packets, unknown);
+        }
+        if let Some(peer) = peer.filter(|_| len > 0) {
             // The PSNs of a read stand for a single request.
             let responses = cx.flows[peer].responses.seen_among(&self.gaps, start.psn(), len);
-            count!(cx, flow.host_pair, capture_lost_packets, len - responses.saturating_sub(1));
+            count!(cx, host_pair, capture_lost_packets, len - responses.saturating_sub(1));
         }
     }
 }
 
 fn follows_hole(flow: &Flow, head: &Segment) -> bool {
     head.start > flow.settled || (flow.is(Flags::UNRELIABLE) && !flow.is(Flags::ANCHORED))
+}
+
+/// Counts the packets of a message if its flow has gone on for too long without a reply at the tap.
+fn count_if_one_way(cx: &mut Context, id: Id, segment: &Segment) {
+    const PSNS: u32 = 32;
+    const ROUND_TRIP_NS: u64 = 100_000;
+    let flow = &cx.flows[id];
+    if flow.is(Flags::UNRELIABLE) || (flow.is(Flags::REPLIED) && segment.start < flow.acked + MOST_IN_FLIGHT)
+    {
+        return;
+    }
+    let (host_pair, waited_ns) = (flow.host_pair, cx.now_ns.saturating_sub(segment.first_ns));
+    let is_one_way = flow.next.beyond(flow.origin) > PSNS
+        || waited_ns > Outstanding::AFTER_NS
+        || (waited_ns > ROUND_TRIP_NS && cx.host_pairs.is_silent(cx.host_pairs.reverse(host_pair)));
+    // A requester that is still retrying has had no reply either.
+    let has_stuck = flow.recovery.is_some() && flow.replies_are_seen();
+    if is_one_way && !has_stuck && !cx.host_pairs[host_pair].has_lookalikes {
+        let packets = if segment.fetches() { 1 } else { segment.len() };
+        cx.tally.frames.one_way_requests += u64::from(packets);
+        count!(cx, host_pair, unverified_packets, packets);
+    }
 }
 
 fn write_off_responses(cx: &mut Context, id: Id, segment: &Segment) {

@@ -17,7 +17,7 @@ use super::{HostPairId, Id, List};
 use crate::pairing::Confidence;
 use crate::rc::{Queue, Responses, Seq};
 
-/// A PSN further than this from a flow's window belongs to another connection.
+/// A PSN further than this from a flow's window may belong to another connection.
 pub const MAX_JUMP: u32 = 1 << 16;
 
 bitflags! {
@@ -56,6 +56,14 @@ bitflags! {
         /// Through to its last packet.
         const NEWEST_WHOLE = 1 << 18;
         const NEWEST = Self::NEWEST_SEND.bits() | Self::NEWEST_WRITE.bits() | Self::NEWEST_WHOLE.bits();
+        /// A request that jumped waits to be confirmed.
+        const JUMPED = 1 << 19;
+        /// The latest reply fell outside what the flow has sent; and so did the one before.
+        const REPLY_STRAYED = 1 << 20;
+        const REPLY_STRAYED_AGAIN = 1 << 21;
+        const REPLIES_STRAY = Self::REPLY_STRAYED.bits() | Self::REPLY_STRAYED_AGAIN.bits();
+        /// A send has come out of sequence, so the flow can draw RNR NAKs.
+        const SENDS = 1 << 22;
     }
 }
 

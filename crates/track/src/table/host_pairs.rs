@@ -68,6 +68,8 @@ pub struct HostPairState {
     pub hosts: HostPair,
     pub marked_dscp: Option<u8>,
     in_use: bool,
+    /// Several of its QPs have fitted one reply, so an unpaired flow's replies may well cross the tap.
+    pub has_lookalikes: bool,
     pub rare: CompactPacketCounts,
 
     last_line: [CacheLine; 0],
@@ -201,6 +203,11 @@ impl HostPairs {
     #[inline]
     pub fn reverse(&self, id: HostPairId) -> HostPairId {
         HostPairId(id.0 ^ u32::from(!self[id].is_loop))
+    }
+
+    /// Whether no packet has gone this way.
+    pub fn is_silent(&self, id: HostPairId) -> bool {
+        self[id].last_ns == 0
     }
 
     #[inline(always)]

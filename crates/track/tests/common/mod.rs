@@ -60,15 +60,24 @@ impl Sink for Seen {
     }
 }
 
+/// The kind whose counter an incident goes to.
+fn counted_as(incident: &Incident) -> IncidentKind {
+    match incident.kind {
+        IncidentKind::ExtraTimeout => IncidentKind::Timeout,
+        IncidentKind::UnexplainedLoss => IncidentKind::UnexplainedRetry,
+        kind => kind,
+    }
+}
+
 impl Seen {
     pub fn count(&self, kind: IncidentKind) -> u64 {
-        self.incidents.iter().filter(|incident| incident.kind == kind).count() as u64
+        self.incidents.iter().filter(|incident| counted_as(incident) == kind).count() as u64
     }
 
     /// The incidents of this kind at the packets of one true retry.
     pub fn verdicts(&self, retry: &RetryTruth, kind: IncidentKind) -> u64 {
         let is_verdict = |incident: &&Incident| {
-            (incident.kind, incident.hosts.dst.ip(), incident.qpn)
+            (counted_as(incident), incident.hosts.dst.ip(), incident.qpn)
                 == (kind, retry.dst, Some(Qpn::new(retry.qpn)))
                 && retry.times_ns.contains(&incident.time_ns)
         };

@@ -140,6 +140,15 @@ impl Opcode {
         self.meaning().last
     }
 
+    /// Whether it uses up a receive buffer, and so can draw an RNR NAK: a send's first packet, or a write's immediate.
+    #[inline]
+    pub const fn takes_receive(self) -> bool {
+        matches!(
+            (self.verb(), self.is_first(), self.0 & 0x1f),
+            (Verb::Send, true, _) | (Verb::Write, _, 0x09 | 0x0b)
+        )
+    }
+
     /// Whether a packet that was cut this many bytes after its BTH is too short to be measured.
     #[inline]
     pub(crate) fn lacks_extension(self, captured: usize) -> bool {
