@@ -134,23 +134,27 @@ impl Connections<'_> {
         // Then it is the flow's first packet that is out of place.
         let is_better_start =
             self.cx.flows[id].rests_on_one_packet() && !jump.is_short && (is_followed_closely || ahead == 0);
-        if is_better_start || self.begins_connection(id, &jump) {
-            self.restart(id, psn, &jump, sink);
+        if self.begins_connection(id, &jump) {
+            self.disconnect(id, sink);
+            self.restart(id, psn, &jump);
+        } else if is_better_start {
+            self.stop(id, Ending::Interrupted, sink);
+            self.restart(id, psn, &jump);
         } else if may_reconnect(&jump) {
             jump.segment.flags |= SegmentFlags::AFTER_SILENCE;
             if ahead > MAX_JUMP {
                 // It is paired afresh in case it is a new connection. Its first reply says whether it is.
                 let resumes = self.cx.flows[id].next.psn();
                 self.ends(id).for_each(|end| self.stop(end, Ending::Interrupted, sink));
-                self.restart(id, resumes, &jump, sink);
+                self.disconnect(id, sink);
+                self.restart(id, resumes, &jump);
             }
         }
         self.rc.place_jump(self.cx, id, &jump, sink);
         self.pairing.index_again(self.cx, id);
     }
 
-    fn restart(&mut self, id: Id, psn: Psn, jump: &Jump, sink: &mut impl Sink) {
-        self.disconnect(id, sink);
+    fn restart(&mut self, id: Id, psn: Psn, jump: &Jump) {
         self.cx.flows.update(id, |flow| {
             flow.start_at(Seq::first(psn));
             flow.flags.set(Flags::UNRELIABLE, jump.is_unreliable);
