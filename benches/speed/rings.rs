@@ -157,7 +157,14 @@ pub fn one_case(name: &str, workers: u16) -> Result<()> {
     let (outcome, figures) = thread::scope(|scope| {
         let bench =
             scope.spawn(|| Bench::new(&mut stream, feeders, listen)?.run(warm_up_rounds, name == SCALED));
-        let setup = Setup { config: &config, plan: &plan, pace: Source::Live, eal: &eal, ports: &ports };
+        let setup = Setup {
+            config: &config,
+            plan: &plan,
+            pace: Source::Live,
+            eal: &eal,
+            ports: &ports,
+            notices: &[],
+        };
         (service.run(setup), bench.join())
     });
     let point = outcome?.report.points.remove(0);

@@ -74,7 +74,8 @@ impl Worker {
     /// Of a capture that is not sharded, a round is one burst.
     fn burst(&mut self) -> Result<Round> {
         let mut frames = ArrayVec::<_, { Tracker::BURST }>::new();
-        let upcoming = self.reader.read_burst(&mut frames, frame_of)?;
+        let (upcoming, notices) = self.reader.read_burst(&mut frames, frame_of)?;
+        notices.for_each(|notice| self.shards.iter_mut().for_each(|shard| shard.tracker.notify(notice)));
         let (Some(first), Some(last)) = (frames.first(), frames.last()) else { return Ok(Round::default()) };
         self.shards.iter_mut().for_each(|shard| shard.track(&frames, upcoming, 0));
         Ok(Round { frames: frames.len(), start_ns: first.time_ns, end_ns: last.time_ns })
@@ -84,7 +85,8 @@ impl Worker {
         let mut round = Round::default();
         while !round.is_over() {
             let mut frames = ArrayVec::<_, READ>::new();
-            let upcoming = self.reader.read_burst(&mut frames, frame_of)?;
+            let (upcoming, notices) = self.reader.read_burst(&mut frames, frame_of)?;
+            notices.for_each(|notice| self.shards.iter_mut().for_each(|shard| shard.tracker.notify(notice)));
             let (Some(first), Some(last)) = (frames.first(), frames.last()) else { break };
             let start_ns = if round.frames == 0 { first.time_ns } else { round.start_ns };
             round = Round { frames: round.frames + frames.len(), start_ns, end_ns: last.time_ns };

@@ -49,7 +49,8 @@ fn measure(
     let points = vec![Point { name: "tap".into(), devices, ..Point::default() }];
     let config = Config { workers: Some(workers.into()), qp_pairs: 4096, points, ..Config::default() };
     let plan = config.plan().unwrap();
-    let setup = Setup { config: &config, plan: &plan, pace: Source::File, eal, ports: &[ports] };
+    let setup =
+        Setup { config: &config, plan: &plan, pace: Source::File, eal, ports: &[ports], notices: &[] };
     let (shared, mut publisher) = (SharedState::new(&plan, &config.monitoring), setup.publisher());
     let workers = setup.workers(&shared, &mut publisher).unwrap();
     before(&mut feeders, &shared);

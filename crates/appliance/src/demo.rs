@@ -39,7 +39,7 @@ pub fn run(service: Service, config: &Config, plan: &Plan) -> Result<Outcome> {
     eal.take_log();
     service.control().set_names(Names::from_hosts(Demo::hosts()));
     tracing::info!("the traffic is simulated, with a fault every half minute");
-    let setup = Setup { config, plan, pace: Pace::Live, eal: &eal, ports: &ports };
+    let setup = Setup { config, plan, pace: Pace::Live, eal: &eal, ports: &ports, notices: &[] };
     service.run_beside(setup, Some(|shared: &SharedState| feed(feeders, shared)))
 }
 

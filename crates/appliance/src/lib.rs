@@ -57,9 +57,10 @@ pub fn run(config: &Config, options: Options) -> Result<Outcome> {
         return demo::run(service, config, &plan);
     }
     let eal = rx::start_eal(config, &plan)?;
-    let ports = rx::start_ports(&eal, config, &plan)?;
+    let notices = rx::Notices::of_groups(&plan);
+    let ports = rx::start_ports(&eal, config, &plan, &notices)?;
     let pace = if config.replays_files() { Pace::File } else { Pace::Live };
-    service.run(worker::Setup { config, plan: &plan, pace, eal: &eal, ports: &ports })
+    service.run(worker::Setup { config, plan: &plan, pace, eal: &eal, ports: &ports, notices: &notices })
 }
 
 #[cfg(not(feature = "dpdk"))]

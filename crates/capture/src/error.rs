@@ -1,5 +1,6 @@
 //! What can be wrong with a capture.
 
+use std::time::Duration;
 use std::{fmt, io};
 
 /// A capture that cannot be measured.
@@ -20,7 +21,9 @@ pub enum Problem {
     Read(io::Error),
     #[error("is empty; record the capture again")]
     Empty,
-    #[error("is not a pcap or pcapng capture, plain, gzip or zstd; unpack it, or convert it with editcap")]
+    #[error(
+        "is not a pcap, pcapng or ERF capture, plain, gzip, zstd or lz4; unpack it, or convert it with editcap"
+    )]
     Foreign,
     #[error("link type {} is not supported; capture RoCE on an Ethernet interface", LinkName(*.0))]
     LinkType(u32),
@@ -34,20 +37,91 @@ pub enum Problem {
     Shrank,
 }
 
+impl Problem {
+    /// What is left of it when it comes late in a file, and the frames before it still make a report.
+    pub(crate) fn into_warning(self) -> Result<Warning, Self> {
+        let cause = match self {
+            Self::Damaged(cause) => cause.to_owned(),
+            Self::TooLarge { len, limit } => format!("a record of {len} bytes is past the limit of {limit}"),
+            Self::Read(error) => error.to_string(),
+            other => return Err(other),
+        };
+        Ok(Warning::Damaged { cause })
+    }
+}
+
 /// Something that a report on the capture should mention.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Warning {
     CutShort,
-    SkippedLinkType { link_type: u32, packets: u64 },
-    SkippedUntimed { packets: u64 },
-    Dropped { packets: u64 },
+    Damaged {
+        cause: String,
+    },
+    StrayTimes {
+        frames: u64,
+    },
+    ClockSteps {
+        steps: u64,
+        longest_ns: u64,
+    },
+    Unmerged {
+        frames: u64,
+    },
+    /// With the packets of pairs that an earlier point had saved too.
+    Excerpts {
+        skipped: u64,
+    },
+    SkippedLinkType {
+        link_type: u32,
+        packets: u64,
+    },
+    SkippedUntimed {
+        packets: u64,
+    },
+    Dropped {
+        packets: u64,
+    },
 }
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::CutShort => write!(f, "the capture is cut short; everything before the cut is measured"),
+            Self::Damaged { ref cause } => write!(
+                f,
+                "the capture is damaged ({cause}); everything before the damage is measured, and pcapfix may recover more"
+            ),
+            Self::StrayTimes { frames } => write!(
+                f,
+                "{frames} frames have a timestamp far from their neighbours'; they are counted, and give no times"
+            ),
+            Self::ClockSteps { steps, longest_ns } => write!(
+                f,
+                "the clock stepped back {steps} times, by up to {:.1?}; later timestamps are moved on to follow the \
+                 earlier ones, and times across a step are left out",
+                Duration::from_nanos(longest_ns)
+            ),
+            Self::Unmerged { frames } => write!(
+                f,
+                "{frames} frames came too long after other interfaces' frames of the same time to be merged with \
+                 them, so counts and times may be wrong; give each interface as a file of its own, or sort the \
+                 capture with reordercap"
+            ),
+            Self::Excerpts { skipped } => {
+                write!(
+                    f,
+                    "these are rocetap's excerpts of the packets around NAKs and retries; the rest was left out on \
+                     purpose, so totals are partial and rates of loss are overstated"
+                )?;
+                match skipped {
+                    0 => Ok(()),
+                    _ => write!(
+                        f,
+                        "; skipped {skipped} packets between hosts that another point had saved first"
+                    ),
+                }
+            }
             Self::SkippedLinkType { link_type, packets } => {
                 write!(f, "skipped {packets} packets of unsupported link type {}", LinkName(link_type))
             }
@@ -65,7 +139,7 @@ struct LinkName(u32);
 impl fmt::Display for LinkName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            197 => write!(f, "197 (ERF, which ibdump writes for native InfiniBand)"),
+            197 => write!(f, "197 (ERF that is not Ethernet, as ibdump writes for native InfiniBand)"),
             242 => write!(f, "242 (IP over InfiniBand)"),
             247 => write!(f, "247 (native InfiniBand)"),
             number => write!(f, "{number}"),

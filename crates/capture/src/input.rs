@@ -1,7 +1,7 @@
 //! The bytes of one capture, a piece at a time: mapped from a plain file, or else read into a buffer.
 
 use std::fs::File;
-use std::io::{self, Cursor, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -21,22 +21,24 @@ pub(crate) enum Input {
 }
 
 impl Input {
-    pub fn new(mut file: File, progress: Progress) -> Result<Self, Problem> {
+    pub fn new(mut file: File, progress: Progress, may_map: bool) -> Result<Self, Problem> {
         let mut magic = Vec::new();
         file.by_ref().take(4).read_to_end(&mut magic).map_err(Problem::Open)?;
         let gzip = matches!(magic[..], [0x1f, 0x8b, ..]);
         // The second form is a skippable frame, with which pzstd begins.
         let zstd = matches!(magic[..], [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18]);
-        if let Some(window) = (!gzip && !zstd).then(|| mappable(&file, &magic)).flatten() {
+        let lz4 = matches!(magic[..], [0x04, 0x22, 0x4d, 0x18] | [0x02, 0x21, 0x4c, 0x18]);
+        if let Some(window) = (may_map && !gzip && !zstd && !lz4).then(|| mappable(&file, &magic)).flatten() {
             return Ok(Self::Mapped(Mapped { file, window, offset: 0, skipped: 0, progress }));
         }
         let raw = Counted(Cursor::new(magic).chain(file), progress);
-        let stream: Box<dyn Read + Send> = match (gzip, zstd) {
-            (true, _) => Box::new(flate2::read::MultiGzDecoder::new(raw)),
-            (_, true) => Box::new(zstd::Decoder::new(raw).map_err(Problem::Read)?),
+        let stream: Box<dyn Read + Send> = match (gzip, zstd, lz4) {
+            (true, ..) => Box::new(SmallReads(flate2::read::MultiGzDecoder::new(raw))),
+            (_, true, _) => Box::new(SmallReads(zstd::Decoder::new(raw).map_err(Problem::Read)?)),
+            (.., true) => Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(BufReader::new(raw)))),
             _ => Box::new(raw),
         };
-        Ok(Self::Streamed(Streamed { stream, buffer: vec![0; BUFFER_LEN], len: 0, cut_short: false }))
+        Ok(Self::Streamed(Streamed { stream, buffer: vec![0; BUFFER_LEN], len: 0, error: None }))
     }
 
     #[inline]
@@ -51,13 +53,19 @@ impl Input {
     pub fn refill(&mut self, used: usize, need: usize) -> Result<(), Problem> {
         match self {
             Self::Mapped(mapped) => mapped.refill(used, need),
-            Self::Streamed(streamed) => streamed.refill(used, need),
+            Self::Streamed(streamed) => {
+                streamed.refill(used, need);
+                Ok(())
+            }
         }
     }
 
-    /// Whether compressed data ended in the middle.
-    pub fn cut_short(&self) -> bool {
-        matches!(self, Self::Streamed(Streamed { cut_short: true, .. }))
+    /// Why a stream ended early.
+    pub fn take_error(&mut self) -> Option<io::Error> {
+        match self {
+            Self::Mapped(_) => None,
+            Self::Streamed(streamed) => streamed.error.take(),
+        }
     }
 }
 
@@ -99,26 +107,49 @@ pub(crate) struct Streamed {
     stream: Box<dyn Read + Send>,
     buffer: Vec<u8>,
     len: usize,
-    cut_short: bool,
+    /// It ends the stream, and what came before it stands.
+    error: Option<io::Error>,
 }
 
 impl Streamed {
-    fn refill(&mut self, used: usize, need: usize) -> Result<(), Problem> {
+    fn refill(&mut self, used: usize, need: usize) {
         self.buffer.copy_within(used..self.len, 0);
         self.len -= used;
         if self.buffer.len() < need {
             self.buffer.resize(need, 0);
         }
-        while self.len < need && !self.cut_short {
+        while self.len < need && self.error.is_none() {
             match self.stream.read(&mut self.buffer[self.len..]) {
                 Ok(0) => break,
                 Ok(len) => self.len += len,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.cut_short = true,
-                Err(error) => return Err(Problem::Read(error)),
+                Err(error) => self.error = Some(error),
             }
         }
-        Ok(())
+    }
+}
+
+/// A decoder that meets damage loses all that it has decoded in the same call.
+struct SmallReads<R>(R);
+
+impl<R: Read> Read for SmallReads<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = buffer.len().min(16 << 10);
+        self.0.read(&mut buffer[..len])
+    }
+}
+
+/// The decoder stops after each frame, and files that were joined have several.
+struct Lz4Frames<R: Read>(lz4_flex::frame::FrameDecoder<BufReader<R>>);
+
+impl<R: Read> Read for Lz4Frames<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let len = self.0.read(buffer)?;
+            if len > 0 || self.0.get_mut().fill_buf()?.is_empty() {
+                return Ok(len);
+            }
+        }
     }
 }
 

@@ -25,7 +25,7 @@ struct Slot {
     faulted: AtomicBool,
 }
 
-static SLOTS: [Slot; 16] = [const {
+static SLOTS: [Slot; 128] = [const {
     Slot {
         taken: AtomicBool::new(false),
         start: AtomicUsize::new(0),

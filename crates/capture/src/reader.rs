@@ -7,15 +7,23 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
+use std::vec::Drain;
 
 use arrayvec::ArrayVec;
+use rocetap_wire::Notice;
 
 use crate::format::Links;
 use crate::input::{Input, Progress};
-use crate::source::{Source, Stop, Upcoming};
+use crate::order::SharedSteps;
+use crate::source::{Part, Source, Stop, Upcoming};
 use crate::{Error, Problem, Record, Warning};
 
-/// Each file keeps its own order, even where its time steps back. A regular file is open only while the
+/// What is done between two bursts is then done by the packets' time, however sparse they are.
+pub const BURST_SPAN_NS: u64 = 100_000_000;
+/// Any more open files are read into buffers, which take less memory.
+const MOST_MAPPED: usize = 16;
+
+/// Each interface of each file keeps its own order. A regular file is open only while the
 /// merge is inside it, so a ring of thousands of files costs no more than one.
 pub struct Reader<L> {
     links: Links<L>,
@@ -24,11 +32,14 @@ pub struct Reader<L> {
     queue: BinaryHeap<Reverse<(u64, usize)>>,
     progress: Progress,
     total_len: Option<u64>,
+    steps: SharedSteps,
+    notices: Vec<Notice>,
     warnings: Vec<(String, Warning)>,
 }
 
 struct Capture<L> {
     path: PathBuf,
+    part: Part,
     source: Option<Source<L>>,
 }
 
@@ -51,13 +62,22 @@ impl<L: Copy> Capture<L> {
         (metadata.is_file() && !self.is_standard_input()).then_some(metadata.len())
     }
 
-    fn open(&self, links: Links<L>, progress: &Progress) -> Result<Source<L>, Problem> {
+    fn open(
+        &self,
+        links: Links<L>,
+        progress: &Progress,
+        steps: &SharedSteps,
+        may_map: bool,
+    ) -> Result<Source<L>, Problem> {
         let file = if self.is_standard_input() {
             io::stdin().as_fd().try_clone_to_owned().map(File::from)
         } else {
             File::open(&self.path)
         };
-        Source::new(Input::new(file.map_err(Problem::Open)?, progress.clone())?, links)
+        let progress = if self.part.is_split_off() { Progress::default() } else { progress.clone() };
+        let (input, can_split) =
+            (Input::new(file.map_err(Problem::Open)?, progress, may_map)?, self.regular_len().is_some());
+        Source::new(input, links, self.part.clone(), can_split, steps.clone())
     }
 }
 
@@ -65,47 +85,53 @@ impl<L: Copy> Reader<L> {
     /// Checks every file up to its first record. `-` is standard input. `links` names the `LINKTYPE_`
     /// numbers that the caller can read.
     pub fn open(paths: &[impl AsRef<Path>], links: fn(u32) -> Option<L>) -> Result<Self, Error> {
-        let captures: Vec<_> =
-            paths.iter().map(|path| Capture { path: path.as_ref().to_owned(), source: None }).collect();
+        let captures: Vec<_> = paths
+            .iter()
+            .map(|path| Capture { path: path.as_ref().to_owned(), part: Part::default(), source: None })
+            .collect();
         let mut reader = Self {
             links,
             total_len: captures.iter().map(Capture::regular_len).sum(),
             captures,
             queue: BinaryHeap::new(),
             progress: Progress::default(),
+            steps: SharedSteps::default(),
+            notices: Vec::new(),
             warnings: Vec::new(),
         };
         for index in 0..paths.len() {
             let before = reader.bytes_read();
             let Some(time_ns) = reader.next_time(index)? else { continue };
             reader.queue.push(Reverse((time_ns, index)));
-            if reader.captures[index].regular_len().is_some() {
-                reader.captures[index].source = None;
+            if paths.len() > 1 && reader.captures[index].regular_len().is_some() {
+                (reader.captures[index].source, reader.steps) = (None, SharedSteps::default());
                 reader.progress.store(before, Ordering::Relaxed);
             }
+            reader.take_news(index)?;
         }
         Ok(reader)
     }
 
-    /// Adds the next records to `out`; none at the end. The caller can prefetch those that follow between
-    /// other work.
+    /// Adds the next records to `out`, up to [`BURST_SPAN_NS`] after the first; none at the end. Returns those that follow, which the caller can prefetch
+    /// between other work, and the notices that must reach every tracker before these records do.
     pub fn read_burst<'a, T, const N: usize>(
         &'a mut self,
         out: &mut ArrayVec<T, N>,
         convert: impl Fn(Record<'a, L>) -> T,
-    ) -> Result<Upcoming<'a>, Error> {
+    ) -> Result<(Upcoming<'a>, Drain<'a, Notice>), Error> {
         self.settle_first()?;
         let mut upcoming = Upcoming::default();
-        while let Some(&Reverse((_, index))) = self.queue.peek() {
-            let capture = &self.captures[index];
-            let Some(source) = capture.source.as_ref().filter(|_| !out.is_full()) else { break };
+        let end_ns =
+            self.queue.peek().map_or(0, |&Reverse((time_ns, _))| time_ns.saturating_add(BURST_SPAN_NS));
+        while let Some(&Reverse((_, index))) = self.queue.peek().filter(|next| next.0.0 <= end_ns) {
+            let Some(source) = self.captures[index].source.as_ref().filter(|_| !out.is_full()) else { break };
             let first = self.queue.pop();
             // Of two records with one time, the earlier file's goes first.
-            let until_ns = self.queue.peek().map_or(u64::MAX, |&Reverse((time_ns, other))| {
-                time_ns.saturating_sub(u64::from(other < index))
+            let until_ns = self.queue.peek().map_or(end_ns, |&Reverse((time_ns, other))| {
+                time_ns.saturating_sub(u64::from(other < index)).min(end_ns)
             });
             let (used, before) = (source.used(), out.len());
-            let stop = source.drain(until_ns, out, &convert).map_err(|problem| capture.error(problem))?;
+            let stop = source.drain(until_ns, out, &convert);
             upcoming = source.upcoming(out.len() - before, source.used() - used);
             match stop {
                 Stop::Before(time_ns) => self.queue.push(Reverse((time_ns, index))),
@@ -115,7 +141,7 @@ impl<L: Copy> Reader<L> {
                 }
             }
         }
-        Ok(upcoming)
+        Ok((upcoming, self.notices.drain(..)))
     }
 
     /// Before decompression.
@@ -137,21 +163,38 @@ impl<L: Copy> Reader<L> {
     fn settle_first(&mut self) -> Result<(), Error> {
         while let Some(&Reverse((queued_ns, index))) = self.queue.peek() {
             let time_ns = self.next_time(index)?;
-            if time_ns == Some(queued_ns) {
+            if time_ns != Some(queued_ns) {
+                self.queue.pop();
+                self.queue.extend(time_ns.map(|time_ns| Reverse((time_ns, index))));
+            }
+            if !self.take_news(index)? && time_ns == Some(queued_ns) {
                 break;
             }
-            self.queue.pop();
-            self.queue.extend(time_ns.map(|time_ns| Reverse((time_ns, index))));
         }
         Ok(())
     }
 
+    /// Takes an open capture's notices, and opens any part that it has split off. Says whether there was one.
+    fn take_news(&mut self, index: usize) -> Result<bool, Error> {
+        let Capture { path, source: Some(source), .. } = &mut self.captures[index] else { return Ok(false) };
+        source.take_notices(&mut self.notices);
+        let Some(part) = source.take_split() else { return Ok(false) };
+        let split = Capture { path: path.clone(), part, source: None };
+        let index = self.captures.len();
+        self.captures.push(split);
+        let time_ns = self.next_time(index)?;
+        self.queue.extend(time_ns.map(|time_ns| Reverse((time_ns, index))));
+        self.take_news(index).map(|_| true)
+    }
+
     /// Opens the capture if need be, and closes it at its end.
     fn next_time(&mut self, index: usize) -> Result<Option<u64>, Error> {
+        let open = || self.captures.iter().filter(|capture| capture.source.is_some()).count();
+        let may_map = self.captures[index].source.is_none() && open() < MOST_MAPPED;
         let capture = &mut self.captures[index];
         let mut advance = || {
             if capture.source.is_none() {
-                capture.source = Some(capture.open(self.links, &self.progress)?);
+                capture.source = Some(capture.open(self.links, &self.progress, &self.steps, may_map)?);
             }
             let time_ns = capture.source.as_mut().map_or(Ok(None), Source::next_time)?;
             if let Some(ended) = capture.source.take_if(|_| time_ns.is_none()) {

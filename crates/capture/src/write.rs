@@ -8,6 +8,7 @@ use pcap_parser::{
     OptionCode, PcapHeader, PcapNGOption, SHB_MAGIC, SectionHeaderBlock, ToVec,
 };
 
+use crate::format::{EXCERPT_START, EXCERPTS_APPLICATION};
 use crate::{MAX_FRAME_LEN, SECOND_NS};
 
 /// Writes a pcap file. Give it a buffered writer.
@@ -52,11 +53,21 @@ pub struct PcapngWriter<W> {
     out: W,
     /// The name and link type of each interface declared so far.
     interfaces: Vec<(String, u32)>,
+    starts_excerpt: bool,
 }
 
 impl<W: Write> PcapngWriter<W> {
     pub fn new(out: W) -> io::Result<Self> {
-        let mut writer = Self { out, interfaces: Vec::new() };
+        Self::with_options(out, Vec::new())
+    }
+
+    /// A section whose packets are out of order, and have gaps that are no loss.
+    pub fn of_excerpts(out: W) -> io::Result<Self> {
+        Self::with_options(out, vec![text_option(OptionCode::ShbUserAppl, EXCERPTS_APPLICATION)?])
+    }
+
+    fn with_options(out: W, options: Vec<PcapNGOption>) -> io::Result<Self> {
+        let mut writer = Self { out, interfaces: Vec::new(), starts_excerpt: false };
         writer.put(SectionHeaderBlock {
             block_type: SHB_MAGIC,
             block_len1: 0,
@@ -64,7 +75,7 @@ impl<W: Write> PcapngWriter<W> {
             major_version: 1,
             minor_version: 0,
             section_len: -1,
-            options: Vec::new(),
+            options,
             block_len2: 0,
         })?;
         Ok(writer)
@@ -103,6 +114,11 @@ impl<W: Write> PcapngWriter<W> {
         self.put_frame(interface, time_ns, data, wire_len, comment)
     }
 
+    /// Says that packets of the next frame's flow were left out before it.
+    pub fn start_excerpt(&mut self) {
+        self.starts_excerpt = true;
+    }
+
     /// Writes a frame and flags that its check sequence was wrong.
     pub fn write_with_bad_crc(
         &mut self,
@@ -125,6 +141,9 @@ impl<W: Write> PcapngWriter<W> {
         wire_len: u32,
         option: Option<PcapNGOption>,
     ) -> io::Result<()> {
+        let start = PcapNGOption { code: OptionCode(EXCERPT_START), len: 0, value: Cow::Borrowed(&[]) };
+        let options =
+            option.into_iter().chain(std::mem::take(&mut self.starts_excerpt).then_some(start)).collect();
         self.put(EnhancedPacketBlock {
             block_type: EPB_MAGIC,
             block_len1: 0,
@@ -134,7 +153,7 @@ impl<W: Write> PcapngWriter<W> {
             caplen: data.len() as u32,
             origlen: wire_len.max(data.len() as u32),
             data,
-            options: option.into_iter().collect(),
+            options,
             block_len2: 0,
         })
     }

@@ -5,12 +5,14 @@
 
 mod distributor;
 mod merge;
+mod notices;
 mod ports;
 mod replay;
 mod time_slices;
 
 pub use distributor::{Distributor, Inbox, connect_workers};
 pub use merge::MergedQueues;
+pub use notices::{Mailbox, Notices};
 pub use ports::{HUGEPAGE_REMEDY, start_eal, start_ports};
 pub use replay::CaptureFile;
 pub use time_slices::TimeSlices;

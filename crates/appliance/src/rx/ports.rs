@@ -1,9 +1,11 @@
 //! Starts DPDK, and opens and starts the ports of a plan.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use rocetap_dpdk::{Burst, Eal, EalOptions, Error, Memory, Port, PortOptions};
 
-use super::CaptureFile;
+use super::{CaptureFile, Notices};
 use crate::config::{Config, Group, Plan, Source};
 
 pub const HUGEPAGE_REMEDY: &str = "reserve more, as with `sysctl vm.nr_hugepages=1024`";
@@ -42,19 +44,33 @@ pub fn start_eal(config: &Config, plan: &Plan) -> Result<Eal> {
 }
 
 /// Returns each group's ports.
-pub fn start_ports<'eal>(eal: &'eal Eal, config: &Config, plan: &Plan) -> Result<Vec<Vec<Port<'eal>>>> {
-    let ports =
-        plan.groups.iter().map(|group| start_group(eal, config, group)).collect::<Result<Vec<_>>>()?;
+pub fn start_ports<'eal>(
+    eal: &'eal Eal,
+    config: &Config,
+    plan: &Plan,
+    notices: &[Arc<Notices>],
+) -> Result<Vec<Vec<Port<'eal>>>> {
+    let ports = plan
+        .groups
+        .iter()
+        .zip(notices)
+        .map(|(group, notices)| start_group(eal, config, group, notices))
+        .collect::<Result<Vec<_>>>()?;
     // What DPDK said on its way to success is of no use to anyone.
     eal.take_log();
     Ok(ports)
 }
 
-fn start_group<'eal>(eal: &'eal Eal, config: &Config, group: &Group) -> Result<Vec<Port<'eal>>> {
+fn start_group<'eal>(
+    eal: &'eal Eal,
+    config: &Config,
+    group: &Group,
+    notices: &Arc<Notices>,
+) -> Result<Vec<Port<'eal>>> {
     let opened = group
         .sources
         .iter()
-        .map(|source| open(eal, config, group, source).with_context(|| source.to_string()));
+        .map(|source| open(eal, config, group, source, notices).with_context(|| source.to_string()));
     let opened = opened.collect::<Result<Vec<_>>>()?;
     // Two drivers may send one hash to different queues, which would part the directions of a tap.
     let workers = group.workers.len();
@@ -95,11 +111,17 @@ fn options(config: &Config, group: &Group, queues: usize) -> PortOptions {
     }
 }
 
-fn open<'eal>(eal: &'eal Eal, config: &Config, group: &Group, source: &Source) -> Result<Port<'eal>> {
+fn open<'eal>(
+    eal: &'eal Eal,
+    config: &Config,
+    group: &Group,
+    source: &Source,
+    notices: &Arc<Notices>,
+) -> Result<Port<'eal>> {
     let advise = |remedy| advice(config, remedy);
     match source {
         Source::File(path) => {
-            Port::replay(eal, Box::new(CaptureFile::open(path)?), &options(config, group, 1))
+            Port::replay(eal, Box::new(CaptureFile::open(path, notices.clone())?), &options(config, group, 1))
                 .map_err(advise("use `rocetap analyze`"))
         }
         Source::Interface(name) => {

@@ -2,32 +2,38 @@
 
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use rocetap_capture::{Error, Reader};
 use rocetap_dpdk::{Burst, Feeder, Recording};
 use rocetap_wire::LinkType;
 
-pub struct CaptureFile(Reader<()>);
+use super::Notices;
+
+pub struct CaptureFile(Reader<()>, Arc<Notices>);
 
 impl CaptureFile {
     /// A port carries Ethernet frames alone.
-    pub fn open(path: &Path) -> Result<Self, Error> {
+    pub fn open(path: &Path, notices: Arc<Notices>) -> Result<Self, Error> {
         let ethernet = |number| (LinkType::from_pcap(number) == Some(LinkType::Ethernet)).then_some(());
-        Reader::open(&[path], ethernet).map(Self)
+        Reader::open(&[path], ethernet).map(|reader| Self(reader, notices))
     }
 
     /// Says whether there were frames.
     fn feed_burst(&mut self, feeder: &mut Feeder<'_>) -> Result<bool, String> {
         let mut records = ArrayVec::<_, { Burst::CAPACITY }>::new();
-        let upcoming = self.0.read_burst(&mut records, |record| record);
+        let (upcoming, notices) = self
+            .0
+            .read_burst(&mut records, |record| record)
+            .map_err(|error| format!("{error}; everything before that is measured"))?;
+        self.1.post(notices);
         for (nth, record) in records.iter().enumerate() {
-            upcoming.iter().for_each(|upcoming| upcoming.prefetch(nth));
+            upcoming.prefetch(nth);
             if !feeder.push(record.time_ns, record.data) {
                 return Err("the replay ran out of buffers; use `rocetap analyze`".into());
             }
         }
-        upcoming.map_err(|error| format!("{error}; everything before that is measured"))?;
         Ok(!records.is_empty())
     }
 }

@@ -12,7 +12,7 @@ use rocetap_wire::LinkType;
 
 use crate::config::{Config, Source};
 use crate::host::{Host, SHARING_DRIVERS, ensure_unused};
-use crate::rx::{CaptureFile, HUGEPAGE_REMEDY};
+use crate::rx::{CaptureFile, HUGEPAGE_REMEDY, Notices};
 
 pub fn check(config: &Config) -> Result<()> {
     for source in config.sources() {
@@ -54,7 +54,7 @@ fn check_capture(path: &Path) -> Result<()> {
         is_regular,
         "{name}: is not a regular file; name a capture file, or pipe into `rocetap analyze -`"
     );
-    if let Err(error) = CaptureFile::open(path) {
+    if let Err(error) = CaptureFile::open(path, Notices::new(0).into()) {
         match error.problem {
             Problem::LinkType(number) if LinkType::from_pcap(number).is_some() => {
                 bail!("{name}: has link type {number}, and DPDK replays only Ethernet; use `rocetap analyze`")

@@ -14,7 +14,7 @@ use super::receive_context::{Inputs, ReceiveContext};
 use super::trackers::{PointTracker, Trackers};
 use super::{SharedState, Worker};
 use crate::config::{Config, Group, Plan, Point, Source};
-use crate::rx::{MergedQueues, TimeSlices, connect_workers};
+use crate::rx::{MergedQueues, Notices, TimeSlices, connect_workers};
 
 /// What the workers are built from.
 #[derive(Clone, Copy)]
@@ -26,6 +26,8 @@ pub struct Setup<'a> {
     pub eal: &'a Eal,
     /// Started, by group. Each has a queue for every worker of its group, or a single queue.
     pub ports: &'a [Vec<Port<'a>>],
+    /// By group. Only ports that replay files need any.
+    pub notices: &'a [Arc<Notices>],
 }
 
 /// The standard library keys its hash maps from the operating system.
@@ -69,14 +71,20 @@ impl<'a> Setup<'a> {
         };
         let mut workers: Vec<_> = shared.workers().enumerate().map(worker).collect();
         let own_cpus = allowed_cpus()?;
-        for ((group, ports), shared) in self.plan.groups.iter().zip(self.ports).zip(shared.groups()) {
+        for (nth, ((group, ports), shared)) in
+            self.plan.groups.iter().zip(self.ports).zip(shared.groups()).enumerate()
+        {
             let time_slices = TimeSlices::of(group, self.config, self.plan);
             for (worker, inputs) in workers[group.workers.clone()].iter_mut().zip(inputs(ports, group)) {
                 // Memory comes from the NUMA node of the core that first touches it.
                 pin_thread(worker.core.as_ref().map_or(&own_cpus, std::slice::from_ref))?;
                 let points =
                     group.points.iter().map(|&point| self.tracker(point, publisher, &runtime_config.watch));
-                let trackers = Trackers::new(points.collect::<Result<_>>()?);
+                let mailbox = self
+                    .notices
+                    .get(nth)
+                    .map(|notices| &notices.mailboxes()[worker.index - group.workers.start]);
+                let trackers = Trackers::new(points.collect::<Result<_>>()?, mailbox);
                 let is_first = worker.index == group.workers.start;
                 worker.contexts.push(ReceiveContext::new(
                     inputs,

@@ -26,7 +26,7 @@ pub struct Inputs<'a> {
 
 pub struct ReceiveContext<'a> {
     inputs: Inputs<'a>,
-    trackers: Trackers,
+    trackers: Trackers<'a>,
     shared: &'a SharedGroup,
     time_slices: TimeSlices,
     is_live: bool,
@@ -46,7 +46,7 @@ pub struct ReceiveContext<'a> {
 impl<'a> ReceiveContext<'a> {
     pub fn new(
         inputs: Inputs<'a>,
-        trackers: Trackers,
+        trackers: Trackers<'a>,
         shared: &'a SharedGroup,
         time_slices: TimeSlices,
         pace: Pace,

@@ -8,6 +8,7 @@ use rocetap_stats::Recorder;
 use rocetap_track::{Frame, LinkType, Tracker, Watch};
 
 use crate::config::Selector;
+use crate::rx::Mailbox;
 
 pub struct PointTracker {
     selector: Selector,
@@ -46,11 +47,11 @@ impl PointTracker {
     }
 }
 
-pub struct Trackers(Vec<PointTracker>);
+pub struct Trackers<'a>(Vec<PointTracker>, Option<&'a Mailbox>);
 
-impl Trackers {
-    pub fn new(points: Vec<PointTracker>) -> Self {
-        Self(points)
+impl<'a> Trackers<'a> {
+    pub fn new(points: Vec<PointTracker>, mailbox: Option<&'a Mailbox>) -> Self {
+        Self(points, mailbox)
     }
 
     pub fn has_several_points(&self) -> bool {
@@ -60,6 +61,9 @@ impl Trackers {
     /// Says how many packets belong to no point.
     #[inline]
     pub fn track(&mut self, burst: &[Packet<'_>], meanwhile: impl Fn(usize) + Copy) -> usize {
+        if let Some(mailbox) = self.1 {
+            mailbox.take(|notice| self.0.iter_mut().for_each(|point| point.tracker.notify(notice)));
+        }
         match &mut self.0[..] {
             [only] if only.selector == Selector::default() => {
                 burst.len() - only.track(burst.iter(), meanwhile)

@@ -16,8 +16,14 @@ pub(super) struct Packet {
     pub headers: Box<[u8]>,
 }
 
-/// A packet to record, with a comment if it is the reason.
-pub(super) type Pick = (Packet, Option<&'static str>);
+/// A packet to record.
+pub(super) struct Pick {
+    pub packet: Packet,
+    /// What it is, if it is why the others are recorded.
+    pub reason: Option<&'static str>,
+    /// The packet of its flow before it was not recorded, or is not known to have been.
+    pub follows_gap: bool,
+}
 
 type Key = (usize, HostPair, Qpn);
 
@@ -33,6 +39,8 @@ pub(super) struct Excerpts {
 struct Flow {
     held: VecDeque<Packet>,
     still_wanted: u32,
+    /// Nothing has been left out since its last pick.
+    is_unbroken: bool,
     /// While the requester is sending again, the PSN that it has reached.
     resending: Option<Psn>,
     latest_ns: u64,
@@ -63,10 +71,11 @@ impl Excerpts {
         }
         if flow.still_wanted > 0 {
             flow.still_wanted -= u32::from(reason.is_none());
-            picks.push((packet, reason));
+            flow.pick(packet, reason, picks);
         } else {
             if flow.held.len() == PACKETS_BEFORE {
                 flow.held.pop_front();
+                flow.is_unbroken = false;
             }
             flow.held.push_back(packet);
         }
@@ -95,7 +104,13 @@ impl Excerpts {
 
 impl Flow {
     fn release(&mut self, picks: &mut Vec<Pick>) {
-        picks.extend(self.held.drain(..).map(|packet| (packet, None)));
+        while let Some(packet) = self.held.pop_front() {
+            self.pick(packet, None, picks);
+        }
         self.still_wanted = PACKETS_AFTER;
+    }
+
+    fn pick(&mut self, packet: Packet, reason: Option<&'static str>, picks: &mut Vec<Pick>) {
+        picks.push(Pick { packet, reason, follows_gap: !std::mem::replace(&mut self.is_unbroken, true) });
     }
 }

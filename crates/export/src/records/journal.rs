@@ -230,11 +230,14 @@ impl Writer {
 
     /// Each piece is a section with its own interfaces, so it can be read whichever others are lost.
     fn section(&self, picks: &[Pick]) -> io::Result<Vec<u8>> {
-        let mut section = PcapngWriter::new(Vec::new())?;
-        for (Packet { point, traced, headers }, comment) in picks {
+        let mut section = PcapngWriter::of_excerpts(Vec::new())?;
+        for Pick { packet: Packet { point, traced, headers }, reason, follows_gap } in picks {
             let name = self.points.get(*point).map_or("", String::as_str);
             let interface = section.interface(name, traced.link.to_pcap())?;
-            section.write(interface, traced.time_ns, headers, traced.frame_len, *comment)?;
+            if *follows_gap {
+                section.start_excerpt();
+            }
+            section.write(interface, traced.time_ns, headers, traced.frame_len, *reason)?;
         }
         section.finish()
     }

@@ -152,7 +152,7 @@ impl Stream {
         let overhead = self.load.wrapping.overhead();
         let room = out.len().min(overhead + self.load.snap_len);
         let captured_len = overhead + headers.write(&content[..content_len], &mut out[overhead..room]);
-        self.load.wrapping.write(headers.wire_len(), self.expected.frames as u32, out);
+        self.load.wrapping.write(headers.wire_len(), self.expected.frames as u32, time_ns, out);
         Some(Filled { time_ns, captured_len, wire_len: overhead + headers.wire_len() })
     }
 

@@ -122,7 +122,7 @@ impl Recorded {
 
     fn wrap(&mut self, wrapping: Wrapping, serial: u32) {
         let mut wrapped = [&vec![0; wrapping.overhead()][..], &self.data].concat();
-        wrapping.write(self.wire_len, serial, &mut wrapped);
+        wrapping.write(self.wire_len, serial, self.time_ns, &mut wrapped);
         self.replace(wrapped);
     }
 

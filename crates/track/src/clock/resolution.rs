@@ -84,7 +84,7 @@ impl Resolution {
 
     /// Whether a time of 0 says nothing.
     pub fn may_tie(&self) -> bool {
-        self.is_proven || self.divisor_ns >= COARSE_NS
+        self.divisor_ns >= COARSE_NS || (self.is_proven && self.divisor_ns == 0)
     }
 
     /// Then a few packets say little about the tick, and each one helps.

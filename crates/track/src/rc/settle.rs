@@ -28,7 +28,12 @@ const RESERVE: usize = 4;
 pub(super) fn report(cx: &Context, id: Id, segment: &Segment, outcome: Outcome, sink: &mut impl Sink) {
     let flow = &cx.flows[id];
     let is_timed = outcome == Outcome::Complete && !segment.is(SegmentFlags::UNTIMED);
-    let times = [(segment.first_ns, segment.fct_ns()), (segment.tail_ns, segment.ack_latency_ns)];
+    // A read may have been asked for again since its first response.
+    let asked_ns = match segment.op {
+        Op::Read => segment.first_ns.wrapping_sub(segment.ack_latency_ns.unwrap_or(0)),
+        _ => segment.tail_ns,
+    };
+    let times = [(segment.first_ns, segment.fct_ns()), (asked_ns, segment.ack_latency_ns)];
     let [fct_ns, ack_latency_ns] =
         if is_timed { cx.clock.message_times(times, segment.last_ns, cx.now_ns) } else { [None; 2] };
     sink.message(&Message {
