@@ -177,6 +177,12 @@ impl Engine {
         match self.last_round {
             Round { frames: 0, .. } => self.finish(stats, observer),
             Round { end_ns, .. } => {
+                if self.is_sharded {
+                    stats.absorb_earlier(
+                        self.shards().map(|shard| (&mut shard.recorder, &mut shard.tracker)),
+                        end_ns,
+                    );
+                }
                 for Shard { tracker, recorder, .. } in self.shards() {
                     stats.absorb(recorder, tracker, end_ns, observer);
                 }

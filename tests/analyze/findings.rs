@@ -72,6 +72,56 @@ fn a_mirror_with_holes_never_blames_the_network() {
     }
 }
 
+#[test]
+fn faults_an_hour_apart_in_a_sparse_capture_are_findings_of_their_own() {
+    const HOUR_NS: u64 = 3_600_000_000_000;
+    let (lab, scratch) = (common::frames("remote-access-error.pcap"), common::Scratch::new());
+    let is_nak = |frame: &common::Frame| {
+        frame.bth_at().is_some_and(|at| frame.data[at] == 0x11 && frame.data[at + 12] == 0x62)
+    };
+    let nak_at = lab.iter().position(is_nak).unwrap();
+    // A few frames each, so that one burst holds many hours. Every other fault is between the same hosts.
+    let mut frames = Vec::new();
+    for hour in 0..20 {
+        for mut frame in lab[nak_at.saturating_sub(3)..=nak_at].iter().cloned() {
+            frame.time_ns += u64::from(hour) * HOUR_NS;
+            [frame.data[28], frame.data[32]] = [hour * (hour % 2); 2];
+            frames.push(frame);
+        }
+    }
+    let sparse = scratch.pcap("sparse.pcap", &frames);
+    let mut reports = vec![report(&[&sparse])];
+    for workers in ["1", "2"].into_iter().filter(|_| cfg!(feature = "dpdk")) {
+        let args =
+            ["run", "--exit-at-end", "--json", "--listen", "127.0.0.1:0", "--workers", workers, "--pcap"];
+        reports.push(
+            serde_json::from_str(&stdout(common::rocetap().args(args).arg(&sparse).output().unwrap()))
+                .unwrap(),
+        );
+    }
+    for (index, report) in reports.iter().enumerate() {
+        let found = report["findings"].as_array().unwrap();
+        let spans: Vec<_> = found
+            .iter()
+            .map(|finding| json!([finding["kind"], finding["start_ns"], finding["end_ns"]]))
+            .collect();
+        let naks = frames
+            .iter()
+            .filter(|frame| is_nak(frame))
+            .map(|nak| json!(["fatal_nak", nak.time_ns, nak.time_ns]));
+        assert_eq!(spans, naks.collect::<Vec<_>>(), "report {index}");
+        let ids = |report: &Value| {
+            report["findings"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|finding| finding["id"].clone())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(ids(report), ids(&reports[0]));
+    }
+}
+
 #[cfg(feature = "dpdk")]
 #[test]
 fn the_journal_answers_for_an_earlier_run() {

@@ -90,6 +90,24 @@ impl<J: Judge> Stats<J> {
         recorder.share_signals(&self.intakes[point].signals);
     }
 
+    /// With several recorders for one point, call it before they are absorbed. It takes what they hold from before
+    /// leaps in time, in the order of that time.
+    #[inline]
+    pub fn absorb_earlier<'a>(
+        &mut self,
+        all: impl Iterator<Item = (&'a mut Recorder, &'a mut Tracker)>,
+        now_ns: u64,
+    ) {
+        let mut earlier = Vec::new();
+        for (recorder, tracker) in all {
+            tracker.idle(now_ns, recorder);
+            let point = recorder.point();
+            earlier.extend(recorder.earlier_rows().drain(..).map(|rows| (point, rows)));
+        }
+        earlier.sort_by_key(|(_, rows)| rows.earliest_ns());
+        earlier.iter_mut().for_each(|(point, rows)| self.take_rows(*point, rows));
+    }
+
     /// Takes the recorder's records, if it has many.
     pub fn show_records(&mut self, recorder: &mut Recorder, observer: &mut impl Observer) {
         let point = recorder.point();
@@ -130,7 +148,9 @@ impl<J: Judge> Stats<J> {
         with_totals: bool,
         observer: &mut impl Observer,
     ) {
-        let (point, ready) = (recorder.point(), recorder.ready(tracker));
+        let (point, mut earlier) = (recorder.point(), std::mem::take(recorder.earlier_rows()));
+        earlier.iter_mut().for_each(|rows| self.take_rows(point, rows));
+        let ready = recorder.ready(tracker);
         self.take_records(point, ready.records, observer);
         if with_totals {
             self.take_totals(point, ready.totals);
@@ -158,8 +178,14 @@ impl<J: Judge> Stats<J> {
     /// Also moves the point's packet time to that of the rows. It can step back, and rows can be older than it by
     /// as long as a message waits for its reply.
     pub(crate) fn take_rows(&mut self, point: usize, rows: &mut Rows) {
-        let now_ns = rows.now_ns;
+        if let Some(since_ns) = rows.since_ns {
+            self.move_time(point, since_ns);
+        }
         merge(point, rows, &mut self.points[point], &mut self.judge, &mut self.scratch);
+        self.move_time(point, rows.now_ns);
+    }
+
+    fn move_time(&mut self, point: usize, now_ns: u64) {
         // A recorder that has not been polled yet knows no time.
         if now_ns == 0 {
             return;

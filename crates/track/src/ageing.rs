@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::connection::{Ending, SHORT_IDLE_NS};
 use crate::pairing::Attempt;
 use crate::table::{Flags, HostPairId, Id};
-use crate::{Sink, Tracker};
+use crate::{Frame, Sink, Tracker};
 
 const FLOW_LAP_NS: u64 = 1_000_000_000;
 const HOST_PAIR_LAP_NS: u64 = 250_000_000;
@@ -17,6 +17,11 @@ const LONGEST_STEP: usize = 16 * STEP;
 const BURST_NS_PER_ENTRY: u64 = 1 << 14;
 /// A lap that went on chasing the end of a growing table would never finish.
 const MOST_ENDS_CHASED: u32 = 8;
+
+/// A burst spans less packet time than this, however sparse its frames are.
+const LEAP_NS: u64 = 1_000_000_000;
+/// A leap ages flows by this much at most: enough to end every wait, but not to evict the flows that go on after it.
+const LONGEST_LEAP_NS: u64 = 60 * LEAP_NS;
 
 /// Spreads a lap of a table evenly over packet time.
 #[derive(Default)]
@@ -36,6 +41,8 @@ pub struct Sweeps {
     /// The entries that may yet be paired when the input ends.
     unpaired: Vec<Id>,
     of_unpaired: Sweep,
+    /// The time that the sweeps were last given.
+    aged_ns: u64,
 }
 
 impl Sweep {
@@ -52,6 +59,15 @@ impl Sweep {
         start..self.position
     }
 
+    /// The next entries, up to a whole lap, whatever is due.
+    fn next(&mut self, extent: usize, most: usize) -> impl Iterator<Item = usize> + use<> {
+        let start = self.position;
+        if most < extent {
+            self.position = (start + most) % extent;
+        }
+        (start..start + most.min(extent)).map(move |position| position % extent)
+    }
+
     fn last_lap(&mut self, extent: usize) -> Range<usize> {
         let start = self.finished;
         self.finished = extent.min(start + LONGEST_STEP);
@@ -64,13 +80,50 @@ impl Tracker {
     /// empty poll of a live port.
     #[inline]
     pub fn idle(&mut self, now_ns: u64, sink: &mut impl Sink) {
+        if self.is_leap(now_ns) {
+            self.leap(now_ns, sink);
+        }
         self.age(now_ns, 0, sink);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_leap(&self, time_ns: u64) -> bool {
+        time_ns.saturating_sub(self.sweeps.aged_ns) >= LEAP_NS
+    }
+
+    /// Lets the time before the first frame pass, and gives the frames up to the next leap.
+    #[cold]
+    pub(crate) fn until_leap<'a>(
+        &mut self,
+        frames: &'a [Frame<'a>],
+        sink: &mut impl Sink,
+    ) -> &'a [Frame<'a>] {
+        if self.is_leap(frames[0].time_ns) {
+            self.leap(frames[0].time_ns, sink);
+        }
+        &frames[..1 + frames[1..].iter().take_while(|frame| !self.is_leap(frame.time_ns)).count()]
+    }
+
+    /// Does the ageing of the time between, in which no frame came to do it.
+    #[cold]
+    fn leap(&mut self, to_ns: u64, sink: &mut impl Sink) {
+        let from_ns = std::mem::replace(&mut self.sweeps.aged_ns, to_ns);
+        let leap_ns = (to_ns - from_ns).min(LONGEST_LEAP_NS);
+        let most = (leap_ns / LEAP_NS) as usize * LONGEST_STEP;
+        self.cx.now_ns = from_ns + leap_ns;
+        for position in self.sweeps.flows.next(self.cx.flows.slab().extent(), most) {
+            self.age_flow(Id::at(position), sink);
+        }
+        for position in self.sweeps.host_pairs.next(self.cx.host_pairs.slab().extent(), most) {
+            self.age_host_pair(position, sink);
+        }
+        sink.leap(from_ns, to_ns);
     }
 
     /// The same after a burst whose frames span this long.
     #[inline]
     pub(crate) fn age(&mut self, now_ns: u64, burst_ns: u64, sink: &mut impl Sink) {
-        self.cx.now_ns = now_ns;
+        (self.cx.now_ns, self.sweeps.aged_ns) = (now_ns, now_ns);
         let step = ((burst_ns / BURST_NS_PER_ENTRY) as usize).clamp(STEP, LONGEST_STEP);
         for position in self.sweeps.flows.due(self.cx.flows.slab().extent(), step, FLOW_LAP_NS, now_ns) {
             self.age_flow(Id::at(position), sink);

@@ -24,6 +24,8 @@ pub trait Sink {
     /// About once a second for each flow whose oldest message, and for each whose oldest storage command, has
     /// been open for a second or more.
     fn outstanding(&mut self, _outstanding: &Outstanding) {}
+    /// Packet time moves on by a second or more at once, as in a sparse file. The events so far belong before that.
+    fn leap(&mut self, _from_ns: u64, _to_ns: u64) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -6,6 +6,7 @@
 mod clocks;
 mod copies;
 mod damage;
+mod mix;
 mod options;
 mod recording;
 
@@ -13,7 +14,7 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use crate::load::Wrapping;
-use crate::{Fabric, Frame, Tap, Truth};
+use crate::{Fabric, Frame, Tap, Truth, host_address};
 pub use recording::{Recorded, Recording};
 
 /// The VLANs of two tenants, or of the two sides of a router.
@@ -107,6 +108,14 @@ impl Fabric {
 impl MirrorFaults {
     fn set_up(&self, fabric: &mut Fabric) {
         fabric.ipv6 |= self.ipv6;
+        for address in fabric.finding.iter_mut().flat_map(|finding| &mut finding.hosts) {
+            let host = fabric
+                .connections
+                .iter()
+                .flat_map(|connection| [connection.active, connection.passive])
+                .find(|&host| host_address(host, false) == *address);
+            *address = host.map_or(*address, |host| host_address(host, fabric.ipv6));
+        }
         for tap in &mut fabric.taps {
             let kept = (1.0 - self.drops) / f64::from(self.sampling.unwrap_or(1));
             if kept < 1.0 {

@@ -4,15 +4,20 @@ use std::sync::Arc;
 
 use rocetap_track::{Memory, Occupancy, Tracker};
 
-use super::Channel;
+use super::backlog::Backlog;
+use super::{Channel, Rows};
 use crate::join::{MatchQueue, has_hung_up};
-use crate::{Config, JoinShard, Judge, Observer, Recorder, Source, Stats};
+use crate::{Config, JoinShard, Judge, Observer, Recorder, SECOND_NS, Source, Stats};
+
+/// Polls with no news, a millisecond or more apart, after which rows wait no longer for a silent worker.
+const PATIENCE: u32 = 1000;
 
 struct Feed {
     point: usize,
     channel: Arc<Channel>,
     occupancy: Occupancy,
     now_ns: u64,
+    backlog: Backlog,
 }
 
 /// Merges what recorders in other threads hand over. It shares no lock with them.
@@ -22,6 +27,7 @@ pub struct Merger<J> {
     /// Until they are taken.
     join_shards: Vec<JoinShard>,
     matches: Vec<MatchQueue>,
+    idle_polls: u32,
     is_done: bool,
 }
 
@@ -30,7 +36,7 @@ impl<J: Judge> Merger<J> {
         let stats = Stats::new(config, judge);
         let shard = |_| JoinShard::new(stats.config(), stats.signals());
         let (join_shards, matches) = (0..stats.config().join_shards).map(shard).unzip();
-        Self { stats, feeds: Vec::new(), join_shards, matches, is_done: false }
+        Self { stats, feeds: Vec::new(), join_shards, matches, idle_polls: 0, is_done: false }
     }
 
     /// A recorder for this tracker of `point`. Live, all of its memory is in place. Make them all before the
@@ -39,7 +45,13 @@ impl<J: Judge> Merger<J> {
         let source = self.stats.config().source;
         let memory = if source == Source::Live { Memory::Fixed } else { Memory::Growing };
         let channel = Arc::new(Channel::new(source, memory));
-        self.feeds.push(Feed { point, channel: channel.clone(), occupancy: Occupancy::default(), now_ns: 0 });
+        self.feeds.push(Feed {
+            point,
+            channel: channel.clone(),
+            occupancy: Occupancy::default(),
+            now_ns: 0,
+            backlog: Backlog::default(),
+        });
         let config = self.stats.config();
         let outbox = (config.is_joined(point) && !self.join_shards.is_empty())
             .then(|| JoinShard::connect(&mut self.join_shards, point, config.seed));
@@ -72,11 +84,22 @@ impl<J: Judge> Merger<J> {
         for index in 0..self.feeds.len() {
             is_busy |= self.drain(index, observer);
         }
+        let is_waiting = self.feeds.iter().any(|feed| feed.backlog.next_ns().is_some());
+        self.idle_polls = if is_waiting { self.idle_polls + u32::from(!is_busy) } else { 0 };
+        while let Some(index) = self.next_of_backlogs()
+            && let Some(mut rows) = self.feeds[index].backlog.take()
+        {
+            take_rows(&mut self.stats, &mut self.feeds, index, &mut rows);
+            is_busy = true;
+        }
         let is_joining = !self.matches.iter().all(has_hung_up);
         for (shard, queue) in self.matches.iter().enumerate() {
             is_busy |= queue.drain(|matches| self.stats.take_matches(shard, matches));
         }
-        if !self.is_done && !is_joining && self.feeds.iter().all(|feed| feed.channel.is_spent()) {
+        if !self.is_done
+            && !is_joining
+            && self.feeds.iter().all(|feed| feed.channel.is_spent() && feed.backlog.next_ns().is_none())
+        {
             self.stats.finish();
             self.is_done = true;
         }
@@ -86,6 +109,24 @@ impl<J: Judge> Merger<J> {
     /// Whether every recorder is closed or dropped, and the numbers are final.
     pub fn is_done(&self) -> bool {
         self.is_done
+    }
+
+    /// The feed with the earliest rows that wait, unless another of its point may yet bring earlier ones.
+    fn next_of_backlogs(&self) -> Option<usize> {
+        let waiting =
+            self.feeds.iter().enumerate().filter_map(|(index, feed)| Some((feed.backlog.next_ns()?, index)));
+        let is_due = |&(next_ns, index): &(u64, usize)| {
+            let peers = || self.feeds.iter().filter(|feed| feed.point == self.feeds[index].point);
+            let has_passed = |feed: &Feed| {
+                feed.backlog.next_ns().is_some()
+                    || feed.now_ns.saturating_add(SECOND_NS) >= next_ns
+                    || feed.channel.is_spent()
+            };
+            self.idle_polls >= PATIENCE
+                || peers().any(|feed| feed.backlog.is_full())
+                || peers().all(has_passed)
+        };
+        waiting.filter(is_due).min().map(|(_, index)| index)
     }
 
     fn drain(&mut self, index: usize, observer: &mut impl Observer) -> bool {
@@ -98,14 +139,23 @@ impl<J: Judge> Merger<J> {
             stats.take_totals(point, totals);
         });
         let rows = channel.rows.drain(|rows| {
-            feeds[index].now_ns = rows.now_ns;
-            // The worker that is furthest ahead sets the point's time.
-            let times = feeds.iter().filter(|feed| feed.point == point).map(|feed| feed.now_ns);
-            rows.now_ns = times.max().unwrap_or(0);
-            stats.take_rows(point, rows);
+            if !feeds[index].backlog.hold(rows) {
+                take_rows(stats, feeds, index, rows);
+            }
         });
         records || totals || rows
     }
+}
+
+/// The worker that is furthest ahead sets the point's time.
+fn take_rows<J: Judge>(stats: &mut Stats<J>, feeds: &mut [Feed], index: usize, rows: &mut Rows) {
+    let point = feeds[index].point;
+    let latest_ns =
+        |feeds: &[Feed]| feeds.iter().filter(|feed| feed.point == point).map(|feed| feed.now_ns).max();
+    rows.since_ns = rows.since_ns.and(rows.since_ns.max(latest_ns(feeds)));
+    feeds[index].now_ns = rows.now_ns;
+    rows.now_ns = latest_ns(feeds).unwrap_or(0);
+    stats.take_rows(point, rows);
 }
 
 fn total_occupancy(feeds: &[Feed], point: usize) -> Occupancy {

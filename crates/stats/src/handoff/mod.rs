@@ -9,6 +9,7 @@
 //! Totals and rows cross ten times a second, in buffers of a fixed size. Where more rows have changed than fit,
 //! each crosses less often and sums up more, so the cost of merging does not follow the message rate.
 
+mod backlog;
 mod channel;
 mod merger;
 mod records;

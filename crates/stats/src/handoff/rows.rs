@@ -161,6 +161,8 @@ impl<'a> SketchReader<'a> {
 pub(crate) struct Rows {
     /// The worker's packet time when it let go of them.
     pub now_ns: u64,
+    /// The time that it leapt to before it began on them, if it did.
+    pub since_ns: Option<u64>,
     /// With how many of `ops` and how much of `pair_sketches` are each one's.
     pub pairs: Vec<(PairDelta, u8, SketchLen)>,
     pub ops: Vec<(Op, OpDelta)>,
@@ -178,6 +180,7 @@ impl Rows {
         const PLAIN: usize = Quota::PLAIN / ROW_WEIGHT;
         Self {
             now_ns: 0,
+            since_ns: None,
             pairs: reserved(Quota::PAIRS / ROW_WEIGHT, memory),
             ops: reserved(Quota::PAIRS / ROW_WEIGHT * Op::ALL.len(), memory),
             pair_sketches: SketchBuffer::new(Quota::PAIRS, memory),
@@ -197,9 +200,24 @@ impl Rows {
         }
     }
 
+    pub fn earliest_ns(&self) -> u64 {
+        self.since_ns.unwrap_or(self.now_ns)
+    }
+
     pub fn clear(&mut self) {
-        let Self { now_ns: _, pairs, ops, pair_sketches, qps, io_series, io_sketches, io_errors, symptoms } =
-            self;
+        let Self {
+            now_ns: _,
+            since_ns,
+            pairs,
+            ops,
+            pair_sketches,
+            qps,
+            io_series,
+            io_sketches,
+            io_errors,
+            symptoms,
+        } = self;
+        *since_ns = None;
         pairs.clear();
         ops.clear();
         pair_sketches.clear();

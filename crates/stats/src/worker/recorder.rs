@@ -24,6 +24,8 @@ pub struct Recorder {
     deltas: Deltas,
     records: Records,
     rows: Box<Rows>,
+    /// Without a channel: those from before each leap in time, oldest first.
+    earlier_rows: Vec<Rows>,
     /// Present while `rows` are being filled.
     progress: Option<Progress>,
     /// `None` when the statistics side runs in the same thread.
@@ -65,6 +67,7 @@ impl Recorder {
             deltas,
             records: Records::new(memory),
             rows: Box::new(Rows::new(memory)),
+            earlier_rows: Vec::new(),
             progress: None,
             channel,
             signals,
@@ -223,6 +226,10 @@ impl Recorder {
         Ready { records: &mut self.records, totals: &mut self.deltas.totals, rows: &mut self.rows }
     }
 
+    pub(crate) fn earlier_rows(&mut self) -> &mut Vec<Rows> {
+        &mut self.earlier_rows
+    }
+
     /// Brings its own signals and the point's into step.
     #[inline(always)]
     pub(crate) fn share_signals(&mut self, of_point: &Signals) {
@@ -286,6 +293,21 @@ impl Sink for Recorder {
             self.show_message(message);
         }
         self.deltas.message(message);
+    }
+
+    /// Only a file's time leaps for want of packets.
+    fn leap(&mut self, from_ns: u64, to_ns: u64) {
+        if !self.may_wait {
+            return;
+        }
+        self.deltas.apply_waiting();
+        self.deltas.age(to_ns);
+        self.deltas.fill(&mut self.rows, &mut { Progress::ALL_TABLES }, from_ns, usize::MAX);
+        match &self.channel {
+            Some(channel) => _ = has_room(channel, &channel.rows, true) && channel.rows.swap(&mut self.rows),
+            None => self.earlier_rows.push(std::mem::replace(&mut self.rows, Rows::new(Memory::Growing))),
+        }
+        self.rows.since_ns = Some(to_ns);
     }
 
     fn incident(&mut self, incident: &Incident) {

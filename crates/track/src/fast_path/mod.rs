@@ -49,6 +49,9 @@ impl Tracker {
         let mut rest = frames;
         while !rest.is_empty() {
             let mut frames = &rest[..rest.len().min(Self::BURST)];
+            if self.is_leap(frames[frames.len() - 1].time_ns) {
+                frames = self.until_leap(frames, sink);
+            }
             if !self.notices.is_empty() {
                 frames = self.take_notices(frames, sink);
             }

@@ -37,6 +37,8 @@ struct Loss {
     unplaced: u64,
     implied_naks: u64,
     timeouts: u64,
+    /// Retries that prove a loss, though the capture missed what triggered them.
+    unexplained: u64,
     /// Of the pairs that lost some.
     packets: u64,
     /// Of all pairs of the host, or of the fabric, while that was the one to blame.
@@ -87,6 +89,7 @@ impl Detector for Search {
                 }
                 Fault::Incident(IncidentKind::ImpliedNak) => &mut loss.implied_naks,
                 Fault::Incident(IncidentKind::Timeout) => &mut loss.timeouts,
+                Fault::Incident(IncidentKind::UnexplainedLoss) => &mut loss.unexplained,
                 _ => &mut loss.unplaced,
             } += faults.seen.count;
             // Pairs that found no room share an entry, which compares the ports of only one.
@@ -168,6 +171,7 @@ impl Evidence for Loss {
         self.unplaced += later.unplaced;
         self.implied_naks += later.implied_naks;
         self.timeouts += later.timeouts;
+        self.unexplained += later.unexplained;
         self.packets += later.packets;
         self.host_packets += later.host_packets;
         self.fabric_packets += later.fabric_packets;
@@ -203,7 +207,7 @@ struct Phrases {
 
 impl Phrases {
     fn new(loss: &Loss, subject: Subject, extent: &Extent) -> Self {
-        let Loss { upstream, downstream, implied_naks, timeouts, .. } = *loss;
+        let Loss { upstream, downstream, implied_naks, timeouts, unexplained, .. } = *loss;
         let packets = loss.packets.max(match subject {
             Subject::Pair(_) => 0,
             Subject::Host(_) => loss.host_packets,
@@ -216,7 +220,7 @@ impl Phrases {
             format!(" between {} and the tap", only.map_or(several.to_owned(), Endpoint::to_string))
         };
         let (place, is_one_side) = match (upstream, downstream) {
-            _ if 2 * (upstream + downstream) <= naks + implied_naks => (String::new(), false),
+            _ if 2 * (upstream + downstream) <= naks + implied_naks + unexplained => (String::new(), false),
             _ if upstream >= 9 * downstream => (between(|hosts| hosts.src, "the requesters"), true),
             _ if downstream >= 9 * upstream => (between(|hosts| hosts.dst, "the responders"), true),
             _ => (" on both sides of the tap".to_owned(), false),
@@ -235,9 +239,9 @@ impl Phrases {
                     .into()
             }
         };
-        let counts = listed(&[(naks, "sequence NAK"), (implied_naks, "implied NAK"), (timeouts, "timeout")]);
+        let counts = listed(&[(naks, "sequence NAK"), (implied_naks, "implied NAK"), (timeouts, "timeout"), (unexplained, "unexplained retransmission")]);
         // A timeout costs far more than a NAK.
-        let cost = share(naks + implied_naks + 10 * timeouts, packets);
+        let cost = share(naks + implied_naks + unexplained + 10 * timeouts, packets);
         let worst = if extent.events >= CRITICAL_LOSSES { Severity::Critical } else { Severity::Warning };
         Self {
             place,
@@ -251,6 +255,7 @@ impl Phrases {
                 ("lost_behind_tap", downstream as f64),
                 ("implied_naks", implied_naks as f64),
                 ("timeouts", timeouts as f64),
+                ("unexplained_retries", unexplained as f64),
                 ("packets", packets as f64),
                 ("loss_share", share(extent.events, packets)),
                 ("pairs", extent.pair_count() as f64),

@@ -6,7 +6,7 @@ use crate::detector::Description;
 
 impl Loss {
     pub(super) fn is_silent(&self) -> bool {
-        self.timeouts > 4 * (self.sequence_naks() + self.implied_naks)
+        self.timeouts > 4 * (self.sequence_naks() + self.implied_naks + self.unexplained)
     }
 }
 
