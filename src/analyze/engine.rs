@@ -197,6 +197,13 @@ impl Engine {
 
     #[cold]
     fn finish(&mut self, stats: &mut Stats<Detectors>, observer: &mut impl Observer) {
+        let mut drain = |Shard { tracker, recorder, .. }: &mut Shard| {
+            let time_ns = tracker.drain(recorder);
+            usize::from(
+                time_ns.inspect(|&time_ns| stats.absorb(recorder, tracker, time_ns, observer)).is_some(),
+            )
+        };
+        while self.shards().map(&mut drain).sum::<usize>() > 0 {}
         while self.workers.par_iter_mut().map(Worker::finish_some).sum::<usize>() > 0 {
             self.shards().for_each(|shard| stats.show_records(&mut shard.recorder, observer));
         }

@@ -145,6 +145,7 @@ impl Rig {
             start_ns,
             end_ns,
             counts,
+            vlan: None,
             peak_bytes_per_ms: message.bytes,
         };
         self.recorders[point].message(&Message { start_ns, ..message });

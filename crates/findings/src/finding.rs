@@ -78,6 +78,7 @@ impl Finding {
             src: flow.hosts.src,
             dst: flow.hosts.dst,
             vni: flow.hosts.vni.get(),
+            vlan: flow.hosts.vni.vlan(),
             qpn: flow.qpn.map(|qpn| qpn.get()),
             udp_port: flow.udp_port,
             events,
@@ -158,6 +159,7 @@ pub struct FindingQp {
     pub src: Endpoint,
     pub dst: Endpoint,
     pub vni: Option<u32>,
+    pub vlan: Option<u16>,
     /// `None` where only the pair is known: for ECN marks, and for NAKs that are not paired with a flow.
     pub qpn: Option<u32>,
     pub udp_port: Option<u16>,

@@ -85,7 +85,7 @@ impl<J: Judge> Stats<J> {
             self.take_ready(recorder, tracker, self.config.source == Source::Live, observer);
         } else if let Some(records) = recorder.full_records() {
             self.take_records(point, records, observer);
-            self.intakes[point].read_ns = now_ns;
+            self.intakes[point].read_ns = tracker.tracked_ns(now_ns);
         }
         recorder.share_signals(&self.intakes[point].signals);
     }
@@ -119,6 +119,9 @@ impl<J: Judge> Stats<J> {
     /// Finishes the tracker, and takes all that its recorder has left.
     pub fn close(&mut self, mut recorder: Recorder, tracker: &mut Tracker, observer: &mut impl Observer) {
         let point = recorder.point();
+        while let Some(now_ns) = tracker.drain(&mut recorder) {
+            self.absorb(&mut recorder, tracker, now_ns, observer);
+        }
         while !recorder.finish_some(tracker) {
             self.show_records(&mut recorder, observer);
         }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::connection::{Ending, SHORT_IDLE_NS};
+use crate::look_ahead::Due;
 use crate::pairing::Attempt;
 use crate::table::{Flags, HostPairId, Id};
 use crate::{Frame, Sink, Tracker};
@@ -83,6 +84,11 @@ impl Tracker {
         if self.is_leap(now_ns) {
             self.leap(now_ns, sink);
         }
+        if self.look_ahead.is_engaged()
+            && (self.track_held(Due::Idle(now_ns), sink) || self.look_ahead.is_surveying())
+        {
+            return;
+        }
         self.age(now_ns, 0, sink);
     }
 
@@ -138,6 +144,9 @@ impl Tracker {
     /// Settles a bounded share of what is open, at the end of the input. Call it, making room in the sink
     /// between calls, until it returns `true`.
     pub fn finish(&mut self, sink: &mut impl Sink) -> bool {
+        if self.drain(sink).is_some() {
+            return false;
+        }
         let flows = self.sweeps.flows.last_lap(self.cx.flows.slab().extent());
         for id in flows.clone().map(Id::at) {
             self.finish_or_keep(id, sink);
@@ -203,10 +212,14 @@ impl Tracker {
     /// Returns `false` if the sink had no room.
     fn age_host_pair(&mut self, position: usize, sink: &mut impl Sink) -> bool {
         let now_ns = self.cx.now_ns;
+        let Some(hosts) = self.cx.host_pairs.both_ways_at(position).map(|ways| ways[0].hosts) else {
+            return true;
+        };
+        let vlans = [hosts, hosts.reversed()].map(|hosts| self.mirror.vlan_of(&self.cx, &hosts));
         let Some(both_ways) = self.cx.host_pairs.both_ways_at(position) else { return true };
         for (side, state) in both_ways.iter_mut().enumerate() {
             state.expire_stamps(now_ns);
-            match state.traffic(HostPairId::new(Id::at(position), side), now_ns) {
+            match state.traffic(HostPairId::new(Id::at(position), side), vlans[side], now_ns) {
                 Some(traffic) if !sink.traffic(&traffic) => return false,
                 Some(_) => state.clear_traffic(),
                 None => {}

@@ -2,7 +2,7 @@
 
 use rocetap_wire::{HostsKey, Packet, Syndrome, Transport, Verb};
 
-use crate::capture_quality::{Copies, count_copy};
+use crate::capture_quality::Screened;
 use crate::connection::track_datagram;
 use crate::rc::{Placed, Reply};
 use crate::table::{Flags, Id};
@@ -29,7 +29,7 @@ impl Arrival<'_> {
 
 impl Tracker {
     #[inline(never)]
-    pub(crate) fn track(&mut self, arrival: &Arrival<'_>, sink: &mut impl Sink) {
+    pub(crate) fn track(&mut self, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Screened {
         self.cx.set_time(arrival.time_ns);
         let opcode = arrival.packet.opcode();
         if !matches!(opcode.transport(), Transport::Reliable | Transport::Unreliable) {
@@ -37,22 +37,32 @@ impl Tracker {
         }
         let Some(id) = self.cx.guessed_entry(arrival).or_else(|| self.connections().entry_for(arrival, sink))
         else {
-            return;
+            return Screened::Track;
         };
+        let screened = self.screen(self.cx.flows[id].host_pair, Some(id), arrival, sink);
+        if screened != Screened::Track {
+            return screened;
+        }
         let (kind, flow) = match opcode.is_reply() {
-            true => (self.reply(id, arrival, sink), self.cx.flows[id].peer),
+            true => (Some(self.reply(id, arrival, sink)), self.cx.flows[id].peer),
             false => (self.request(id, arrival, sink), Some(id)),
         };
-        let (host_pair, cx) = (self.cx.flows[id].host_pair, &mut self.cx);
-        let Some(kind) = kind else { return count_copy(cx, &mut self.recent, host_pair) };
+        let host_pair = self.cx.flows[id].host_pair;
+        let Some(kind) = kind else {
+            self.mirror.recent.forget_current();
+            self.count_copy(host_pair, arrival, false);
+            return Screened::Copy;
+        };
+        let cx = &mut self.cx;
         let carries_new_data = matches!(kind, PacketKind::Data | PacketKind::Late);
         cx.count_packet(host_pair, arrival, if carries_new_data { arrival.packet.payload_len } else { 0 });
         if let Some(flow) = flow.filter(|&flow| cx.flows[flow].is(Flags::REPORTS_PACKETS)) {
             watch::report_packet(cx, flow, arrival, kind, sink);
         }
+        Screened::Track
     }
 
-    /// `None` for a mirror's copy.
+    /// `None` for a mirror's copy of a request that is held.
     #[inline(always)]
     fn request(&mut self, id: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Option<PacketKind> {
         let (packet, flow) = (&arrival.packet, &self.cx.flows[id]);
@@ -75,37 +85,29 @@ impl Tracker {
 
     #[inline(never)]
     fn unexpected_request(&mut self, id: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Option<Placed> {
-        if self.cx.flows[id].is(Flags::STARTED)
-            && Copies::new(&self.cx, &self.recent).is_request_copy(&mut self.rc, id, arrival)
-        {
-            return None;
-        }
         self.connections().place_request(id, arrival, sink)
     }
 
-    /// Takes a reply addressed to `entry`. `None` for a mirror's copy.
+    /// Takes a reply addressed to `entry`.
     #[inline(always)]
-    fn reply(&mut self, entry: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Option<PacketKind> {
+    fn reply(&mut self, entry: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> PacketKind {
         if let Some(id) = self.cx.flows[entry].peer
             && arrival.packet.opcode().verb() == Verb::Acknowledge
             && arrival.packet.syndrome() == Syndrome::Ack
             && !self.cx.flows[id].is(Flags::JUMPED | Flags::REPLY_STRAYED)
             && self.rc.acknowledge_only_message(&mut self.cx, id, arrival, sink)
         {
-            return Some(PacketKind::Ack);
-        }
-        if Copies::new(&self.cx, &self.recent).is_reply_copy(entry, arrival) {
-            return None;
+            return PacketKind::Ack;
         }
         let Some(mut reply) = Reply::of(arrival) else {
             self.cx.tally.frames.reserved_packets += 1;
-            return Some(PacketKind::Ack);
+            return PacketKind::Ack;
         };
         if let Some(id) = self.cx.flows[entry].peer.filter(|&id| self.cx.flows[id].is(Flags::JUMPED)) {
             self.connections().weigh_jump_by_reply(id, &reply, sink);
         }
         if !self.pairing.believe(&mut self.cx, &mut self.rc, entry, &mut reply) {
-            return Some(if arrival.packet.payload_len > 0 { PacketKind::Data } else { PacketKind::Ack });
+            return if arrival.packet.payload_len > 0 { PacketKind::Data } else { PacketKind::Ack };
         }
         if let Some(found) = self.pairing.check(&mut self.cx, &mut self.rc, entry, &reply, sink) {
             self.connections().pair_by_psn(&found, sink);
@@ -118,19 +120,21 @@ impl Tracker {
             Some(id) => self.rc.apply_reply(&mut self.cx, id, &reply, sink),
             None => self.pairing.hold_reply(&mut self.cx, entry, &reply),
         }
-        Some(kind)
+        kind
     }
 
     #[inline(never)]
-    fn track_connectionless(&mut self, arrival: &Arrival<'_>, sink: &mut impl Sink) {
-        let Some(host_pair) = self.cx.host_pair_for(arrival) else { return };
-        if Copies::new(&self.cx, &self.recent).is_datagram_copy(host_pair, arrival) {
-            return count_copy(&mut self.cx, &mut self.recent, host_pair);
+    fn track_connectionless(&mut self, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Screened {
+        let Some(host_pair) = self.cx.host_pair_for(arrival) else { return Screened::Track };
+        let screened = self.screen(host_pair, None, arrival, sink);
+        if screened != Screened::Track {
+            return screened;
         }
         if let Some(message) = track_datagram(&mut self.cx, host_pair, arrival, sink) {
             let connections =
                 crate::connection::Connections::new(&mut self.cx, &mut self.rc, &mut self.pairing);
             self.handshakes.take(connections, host_pair, message, sink);
         }
+        Screened::Track
     }
 }

@@ -144,6 +144,12 @@ pub struct Tally {
     pub unread: UnreadCounts,
     /// The step that timestamps move in, where packets come faster than that.
     pub tick_ns: Option<u64>,
+    /// The most that one direction's clock was found to be behind the other's.
+    pub skew_ns: Option<u64>,
+    /// The most that a second tap was found to lag, where two are given as one point.
+    pub second_tap_ns: Option<u64>,
+    /// Packets whose copy came late and had crossed no router: from a bridge's egress, or from a second tap.
+    pub late_identical_packets: u64,
 }
 
 /// The commonest wrappings among `unread_frames`. A count errs low if there are more kinds than places.
@@ -174,6 +180,9 @@ impl Default for Tally {
             snap_len_needed: 0,
             unread: UnreadCounts::default(),
             tick_ns: None,
+            skew_ns: None,
+            second_tap_ns: None,
+            late_identical_packets: 0,
         }
     }
 }
@@ -206,6 +215,9 @@ impl AddAssign<&Self> for Tally {
         if other.frames.unread_frames > 0 {
             other.unread.iter().for_each(|(kind, frames)| self.unread.add(kind, frames));
         }
+        self.late_identical_packets += other.late_identical_packets;
+        self.skew_ns = self.skew_ns.max(other.skew_ns);
+        self.second_tap_ns = self.second_tap_ns.max(other.second_tap_ns);
         self.note_tick(other.tick_ns.unwrap_or(0));
     }
 }

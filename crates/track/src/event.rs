@@ -19,6 +19,8 @@ pub trait Sink {
     /// incidents a second.
     /// `headers` is the frame without its payload.
     fn traced_packet(&mut self, packet: &TracedPacket, headers: &[u8]);
+    /// The time from a packet to the mirror's copy of it, once for each packet that has one.
+    fn queueing_delay(&mut self, _delay_ns: u64) {}
     /// A step in the life of a connection that the CM exchange shows.
     fn connection(&mut self, _connection: &Connection) {}
     /// About once a second for each flow whose oldest message, and for each whose oldest storage command, has
@@ -222,6 +224,8 @@ pub struct Traffic {
     pub hosts: HostPair,
     /// As in [`Message`].
     pub pair_number: u32,
+    /// Of a tenant, or else the tag that these packets first had.
+    pub vlan: Option<u16>,
     pub start_ns: u64,
     pub end_ns: u64,
     pub counts: PacketCounts,

@@ -2,7 +2,7 @@
 //! Internal to rocetap.
 //!
 //! ```text
-//! Tracker     fast_path (bursts, in-order packets)   arrival (all other packets)   ageing
+//! Tracker     fast_path (bursts, in-order packets)   arrival (all other packets)   look_ahead   ageing
 //!               connection -> pairing -> rc -> loss, ulp
 //! Context     table (flows, host pairs)   capture_quality   clock   watch   the tally   the time
 //! ```
@@ -17,6 +17,7 @@ mod context;
 mod counts;
 mod event;
 mod fast_path;
+mod look_ahead;
 mod loss;
 mod pairing;
 mod rc;

@@ -23,7 +23,7 @@ pub struct Settings {
     pub one_way_wait_ns: u64,
     /// How long a silent flow keeps its place.
     pub idle_ns: u64,
-    /// How close together two copies of a packet must be to count as the mirror's. 0 turns the check off.
+    /// How late a mirror's copy of a packet can be. 0 turns the check off.
     pub duplicate_window_ns: u64,
     /// The unit of ERSPAN III timestamps, in picoseconds. With `None` it is the one that their header states.
     pub erspan_tick_ps: Option<u64>,
@@ -44,7 +44,7 @@ impl Settings {
             reply_wait_ns: 30 * SECOND_NS,
             one_way_wait_ns: 2 * SECOND_NS,
             idle_ns: 120 * SECOND_NS,
-            duplicate_window_ns: 10_000,
+            duplicate_window_ns: 1_000_000,
             erspan_tick_ps: None,
             clock_may_step: false,
         }

@@ -5,10 +5,11 @@ use std::io;
 use std::sync::Arc;
 
 use crate::ageing::Sweeps;
-use crate::capture_quality::Recent;
+use crate::capture_quality::Mirror;
 use crate::connection::{Connections, Handshakes};
 use crate::context::Context;
 use crate::fast_path::Prefetcher;
+use crate::look_ahead::LookAhead;
 use crate::pairing::Pairing;
 use crate::rc::Rc;
 use crate::{Notice, Occupancy, Settings, Tally, Watch};
@@ -20,7 +21,8 @@ pub struct Tracker {
     pub(crate) rc: Rc,
     pub(crate) pairing: Pairing,
     pub(crate) handshakes: Handshakes,
-    pub(crate) recent: Recent,
+    pub(crate) mirror: Mirror,
+    pub(crate) look_ahead: LookAhead,
     /// Those that are not due yet, by time.
     pub(crate) notices: VecDeque<Notice>,
     pub(crate) prefetcher: Prefetcher,
@@ -38,7 +40,8 @@ impl Tracker {
             rc: Rc::new(settings)?,
             pairing: Pairing::new(settings)?,
             handshakes: Handshakes::new(settings.memory)?,
-            recent: Recent::new(settings.duplicate_window_ns)?,
+            mirror: Mirror::new(settings)?,
+            look_ahead: LookAhead::new(settings)?,
             notices: VecDeque::new(),
             prefetcher: Prefetcher::default(),
             sweeps: Sweeps::default(),
@@ -53,13 +56,16 @@ impl Tracker {
     /// Says that frames went by unseen on purpose, as between two time slices. Each flow starts afresh at
     /// its next packet, so the gap is not read as loss.
     pub fn interrupt(&mut self) {
+        if self.look_ahead.defer_interruption() {
+            return;
+        }
         self.cx.flows.epoch.slice = self.cx.flows.epoch.slice.wrapping_add(1);
         self.cx.capture.note_interruption();
     }
 
     /// Says that the capture dropped frames around now, so a retry's trigger may have been missed.
     pub fn note_drops(&mut self) {
-        self.cx.capture.note_drops(self.cx.now_ns);
+        self.cx.capture.note_drops(self.cx.now_ns.max(self.look_ahead.latest_ns()));
     }
 
     /// Says whether packets can share one reading of the clock. An FCT or ACK latency of 0 is then no

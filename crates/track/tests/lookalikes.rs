@@ -115,7 +115,7 @@ fn without_an_identification_a_mirror_that_starts_to_double_is_found_out() {
         wire.send(psn);
     }
     let packets = wire.run.finish().tally.packets;
-    assert_eq!((packets.retransmitted_packets, packets.duplicate_packets), (8, 92));
+    assert_eq!((packets.retransmitted_packets, packets.duplicate_packets), (0, 100));
 }
 
 #[test]

@@ -81,13 +81,14 @@ impl fmt::Debug for Endpoint {
     }
 }
 
-/// The VXLAN or Geneve network that a packet belongs to, if any.
+/// The VXLAN or Geneve network that a packet belongs to, if any, or a VLAN that reuses another's addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Vni(u32);
 
 impl Vni {
     pub const NONE: Self = Self(0);
     const PRESENT: u32 = 1 << 24;
+    const VLAN: u32 = 1 << 25;
 
     /// Keeps the low 24 bits.
     pub const fn new(id: u32) -> Self {
@@ -95,7 +96,16 @@ impl Vni {
     }
 
     pub const fn get(self) -> Option<u32> {
-        self.0.checked_sub(Self::PRESENT)
+        if self.0 & Self::PRESENT == 0 { None } else { Some(self.0 - Self::PRESENT) }
+    }
+
+    /// With 0, the untagged traffic.
+    pub const fn of_vlan(id: u16) -> Self {
+        Self(Self::VLAN | id as u32)
+    }
+
+    pub const fn vlan(self) -> Option<u16> {
+        if self.0 & Self::VLAN == 0 { None } else { Some(self.0 as u16) }
     }
 
     #[inline(always)]

@@ -21,7 +21,7 @@ pub use link::{
 };
 pub use notice::{FrameDigest, Notice, NoticeKind};
 pub use shard::Sharding;
-pub use transport::{Nak, Opcode, Packet, Psn, Qpn, Reth, Syndrome, Transport, Verb, cm};
+pub use transport::{IpFields, Nak, Opcode, Packet, Psn, Qpn, Reth, Syndrome, Transport, Verb, cm};
 
 /// The `N` bytes at `at`, if they were captured.
 #[inline(always)]

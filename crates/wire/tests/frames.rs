@@ -22,7 +22,7 @@ fn lengths_come_from_the_headers() {
         (Verb::Write, 0x11, 0xab_cdef)
     );
     assert_eq!((packet.payload_len, packet.reth().map(|reth| reth.len)), (1021, Some(1021)));
-    assert_eq!((packet.dscp(), packet.congestion_experienced(), packet.ip_id()), (26, true, 0x1234));
+    assert_eq!((packet.dscp(), packet.congestion_experienced(), packet.ip_fields().id()), (26, true, 0x1234));
     assert_eq!(packet.hosts().src.to_string(), "192.0.2.1");
 }
 

@@ -71,6 +71,12 @@ pub(super) fn findings(snapshot: &Snapshot, index: usize) -> Vec<Sample> {
 pub(super) fn classes(Snapshot { stats, .. }: &Snapshot, index: usize) -> Vec<Sample> {
     let (point, with_unused) = (&stats.points()[index], stats.points().len() <= FEW_POINTS);
     let mut samples = pauses(point, with_unused);
+    let help = "Time from a packet to the mirror's copy of it: a switch's queueing delay, where its ingress and egress are both mirrored.";
+    let delay = point.totals().queueing_delay();
+    samples.push(
+        histogram("queueing_delay_seconds", help, time_buckets(FINE), &delay)
+            .when(with_unused || delay.count() > 0),
+    );
     for (op, size) in Op::ALL.into_iter().flat_map(|op| SizeClass::ALL.map(|size| (op, size))) {
         let class = point.totals().class(op, size);
         let has_data = matches!(op, Op::Send | Op::Write | Op::Read);

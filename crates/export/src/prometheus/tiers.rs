@@ -32,7 +32,8 @@ const IO_BUCKETS: Buckets = Buckets { lowest: 10_000, ..time_buckets(&[10, 20, 5
 
 /// An empty label is no label to Prometheus.
 fn host_labels(hosts: &HostPair, src: &'static str, dst: &'static str) -> Labels {
-    let vni = hosts.vni.get().map_or(String::new(), |vni| vni.to_string());
+    let tenant = || hosts.vni.vlan().map(|vlan| format!("vlan{vlan}"));
+    let vni = hosts.vni.get().map(|vni| vni.to_string()).or_else(tenant).unwrap_or_default();
     vec![("vni", vni), (src, hosts.src.to_string()), (dst, hosts.dst.to_string())]
 }
 

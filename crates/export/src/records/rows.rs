@@ -49,6 +49,7 @@ pub struct MessageRow<'a> {
     retransmitted_packets: u32,
     ack_latency_ns: Option<u64>,
     vni: Option<u32>,
+    vlan: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     src_name: HostName<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,6 +74,7 @@ impl<'a> MessageRow<'a> {
             retransmitted_packets: message.retransmitted_packets,
             ack_latency_ns: message.ack_latency_ns,
             vni: message.hosts.vni.get(),
+            vlan: message.hosts.vni.vlan(),
             src_name: host_name(names, message.hosts.src),
             dst_name: host_name(names, message.hosts.dst),
         }
@@ -83,7 +85,7 @@ impl Row for MessageRow<'_> {
     #[rustfmt::skip]
     const COLUMNS: &'static [&'static str] = &[
         "point", "src", "dst", "qpn", "udp_port", "dscp", "op", "outcome", "bytes", "start_ns", "fct_ns",
-        "fet_bps", "retransmitted_packets", "ack_latency_ns", "vni",
+        "fet_bps", "retransmitted_packets", "ack_latency_ns", "vni", "vlan",
     ];
     const NAME_COLUMNS: [&'static str; 2] = ["src_name", "dst_name"];
 
@@ -111,6 +113,7 @@ pub struct IoRow<'a> {
     dpl_ns: Option<u64>,
     ack_latency_ns: Option<u64>,
     vni: Option<u32>,
+    vlan: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     host_name: HostName<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -145,6 +148,7 @@ impl<'a> IoRow<'a> {
             dpl_ns: io.dpl_ns,
             ack_latency_ns: io.command_ack_ns,
             vni: hosts.vni.get(),
+            vlan: hosts.vni.vlan(),
             host_name: host_name(names, hosts.src),
             target_name: host_name(names, hosts.dst),
         }
@@ -155,7 +159,7 @@ impl Row for IoRow<'_> {
     #[rustfmt::skip]
     const COLUMNS: &'static [&'static str] = &[
         "point", "host", "target", "namespace", "qpn", "psn", "command_id", "op", "outcome", "status", "bytes",
-        "start_ns", "iol_ns", "dal_ns", "dpl_ns", "ack_latency_ns", "vni",
+        "start_ns", "iol_ns", "dal_ns", "dpl_ns", "ack_latency_ns", "vni", "vlan",
     ];
     const NAME_COLUMNS: [&'static str; 2] = ["host_name", "target_name"];
 

@@ -58,9 +58,12 @@ impl<'a> Layout<'a> {
         name.and_then(|name| name.host).map_or_else(|| address.to_string(), str::to_owned)
     }
 
-    pub fn hosts(&mut self, src: Endpoint, dst: Endpoint, vni: Option<u32>) -> String {
-        let vni = vni.map(|vni| format!(" VNI {vni}")).unwrap_or_default();
-        format!("{} -> {}{vni}", self.host(src), self.host(dst))
+    pub fn hosts(&mut self, src: Endpoint, dst: Endpoint, vni: Option<u32>, vlan: Option<u16>) -> String {
+        let network = vni
+            .map(|vni| format!(" VNI {vni}"))
+            .or(vlan.map(|vlan| format!(" VLAN {vlan}")))
+            .unwrap_or_default();
+        format!("{} -> {}{network}", self.host(src), self.host(dst))
     }
 
     /// Columns that hold nothing are left out. Labels that do not fit get lines of their own.

@@ -56,7 +56,7 @@ fn findings(out: &mut Layout, findings: &[Finding], several_points: bool) {
         out.field("", &when);
         let qps = finding.qps.iter().take(WORST_QPS).map(|qp| {
             let qpn = qp.qpn.map(|qpn| format!(" QP {qpn:#x}")).unwrap_or_default();
-            out.hosts(qp.src, qp.dst, qp.vni) + &qpn
+            out.hosts(qp.src, qp.dst, qp.vni, qp.vlan) + &qpn
         });
         let qps = qps.collect::<Vec<_>>().join(", ");
         if !qps.is_empty() {

@@ -69,6 +69,12 @@ pub(super) fn describe(out: &mut Layout, point: &PointReport) {
         loss(out, counts);
         out.field("Congestion", &congestion(point));
     }
+    if point.totals.queueing_delay.count > 0 {
+        out.field(
+            "Queueing",
+            &format!("{}, from a packet to its copy", spread(&point.totals.queueing_delay)),
+        );
+    }
     out.field("PFC", &list(point.pauses.iter().map(pause), "; ", "none seen"));
     out.field("Capture", &capture(point));
     let others = others(point);
@@ -204,8 +210,11 @@ fn pairs(out: &mut Layout, point: &PointReport) {
 fn table(out: &mut Layout, title: &str, pairs: &[&PairRow], columns: &[Column<PairRow>]) {
     if !pairs.is_empty() {
         out.heading(title);
-        let rows: Vec<_> =
-            pairs.iter().take(ROWS).map(|&pair| (out.hosts(pair.src, pair.dst, pair.vni), pair)).collect();
+        let rows: Vec<_> = pairs
+            .iter()
+            .take(ROWS)
+            .map(|&pair| (out.hosts(pair.src, pair.dst, pair.vni, pair.vlan), pair))
+            .collect();
         out.table(&rows, columns);
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn ios(out: &mut Layout, point: &PointReport, estimate: bool) {
     let mut worst: Vec<_> = point.io.iter().collect();
     worst.sort_by_key(|row| Reverse((row.errors + row.abandoned, row.iol.p99_ns)));
     let label = |out: &mut Layout, row: &IoRow| {
-        format!("{} nsid {} {}", out.hosts(row.host, row.target, row.vni), row.namespace, row.op)
+        format!("{} nsid {} {}", out.hosts(row.host, row.target, row.vni, row.vlan), row.namespace, row.op)
     };
     let rows: Vec<_> = worst.into_iter().take(ROWS).map(|row| (label(out, row), row)).collect();
     out.heading("Storage I/O, worst first (mean times)");
@@ -84,7 +84,7 @@ pub(super) fn paths(out: &mut Layout, paths: &[IoPath]) {
         }))
     });
     let label = |out: &mut Layout, path: &IoPath| {
-        format!("{} {}", out.hosts(path.host, path.target, path.vni), path.op)
+        format!("{} {}", out.hosts(path.host, path.target, path.vni, path.vlan), path.op)
     };
     let rows: Vec<_> = slowest.into_iter().take(ROWS).map(|path| (label(out, path), path)).collect();
     out.heading("Where I/O time goes, slowest first (mean times)");

@@ -48,6 +48,7 @@ pub(crate) struct PairDelta {
     pub watched: u32,
     pub ack_latency: ShortSummary,
     pub peak_bytes_per_ms: u32,
+    pub vlan: Option<u16>,
     pub incomplete_messages: u32,
 }
 

@@ -67,7 +67,7 @@ pub(super) fn about_view(point: &PointStats) -> Vec<(WarningKind, String)> {
         );
         found.push((WarningKind::OneDirection, message));
     } else if !is_sampled
-        && totals.tally.tick_ns.is_none()
+        && totals.tally.tick_ns.or(totals.tally.skew_ns).or(totals.tally.second_tap_ns).is_none()
         && totals.events.unexplained_retries + frames.unpaired_replies > 0
         && totals.counts().ack_latency.count == 0
     {

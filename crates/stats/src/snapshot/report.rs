@@ -3,7 +3,7 @@
 use rocetap_track::{DscpCounts, Endpoint, FrameCounts, HostPair};
 use serde::Serialize;
 
-use crate::{Counts, IoPath, IoRow, JoinCounts, Losses, PauseRow, PointStats, Side, Snapshot};
+use crate::{Counts, IoPath, IoRow, JoinCounts, Losses, PauseRow, PointStats, Side, Snapshot, Times};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PointReport {
@@ -12,6 +12,8 @@ pub struct PointReport {
     /// On the point's own clock.
     pub start_ns: Option<u64>,
     pub end_ns: Option<u64>,
+    /// How far one direction's clock is behind the other's, where that shows.
+    pub skew_ns: Option<u64>,
     pub totals: TotalsRow,
     /// Worst first, then busiest.
     pub pairs: Vec<PairRow>,
@@ -32,6 +34,7 @@ pub struct TotalsRow {
     pub frames: FrameCounts,
     #[serde(flatten)]
     pub counts: Counts,
+    pub queueing_delay: Times,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -41,6 +44,7 @@ pub struct PairRow {
     pub src: Endpoint,
     pub dst: Endpoint,
     pub vni: Option<u32>,
+    pub vlan: Option<u16>,
     pub watched: bool,
     /// It had a NAK, a retry or a failed message; live, within the idle time.
     pub faulty: bool,
@@ -57,6 +61,20 @@ pub struct DscpRow {
     pub counts: DscpCounts,
 }
 
+impl PointReport {
+    /// Leaves out what was measured from one direction to the other before their clocks were found to differ.
+    fn less_two_clocks(mut self, has_two_clocks: bool) -> Self {
+        if has_two_clocks {
+            self.totals.counts.ack_latency = Times::default();
+            self.pairs.iter_mut().for_each(|pair| pair.counts.ack_latency = Times::default());
+            for io in &mut self.io {
+                (io.iol, io.dal, io.dpl, io.rtt_estimate) = Default::default();
+            }
+        }
+        self
+    }
+}
+
 impl Snapshot {
     /// Each point's report, with the pairs that `pairs` chooses for it; and the I/Os that both sides saw.
     pub fn reports(&self, pairs: impl Fn(&PointStats) -> Vec<PairRow>) -> (Vec<PointReport>, Vec<IoPath>) {
@@ -70,7 +88,12 @@ impl Snapshot {
                 side,
                 start_ns,
                 end_ns,
-                totals: TotalsRow { frames: totals.tally.frames, counts: totals.counts() },
+                skew_ns: totals.tally.skew_ns,
+                totals: TotalsRow {
+                    frames: totals.tally.frames,
+                    counts: totals.counts(),
+                    queueing_delay: totals.queueing_delay().times(),
+                },
                 pairs_omitted: (point.pair_count() - pairs.len()) as u64,
                 pairs,
                 io: point.io_rows(),
@@ -79,6 +102,7 @@ impl Snapshot {
                 pauses: point.pauses(),
                 losses: point.losses(),
             }
+            .less_two_clocks(totals.tally.skew_ns.or(totals.tally.second_tap_ns).is_some())
         };
         let io_paths = IoPath::gather(self.points.iter().flat_map(PointStats::matched_ios));
         (self.points.iter().map(report).collect(), io_paths)

@@ -1,6 +1,7 @@
 //! What makes the numbers less than they could be, each with its remedy.
 
 mod formats;
+mod taps;
 
 use serde::Serialize;
 
@@ -15,6 +16,9 @@ pub enum WarningKind {
     Malformed,
     UnreadWrapping,
     CoarseClock,
+    Skew,
+    TwoTaps,
+    Copies,
     OneDirection,
     Sampled,
     UnverifiedGaps,
@@ -44,7 +48,10 @@ impl Snapshot {
         let mut warnings = Vec::new();
         for point in &self.points {
             let named = |(kind, message)| Warning { kind, point: Some(point.point().name.clone()), message };
-            let found = about_capture(point, self.is_finished).into_iter().chain(about_limits(point));
+            let found = about_capture(point, self.is_finished)
+                .into_iter()
+                .chain(taps::about(&point.totals().tally))
+                .chain(about_limits(point));
             warnings.extend(found.map(named));
         }
         let matching = self.join.as_ref().and_then(|join| about_matching(join, self.is_finished));

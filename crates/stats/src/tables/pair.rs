@@ -45,6 +45,7 @@ pub(super) struct Pair {
     /// The watch list under which it was last seen watched.
     pub watched: u32,
     first_op: Option<Op>,
+    vlan: Option<u16>,
 }
 
 /// Room to work out a pair's FCT, FET and ACK latency quantiles in.
@@ -75,6 +76,7 @@ impl Pair {
     pub fn add(&mut self, delta: &PairDelta, ops: &[(Op, OpDelta)], values: Values, scratch: &mut Scratch) {
         self.packets += &delta.packets;
         self.peak_bytes_per_ms = self.peak_bytes_per_ms.max(delta.peak_bytes_per_ms);
+        self.vlan = self.vlan.or(delta.vlan);
         self.watched = self.watched.max(delta.watched);
         self.ack_latency.add(&delta.ack_latency);
         self.sketch.add(values, scratch);
@@ -195,6 +197,7 @@ impl Pair {
             src: hosts.src,
             dst: hosts.dst,
             vni: hosts.vni.get(),
+            vlan: hosts.vni.vlan().or(self.vlan),
             watched: present.is_watched(self.watched),
             faulty: self.is_faulty(present),
             counts: Counts::new(&self.packets, self.events(), fct, fet, ack_latency),

@@ -108,6 +108,7 @@ pub struct Totals {
     fct: ByClass,
     fet: ByClass,
     ack_latency: ByClass,
+    queueing_delay: Series,
     /// By the power of two that holds the size.
     fct_by_size: [(Counter, Summary); SIZE_POWERS],
 }
@@ -122,6 +123,7 @@ impl Totals {
             fct: Default::default(),
             fet: Default::default(),
             ack_latency: Default::default(),
+            queueing_delay: Series::default(),
             fct_by_size: std::array::from_fn(|_| Default::default()),
         }
     }
@@ -143,6 +145,12 @@ impl Totals {
         let fet = self.fet.iter_mut().flatten().zip(delta.fet.iter_mut().flatten());
         let ack_latency = self.ack_latency.iter_mut().flatten().zip(delta.ack_latency.iter_mut().flatten());
         fet.chain(ack_latency).for_each(|(series, bins)| _ = series.take_from(bins, |_, _| ()));
+        self.queueing_delay.take_from(&mut delta.queueing_delay, |_, _| ());
+    }
+
+    /// From a packet to the mirror's copy of it.
+    pub fn queueing_delay(&self) -> Distribution {
+        self.queueing_delay.distribution()
     }
 
     pub fn class(&self, op: Op, size: SizeClass) -> Class {

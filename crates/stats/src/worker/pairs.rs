@@ -285,6 +285,7 @@ impl Pairs {
     pub fn traffic(&mut self, place: usize, traffic: &Traffic) {
         let slot = &mut self.slots[place];
         slot.delta.packets += &traffic.counts;
+        slot.delta.vlan = traffic.vlan;
         slot.delta.peak_bytes_per_ms = slot.delta.peak_bytes_per_ms.max(traffic.peak_bytes_per_ms);
         if slot.is_faulty(traffic.end_ns) || slot.delta.watched != 0 {
             self.urgent.insert(place);

@@ -110,6 +110,11 @@ impl Recorder {
     /// polling meanwhile, in another thread.
     pub fn close(mut self, tracker: &mut Tracker) {
         self.may_wait = true;
+        while self.is_heard()
+            && let Some(now_ns) = tracker.drain(&mut self)
+        {
+            self.poll(tracker, now_ns);
+        }
         while !tracker.finish(&mut self) && self.is_heard() {
             if self.deltas.is_crowded() {
                 self.flush(tracker);
@@ -133,6 +138,7 @@ impl Recorder {
     /// Moves its time on, after a burst. Returns whether a hand-over is due.
     #[inline(always)]
     pub fn reach(&mut self, tracker: &mut Tracker, now_ns: u64) -> bool {
+        let now_ns = tracker.tracked_ns(now_ns);
         self.now_ns = now_ns;
         let elapsed_ns = now_ns.abs_diff(*self.first_ns.get_or_insert(now_ns));
         if now_ns.abs_diff(self.tallied_ns) >= (elapsed_ns / GOODPUT_STEPS).clamp(1, HAND_OVER_NS) {
@@ -321,6 +327,11 @@ impl Sink for Recorder {
     #[inline]
     fn traffic(&mut self, traffic: &Traffic) -> bool {
         self.deltas.traffic(traffic)
+    }
+
+    #[inline]
+    fn queueing_delay(&mut self, delay_ns: u64) {
+        self.deltas.totals.queueing_delay.record(delay_ns);
     }
 
     fn pause(&mut self, frame: &PauseFrame) {

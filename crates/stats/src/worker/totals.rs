@@ -35,7 +35,7 @@ pub(crate) struct Bins {
 
 impl Bins {
     #[inline(always)]
-    fn record(&mut self, value: u64) -> Measured {
+    pub(super) fn record(&mut self, value: u64) -> Measured {
         self.summary.record(value);
         let bin = bin_of(value);
         match self.counts.get_mut(bin) {
@@ -88,6 +88,7 @@ pub(crate) struct TotalsDelta {
     pub fct: [[Bins; SIZE_POWERS]; TIMED_OPS],
     pub fet: [[Bins; SizeClass::ALL.len()]; TIMED_OPS],
     pub ack_latency: [[Bins; SizeClass::ALL.len()]; Op::ALL.len()],
+    pub queueing_delay: Bins,
 }
 
 impl TotalsDelta {
@@ -102,11 +103,12 @@ impl TotalsDelta {
             fct: std::array::from_fn(|_| std::array::from_fn(|_| Bins::default())),
             fet: Default::default(),
             ack_latency: Default::default(),
+            queueing_delay: Bins::default(),
         });
         if memory == Memory::Fixed {
-            let Self { fct, fet, ack_latency, .. } = &mut *totals;
+            let Self { fct, fet, ack_latency, queueing_delay, .. } = &mut *totals;
             let all = [fct.as_flattened_mut(), fet.as_flattened_mut(), ack_latency.as_flattened_mut()];
-            all.into_iter().flatten().for_each(|bins| _ = bins.allocate());
+            all.into_iter().flatten().chain([queueing_delay]).for_each(|bins| _ = bins.allocate());
         }
         totals
     }

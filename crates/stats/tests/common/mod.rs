@@ -65,6 +65,7 @@ pub fn traffic(hosts: HostPair, time_ns: u64, goodput_bytes: u64) -> Traffic {
         start_ns: time_ns,
         end_ns: time_ns,
         counts,
+        vlan: None,
         peak_bytes_per_ms: goodput_bytes as u32,
     }
 }

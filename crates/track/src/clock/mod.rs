@@ -29,6 +29,8 @@ pub struct Clock {
     examined_packets: usize,
     /// Packets can share one reading of the clock, whatever the samples show.
     is_shared: bool,
+    /// Each direction has a clock of its own, so no time from a packet to its reply is known.
+    has_two_clocks: bool,
     /// Kept where the host's clock can be set while it runs.
     latest_live_ns: Option<u64>,
     resolution: Resolution,
@@ -44,6 +46,7 @@ impl Clock {
             bursts_to_skip: 0,
             examined_packets: 0,
             is_shared: false,
+            has_two_clocks: false,
             latest_live_ns: settings.clock_may_step.then_some(0),
             resolution: Resolution::default(),
             switches: SwitchClocks::new(settings),
@@ -96,12 +99,22 @@ impl Clock {
     fn update(&mut self) {
         let may_tie = self.is_shared || self.resolution.may_tie() || self.switches.is_in_use();
         self.shortest_ns = self.tick_ns().saturating_mul(MEASURABLE_TICKS).max(may_tie.into());
-        self.plain_below_ns = if self.blind_spots.is_empty() { CLOCK_STEP_NS } else { 0 };
+        self.plain_below_ns =
+            if self.blind_spots.is_empty() && !self.has_two_clocks { CLOCK_STEP_NS } else { 0 };
     }
 
     pub fn note_step(&mut self, time_ns: u64) {
         self.blind_spots.add_span(time_ns.saturating_sub(1), time_ns);
         self.update();
+    }
+
+    pub fn part_directions(&mut self) {
+        self.has_two_clocks = true;
+        self.update();
+    }
+
+    pub fn has_two_clocks(&self) -> bool {
+        self.has_two_clocks
     }
 
     pub fn note_guess(&mut self, time_ns: u64) {
@@ -132,8 +145,9 @@ impl Clock {
         let future_ns = end_ns.saturating_sub(now_ns);
         if future_ns >= self.plain_below_ns {
             std::hint::cold_path();
-            return times
-                .map(|(start_ns, ns)| self.measured(start_ns, ns).filter(|_| future_ns < CLOCK_STEP_NS));
+            let [fct_ns, ack_latency_ns] =
+                times.map(|(start_ns, ns)| self.measured(start_ns, ns).filter(|_| future_ns < CLOCK_STEP_NS));
+            return [fct_ns, ack_latency_ns.filter(|_| !self.has_two_clocks)];
         }
         times.map(|(_, ns)| ns.filter(|&ns| ns >= self.shortest_ns))
     }

@@ -100,13 +100,22 @@ impl Handshakes {
                     withdrawn.report(withdrawn.unanswered(), sink);
                 }
             }
+            cm::Message::ReadyToUse { .. } => {}
             cm::Message::Disconnect { receiver_qpn } => connections.close(host_pair, receiver_qpn, sink),
         }
     }
 
-    fn remove_request(&mut self, cx: &Context, hosts: &HostPair, id: u32) -> Option<Request> {
+    fn find(&self, cx: &Context, hosts: &HostPair, id: u32) -> Option<Id> {
         let is_it = |at: Id| (self.requests[at].hosts, self.requests[at].id) == (*hosts, id);
-        self.index.find(hash(cx, hosts, id), is_it).map(|at| self.remove(cx, at))
+        self.index.find(hash(cx, hosts, id), is_it)
+    }
+
+    pub fn awaits_reply(&self, cx: &Context, hosts: &HostPair, id: u32) -> bool {
+        self.find(cx, hosts, id).is_some()
+    }
+
+    fn remove_request(&mut self, cx: &Context, hosts: &HostPair, id: u32) -> Option<Request> {
+        self.find(cx, hosts, id).map(|at| self.remove(cx, at))
     }
 
     fn remove(&mut self, cx: &Context, at: Id) -> Request {

@@ -14,10 +14,11 @@ mod prefetch;
 use arrayvec::ArrayVec;
 use rocetap_wire::{LinkType, Verb};
 
+pub use self::admit::arrive;
 use self::in_order::Taken;
 pub use self::prefetch::Prefetcher;
 use crate::arrival::Arrival;
-use crate::capture_quality::fingerprint;
+use crate::capture_quality::{Logged, Screened, fingerprint};
 use crate::{Sink, Tracker};
 
 /// A frame as it was captured, however short.
@@ -30,12 +31,14 @@ pub struct Frame<'a> {
     pub data: &'a [u8],
 }
 
-type Burst<'a> = ArrayVec<Arrival<'a>, { Tracker::BURST }>;
+pub type Burst<'a> = ArrayVec<Arrival<'a>, { Tracker::BURST }>;
+
+fn nothing(_: usize) {}
 
 impl Tracker {
     /// Tracks the frames, and does a bounded share of the ageing that their time makes due.
     pub fn process(&mut self, frames: &[Frame<'_>], sink: &mut impl Sink) {
-        self.process_while(frames, |_| (), sink);
+        self.process_while(frames, nothing, sink);
     }
 
     /// The same, and calls `meanwhile` with 0, 1, 2 and so on, once for each RoCE packet of a burst. There the
@@ -61,11 +64,52 @@ impl Tracker {
             if let Some(last) = burst.last() {
                 self.cx.capture.note_packets(burst.len(), last.time_ns);
                 self.cx.clock.read(&mut burst, &mut self.cx.tally);
-                self.look_up(&mut burst);
-                self.prepare(&burst);
-                self.track_burst(&burst, meanwhile, sink);
+                match self.look_ahead.is_engaged() {
+                    true => self.hold(&mut burst, sink),
+                    false => self.track_or_hold(&mut burst, meanwhile, sink),
+                }
             }
-            self.age(end_ns, end_ns.saturating_sub(frames[0].time_ns), sink);
+            match self.look_ahead.is_engaged() {
+                false => self.age(end_ns, end_ns.saturating_sub(frames[0].time_ns), sink),
+                true if burst.is_empty() => self.idle(end_ns, sink),
+                true => {}
+            }
+        }
+    }
+
+    /// Tracks a burst, unless one of its packets calls for a survey: from there on it is held.
+    #[inline(always)]
+    fn track_or_hold(
+        &mut self,
+        mut burst: &mut [Arrival<'_>],
+        meanwhile: impl Fn(usize) + Copy,
+        sink: &mut impl Sink,
+    ) {
+        loop {
+            if self.mirror.tenants.exist() {
+                self.mirror.tenants.separate(&self.cx, burst);
+            }
+            self.look_up(burst);
+            let stop = match self.prepare(burst) {
+                Screened::Again => 0,
+                _ => self.track_burst(burst, meanwhile, sink),
+            };
+            if stop == burst.len() {
+                return;
+            }
+            std::hint::cold_path();
+            self.mirror.recent.cut_burst(stop);
+            burst = &mut burst[stop..];
+            if self.look_ahead.wants_burst() {
+                return self.hold(burst, sink);
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) fn track_held_burst(&mut self, burst: &mut [Arrival<'_>], sink: &mut impl Sink) {
+        if !burst.is_empty() {
+            self.track_or_hold(burst, nothing, sink);
         }
     }
 
@@ -82,52 +126,72 @@ impl Tracker {
 
     /// Loads what each entry points to. Noting the packet's fingerprint and time fills the wait.
     #[inline(never)]
-    fn prepare(&mut self, burst: &[Arrival<'_>]) {
+    fn prepare(&mut self, burst: &[Arrival<'_>]) -> Screened {
         let (mut earliest_ns, mut latest_ns) = (u64::MAX, 0);
-        for (arrival, (print, time_ns)) in burst.iter().zip(self.recent.begin_burst(burst.len())) {
-            (*print, *time_ns) = (fingerprint(arrival), arrival.time_ns);
+        for (arrival, logged) in burst.iter().zip(self.mirror.recent.begin_burst(burst.len())) {
+            *logged = Logged {
+                print: fingerprint(arrival),
+                time_ns: arrival.time_ns,
+                ip: arrival.packet.ip_fields(),
+            };
             (earliest_ns, latest_ns) = (earliest_ns.min(arrival.time_ns), latest_ns.max(arrival.time_ns));
             prefetch::neighbours(&self.cx, &self.pairing, arrival);
         }
-        self.recent.seal_burst(latest_ns);
+        let previous_ns = self.mirror.recent.seal_burst(latest_ns);
         self.cx.tally.cover((earliest_ns, latest_ns));
         self.prefetcher.follow_chains_if_worth_it(&self.cx, &self.rc, burst);
+        // Skew shows here if the capture keeps the true order. Past the start, a burst's ends show it soon enough.
+        let [first, last] = [&burst[0], &burst[burst.len() - 1]];
+        let steps_back = earliest_ns < previous_ns
+            || (first.time_ns, last.time_ns) != (earliest_ns, latest_ns)
+            || (self.mirror.recent.is_at_start() && !burst.is_sorted_by_key(|arrival| arrival.time_ns));
+        if steps_back { self.survey_once(first) } else { Screened::Track }
     }
 
+    /// Returns how many packets it took.
     #[inline(never)]
-    fn track_burst(&mut self, burst: &[Arrival<'_>], meanwhile: impl Fn(usize) + Copy, sink: &mut impl Sink) {
+    fn track_burst(
+        &mut self,
+        burst: &[Arrival<'_>],
+        meanwhile: impl Fn(usize) + Copy,
+        sink: &mut impl Sink,
+    ) -> usize {
         let mut nth = 0;
         while let Some(mut arrival) = burst.get(nth) {
             if in_order::may_continue(&arrival.packet) {
                 nth = in_order::continue_messages(&mut self.cx, burst, nth, meanwhile);
-                let Some(other) = burst.get(nth) else { return };
+                let Some(other) = burst.get(nth) else { break };
                 arrival = other;
             } else {
                 meanwhile(nth);
             }
-            self.track_other(nth, arrival, sink);
+            if self.track_other(nth, arrival, sink) == Screened::Again {
+                break;
+            }
             nth += 1;
         }
+        nth
     }
 
     #[inline(always)]
-    fn track_other(&mut self, nth: usize, arrival: &Arrival<'_>, sink: &mut impl Sink) {
+    fn track_other(&mut self, nth: usize, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Screened {
         let (cx, rc) = (&mut self.cx, &mut self.rc);
         let taken = match arrival.packet.opcode().verb() {
             Verb::ReadResponse => in_order::take_response(cx, rc, arrival, sink),
             Verb::Acknowledge => {
-                self.recent.add_syndrome(nth, &arrival.packet);
+                self.mirror.recent.add_syndrome(nth, &arrival.packet);
                 in_order::take_ack(cx, rc, arrival, sink)
             }
             _ => in_order::begin_message(cx, rc, arrival, sink),
         };
         if taken == Some(Taken::InFirstLine) {
-            return;
+            return Screened::Track;
         }
         self.prefetcher.note_depth(arrival.guess.is_some());
-        if taken.is_none() {
-            self.recent.move_to(nth);
-            self.track(arrival, sink);
+        if taken.is_some() {
+            return Screened::Track;
         }
+        self.mirror.recent.move_to(nth);
+        self.track(arrival, sink)
     }
 }

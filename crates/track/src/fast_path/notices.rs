@@ -4,6 +4,7 @@ use rocetap_wire::{FrameDigest, Notice, NoticeKind, Parsed};
 
 use super::{Frame, admit};
 use crate::connection::Ending;
+
 use crate::{Sink, Tracker};
 
 impl Tracker {
@@ -46,6 +47,8 @@ impl Tracker {
 
     /// Settles what the frame's flow holds, so that the packets left out before it are not read as loss.
     fn restart_flow(&mut self, frame: &Frame<'_>, sink: &mut impl Sink) {
+        while self.drain(sink).is_some() {}
+        self.look_ahead.forgo_surveys();
         let (Ok(Parsed::Roce(packet)), _) = rocetap_wire::parse(frame.link, frame.data) else { return };
         let arrival = admit::arrive(&self.cx, packet, frame);
         let host_pair = self.cx.host_pairs.find_or_add(&self.cx.keys, &arrival);

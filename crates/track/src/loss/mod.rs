@@ -11,7 +11,7 @@ use std::io;
 use rocetap_wire::{Nak, Psn};
 
 use self::recovery::{Cause, PendingRetry, Recovery, Refusal, Retransmission, SHORTEST_STALL_NS};
-use crate::capture_quality::{GAP_MEMORY_NS, GAP_SHOWS_NS, ImmediateRepeats};
+use crate::capture_quality::{GAP_MEMORY_NS, GAP_SHOWS_NS};
 use crate::context::Context;
 use crate::rc::{NEAR, Segment, SegmentFlags, Seq};
 use crate::table::{Flags, Flow, HostPairId, Id, Slab};
@@ -137,10 +137,6 @@ impl Loss {
     #[inline(always)]
     pub fn prefetch(&self, recovery: Id) {
         self.recoveries.prefetch_whole(recovery);
-    }
-
-    pub fn immediate_repeats(&mut self, flow: &Flow) -> Option<&mut ImmediateRepeats> {
-        flow.recovery.map(|at| &mut self.recoveries[at].repeats)
     }
 
     /// Retries since the flow's last reply.

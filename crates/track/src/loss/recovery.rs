@@ -10,7 +10,7 @@ use rocetap_wire::{Nak, Psn};
 
 use super::unanswered::Unanswered;
 use crate::IncidentKind;
-use crate::capture_quality::{ImmediateRepeats, SKEW_NS};
+use crate::capture_quality::SKEW_NS;
 use crate::rc::Seq;
 
 /// A silence shorter than this is never taken to separate two episodes.
@@ -170,7 +170,6 @@ pub struct Recovery {
     pub pending: ArrayVec<PendingRetry, 8>,
     /// A fatal NAK that waits to see whether the connection really ends.
     pub refusal: Option<Refusal>,
-    pub repeats: ImmediateRepeats,
     pub retries: u8,
     pub unanswered: Unanswered,
     pub active_ns: u64,

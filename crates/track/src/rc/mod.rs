@@ -27,7 +27,7 @@ pub use self::responses::Responses;
 pub use self::segment::{Segment, SegmentFlags};
 pub use self::seq::Seq;
 use crate::arrival::Arrival;
-use crate::capture_quality::{CLOCK_STEP_NS, ImmediateRepeats};
+use crate::capture_quality::CLOCK_STEP_NS;
 use crate::connection::Ending;
 use crate::context::Context;
 use crate::loss::Loss;
@@ -81,10 +81,6 @@ impl Rc {
 
     pub fn ulp_mut(&mut self) -> &mut Ulp {
         &mut self.ulp
-    }
-
-    pub fn immediate_repeats(&mut self, flow: &Flow) -> Option<&mut ImmediateRepeats> {
-        self.loss.immediate_repeats(flow)
     }
 
     /// What a flow has sent and not settled.

@@ -145,7 +145,7 @@ impl HostPairState {
     }
 
     /// What has not been reported yet, if anything.
-    pub fn traffic(&self, id: HostPairId, now_ns: u64) -> Option<Traffic> {
+    pub fn traffic(&self, id: HostPairId, vlan: Option<u16>, now_ns: u64) -> Option<Traffic> {
         let (start_ns, end_ns) = match self.packets {
             0 if self.rare == CompactPacketCounts::default() => return None,
             0 => (now_ns, now_ns),
@@ -154,7 +154,7 @@ impl HostPairState {
         let (roce_packets, goodput_bytes) = (self.packets.into(), self.goodput_bytes);
         let counts = PacketCounts { roce_packets, goodput_bytes, ..self.rare.into() };
         let (hosts, peak_bytes_per_ms) = (self.hosts, self.peak_bytes);
-        Some(Traffic { hosts, pair_number: id.bits(), start_ns, end_ns, counts, peak_bytes_per_ms })
+        Some(Traffic { hosts, pair_number: id.bits(), vlan, start_ns, end_ns, counts, peak_bytes_per_ms })
     }
 
     pub fn clear_traffic(&mut self) {

@@ -7,7 +7,7 @@ pub const IPV6: u16 = 0x86dd;
 pub const ROCE_V1: u16 = 0x8915;
 pub const MAC_CONTROL: u16 = 0x8808;
 pub const BRIDGED_ETHERNET: u16 = 0x6558;
-const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
+pub const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 
 const ETHERTYPE: usize = 12;
 const HEADER_LEN: usize = 14;

@@ -49,7 +49,7 @@ pub fn ipv4(data: &[u8]) -> Result<Datagram<'_>, Fault> {
         envelope: Envelope {
             network: data,
             has_gids: false,
-            ip_fields: IpFields(u64::from_le_bytes(field(header, 0)?)),
+            ip_fields: IpFields(u64::from_le_bytes(field(header, 1)?)),
         },
         protocol: Protocol(u32::from_le_bytes(field(header, 6)?) & FRAGMENT_OFFSET_AND_PROTOCOL),
         data: after(data, header_len)?,
@@ -64,7 +64,7 @@ pub fn global_header(data: &[u8]) -> Result<Datagram<'_>, Fault> {
     if header[0] >> 4 != 6 {
         return Err(Fault::Malformed);
     }
-    let ip_fields = IpFields::of_class((word(header, 0)? >> 4) as u8);
+    let ip_fields = IpFields::of_ipv6((word(header, 0)? >> 4) as u8, header[7]);
     Ok(Datagram {
         envelope: Envelope { network: data, has_gids: true, ip_fields },
         protocol: Protocol::of(header[6]),

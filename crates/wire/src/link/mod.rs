@@ -8,6 +8,7 @@ mod shims;
 mod tunnels;
 mod unread;
 pub mod usual;
+pub mod vlan;
 
 use ethernet::{BRIDGED_ETHERNET, IPV4, IPV6, MAC_CONTROL, ROCE_V1};
 pub use outer::{Outer, SwitchTime, TickUnit};

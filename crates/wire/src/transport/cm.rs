@@ -7,6 +7,7 @@ const CM_CLASS: u8 = 0x07;
 const REQ: u16 = 0x10;
 const REJ: u16 = 0x12;
 const REP: u16 = 0x13;
+const RTU: u16 = 0x14;
 const DREQ: u16 = 0x15;
 
 /// What a connection is for.
@@ -46,6 +47,10 @@ pub enum Message {
         qpn: Qpn,
         starting_psn: Psn,
     },
+    /// With the ID of the request.
+    ReadyToUse {
+        id: u32,
+    },
     Disconnect {
         receiver_qpn: Qpn,
     },
@@ -82,6 +87,7 @@ impl Message {
                 qpn: Qpn::new(three_bytes(12)?),
                 starting_psn: Psn::new(three_bytes(20)?),
             },
+            RTU => Self::ReadyToUse { id: long(0)? },
             DREQ => Self::Disconnect { receiver_qpn: Qpn::new(three_bytes(8)?) },
             _ => return None,
         })

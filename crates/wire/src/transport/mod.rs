@@ -8,6 +8,6 @@ mod psn;
 
 pub use aeth::{Nak, Syndrome};
 pub use opcode::{Opcode, Transport, Verb};
-pub(crate) use packet::{Envelope, IpFields};
-pub use packet::{Packet, Reth};
+pub(crate) use packet::Envelope;
+pub use packet::{IpFields, Packet, Reth};
 pub use psn::{Psn, Qpn};

@@ -1,6 +1,6 @@
 //! One RoCE packet, from the BTH on.
 
-use crate::{Endpoint, Fault, HostPair, Opcode, Psn, Qpn, Syndrome, Vni, bytes_at};
+use crate::{Endpoint, Fault, HostPair, LinkType, Opcode, Psn, Qpn, Syndrome, Transport, Vni, bytes_at, cm};
 
 const BTH_LEN: usize = 12;
 const ICRC_LEN: usize = 4;
@@ -15,19 +15,37 @@ pub(crate) struct Envelope<'a> {
     pub ip_fields: IpFields,
 }
 
-/// The traffic class and the identification, where the first eight bytes of an IPv4 header have them.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct IpFields(pub u64);
+/// The traffic class, the identification and the TTL, where the eight bytes after an IPv4 header's first have them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct IpFields(pub(crate) u64);
 
 impl IpFields {
     #[inline(always)]
-    pub fn of_class(traffic_class: u8) -> Self {
-        Self(u64::from(traffic_class) << 8)
+    pub(crate) fn of_ipv6(traffic_class: u8, hop_limit: u8) -> Self {
+        Self(u64::from(traffic_class) | u64::from(hop_limit) << 56)
     }
 
     #[inline(always)]
     pub fn traffic_class(self) -> u8 {
-        (self.0 >> 8) as u8
+        self.0 as u8
+    }
+
+    /// With ECN's Congestion Experienced.
+    #[inline(always)]
+    pub fn is_marked(self) -> bool {
+        self.traffic_class() & 3 == 3
+    }
+
+    /// The IPv4 identification; 0 where there is none.
+    #[inline(always)]
+    pub fn id(self) -> u16 {
+        ((self.0 >> 24) as u16).swap_bytes()
+    }
+
+    /// Or the hop limit.
+    #[inline(always)]
+    pub fn ttl(self) -> u8 {
+        (self.0 >> 56) as u8
     }
 }
 
@@ -99,7 +117,7 @@ impl<'a> Packet<'a> {
     /// Adds what an overlay's outer headers say.
     #[inline(always)]
     pub(crate) fn in_overlay(self, vni: Vni, ecn: u8) -> Self {
-        let ip_fields = IpFields(self.ip_fields.0 | IpFields::of_class(ecn).0);
+        let ip_fields = IpFields(self.ip_fields.0 | u64::from(ecn));
         Self { ip_fields, layout: Layout(self.layout.0 | u64::from(vni.bits()) << 32), ..self }
     }
 
@@ -124,10 +142,37 @@ impl<'a> Packet<'a> {
         self.ip_fields.traffic_class()
     }
 
-    /// The IPv4 identification; 0 where there is none.
     #[inline(always)]
-    pub fn ip_id(&self) -> u16 {
-        ((self.ip_fields.0 >> 32) as u16).swap_bytes()
+    pub fn ip_fields(&self) -> IpFields {
+        self.ip_fields
+    }
+
+    #[inline(always)]
+    pub fn network(&self) -> Vni {
+        self.layout.vni()
+    }
+
+    /// The same packet as one of a tenant's. It must be of no network yet.
+    #[inline(always)]
+    pub fn in_network(self, network: Vni) -> Self {
+        self.in_overlay(network, 0)
+    }
+
+    /// The ID of the VLAN tag just before its IP header in `frame`, which it was parsed from; 0 if there is none.
+    #[inline(always)]
+    pub fn vlan_in(&self, link: LinkType, frame: &[u8]) -> u16 {
+        const UNTAGGED_LEN: usize = 14;
+        match frame.len().saturating_sub(self.network.len()) {
+            ..=UNTAGGED_LEN => 0,
+            link_len => crate::link::vlan::last_of(link, &frame[..link_len]),
+        }
+    }
+
+    /// What it says, if it is a message of the connection manager.
+    #[inline]
+    pub fn cm_message(&self) -> Option<cm::Message> {
+        let is_management = self.qpn() == Qpn::MANAGEMENT && self.opcode().transport() == Transport::Datagram;
+        is_management.then(|| cm::Message::parse(self.payload()))?
     }
 
     /// The source's address and then the destination's, if they are IPv4 outside an overlay.
@@ -175,7 +220,7 @@ impl<'a> Packet<'a> {
 
     #[inline]
     pub fn congestion_experienced(&self) -> bool {
-        self.traffic_class() & 3 == 3
+        self.ip_fields.is_marked()
     }
 
     #[inline(always)]

@@ -148,6 +148,9 @@ impl Command {
     /// Takes out the times that the clock cannot give.
     #[cold]
     pub fn withhold_times(&self, io: &mut Io, clock: &Clock, end_ns: u64) {
+        if clock.has_two_clocks() {
+            (io.iol_ns, io.dal_ns, io.dpl_ns, io.command_ack_ns) = (None, None, None, None);
+        }
         let (first_fetched_ns, last_fetched_ns) = self.fetched_ns.unzip();
         let (start_ns, end) = (Some(self.start_ns), Some(end_ns));
         let kept = |duration_ns: Option<u64>, bounds: &[Option<u64>]| {

@@ -1,0 +1,166 @@
+//! What the packets that look alike say about a host pair. A sender repeats some of its packets, and a mirror or a
+//! second tap nearly all.
+
+use arrayvec::ArrayVec;
+
+use super::survey::{Role, Surveyed};
+use crate::capture_quality::Gaps;
+
+/// No switch queues a packet for longer, so a twin that comes later was seen by another tap.
+const LONGEST_QUEUE_NS: u64 = 1_000_000;
+const SAMPLE: usize = 64;
+const MOST_COPIES: usize = 7;
+/// The fewest packets that say anything, and that do so on a pair that is losing some.
+const FEW: usize = 4;
+const FEW_AMID_LOSS: usize = 32;
+
+#[derive(Default)]
+pub struct Way {
+    pub is_numbered: Option<bool>,
+    /// How many copies of each packet have its own TTL, and how late they come.
+    pub identical: Option<(u8, Gaps)>,
+    /// Nearly all of its packets came once.
+    pub is_uncopied: bool,
+}
+
+#[derive(Default)]
+pub struct Copied {
+    pub ways: [Way; 2],
+    /// How far the second tap lags, if there is one.
+    pub second_tap_ns: Option<u64>,
+}
+
+/// Every time that one packet, or a repeat that looks the same, was seen.
+#[derive(Clone, Copy)]
+struct Alike<'p>(&'p [Surveyed]);
+
+impl Alike<'_> {
+    fn first_ns(self) -> u64 {
+        self.0[0].earlier_ns.unwrap_or(self.0[0].time_ns)
+    }
+
+    fn is_new(self) -> bool {
+        self.0[0].earlier_ns.is_none()
+    }
+
+    fn is_reply(self) -> bool {
+        matches!(self.0[0].role, Role::Ack | Role::Response { .. })
+    }
+
+    /// From the first to each later one that `keeps` takes.
+    fn gaps_ns(self, keeps: impl Fn(&Surveyed) -> bool) -> impl Iterator<Item = u64> {
+        let later = self.0.iter().skip(self.is_new().into());
+        later.filter(move |packet| keeps(packet)).map(move |packet| packet.time_ns.abs_diff(self.first_ns()))
+    }
+
+    fn identical_gaps_ns(self, window_ns: u64) -> impl Iterator<Item = u64> {
+        self.gaps_ns(move |packet| packet.ip.ttl() == self.0[0].first_ttl).filter(move |&ns| ns <= window_ns)
+    }
+}
+
+fn alike(way: &[Surveyed]) -> impl Iterator<Item = Alike<'_>> + Clone {
+    way.chunk_by(|one, other| one.identity == other.identity).map(Alike)
+}
+
+/// `pair` is sorted by side, identity and order. Marks the copies among its packets.
+pub fn of_pair(pair: &mut [Surveyed], window_ns: u64, end_ns: u64) -> Copied {
+    if window_ns == 0 {
+        return Copied::default();
+    }
+    // A response that is lost downstream is asked for again with no NAK.
+    let may_lose = pair.iter().any(|packet| matches!(packet.role, Role::Trigger | Role::Response { .. }));
+    let twinned = |role: fn(Alike<'_>) -> bool| {
+        alike(pair).filter(|&same| role(same) && same.gaps_ns(|_| true).next().is_some()).count()
+    };
+    let repeats_acks = twinned(|same| same.0[0].role == Role::Ack) >= FEW;
+    let repeats_replies = twinned(|same| same.is_reply()) >= FEW;
+    let (one, other) = pair.split_at(pair.partition_point(|packet| packet.side() == 0));
+    let mut copied = Copied::default();
+    for (packets, way) in [one, other].into_iter().zip(&mut copied.ways) {
+        way.is_numbered = is_numbered(packets);
+        let is_resent = may_lose
+            && packets.iter().any(|packet| matches!(packet.role, Role::Request | Role::Response { .. }));
+        way.identical = identical_copies(packets, window_ns, end_ns, is_resent, repeats_acks);
+        let due = || alike(packets).filter(|same| same.first_ns().saturating_add(window_ns) <= end_ns);
+        let lone = due().filter(|same| same.identical_gaps_ns(window_ns).next().is_none()).count();
+        way.is_uncopied = lone >= FEW && 10 * lone >= 9 * due().count();
+        let lag_ns = second_tap(packets, way.is_numbered == Some(true), window_ns.max(LONGEST_QUEUE_NS));
+        copied.second_tap_ns = copied.second_tap_ns.max(lag_ns.filter(|_| repeats_replies));
+    }
+    if copied.second_tap_ns.is_some() {
+        for (packets, way) in [one, other].into_iter().zip(&mut copied.ways) {
+            way.identical = way.identical.or_else(|| Some((1, usual_gaps(packets)?)));
+        }
+    }
+    for same in pair.chunk_by_mut(|one, other| one.identity == other.identity) {
+        let (first, way) = (same[0], &copied.ways[same[0].side()]);
+        let mut expected = way.identical.map_or(0, |(copies, _)| copies);
+        for packet in &mut same[usize::from(first.earlier_ns.is_none())..] {
+            let is_proven = way.is_numbered == Some(true) || packet.ip.ttl() < first.first_ttl;
+            packet.is_copy = is_proven || expected > 0;
+            expected = expected.saturating_sub(u8::from(!is_proven));
+        }
+    }
+    copied
+}
+
+/// The middle half of the gaps to each packet's first twin, among the first packets in no particular order.
+fn usual_gaps(way: &[Surveyed]) -> Option<Gaps> {
+    let mut sample: ArrayVec<_, SAMPLE> =
+        alike(way).filter_map(|same| same.gaps_ns(|_| true).next()).take(SAMPLE).collect();
+    sample.sort_unstable();
+    let mut gaps = Gaps::default();
+    gaps.add(*sample.get(sample.len() / 4)?);
+    gaps.add(*sample.get(sample.len() * 3 / 4)?);
+    Some(gaps)
+}
+
+fn is_numbered(way: &[Surveyed]) -> Option<bool> {
+    let ids = alike(way).map(|same| same.0[0].ip.id());
+    let (steps, repeated) = (ids.clone().zip(ids.skip(1)))
+        .fold((0, 0), |(steps, repeated), (one, other)| (steps + 1, repeated + usize::from(one == other)));
+    (steps > 0).then_some(8 * repeated < steps)
+}
+
+fn identical_copies(
+    way: &[Surveyed],
+    window_ns: u64,
+    end_ns: u64,
+    is_resent: bool,
+    repeats_acks: bool,
+) -> Option<(u8, Gaps)> {
+    let latest = alike(way).filter_map(|same| same.identical_gaps_ns(window_ns).max());
+    let (twinned, sum_ns) =
+        latest.fold((0, 0_u64), |(count, sum_ns), ns| (count + 1, sum_ns.saturating_add(ns)));
+    let due_ns = end_ns.saturating_sub(sum_ns.checked_div(twinned)?);
+    let due = alike(way).filter(|same| same.first_ns() <= due_ns);
+    // One that was first seen before the survey is here only because it came again.
+    let only_new = !repeats_acks || due.clone().filter(|same| same.is_new()).count() >= 2 * FEW;
+    let mut by_copies = [(0, Gaps::default()); MOST_COPIES + 1];
+    for same in due.filter(|same| same.is_new() || !only_new) {
+        let (packets, gaps) = &mut by_copies[same.identical_gaps_ns(window_ns).count().min(MOST_COPIES)];
+        *packets += 1;
+        same.identical_gaps_ns(window_ns).for_each(|ns| gaps.add(ns));
+    }
+    let with_at_least = |copies: usize| by_copies[copies..].iter().map(|(packets, _)| packets).sum::<usize>();
+    // Going back sends many packets again, but hardly every one.
+    let (fewest, percent) = match (is_resent, with_at_least(0)) {
+        (false, _) => (FEW, 75),
+        (true, ..FEW_AMID_LOSS) => (2 * FEW, 100),
+        (true, _) => (FEW_AMID_LOSS, 95),
+    };
+    let is_usual = |copies: &usize| 100 * with_at_least(*copies) >= percent * with_at_least(0);
+    let copies = (1..=MOST_COPIES).take_while(is_usual).last().filter(|_| with_at_least(0) >= fewest)?;
+    Some((copies as u8, by_copies[copies].1))
+}
+
+/// Without an identification only ACKs count, since a retry repeats few of them, and their lag must be steady.
+fn second_tap(way: &[Surveyed], is_numbered: bool, longest_queue_ns: u64) -> Option<u64> {
+    let telling = alike(way).filter(|same| is_numbered || same.0[0].role == Role::Ack);
+    let lags = telling.clone().filter_map(|same| same.gaps_ns(|_| true).find(|&ns| ns > longest_queue_ns));
+    let mut sample: ArrayVec<_, SAMPLE> = lags.clone().take(SAMPLE).collect();
+    sample.sort_unstable();
+    let lag_ns = *sample.get(sample.len() / 2)?;
+    let steady = lags.filter(|ns| is_numbered || ns.abs_diff(lag_ns) <= longest_queue_ns).count();
+    (steady >= FEW && 4 * steady >= telling.count()).then_some(lag_ns)
+}
