@@ -250,6 +250,7 @@ components:
         src: { type: string }
         dst: { type: string }
         vni: { type: [integer, "null"] }
+        vlan: { type: [integer, "null"] }
         watched: { type: boolean }
         faulty: { type: boolean, description: "It had a NAK, a retry or a failed message in the last 15 minutes." }
         fnr: { type: [number, "null"] }
@@ -268,6 +269,7 @@ components:
             - { $ref: "#/components/schemas/Measurements" }
           properties:
             fnr: { type: [number, "null"] }
+            queueing_delay: { $ref: "#/components/schemas/Times" }
         pairs: { type: array, items: { $ref: "#/components/schemas/Pair" } }
         congestion:
           type: array
@@ -345,6 +347,7 @@ components:
               src: { type: string }
               dst: { type: string }
               vni: { type: [integer, "null"] }
+              vlan: { type: [integer, "null"] }
               qpn: { type: [integer, "null"] }
               udp_port: { type: [integer, "null"] }
               events: { type: integer }

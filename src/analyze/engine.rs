@@ -46,7 +46,8 @@ impl Shard {
     /// Meanwhile it loads the frames that are `upcoming`, from the `first` on.
     #[inline(never)]
     fn track(&mut self, frames: &[Frame<'_>], upcoming: Upcoming<'_>, first: usize) {
-        self.tracker.process_while(frames, move |nth| upcoming.prefetch(first + nth), &mut self.recorder);
+        let upcoming = upcoming.from(first);
+        self.tracker.process_while(frames, move |nth| upcoming.prefetch(nth), &mut self.recorder);
     }
 }
 
@@ -71,13 +72,15 @@ struct Worker {
 }
 
 impl Worker {
-    /// Of a capture that is not sharded, a round is one burst.
+    /// Of a capture that is not sharded, a round is one reading.
     fn burst(&mut self) -> Result<Round> {
-        let mut frames = ArrayVec::<_, { Tracker::BURST }>::new();
+        let mut frames = ArrayVec::<_, { 2 * Tracker::BURST }>::new();
         let (upcoming, notices) = self.reader.read_burst(&mut frames, frame_of)?;
         notices.for_each(|notice| self.shards.iter_mut().for_each(|shard| shard.tracker.notify(notice)));
         let (Some(first), Some(last)) = (frames.first(), frames.last()) else { return Ok(Round::default()) };
-        self.shards.iter_mut().for_each(|shard| shard.track(&frames, upcoming, 0));
+        for (nth, burst) in frames.chunks(Tracker::BURST).enumerate() {
+            self.shards[0].track(burst, upcoming, nth * Tracker::BURST);
+        }
         Ok(Round { frames: frames.len(), start_ns: first.time_ns, end_ns: last.time_ns })
     }
 
@@ -174,7 +177,9 @@ impl Engine {
             }
             (true, _) => workers.par_iter_mut().map(Worker::round).try_reduce(Round::default, longer),
         }?;
-        match self.last_round {
+        let round = self.last_round;
+        match round {
+            Round { frames: 0, .. } if self.drain(stats, observer) => {}
             Round { frames: 0, .. } => self.finish(stats, observer),
             Round { end_ns, .. } => {
                 if self.is_sharded {
@@ -195,15 +200,20 @@ impl Engine {
         self.workers.iter_mut().flat_map(|worker| &mut worker.shards)
     }
 
+    /// Tracks one burst of what each shard has held back, so that two points stay in step. Says whether any had one.
     #[cold]
-    fn finish(&mut self, stats: &mut Stats<Detectors>, observer: &mut impl Observer) {
-        let mut drain = |Shard { tracker, recorder, .. }: &mut Shard| {
+    fn drain(&mut self, stats: &mut Stats<Detectors>, observer: &mut impl Observer) -> bool {
+        let drain = |Shard { tracker, recorder, .. }: &mut Shard| {
             let time_ns = tracker.drain(recorder);
             usize::from(
                 time_ns.inspect(|&time_ns| stats.absorb(recorder, tracker, time_ns, observer)).is_some(),
             )
         };
-        while self.shards().map(&mut drain).sum::<usize>() > 0 {}
+        self.shards().map(drain).sum::<usize>() > 0
+    }
+
+    #[cold]
+    fn finish(&mut self, stats: &mut Stats<Detectors>, observer: &mut impl Observer) {
         while self.workers.par_iter_mut().map(Worker::finish_some).sum::<usize>() > 0 {
             self.shards().for_each(|shard| stats.show_records(&mut shard.recorder, observer));
         }

@@ -289,9 +289,15 @@ fn check_skew(is_sorted: bool) {
             wrong.extend(departures(&what, &without_times(true_counts(name)), &clean, &report));
             let is_answered = clean["points"][0]["totals"]["ack_latency"]["count"] != 0;
             let shows = skew_ns > US && is_answered && (!side || !is_sorted || name == "nvme.pcap");
-            let times = [&report["points"][0]["totals"]["ack_latency"], &report["points"][0]["io"][0]["iol"]];
-            let is_named =
-                warning(&report, "skew").is_some() && times.iter().all(|times| times["max_ns"].is_null());
+            let [times, truth] = [&report, &clean].map(|report| {
+                let point = &report["points"][0];
+                [&point["totals"]["ack_latency"], &point["io"][0]["iol"]]
+                    .map(|times| times["max_ns"].as_f64())
+            });
+            let is_unspoilt = |(ns, truly): (&Option<f64>, Option<f64>)| {
+                ns.is_none_or(|ns| truly.is_some_and(|truly| (ns / truly - 1.0).abs() < 0.05))
+            };
+            let is_named = warning(&report, "skew").is_some() && times.iter().zip(truth).all(is_unspoilt);
             if shows && !is_named {
                 wrong.push(format!("{what}: {times:?} {}", report["warnings"]));
             }

@@ -154,15 +154,18 @@ fn stamped(frame: &Frame, switch: u8, granularity: u8, ticks: u64) -> Frame {
 fn spectrum_arista_mpls_and_vn_tag_alone_and_together() {
     const LABELS: [u8; 10] = [0x88, 0x47, 0, 6, 0x40, 64, 0, 7, 0x41, 64];
     let pseudowire = |f: &Frame, control_word: &[u8]| reheaded(f, 0, &[&f.data[..12], &LABELS, control_word]);
-    check_frames(ETHERNET, |f| match f.time_ns % 7 {
+    check_frames(ETHERNET, |f| match f.time_ns % 4 {
         0 => spectrum(f),
         1 => tagged(f, &[0x89, 0x26, 0x80, 1, 0, 2]),
         2 => reheaded(f, 14, &[&f.data[..12], &LABELS]),
-        3 => pseudowire(f, &[]),
-        4 => pseudowire(&tagged(f, &VLAN_TAG), &[0; 4]),
-        5 => spectrum(&arista(&tagged(f, &VLAN_TAG), 0x0111, f.time_ns)),
-        _ => tagged(&arista(f, 0x0020, f.time_ns), &VLAN_TAG),
+        _ => pseudowire(f, &[]),
     });
+    // Apart from those, since another VLAN is another tenant.
+    check_frames(ETHERNET, |f| match f.time_ns % 2 {
+        0 => pseudowire(&tagged(f, &VLAN_TAG), &[0; 4]),
+        _ => spectrum(&arista(&tagged(f, &VLAN_TAG), 0x0111, f.time_ns)),
+    });
+    check_frames(ETHERNET, |f| tagged(&arista(f, 0x0020, f.time_ns), &VLAN_TAG));
 }
 
 #[test]
@@ -285,6 +288,7 @@ fn doubled_packets_count_once() {
     };
     let adjust = |clean: &mut Value| {
         clean["duplicate_packets"] = clean["roce_packets"].clone();
+        clean["queueing_delay"] = json!({ "count": clean["roce_packets"], "min_ns": 300, "max_ns": 300 });
         // The last copy lengthens the capture, and so changes each rate.
         clean
             .as_object_mut()

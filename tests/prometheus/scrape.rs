@@ -44,7 +44,8 @@ fn store(rig: &mut Rig, host: u16, target: u16) {
             dal_ns: Some(150_000),
             dpl_ns: Some(10_000),
             command_ack_ns: Some(90_000),
-            tick_ns: 0,
+            shortest_ns: 0,
+            shared_vlan: None,
             host_ack_ns: None,
         });
     }

@@ -54,7 +54,7 @@ pub fn shows_fault(truth: &Truth, faults: &MirrorFaults) -> bool {
         "pfc_storm" => tap.pause_frames > 100,
         "straggler" => shows_speeds(tap, hosts[0], faults),
         "slow_storage" | "slow_compute" | "slow_network" => {
-            blur_ns(faults) <= IO_PRECISION_NS && shows_ios(truth, hosts[0])
+            blur_ns(faults) <= IO_PRECISION_NS && !faults.two_taps && shows_ios(truth, hosts[0])
         }
         _ => panic!("no evidence is known for {kind}"),
     }

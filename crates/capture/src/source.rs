@@ -87,6 +87,13 @@ pub(crate) enum Stop {
     Need(usize),
 }
 
+/// Whether a record needs a closer look. Out of line, so that the loop keeps none of its comparisons' results.
+#[inline(never)]
+fn is_remarkable(time_ns: u64, latest_ns: u64, usual_step_ns: u64, len: usize) -> bool {
+    let believed_ns = if time_ns < latest_ns { 0 } else { JUMP_NS as u64 };
+    time_ns.abs_diff(latest_ns) > believed_ns.max(usual_step_ns) || len > MAX_FRAME_LEN
+}
+
 impl<L: Copy> Source<L> {
     pub fn new(
         mut input: Input,
@@ -262,14 +269,11 @@ impl<L: Copy> Source<L> {
         let stop = loop {
             match decoder.step(rest) {
                 Ok(Step::Record(record @ Record { time_ns, .. }, len)) => {
-                    if out.len() >= N || time_ns < latest_ns || time_ns > ceiling_ns {
+                    if time_ns < latest_ns || time_ns > ceiling_ns {
                         std::hint::cold_path();
-                        let believed_ns = if time_ns < latest_ns { 0 } else { JUMP_NS as u64 };
-                        if time_ns.abs_diff(latest_ns) > believed_ns.max(usual_step_ns)
-                            || record.data.len() > MAX_FRAME_LEN
-                        {
+                        if is_remarkable(time_ns, latest_ns, usual_step_ns, record.data.len()) {
                             break Stop::Need(0);
-                        } else if out.len() >= N || time_ns > until_ns {
+                        } else if time_ns > until_ns {
                             break Stop::Before(time_ns);
                         }
                         ceiling_ns = until_ns.min(time_ns + JUMP_NS as u64);
@@ -281,7 +285,9 @@ impl<L: Copy> Source<L> {
                         prefetch(rest, RECORDS_AHEAD * len);
                         prefetch(rest, RECORDS_AHEAD * len + 64);
                     }
-                    out.push(convert(record));
+                    if out.try_push(convert(record)).is_err() {
+                        break Stop::Before(time_ns);
+                    }
                     (rest, latest_ns) = (&rest[len..], time_ns);
                 }
                 Ok(Step::Skip(len)) => rest = &rest[len..],

@@ -53,7 +53,8 @@ fn io() -> Io {
         dal_ns: None,
         dpl_ns: None,
         command_ack_ns: None,
-        tick_ns: 0,
+        shortest_ns: 0,
+        shared_vlan: None,
         host_ack_ns: None,
     }
 }

@@ -81,13 +81,13 @@ impl Tracker {
     /// empty poll of a live port.
     #[inline]
     pub fn idle(&mut self, now_ns: u64, sink: &mut impl Sink) {
-        if self.is_leap(now_ns) {
-            self.leap(now_ns, sink);
-        }
         if self.look_ahead.is_engaged()
             && (self.track_held(Due::Idle(now_ns), sink) || self.look_ahead.is_surveying())
         {
             return;
+        }
+        if self.is_leap(now_ns) {
+            self.leap(now_ns, sink);
         }
         self.age(now_ns, 0, sink);
     }

@@ -1,5 +1,6 @@
 //! What every part of the tracker borrows: the two tables, the tally, the time, and how to count and report.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
@@ -10,7 +11,9 @@ use crate::capture_quality::CaptureHealth;
 use crate::clock::Clock;
 use crate::table::{Flags, Flows, HostPairId, HostPairs, Id, Millisecond, Stamp};
 use crate::watch::TraceBudget;
-use crate::{Incident, IncidentKind, PacketKind, Settings, Sink, Tally, Watch};
+use crate::{Incident, IncidentKind, PacketKind, PauseFrame, Settings, Sink, Tally, Watch};
+
+const HELD_PAUSES: usize = 1 << 14;
 
 pub struct Context {
     pub settings: Settings,
@@ -22,6 +25,10 @@ pub struct Context {
     pub watch: Arc<Watch>,
     pub traces: TraceBudget,
     pub tally: Tally,
+    /// Some VLANs reuse others' addresses.
+    pub has_tenants: bool,
+    /// Those that wait for the packets before them, while these are held.
+    pub held_pauses: VecDeque<PauseFrame>,
     /// The time of the latest packet, and its millisecond. Captures step back, so these can too.
     pub now_ns: u64,
     pub millisecond: Millisecond,
@@ -50,6 +57,8 @@ impl Context {
             watch: Arc::default(),
             traces: TraceBudget::default(),
             tally: Tally::default(),
+            has_tenants: false,
+            held_pauses: VecDeque::with_capacity(HELD_PAUSES),
             now_ns: 0,
             millisecond: Millisecond::around(0),
         })
@@ -102,6 +111,17 @@ impl Context {
         if arrival.packet.congestion_experienced() {
             std::hint::cold_path();
             self.host_pairs[host_pair].count_ecn_mark(arrival.packet.dscp(), &mut self.tally);
+        }
+    }
+
+    /// Reports the held pause frames up to this time, and as many as leave room for another burst's.
+    pub fn release_pauses(&mut self, until_ns: u64, sink: &mut impl Sink) {
+        let excess = |held: &VecDeque<_>| held.len() + crate::Tracker::BURST > HELD_PAUSES;
+        while let Some(frame) =
+            self.held_pauses.front().filter(|it| it.time_ns <= until_ns || excess(&self.held_pauses))
+        {
+            sink.pause(frame);
+            self.held_pauses.pop_front();
         }
     }
 

@@ -1,6 +1,6 @@
 //! What the tracker reports. Every event has a fixed size and stands alone.
 
-use rocetap_wire::{HostPair, LinkType, Nak, Pause, Psn, Qpn};
+use rocetap_wire::{HostPair, LinkType, Nak, Pause, Psn, Qpn, Vni};
 
 use crate::PacketCounts;
 
@@ -274,6 +274,8 @@ pub struct Io {
     pub qpn: Qpn,
     pub psn: Psn,
     pub tag: u64,
+    /// The VLAN of the tenant that holds the plain key, where there are others. Which one does differs by point.
+    pub shared_vlan: Option<u16>,
     pub watched: bool,
     pub bytes: u32,
     pub start_ns: u64,
@@ -283,10 +285,17 @@ pub struct Io {
     pub dpl_ns: Option<u64>,
     /// The command's ACK latency, which estimates the round trip at a compute-side point.
     pub command_ack_ns: Option<u64>,
-    /// The step that timestamps move in; 0 unless packets come faster than that.
-    pub tick_ns: u32,
+    /// Shorter times are absent, because the clock cannot give them.
+    pub shortest_ns: u32,
     /// The ACK latency of a recent completion on its queue: the round trip from the tap to the host.
     pub host_ack_ns: Option<u64>,
+}
+
+impl Io {
+    /// Its hosts as every point knows them.
+    pub fn tenant(&self) -> HostPair {
+        HostPair { vni: self.shared_vlan.map_or(self.key.hosts.vni, Vni::of_vlan), ..self.key.hosts }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -27,7 +27,7 @@ mod tracker;
 mod ulp;
 mod watch;
 
-pub use clock::MEASURABLE_TICKS;
+pub use clock::{MEASURABLE_BLURS, MEASURABLE_TICKS};
 pub use counts::{DscpCounts, FrameCounts, Occupancy, PacketCounts, Tally, UnreadCounts};
 pub use event::{
     Connection, ConnectionEvent, Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, Message, NakCause, Op,

@@ -99,6 +99,7 @@ fn one_direction_alone_counts_messages_and_blames_no_timeout() {
 
 fn join_and_leave(starts: Starts) {
     let knobs = Knobs { messages: 100, starts: Some(starts), ..Knobs::default() };
+    let (mut wrong, mut timed, mut all) = (Vec::new(), 0, 0);
     for (seen, truth) in through(150, knobs, |tap| Tap { during: 80_000..400_000, ..tap }) {
         let packets = &seen.tally.packets;
         assert_eq!(
@@ -106,7 +107,18 @@ fn join_and_leave(starts: Starts) {
             (0, 0, 0)
         );
         assert_eq!(packets.goodput_bytes, truth.totals.goodput_bytes);
+        for message in seen.messages.iter().filter(|message| message.ack_latency_ns.is_some()) {
+            let same = truth.messages.iter().find(|truth| {
+                (truth.dst, truth.qpn, truth.first_psn)
+                    == (message.hosts.dst.ip(), message.qpn.get(), message.first_psn.get())
+            });
+            timed += 1;
+            let truly = same.and_then(|truth| truth.ack_latency_ns);
+            wrong.extend((truly != message.ack_latency_ns).then(|| format!("{message:?}, truly {truly:?}")));
+        }
+        all += truth.messages.iter().filter(|message| message.ack_latency_ns.is_some()).count();
     }
+    assert!(wrong.is_empty() && 10 * timed > 7 * all, "{} of {timed} of {all}: {wrong:#?}", wrong.len());
 }
 
 #[test]
@@ -164,7 +176,7 @@ fn a_clock_that_steps_back_changes_no_count() {
 }
 
 #[test]
-fn storage_behind_a_lossy_mirror_gets_right_latencies_or_nearly_always_none() {
+fn storage_behind_a_lossy_mirror_gets_right_latencies_or_none() {
     let knobs = Knobs { nvme: true, messages: 200, starts: Some(Starts::Random), ..Knobs::default() };
     let whole = through(20, knobs.clone(), |tap| tap);
     let holed = through(20, knobs, |tap| Tap { drops: 0.005, bursts: 0.001, burst_len: 30, ..tap });
@@ -179,8 +191,7 @@ fn storage_behind_a_lossy_mirror_gets_right_latencies_or_nearly_always_none() {
             measured += 1;
         }
     }
-    // A burst can take a completion, the next command with its ID and that command's ACK, and leave no trace.
-    assert!(wrong * 2000 <= measured, "{wrong} of {measured}");
+    assert_eq!(wrong, 0, "of {measured}");
     assert_near(f64::from(measured), sum(&whole, |_, truth| truth.ios.len() as u64), 0.2);
 }
 

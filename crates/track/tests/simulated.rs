@@ -5,22 +5,17 @@
 
 mod common;
 
-use std::ops::Range;
-
 use common::compare::{Differences, Score, Time};
+use common::seeds::seeds;
 use common::{Seen, observe};
 use rocetap_sim::{Fabric, Knobs, Starts, TapTruth};
 use rocetap_track::IncidentKind;
 
-fn seeds() -> Range<u64> {
-    let text = std::env::var("ROCETAP_SEEDS").unwrap_or("100".into());
-    let (start, end) = text.split_once("..").unwrap_or(("0", &text));
-    start.parse().unwrap()..end.parse().unwrap()
-}
+const SEEDS: u64 = 100;
 
 fn hold(knobs: impl Fn(u64) -> Knobs, mut compare: impl FnMut(&mut Differences, &Knobs, &Seen, &TapTruth)) {
     let (mut failures, mut score) = (Vec::new(), Score::default());
-    for seed in seeds() {
+    for seed in seeds(SEEDS) {
         let knobs = knobs(seed);
         for (tap, (seen, truth)) in observe(&Fabric::random(seed, &knobs)).into_iter().enumerate() {
             let mut differences = Differences::default();
@@ -31,7 +26,7 @@ fn hold(knobs: impl Fn(u64) -> Knobs, mut compare: impl FnMut(&mut Differences, 
     }
     println!("{score:?}");
     assert!(failures.is_empty(), "{} taps differ:\n{}", failures.len(), failures.join("\n"));
-    if seeds().count() >= 100 {
+    if seeds(SEEDS).count() >= 100 {
         score.assert_mostly_right();
     }
 }

@@ -29,7 +29,7 @@ impl Sharding {
 
     #[inline(never)]
     fn of_other_frame(self, link: LinkType, frame: &[u8]) -> usize {
-        let usual = || usual::ipv6(frame).or_else(|| usual::tunnelled(frame, usual::ipv4));
+        let usual = || usual::ipv6(frame).or_else(|| usual::mirrored(frame, usual::ipv4));
         if let Some(packet) = (link == LinkType::Ethernet).then(usual).flatten() {
             return self.of_hosts(&packet.hosts());
         }

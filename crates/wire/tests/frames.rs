@@ -113,7 +113,7 @@ fn unknown_wrappings_are_named_and_everyday_traffic_is_not() {
 
 fn by_usual_form(frame: &[u8]) -> Option<Packet<'_>> {
     let untunnelled = |frame| usual::ipv4(frame).or(usual::ipv6(frame));
-    untunnelled(frame).or(usual::tunnelled(frame, untunnelled))
+    untunnelled(frame).or(usual::mirrored(frame, untunnelled)).or(usual::overlaid(frame, untunnelled))
 }
 
 proptest! {

@@ -105,7 +105,7 @@ mod tests {
     fn settle(pairs: &[(u32, u32)]) -> (f64, f64, usize) {
         let (sharding, share) = (Sharding::new(QUEUES, 7), pairs.len() as f64 / QUEUES as f64);
         let (mut distributes, mut busiest) = ([false; QUEUES], Vec::new());
-        for _second in 0..3 {
+        for _second in 0..5 {
             let mut loads = [IDLE; QUEUES];
             for &(src, dst) in pairs {
                 let hash = |pair| toeplitz(&rocetap_dpdk::SYMMETRIC_KEY, pair);
@@ -119,7 +119,7 @@ mod tests {
             busiest.push(loads.iter().map(|load| load.packets / share).fold(0.0, f64::max));
             (0..QUEUES).for_each(|queue| distributes[queue] |= needs_distribution(loads[queue], &loads));
         }
-        (busiest[0], busiest[2], distributes.iter().filter(|&&does| does).count())
+        (busiest[0], busiest[4], distributes.iter().filter(|&&does| does).count())
     }
 
     #[test]

@@ -60,7 +60,9 @@ impl Search {
         let waits = || self.hosts.iter().filter_map(|(address, host)| Some((mean(&host.waits)?, *address)));
         let usual = typical(waits().map(|(log, _)| log), 3)?;
         let (longest, host) = waits().max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)))?;
-        (longest - usual >= STALLED_LOG).then_some(host)
+        // Where its own traffic is out of view, those that share its links wait about as long as each other.
+        let next = waits().filter(|&(_, other)| other != host).map(|(log, _)| log).fold(usual, f64::max);
+        (longest - usual >= STALLED_LOG && longest - next >= STALLED_LOG / 2.0).then_some(host)
     }
 
     /// That of the port that paused longest: pauses spread from port to port.

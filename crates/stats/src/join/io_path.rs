@@ -41,7 +41,7 @@ pub struct Split {
 /// A coarse clock gives no ACK latency where that is too short for it.
 #[inline(always)]
 fn target_ack_ns(io: &Io) -> Option<u64> {
-    io.command_ack_ns.or((io.tick_ns > 0).then_some(0))
+    io.command_ack_ns.or((io.shortest_ns > 1).then_some(0))
 }
 
 impl Side {

@@ -9,7 +9,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::SeedableRandomState;
 use foldhash::quality::FixedState;
-use rocetap_track::{Io, IoOp, IoOutcome, MEASURABLE_TICKS, Psn, Qpn};
+use rocetap_track::{Io, IoOp, IoOutcome, Psn, Qpn};
 
 use super::Split;
 use crate::index::{PairKey, hasher};
@@ -37,7 +37,7 @@ struct Seen {
     point: usize,
     start_ns: u64,
     iol_ns: u64,
-    tick_ns: u32,
+    shortest_ns: u32,
     dal_ns: Option<u64>,
     dpl_ns: Option<u64>,
 }
@@ -48,8 +48,11 @@ pub(crate) struct Matched {
     /// As either side saw it, but with the compute side's start.
     pub io: Io,
     pub compute_point: usize,
-    pub rtt_ns: u64,
+    /// `None` where the clocks cannot give it.
+    pub rtt_ns: Option<u64>,
     pub split: Option<Split>,
+    /// With each time that is too short for the clocks at its bound, which is enough to compare it with others.
+    pub judged: Option<Split>,
 }
 
 fn split(compute: &Seen, storage: &Seen, rtt_ns: u64) -> Option<Split> {
@@ -62,6 +65,18 @@ fn split(compute: &Seen, storage: &Seen, rtt_ns: u64) -> Option<Split> {
     let network = rtt_ns.saturating_add(fetched_ns).saturating_sub(prepared_ns);
     let transfer = [storage_ns, prepared_ns, network].into_iter().fold(compute.iol_ns, u64::saturating_sub);
     Some(Split { storage: storage_ns, compute: prepared_ns, network, transfer })
+}
+
+fn bounded_split(compute: &Seen, storage: &Seen, shortest_ns: u64) -> Option<Split> {
+    let is_fetched = compute.dpl_ns.or(storage.dpl_ns).is_some();
+    let [compute, storage] = [compute, storage].map(|seen| Seen {
+        dal_ns: seen.dal_ns.or(Some(0)),
+        dpl_ns: seen.dpl_ns.or(is_fetched.then_some(0)),
+        ..*seen
+    });
+    let parts = split(&compute, &storage, compute.iol_ns.saturating_sub(storage.iol_ns))?.parts();
+    let [storage, compute, network, transfer] = parts.map(|ns| ns.max(shortest_ns));
+    Some(Split { storage, compute, network, transfer })
 }
 
 struct Waiting {
@@ -148,9 +163,9 @@ impl Matcher {
         let (IoOutcome::Completed { .. }, IoOp::Read | IoOp::Write) = (io.outcome, io.key.op) else {
             return None;
         };
-        let Io { key, qpn, psn, bytes, tag, start_ns, dal_ns, dpl_ns, tick_ns, .. } = *io;
-        let name = Name { hosts: PairKey(key.hosts), qpn, psn, bytes, tag, op: key.op };
-        let seen = Seen { point, start_ns, iol_ns: io.iol_ns?, tick_ns, dal_ns, dpl_ns };
+        let Io { key, qpn, psn, bytes, tag, start_ns, dal_ns, dpl_ns, shortest_ns, .. } = *io;
+        let name = Name { hosts: PairKey(io.tenant()), qpn, psn, bytes, tag, op: key.op };
+        let seen = Seen { point, start_ns, iol_ns: io.iol_ns?, shortest_ns, dal_ns, dpl_ns };
         self.waiting[side as usize].offered += 1;
         let Some(other) = self.waiting[1 - side as usize].seen.swap_remove(&name) else {
             self.search(side, &name, start_ns);
@@ -160,18 +175,17 @@ impl Matcher {
         let (compute, storage) = if side == Side::Compute { (seen, other) } else { (other, seen) };
         self.found(compute.start_ns, storage.start_ns);
         self.matches += 1;
-        if compute.iol_ns.abs_diff(storage.iol_ns)
-            < MEASURABLE_TICKS * u64::from(compute.tick_ns.max(storage.tick_ns))
-        {
-            return None;
-        }
-        self.negative_rtts += u64::from(compute.iol_ns < storage.iol_ns);
-        let rtt_ns = compute.iol_ns.saturating_sub(storage.iol_ns);
+        let shortest_ns = u64::from(compute.shortest_ns.max(storage.shortest_ns));
+        let is_measured = compute.iol_ns.abs_diff(storage.iol_ns) >= shortest_ns;
+        self.negative_rtts += u64::from(is_measured && compute.iol_ns < storage.iol_ns);
+        let rtt_ns = is_measured.then(|| compute.iol_ns.saturating_sub(storage.iol_ns));
+        let split = rtt_ns.and_then(|rtt_ns| split(&compute, &storage, rtt_ns));
         Some(Matched {
             io: Io { start_ns: compute.start_ns, ..*io },
             compute_point: compute.point,
             rtt_ns,
-            split: split(&compute, &storage, rtt_ns),
+            split,
+            judged: if shortest_ns > 1 { bounded_split(&compute, &storage, shortest_ns) } else { split },
         })
     }
 

@@ -3,6 +3,8 @@
 use rocetap_track::{DscpCounts, Endpoint, FrameCounts, HostPair};
 use serde::Serialize;
 
+use rocetap_track::{MEASURABLE_BLURS, Tally};
+
 use crate::{Counts, IoPath, IoRow, JoinCounts, Losses, PauseRow, PointStats, Side, Snapshot, Times};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -62,13 +64,15 @@ pub struct DscpRow {
 }
 
 impl PointReport {
-    /// Leaves out what was measured from one direction to the other before their clocks were found to differ.
-    fn less_two_clocks(mut self, has_two_clocks: bool) -> Self {
-        if has_two_clocks {
-            self.totals.counts.ack_latency = Times::default();
-            self.pairs.iter_mut().for_each(|pair| pair.counts.ack_latency = Times::default());
-            for io in &mut self.io {
-                (io.iol, io.dal, io.dpl, io.rtt_estimate) = Default::default();
+    /// Leaves out the times that can be spoilt, since some may be from before the clocks were found to differ.
+    fn less_two_clocks(mut self, tally: &Tally) -> Self {
+        let Some(blur_ns) = tally.second_tap_ns.map(|_| u64::MAX).or(tally.skew_ns) else { return self };
+        let of_pairs = self.pairs.iter_mut().map(|pair| &mut pair.counts.ack_latency);
+        let of_ios = (self.io.iter_mut())
+            .flat_map(|io| [&mut io.iol, &mut io.dal, &mut io.dpl].into_iter().chain(&mut io.rtt_estimate));
+        for times in of_pairs.chain(of_ios).chain([&mut self.totals.counts.ack_latency]) {
+            if times.min_ns < Some(blur_ns.saturating_mul(MEASURABLE_BLURS)) {
+                *times = Times::default();
             }
         }
         self
@@ -102,7 +106,7 @@ impl Snapshot {
                 pauses: point.pauses(),
                 losses: point.losses(),
             }
-            .less_two_clocks(totals.tally.skew_ns.or(totals.tally.second_tap_ns).is_some())
+            .less_two_clocks(&totals.tally)
         };
         let io_paths = IoPath::gather(self.points.iter().flat_map(PointStats::matched_ios));
         (self.points.iter().map(report).collect(), io_paths)

@@ -265,7 +265,7 @@ impl Deltas {
     /// An I/O that both sides have shown. These are the deltas of the compute side's point.
     pub fn matched(&mut self, matched: &Matched) {
         self.ios.matched(matched, &mut self.sketches, &mut self.totals.losses);
-        if let Some(split) = &matched.split {
+        if let Some(split) = &matched.judged {
             self.symptoms.io(&matched.io, split, &mut 0, &mut self.totals.losses);
         }
     }

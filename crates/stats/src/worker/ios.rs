@@ -185,8 +185,9 @@ impl Ios {
     }
 
     pub fn matched(&mut self, matched: &Matched, sketches: &mut Sketches, losses: &mut Losses) {
+        let Some(rtt_ns) = matched.rtt_ns else { return };
         let Some(series) = series(&mut self.table, &matched.io.key, usize::MAX) else { return };
-        losses.dropped_samples += u64::from(!series.record([(RTT, Some(matched.rtt_ns))], sketches));
+        losses.dropped_samples += u64::from(!series.record([(RTT, Some(rtt_ns))], sketches));
         if let Some(split) = matched.split {
             series.delta.split_ios += 1;
             series

@@ -152,7 +152,8 @@ pub fn io(index: u64, start_ns: u64, iol_ns: u64) -> rocetap_track::Io {
         dal_ns: Some(iol_ns / 2),
         dpl_ns: None,
         command_ack_ns: Some(900),
-        tick_ns: 0,
+        shortest_ns: 0,
+        shared_vlan: None,
         host_ack_ns: None,
     }
 }

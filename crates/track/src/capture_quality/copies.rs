@@ -207,9 +207,15 @@ impl Copying {
         let is_crowd =
             is_cnp || twins.is_full() && recent.at(twins[0]).0.time_ns.abs_diff(packet.time_ns) <= reach_ns;
         let gap_to = |twin: usize| recent.at(twin).0.time_ns.abs_diff(packet.time_ns);
+        // A copy that is still owed can be any time late, as when the clock steps forward in between.
+        let is_owed = |&twin: &usize| match recent.at(twin) {
+            (original, _) if original.ip.ttl() > packet.ip.ttl() => self.is_copied(),
+            (_, seen) => seen.identical < self.identical || is_numbered && self.is_copied(),
+        };
+        let overdue = Some(newest).filter(is_owed);
         twins.retain(|&mut twin| gap_to(twin) <= reach_ns);
         let Some(&newest) = twins.last() else {
-            return Verdict::Repeat;
+            return overdue.map_or(Verdict::Repeat, Verdict::Copy);
         };
         if is_numbered {
             return Verdict::Copy(newest);
@@ -249,9 +255,9 @@ impl Copying {
 
     /// Takes the current packet as a copy of the one at `position`.
     #[inline]
-    pub fn accept(&mut self, recent: &mut Recent, position: usize) -> Accepted {
+    pub fn accept(&mut self, recent: &mut Recent, position: usize, reach_ns: u64) -> Accepted {
         let (packet, original) = (recent.current(), recent.at(position).0);
-        let gap_ns = packet.time_ns.abs_diff(original.time_ns);
+        let gap_ns = Some(packet.time_ns.abs_diff(original.time_ns)).filter(|&ns| ns <= reach_ns);
         recent.forget_current();
         let seen = recent.copies_of(position);
         let ends_queue = if packet.ip.ttl() < original.ip.ttl() {
@@ -260,12 +266,12 @@ impl Copying {
         } else {
             seen.identical = seen.identical.saturating_add(1);
             self.identical = self.identical.max(seen.identical);
-            self.gaps.add(gap_ns);
+            gap_ns.inspect(|&ns| self.gaps.add(ns));
             seen.identical == 1 && !self.has_later_hop
         };
         let adds_mark = packet.ip.is_marked() && !std::mem::replace(&mut seen.is_marked, true);
-        let may_be_second_tap = packet.ip.ttl() == original.ip.ttl() && gap_ns > AT_ONCE_NS;
-        Accepted { adds_mark, queued_ns: ends_queue.then_some(gap_ns), may_be_second_tap }
+        let may_be_second_tap = packet.ip.ttl() == original.ip.ttl() && gap_ns > Some(AT_ONCE_NS);
+        Accepted { adds_mark, queued_ns: gap_ns.filter(|_| ends_queue), may_be_second_tap }
     }
 }
 

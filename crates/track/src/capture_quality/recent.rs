@@ -73,13 +73,13 @@ pub struct Recent {
     keep_ns: u64,
 }
 
-/// What two copies of a packet share, less the IPv4 identification and what [`with_syndrome`] adds.
+/// What two copies of a packet share, less the IP header's identity and what [`with_syndrome`] adds.
 #[inline(always)]
 pub fn fingerprint(arrival: &Arrival<'_>) -> u64 {
     let packet = &arrival.packet;
     // The PSN goes back to the wire's order, which cancels its decoding.
     let sequence = packet.psn().get().swap_bytes() | u32::from(packet.opcode().0);
-    arrival.hash ^ (u64::from(packet.payload_len) << 32 | u64::from(sequence))
+    arrival.hash ^ u64::from(sequence)
 }
 
 /// An ACK and a NAK differ only in this.
@@ -90,8 +90,8 @@ pub fn with_syndrome(print: u64, acknowledgement: &Packet<'_>) -> u64 {
 
 /// The bucket, and the tag in its place in a slot. No tag is 0.
 #[inline(always)]
-fn locate(print: u64, ip_id: u16) -> (usize, u32) {
-    let hash = (print ^ u64::from(ip_id) << 48).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+fn locate(print: u64, ip: IpFields) -> (usize, u32) {
+    let hash = (print ^ u64::from(ip.identity()) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let hash = (hash ^ hash >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     ((hash >> (64 - BUCKETS.ilog2())) as usize, ((hash >> 32) as u32 | 1) << POSITION_BITS)
 }
@@ -251,7 +251,7 @@ impl Recent {
         }
         if !std::mem::replace(&mut self.is_burst_prefetched, true) {
             for logged in &self.log[self.open.unindexed.start.min(self.burst.end)..self.burst.end] {
-                prefetch(self.buckets.as_ptr().wrapping_add(locate(logged.print, logged.ip.id()).0));
+                prefetch(self.buckets.as_ptr().wrapping_add(locate(logged.print, logged.ip).0));
             }
         }
         if self.open.unindexed.start < self.current {
@@ -275,7 +275,7 @@ impl Recent {
             if print == 0 {
                 continue;
             }
-            let (bucket, tag) = locate(print, ip.id());
+            let (bucket, tag) = locate(print, ip);
             let (Bucket(slots), slot) = (&mut self.buckets[bucket], tag | position as u32);
             if !slots.iter().fold(false, |any, &other| any | (other == slot)) {
                 *slots = std::array::from_fn(|way| if way == 0 { slot } else { slots[way - 1] });
@@ -284,14 +284,14 @@ impl Recent {
         }
     }
 
-    /// The indexed packets before the current one that have this fingerprint and IPv4 identification, however old.
+    /// The indexed packets before the current one that have this fingerprint and IP identity, however old.
     #[inline]
-    pub fn twins(&self, print: u64, ip_id: u16) -> Twins {
-        let ((bucket, tag), mut twins) = (locate(print, ip_id), Twins::new());
+    pub fn twins(&self, print: u64, ip: IpFields) -> Twins {
+        let ((bucket, tag), mut twins) = (locate(print, ip), Twins::new());
         for slot in self.buckets.get(bucket).iter().flat_map(|bucket| bucket.0.iter().rev()) {
             let position = (slot ^ tag) as usize;
             if position < CAPACITY
-                && (self.log[position].print, self.log[position].ip.id()) == (print, ip_id)
+                && (self.log[position].print, self.log[position].ip.identity()) == (print, ip.identity())
                 && !(self.current..self.burst.end).contains(&position)
             {
                 twins.push(position);

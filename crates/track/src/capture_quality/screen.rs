@@ -7,7 +7,7 @@ use rocetap_wire::{HostPair, Syndrome, Verb, cm};
 use super::copies::{Candidate, Copying, Verdict};
 use super::directions::Directions;
 use super::recent::Recent;
-use super::tenants::{Tenants, UNTAGGED};
+use super::tenants::{Tagging, Tenants, UNTAGGED};
 use crate::arrival::Arrival;
 use crate::connection::SHORT_IDLE_NS;
 use crate::context::{Context, count};
@@ -81,15 +81,24 @@ impl Tracker {
         arrival: &Arrival<'_>,
         sink: &mut impl Sink,
     ) -> Screened {
-        let (cx, mirror) = (&self.cx, &mut self.mirror);
-        let candidate = Candidate::new(cx, &self.rc, entry, arrival);
+        let mirror = &mut self.mirror;
         if mirror.tenants.any_tag() || arrival.vlan() != UNTAGGED {
+            let (cx, candidate) = (&self.cx, Candidate::new(&self.cx, &self.rc, entry, arrival));
             let is_first = cx.host_pairs[host_pair].last_ns == 0;
             let Mirror { tenants, directions, recent, .. } = mirror;
-            if tenants.finds_new(cx, directions, recent, (arrival, &candidate), is_first) {
+            let is_new = tenants.finds_new(cx, directions, recent, (arrival, &candidate), is_first);
+            if tenants.exist() {
+                let tagging = directions.get(cx, arrival.key).and_then(|direction| direction.tagging);
+                self.cx.host_pairs[host_pair].shared_vlan =
+                    tagging.filter(Tagging::has_tenants).map(|it| it.vlan());
+                self.cx.has_tenants = true;
+            }
+            if is_new {
                 return Screened::Again;
             }
         }
+        let cx = &self.cx;
+        let candidate = Candidate::new(cx, &self.rc, entry, arrival);
         // A second tap can lag by so much that its packets find their flows gone.
         let first_ns = *mirror.first_ns.get_or_insert(arrival.time_ns);
         let may_start_over =
@@ -129,7 +138,7 @@ impl Tracker {
         } else if entry.is_some() && !is_nak() {
             mirror.recent.catch_up_if_affordable();
         }
-        let twins = mirror.recent.twins(packet.print, packet.ip.id());
+        let twins = mirror.recent.twins(packet.print, packet.ip);
         let mut verdict = Verdict::New;
         if !twins.is_empty() || mirror.copies {
             let opposite = cx.host_pairs[cx.host_pairs.reverse(host_pair)].duplication.is_known;
@@ -143,7 +152,7 @@ impl Tracker {
             verdict =
                 copying.judge(&candidate, &mirror.recent, twins, mirror.reach_ns, opposite.or(mirror.usual));
             if let Verdict::Copy(original) = verdict {
-                let accepted = copying.accept(&mut mirror.recent, original);
+                let accepted = copying.accept(&mut mirror.recent, original, mirror.reach_ns);
                 mirror.copies = true;
                 if let Some(queued_ns) = accepted.queued_ns.filter(|_| !mirror.has_two_taps) {
                     sink.queueing_delay(queued_ns);

@@ -33,6 +33,10 @@ impl Tagging {
     pub fn vlan(&self) -> u16 {
         self.vlan
     }
+
+    pub fn has_tenants(&self) -> bool {
+        self.tenants[0].is_some()
+    }
 }
 
 /// Whose packets those with another tag are: a tenant's, or with `None` those of the plain key.
@@ -207,7 +211,7 @@ fn owner_of_original(
     let originals =
         [None].into_iter().chain(tagging.tenants.into_iter().filter(Option::is_some)).flat_map(|owner| {
             let print = owner.map_or_else(|| arrival.print(), |vlan| arrival.of_tenant(cx, vlan).print());
-            recent.twins(print, ip.id()).into_iter().map(move |twin| (owner, recent.at(twin)))
+            recent.twins(print, ip).into_iter().map(move |twin| (owner, recent.at(twin)))
         });
     let fitting = originals.filter(|(_, (original, _))| {
         original.time_ns.abs_diff(arrival.time_ns) <= cx.settings.duplicate_window_ns

@@ -6,15 +6,19 @@ mod blind_spots;
 mod resolution;
 mod switch;
 
+use rocetap_wire::{HashKeys, HostsKey};
+
 use self::blind_spots::BlindSpots;
 use self::resolution::Resolution;
 use self::switch::SwitchClocks;
 use crate::arrival::Arrival;
-use crate::capture_quality::CLOCK_STEP_NS;
+use crate::capture_quality::{CLOCK_STEP_NS, Learnt};
 use crate::{Frame, Settings, Tally};
 
 /// A time of fewer ticks than this can be over a quarter out.
 pub const MEASURABLE_TICKS: u64 = 5;
+/// Skew errs one way only, so it is held to a twentieth.
+pub const MEASURABLE_BLURS: u64 = 20;
 /// So many packets are examined at the start, and then one burst in so many, unless the clock needs more.
 const FIRST_PACKETS: usize = 1024;
 const BURSTS_PER_SAMPLE: u32 = 256;
@@ -29,8 +33,11 @@ pub struct Clock {
     examined_packets: usize,
     /// Packets can share one reading of the clock, whatever the samples show.
     is_shared: bool,
-    /// Each direction has a clock of its own, so no time from a packet to its reply is known.
-    has_two_clocks: bool,
+    /// How far out a time from a packet to its reply can be, where each direction has a clock of its own.
+    blur_ns: u64,
+    /// By host pair: the less that is left once its skew is allowed for, and since when.
+    corrected: Learnt<(u64, u64)>,
+    keys: HashKeys,
     /// Kept where the host's clock can be set while it runs.
     latest_live_ns: Option<u64>,
     resolution: Resolution,
@@ -46,7 +53,9 @@ impl Clock {
             bursts_to_skip: 0,
             examined_packets: 0,
             is_shared: false,
-            has_two_clocks: false,
+            blur_ns: 0,
+            corrected: Learnt::new(settings.table_qp_pairs().clamp(1 << 10, 1 << 16), settings.memory),
+            keys: HashKeys::new(settings.seed),
             latest_live_ns: settings.clock_may_step.then_some(0),
             resolution: Resolution::default(),
             switches: SwitchClocks::new(settings),
@@ -100,7 +109,7 @@ impl Clock {
         let may_tie = self.is_shared || self.resolution.may_tie() || self.switches.is_in_use();
         self.shortest_ns = self.tick_ns().saturating_mul(MEASURABLE_TICKS).max(may_tie.into());
         self.plain_below_ns =
-            if self.blind_spots.is_empty() && !self.has_two_clocks { CLOCK_STEP_NS } else { 0 };
+            if self.blind_spots.is_empty() && self.blur_ns == 0 { CLOCK_STEP_NS } else { 0 };
     }
 
     pub fn note_step(&mut self, time_ns: u64) {
@@ -108,13 +117,21 @@ impl Clock {
         self.update();
     }
 
-    pub fn part_directions(&mut self) {
-        self.has_two_clocks = true;
+    pub fn part_directions(&mut self, blur_ns: u64) {
+        self.blur_ns = self.blur_ns.max(blur_ns);
         self.update();
     }
 
-    pub fn has_two_clocks(&self) -> bool {
-        self.has_two_clocks
+    pub fn note_correction(&mut self, hosts: HostsKey, blur_ns: u64, since_ns: u64) {
+        *self.corrected.entry(self.keys.either_way(hosts)) = (blur_ns, since_ns);
+    }
+
+    /// Of the times that begin in one direction, at `start_ns`, and end in the other.
+    pub fn shortest_round_trip_ns(&self, hosts: HostsKey, start_ns: u64) -> u64 {
+        let corrected = self.corrected.get(self.keys.either_way(hosts)).filter(|_| self.blur_ns < u64::MAX);
+        let blur_ns =
+            corrected.filter(|&&(_, since_ns)| since_ns <= start_ns).map_or(self.blur_ns, |it| it.0);
+        self.shortest_ns.max(blur_ns.saturating_mul(MEASURABLE_BLURS))
     }
 
     pub fn note_guess(&mut self, time_ns: u64) {
@@ -138,6 +155,7 @@ impl Clock {
     #[inline(always)]
     pub fn message_times(
         &self,
+        hosts: impl FnOnce() -> HostsKey,
         times: [(u64, Option<u64>); 2],
         end_ns: u64,
         now_ns: u64,
@@ -147,7 +165,10 @@ impl Clock {
             std::hint::cold_path();
             let [fct_ns, ack_latency_ns] =
                 times.map(|(start_ns, ns)| self.measured(start_ns, ns).filter(|_| future_ns < CLOCK_STEP_NS));
-            return [fct_ns, ack_latency_ns.filter(|_| !self.has_two_clocks)];
+            return [
+                fct_ns,
+                ack_latency_ns.filter(|&ns| ns >= self.shortest_round_trip_ns(hosts(), times[1].0)),
+            ];
         }
         times.map(|(_, ns)| ns.filter(|&ns| ns >= self.shortest_ns))
     }
@@ -161,10 +182,6 @@ impl Clock {
 
     pub fn is_guess(&self, time_ns: u64) -> bool {
         self.blind_spots.is_guess(time_ns)
-    }
-
-    pub fn is_long_enough(&self, duration_ns: u64) -> bool {
-        duration_ns >= self.shortest_ns
     }
 
     pub fn runs_evenly(&self, start_ns: u64, end_ns: u64) -> bool {

@@ -3,39 +3,33 @@
 use rocetap_wire::{Fault, LinkType, Packet, Parsed, usual};
 
 use super::{Burst, Frame};
+use crate::PauseFrame;
 use crate::arrival::Arrival;
 use crate::context::Context;
-use crate::{PauseFrame, Sink};
 
 /// Frames come in runs of one wrapping, and each run has a loop of its own.
 #[inline(always)]
-pub fn admit<'a>(cx: &mut Context, frames: &'a [Frame<'a>], burst: &mut Burst<'a>, sink: &mut impl Sink) {
+pub fn admit<'a>(cx: &mut Context, frames: &'a [Frame<'a>], burst: &mut Burst<'a>) {
     cx.tally.frames.frames += frames.len() as u64;
     let mut rest = frames;
-    while !rest.is_empty() {
-        rest = admit_run(cx, rest, burst, usual::ipv4);
-        if !rest.is_empty() {
-            rest = admit_run(cx, rest, burst, usual::ipv6);
-        }
-        if !rest.is_empty() {
-            rest = admit_run(
-                cx,
-                rest,
-                burst,
-                #[inline(always)]
-                |frame| usual::tunnelled(frame, usual::ipv4),
-            );
-            rest = admit_run(
-                cx,
-                rest,
-                burst,
-                #[inline(always)]
-                |frame| usual::tunnelled(frame, usual::ipv6),
-            );
-        }
-        if !rest.is_empty() {
-            rest = admit_any(cx, rest, burst, sink);
-        }
+    macro_rules! admit_runs {
+        ($($parse:expr),*) => {$(
+            rest = admit_run(cx, rest, burst, #[inline(always)] $parse);
+            if rest.is_empty() {
+                return;
+            }
+        )*};
+    }
+    loop {
+        admit_runs!(
+            |frame| usual::ipv4(frame),
+            |frame| usual::ipv6(frame),
+            |frame| usual::mirrored(frame, usual::ipv4),
+            |frame| usual::mirrored(frame, usual::ipv6),
+            |frame| usual::overlaid(frame, usual::ipv4),
+            |frame| usual::overlaid(frame, usual::ipv6)
+        );
+        rest = admit_any(cx, rest, burst);
     }
 }
 
@@ -68,12 +62,7 @@ fn admit_run<'a>(
 
 /// Takes frames until the usual forms are worth trying again, and returns the rest.
 #[inline(never)]
-fn admit_any<'a>(
-    cx: &mut Context,
-    frames: &'a [Frame<'a>],
-    burst: &mut Burst<'a>,
-    sink: &mut impl Sink,
-) -> &'a [Frame<'a>] {
+fn admit_any<'a>(cx: &mut Context, frames: &'a [Frame<'a>], burst: &mut Burst<'a>) -> &'a [Frame<'a>] {
     let mut rest = frames.iter();
     for frame in rest.by_ref() {
         let (parsed, outer) = rocetap_wire::parse(frame.link, frame.data);
@@ -90,7 +79,7 @@ fn admit_any<'a>(
             }
             Ok(Parsed::Pause { source, pause }) => {
                 counts.pause_frames += 1;
-                sink.pause(&PauseFrame { time_ns, source, pause });
+                cx.held_pauses.push_back(PauseFrame { time_ns, source, pause });
             }
             Ok(Parsed::Other(unread)) => {
                 counts.other_frames += 1;

@@ -53,7 +53,7 @@ impl Flow {
     #[inline(always)]
     pub(super) fn is_continued_by(&self, packet: &Packet<'_>) -> bool {
         self.flags & (TESTED | Flags::NEWEST) == STEPS[usize::from(packet.opcode().0)].needs
-            && self.next.has(packet.psn())
+            && packet.is_at(self.qpn, self.next.bits())
     }
 
     /// Whether neither a reply nor the PSN index has to hear of the request with the next PSN.
@@ -69,7 +69,7 @@ pub fn may_continue(packet: &Packet<'_>) -> bool {
 }
 
 /// Takes the later packets of sends and writes, from `start` up to the first other packet, whose place it
-/// returns. Each touches one cache line of its flow and one of its host pair.
+/// returns. Each touches one cache line of its flow and one of its host pair. All must lie in `cx.millisecond`.
 ///
 /// It calls nothing, so that all that it needs stays in registers.
 #[inline(never)]
@@ -97,11 +97,11 @@ pub fn continue_messages(
 fn continue_message(cx: &mut Context, arrival: &Arrival<'_>) -> Option<()> {
     let (packet, epoch) = (&arrival.packet, cx.flows.epoch);
     let flow = cx.flows.get_mut(arrival.guess).filter(|flow| flow.is_continued_by(packet))?;
-    if flow.qpn != packet.qpn() || flow.epoch != epoch || !flow.goes_on_unnoticed() {
+    if flow.epoch != epoch || !flow.goes_on_unnoticed() {
         return None;
     }
     let (host_pair, time_ns) = (cx.host_pairs.get_mut(flow.host_pair)?, arrival.time_ns);
-    if !host_pair.carries(arrival) || time_ns < flow.last_ns || !cx.millisecond.holds(time_ns) {
+    if !host_pair.carries(arrival) || time_ns < flow.last_ns {
         return None;
     }
     if flow.udp_port != packet.udp_port {
@@ -146,7 +146,7 @@ pub fn begin_message(
         let (flow, adds) = (&cx.flows[id], STEPS[usize::from(packet.opcode().0)].adds);
         let is_next = packet.opcode().is_first()
             && flow.flags & TESTED == Flags::STARTED
-            && flow.next.has(packet.psn()) && flow.goes_on_unnoticed()
+            && packet.is_at(flow.qpn, flow.next.bits()) && flow.goes_on_unnoticed()
             && (flow.udp_port == packet.udp_port || flow.is(Flags::PORT_VARIES))
             // The memory that an unpaired flow names can pair it.
             && (flow.peer.is_some() || (rc.ulp().pool_use().0 == 0 && !adds.is_empty()));

@@ -52,7 +52,7 @@ impl Tracker {
         let mut rest = frames;
         while !rest.is_empty() {
             let mut frames = &rest[..rest.len().min(Self::BURST)];
-            if self.is_leap(frames[frames.len() - 1].time_ns) {
+            if self.is_leap(frames[frames.len() - 1].time_ns) && !self.look_ahead.is_engaged() {
                 frames = self.until_leap(frames, sink);
             }
             if !self.notices.is_empty() {
@@ -60,7 +60,10 @@ impl Tracker {
             }
             rest = &rest[frames.len()..];
             let (mut burst, end_ns) = (Burst::new(), frames[frames.len() - 1].time_ns);
-            admit::admit(&mut self.cx, frames, &mut burst, sink);
+            admit::admit(&mut self.cx, frames, &mut burst);
+            if !self.cx.held_pauses.is_empty() {
+                self.cx.release_pauses(if self.look_ahead.is_engaged() { 0 } else { u64::MAX }, sink);
+            }
             if let Some(last) = burst.last() {
                 self.cx.capture.note_packets(burst.len(), last.time_ns);
                 self.cx.clock.read(&mut burst, &mut self.cx.tally);
@@ -91,8 +94,8 @@ impl Tracker {
             }
             self.look_up(burst);
             let stop = match self.prepare(burst) {
-                Screened::Again => 0,
-                _ => self.track_burst(burst, meanwhile, sink),
+                None => 0,
+                Some(span_ns) => self.track_burst(burst, span_ns, meanwhile, sink),
             };
             if stop == burst.len() {
                 return;
@@ -124,9 +127,10 @@ impl Tracker {
         }
     }
 
-    /// Loads what each entry points to. Noting the packet's fingerprint and time fills the wait.
+    /// Loads what each entry points to. Noting the packet's fingerprint and time fills the wait. Gives the earliest
+    /// and the latest time, or `None` if the burst must wait for a survey.
     #[inline(never)]
-    fn prepare(&mut self, burst: &[Arrival<'_>]) -> Screened {
+    fn prepare(&mut self, burst: &[Arrival<'_>]) -> Option<[u64; 2]> {
         let (mut earliest_ns, mut latest_ns) = (u64::MAX, 0);
         for (arrival, logged) in burst.iter().zip(self.mirror.recent.begin_burst(burst.len())) {
             *logged = Logged {
@@ -145,7 +149,7 @@ impl Tracker {
         let steps_back = earliest_ns < previous_ns
             || (first.time_ns, last.time_ns) != (earliest_ns, latest_ns)
             || (self.mirror.recent.is_at_start() && !burst.is_sorted_by_key(|arrival| arrival.time_ns));
-        if steps_back { self.survey_once(first) } else { Screened::Track }
+        (!steps_back || self.survey_once(first) == Screened::Track).then_some([earliest_ns, latest_ns])
     }
 
     /// Returns how many packets it took.
@@ -153,14 +157,17 @@ impl Tracker {
     fn track_burst(
         &mut self,
         burst: &[Arrival<'_>],
+        [earliest_ns, latest_ns]: [u64; 2],
         meanwhile: impl Fn(usize) + Copy,
         sink: &mut impl Sink,
     ) -> usize {
-        let mut nth = 0;
+        self.cx.set_time(earliest_ns);
+        let (mut nth, is_brief) = (0, self.cx.millisecond.holds(latest_ns));
         while let Some(mut arrival) = burst.get(nth) {
             if in_order::may_continue(&arrival.packet) {
-                nth = in_order::continue_messages(&mut self.cx, burst, nth, meanwhile);
-                let Some(other) = burst.get(nth) else { break };
+                let alike = if is_brief { burst } else { self.enter_millisecond(burst, nth) };
+                nth = in_order::continue_messages(&mut self.cx, alike, nth, meanwhile);
+                let Some(other) = alike.get(nth) else { continue };
                 arrival = other;
             } else {
                 meanwhile(nth);
@@ -171,6 +178,17 @@ impl Tracker {
             nth += 1;
         }
         nth
+    }
+
+    /// Moves to the time of a packet. Gives the burst up to the first after it that cannot continue a message in the
+    /// same millisecond.
+    #[inline(never)]
+    fn enter_millisecond<'b, 'a>(&mut self, burst: &'b [Arrival<'a>], nth: usize) -> &'b [Arrival<'a>] {
+        self.cx.set_time(burst[nth].time_ns);
+        let goes_on = |arrival: &&Arrival<'_>| {
+            self.cx.millisecond.holds(arrival.time_ns) && in_order::may_continue(&arrival.packet)
+        };
+        &burst[..nth + burst[nth..].iter().take_while(goes_on).count()]
     }
 
     #[inline(always)]

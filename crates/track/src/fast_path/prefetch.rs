@@ -5,17 +5,29 @@
 use std::hint::select_unpredictable;
 
 use arrayvec::ArrayVec;
+use rocetap_wire::Opcode;
 
 use crate::Tracker;
 use crate::arrival::Arrival;
 use crate::context::Context;
 use crate::pairing::Pairing;
 use crate::rc::Rc;
+use crate::table::Id;
 
 /// All that so many entries point to stays in the cache by itself.
 const CACHED_ENTRIES: usize = 1024;
 /// Chains cost passes of their own, so they are followed only while one packet in this many goes down one.
 const WORTH_ONE_IN: usize = 16;
+
+/// By opcode: all ones for a reply.
+static REPLY_MASKS: [u32; 256] = {
+    let (mut masks, mut opcode) = ([0; 256], 0);
+    while opcode < masks.len() {
+        masks[opcode] = if Opcode(opcode as u8).is_reply() { u32::MAX } else { 0 };
+        opcode += 1;
+    }
+    masks
+};
 
 #[derive(Default)]
 pub struct Prefetcher {
@@ -61,11 +73,8 @@ pub fn neighbours(cx: &Context, pairing: &Pairing, arrival: &Arrival<'_>) {
     let Some(entry) = cx.flows.slab().get(arrival.guess) else { return for_new_entry(cx, pairing, arrival) };
     cx.host_pairs.prefetch(entry.host_pair, arrival.key.is_hashed());
     // A branch on the opcode would be mispredicted once a message.
-    cx.flows.slab().prefetch_if_some(select_unpredictable(
-        arrival.packet.opcode().is_reply(),
-        entry.peer,
-        None,
-    ));
+    let answered = entry.peer.map_or(0, Id::bits) & REPLY_MASKS[usize::from(arrival.packet.opcode().0)];
+    cx.flows.slab().prefetch_if_some(Id::from_bits(answered));
     if entry.needs_indexing(arrival.packet.psn()) {
         pairing.prefetch_index(cx, arrival);
     }

@@ -23,7 +23,7 @@ use crate::arrival::Arrival;
 use crate::capture_quality::Learnt;
 use crate::context::Context;
 use crate::fast_path::Burst;
-use crate::{Memory, Settings, Sink, Tracker};
+use crate::{Frame, Memory, Settings, Sink, Tracker};
 
 /// Held frames are tracked this many times as fast as frames come, which bounds the pause between two bursts.
 const BURSTS_AT_ONCE: usize = 2;
@@ -210,6 +210,9 @@ impl Tracker {
             }
             tracked_any = true;
         }
+        if queue.len() == 0 {
+            self.cx.release_pauses(u64::MAX, sink);
+        }
         let look_ahead = &mut self.look_ahead;
         look_ahead.is_engaged =
             queue.len() > 0 || look_ahead.survey.is_some() || !look_ahead.lags_ns.is_empty();
@@ -231,18 +234,27 @@ impl Tracker {
                 self.interrupt();
             }
             let frames: ArrayVec<_, { Self::BURST }> = ids.iter().map(|&id| queue.get(id).frame()).collect();
+            self.track_frames(&frames, sink);
+        }
+        self.look_ahead.covered = self.look_ahead.covered.saturating_sub(arrived - queue.arrived_len());
+        ids.iter().for_each(|&id| queue.release(id));
+        !ids.is_empty()
+    }
+
+    fn track_frames(&mut self, mut rest: &[Frame<'_>], sink: &mut impl Sink) {
+        while !rest.is_empty() {
+            let frames = self.until_leap(rest, sink);
+            rest = &rest[frames.len()..];
             let mut burst: Burst<'_> =
                 frames.iter().filter_map(|frame| arrival_of(&self.cx, frame)).collect();
             // Their headers ran on beyond what is kept of a frame.
             self.cx.tally.frames.too_deep_packets += (frames.len() - burst.len()) as u64;
             self.cx.tally.frames.malformed_packets += (frames.len() - burst.len()) as u64;
-            self.track_held_burst(&mut burst, sink);
             let (start_ns, end_ns) = (frames[0].time_ns, frames[frames.len() - 1].time_ns);
+            self.cx.release_pauses(end_ns, sink);
+            self.track_held_burst(&mut burst, sink);
             self.age(end_ns, end_ns.saturating_sub(start_ns), sink);
         }
-        self.look_ahead.covered = self.look_ahead.covered.saturating_sub(arrived - queue.arrived_len());
-        ids.iter().for_each(|&id| queue.release(id));
-        !ids.is_empty()
     }
 
     fn end_survey(&mut self, queue: &Queue, may_go_on: bool) {

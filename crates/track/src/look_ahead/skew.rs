@@ -29,6 +29,8 @@ const SHORTEST_TIMEOUT_NS: i64 = 1_000_000;
 pub struct Clocks {
     /// How far each side is behind: one of the two is 0. `None` if the packets do not say.
     pub lags_ns: Option<[u64; 2]>,
+    /// How far out that can be.
+    pub error_ns: u64,
     pub replies: usize,
     /// The replies whose request was there.
     pub answered: usize,
@@ -101,9 +103,9 @@ fn follow_qps(in_order: &mut [Surveyed]) -> Qps {
     qps
 }
 
-/// The lags that the order of the packets shows, if it is the true one. That of ports which are stored in batches
+/// The longest leads that the order of the packets shows, if it is the true one. That of ports which are stored in batches
 /// contradicts itself.
-fn lag_by_order(in_order: &[Surveyed]) -> Option<i64> {
+fn leads_by_order(in_order: &[Surveyed]) -> Option<[i64; 2]> {
     let (mut longest_ns, mut steps_back) = ([i64::MIN; 2], 0);
     let packets = in_order.iter().filter(|packet| !packet.is_copy);
     for (one, next) in packets.clone().zip(packets.skip(1)).filter(|(one, next)| one.side() != next.side()) {
@@ -111,18 +113,20 @@ fn lag_by_order(in_order: &[Surveyed]) -> Option<i64> {
         steps_back += usize::from(lead_ns(one, next) > 0);
     }
     let [first_ns, second_ns] = longest_ns;
-    (steps_back >= FEW && first_ns.saturating_add(second_ns) <= 0)
-        .then(|| first_ns.midpoint(second_ns.saturating_neg()))
+    (steps_back >= FEW && first_ns.saturating_add(second_ns) <= 0).then_some(longest_ns)
 }
 
-/// How many packets come before a side's clock first steps back.
-fn before_clock_step(in_order: &[Surveyed]) -> usize {
-    let mut latest_ns = [0_u64; 2];
-    let runs_on = |packet: &&Surveyed| {
-        std::mem::replace(&mut latest_ns[packet.side()], packet.time_ns).saturating_sub(packet.time_ns)
-            < SKEW_NS
+/// The two packets, by their order, between which a side's clock first steps back. Sorts `pair` by that order.
+pub fn clock_steps(pair: &mut [Surveyed]) -> impl Iterator<Item = [u32; 2]> + use<> {
+    pair.sort_unstable_by_key(|packet| packet.order);
+    let of_side = |side| {
+        let sent = pair.iter().filter(move |packet| packet.side() == side);
+        let mut steps = sent.clone().zip(sent.skip(1));
+        steps
+            .find(|(one, next)| one.time_ns.saturating_sub(next.time_ns) >= SKEW_NS)
+            .map(|(one, next)| [one.order, next.order])
     };
-    in_order.iter().take_while(runs_on).count()
+    [0, 1].map(of_side).into_iter().flatten()
 }
 
 /// The packets of one PSN that one side sent in a role, in order.
@@ -175,10 +179,10 @@ fn timeout_ns(by_psn: &[Surveyed], side: usize, answered: usize) -> Option<i64> 
     longest_ns.filter(|&ns| ns >= SHORTEST_TIMEOUT_NS && answered >= FEW && 2 * resent < answered)
 }
 
-/// Reorders `pair`, whose copies are marked. Skew `is_likely` if other pairs have it.
-pub fn of_pair(pair: &mut [Surveyed], is_likely: bool, scratch: &mut Vec<i64>) -> Clocks {
+/// Reorders `pair`, whose copies are marked, and reads it up to the order `last`. Skew `is_likely` if other pairs have it.
+pub fn of_pair(pair: &mut [Surveyed], last: u32, is_likely: bool, scratch: &mut Vec<i64>) -> Clocks {
     pair.sort_unstable_by_key(|packet| packet.order);
-    let even = before_clock_step(pair);
+    let even = pair.partition_point(|packet| packet.order <= last);
     let pair = &mut pair[..even];
     // Those on a second VLAN are copies, or a tenant's that has not been found yet.
     for side in 0..2 {
@@ -189,7 +193,7 @@ pub fn of_pair(pair: &mut [Surveyed], is_likely: bool, scratch: &mut Vec<i64>) -
         pair.iter_mut()
             .for_each(|packet| packet.is_copy |= packet.side() == side && Some(packet.vlan) != vlan);
     }
-    let (by_order, qps) = (lag_by_order(pair), follow_qps(pair));
+    let (by_order, qps) = (leads_by_order(pair), follow_qps(pair));
     pair.sort_unstable_by_key(|packet| (packet.psn, packet.order));
     let by_psn = || pair.chunk_by(|one, other| one.psn == other.psn);
     let (mut clocks, mut longest_ns, mut is_skewed) = (Clocks::default(), [None; 2], false);
@@ -245,7 +249,14 @@ pub fn of_pair(pair: &mut [Surveyed], is_likely: bool, scratch: &mut Vec<i64>) -
         clocks.replies += first_replies().count();
         clocks.answered += replies.count;
     }
-    let lag_ns = by_order.or(match longest_ns {
+    if let Some(leads_ns) = by_order {
+        (is_skewed, longest_ns) = (true, leads_ns.map(Some));
+    }
+    clocks.error_ns = match longest_ns {
+        [Some(first_ns), Some(second_ns)] => first_ns.saturating_add(second_ns).unsigned_abs() / 2,
+        _ => u64::MAX,
+    };
+    let lag_ns = match longest_ns {
         _ if !is_skewed => (clocks.answered >= FEW).then_some(0),
         // Bounds that contradict each other come from mismatched packets.
         [Some(first_ns), Some(second_ns)]
@@ -257,7 +268,7 @@ pub fn of_pair(pair: &mut [Surveyed], is_likely: bool, scratch: &mut Vec<i64>) -
         [Some(first_ns), Some(second_ns)] => Some(first_ns.midpoint(second_ns.saturating_neg())),
         [Some(first_ns), None] => Some(first_ns.saturating_add(1)),
         [None, Some(second_ns)] => Some(second_ns.saturating_add(1).saturating_neg()),
-    });
+    };
     let lags_ns = lag_ns.map(|ns| [ns.max(0).unsigned_abs(), ns.min(0).unsigned_abs()]);
     Clocks { lags_ns, ..clocks }
 }

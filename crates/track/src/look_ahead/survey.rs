@@ -50,6 +50,8 @@ pub struct Surveyed {
     pub answers: Option<u32>,
     /// The tracker has had a request with its PSN, on its flow or on the one that it answers.
     pub was_sent: bool,
+    /// It has the PSN that its flow began with.
+    pub is_origin: bool,
     pub ip: IpFields,
     pub qpn: u32,
     /// For the CM, the low bits of the ID that the connecting end chose.
@@ -157,7 +159,7 @@ impl Tracker {
                 is_news |= !mirror.has_two_taps();
                 mirror.expect_second_tap(lag_ns);
                 cx.tally.second_tap_ns = cx.tally.second_tap_ns.max(Some(lag_ns));
-                cx.clock.part_directions();
+                cx.clock.part_directions(u64::MAX);
             }
         }
         is_news
@@ -167,9 +169,13 @@ impl Tracker {
         let (cx, recent) = (&mut self.cx, &mut self.mirror.recent);
         let LookAhead { surveyed, scratch, lags_ns: known_lags_ns, .. } = &mut self.look_ahead;
         let (mut is_news, mut replies, mut answered) = (false, 0, 0);
+        // A step of the point's clock would look like skew to a pair that has only a request before it.
+        let stepped = pairs(surveyed).flat_map(skew::clock_steps).map(|[_, after]| after).min();
+        let before = pairs(surveyed).flat_map(skew::clock_steps).map(|[before, _]| before);
+        let last = before.filter(|&before| Some(before) < stepped).max().unwrap_or(u32::MAX);
         for pair in pairs(surveyed) {
             let hashes = sides(pair).map(|hosts| lag_hash(cx, hosts));
-            let clocks = skew::of_pair(pair, !known_lags_ns.is_empty(), scratch);
+            let clocks = skew::of_pair(pair, last, !known_lags_ns.is_empty(), scratch);
             (replies, answered) = (replies + clocks.replies, answered + clocks.answered);
             let is_new = known_lags_ns.get(hashes[0]).is_none();
             let Some(lags_ns) = clocks.lags_ns.filter(|&lags_ns| !is_new || lags_ns != [0; 2]) else {
@@ -177,7 +183,14 @@ impl Tracker {
             };
             hashes.into_iter().zip(lags_ns).for_each(|(hash, lag_ns)| *known_lags_ns.entry(hash) = lag_ns);
             cx.tally.skew_ns = cx.tally.skew_ns.max(lags_ns.into_iter().max());
-            cx.clock.part_directions();
+            let blur_ns = lags_ns[0].max(lags_ns[1]).saturating_add(clocks.error_ns);
+            cx.clock.part_directions(blur_ns.clamp(1, u64::MAX - 1));
+            let since_ns = pair.iter().map(|packet| packet.time_ns).min().unwrap_or(0);
+            cx.clock.note_correction(
+                pair[0].hosts,
+                clocks.error_ns,
+                since_ns.saturating_add(lags_ns[0].max(lags_ns[1])),
+            );
             is_news |= is_new;
             if !is_new {
                 continue;
@@ -211,14 +224,14 @@ impl Tracker {
             let is_on_own_vlan = !mirror.tenants.any_tag() && vlan == UNTAGGED
                 || arrival.packet.network().vlan().is_some()
                 || tagging().is_some_and(|tagging| tagging.vlan() == vlan);
-            let earlier = mirror.recent.twins(print, ip.id()).first().copied().filter(|_| is_on_own_vlan);
+            let earlier = mirror.recent.twins(print, ip).first().copied().filter(|_| is_on_own_vlan);
             let (role, psn) = role_and_psn(&arrival);
             arrival.guess = cx.flows.index().guess(arrival.hash as u32, || ());
             let flow = Candidate::new(cx, &self.rc, cx.guessed_entry(&arrival), &arrival).flow();
             let was_sent = flow.is_some_and(|flow| flow.next.nearest(arrival.packet.psn()) < flow.next);
             surveyed.push(Surveyed {
                 hosts: arrival.key,
-                identity: cx.keys.within(print, u64::from(vlan) << 16 | u64::from(ip.id())),
+                identity: cx.keys.within(print, u64::from(vlan) << 32 | u64::from(ip.identity())),
                 order,
                 time_ns: arrival.time_ns,
                 earlier_ns: earlier.map(|position| mirror.recent.at(position).0.time_ns),
@@ -228,6 +241,7 @@ impl Tracker {
                 is_on_own_vlan,
                 answers: flow.map(|flow| flow.qpn.get()),
                 was_sent,
+                is_origin: flow.is_some_and(|flow| flow.origin.psn() == arrival.packet.psn()),
                 ip,
                 qpn: arrival.packet.qpn().get(),
                 psn,

@@ -13,6 +13,8 @@ const MOST_COPIES: usize = 7;
 /// The fewest packets that say anything, and that do so on a pair that is losing some.
 const FEW: usize = 4;
 const FEW_AMID_LOSS: usize = 32;
+/// A requester may well send all of so few again.
+const ONE_WINDOW: usize = 128;
 
 #[derive(Default)]
 pub struct Way {
@@ -78,14 +80,22 @@ pub fn of_pair(pair: &mut [Surveyed], window_ns: u64, end_ns: u64) -> Copied {
     let mut copied = Copied::default();
     for (packets, way) in [one, other].into_iter().zip(&mut copied.ways) {
         way.is_numbered = is_numbered(packets);
-        let is_resent = may_lose
-            && packets.iter().any(|packet| matches!(packet.role, Role::Request | Role::Response { .. }));
+        let is_resent = may_lose && is_resendable(packets);
         way.identical = identical_copies(packets, window_ns, end_ns, is_resent, repeats_acks);
         let due = || alike(packets).filter(|same| same.first_ns().saturating_add(window_ns) <= end_ns);
         let lone = due().filter(|same| same.identical_gaps_ns(window_ns).next().is_none()).count();
         way.is_uncopied = lone >= FEW && 10 * lone >= 9 * due().count();
-        let lag_ns = second_tap(packets, way.is_numbered == Some(true), window_ns.max(LONGEST_QUEUE_NS));
+        let lag_ns =
+            second_tap(packets, way.is_numbered == Some(true), window_ns.max(LONGEST_QUEUE_NS), end_ns);
         copied.second_tap_ns = copied.second_tap_ns.max(lag_ns.filter(|_| repeats_replies));
+    }
+    if may_lose {
+        let doubted = [0, 1].map(|side| may_be_retries([one, other], &copied.ways, side));
+        copied
+            .ways
+            .iter_mut()
+            .zip(doubted)
+            .for_each(|(way, is_doubted)| _ = way.identical.take_if(|_| is_doubted));
     }
     if copied.second_tap_ns.is_some() {
         for (packets, way) in [one, other].into_iter().zip(&mut copied.ways) {
@@ -102,6 +112,27 @@ pub fn of_pair(pair: &mut [Surveyed], window_ns: u64, end_ns: u64) -> Copied {
         }
     }
     copied
+}
+
+/// Whether the twins of one side are few enough to be a retry's, and look like it.
+fn may_be_retries(packets: [&[Surveyed]; 2], ways: &[Way; 2], side: usize) -> bool {
+    let (own, opposite, both) = (packets[side], packets[1 - side], || packets.into_iter().flatten());
+    let is_one_sided = ways[1 - side].identical.is_none();
+    if is_one_sided && !is_resendable(own) {
+        return false;
+    }
+    // A mirror's copies begin with a flow's first packet, not with one from the middle.
+    let repeats = || both().filter(|packet| packet.role == Role::Request && packet.earlier_ns.is_some());
+    let goes_back = repeats().next().is_some() && !repeats().any(|packet| packet.is_origin);
+    // Copying one way leaves the other untouched, where a retry has a trigger or draws replies again.
+    let is_felt = both().any(|packet| packet.role == Role::Trigger)
+        || alike(opposite).any(|same| same.gaps_ns(|_| true).next().is_some());
+    let count = alike(own).filter(|same| same.is_new()).count();
+    goes_back && count < ONE_WINDOW || is_one_sided && is_felt && count < FEW_AMID_LOSS
+}
+
+fn is_resendable(way: &[Surveyed]) -> bool {
+    way.iter().any(|packet| matches!(packet.role, Role::Request | Role::Response { .. }))
 }
 
 /// The middle half of the gaps to each packet's first twin, among the first packets in no particular order.
@@ -149,18 +180,27 @@ fn identical_copies(
         (true, ..FEW_AMID_LOSS) => (2 * FEW, 100),
         (true, _) => (FEW_AMID_LOSS, 95),
     };
-    let is_usual = |copies: &usize| 100 * with_at_least(*copies) >= percent * with_at_least(0);
-    let copies = (1..=MOST_COPIES).take_while(is_usual).last().filter(|_| with_at_least(0) >= fewest)?;
+    // A mirror copies the repeats too, so it leaves whole multiples.
+    let in_multiples = |copies: usize| {
+        let fits = |&(others, _): &(usize, _)| (others + 1) % (copies + 1) == 0 || others == MOST_COPIES;
+        by_copies.iter().enumerate().filter(fits).map(|(_, (packets, _))| packets).sum::<usize>()
+    };
+    let is_usual = |packets: usize| 100 * packets >= percent * with_at_least(0);
+    let copies = (1..=MOST_COPIES)
+        .rfind(|&copies| is_usual(if is_resent { in_multiples(copies) } else { with_at_least(copies) }));
+    let copies = copies.filter(|_| with_at_least(0) >= fewest)?;
     Some((copies as u8, by_copies[copies].1))
 }
 
-/// Without an identification only ACKs count, since a retry repeats few of them, and their lag must be steady.
-fn second_tap(way: &[Surveyed], is_numbered: bool, longest_queue_ns: u64) -> Option<u64> {
+/// Without an identification only ACKs count, since retries repeat few of them, and most must have a steady lag.
+fn second_tap(way: &[Surveyed], is_numbered: bool, longest_queue_ns: u64, end_ns: u64) -> Option<u64> {
     let telling = alike(way).filter(|same| is_numbered || same.0[0].role == Role::Ack);
     let lags = telling.clone().filter_map(|same| same.gaps_ns(|_| true).find(|&ns| ns > longest_queue_ns));
     let mut sample: ArrayVec<_, SAMPLE> = lags.clone().take(SAMPLE).collect();
     sample.sort_unstable();
     let lag_ns = *sample.get(sample.len() / 2)?;
     let steady = lags.filter(|ns| is_numbered || ns.abs_diff(lag_ns) <= longest_queue_ns).count();
-    (steady >= FEW && 4 * steady >= telling.count()).then_some(lag_ns)
+    let due = telling.filter(|same| same.first_ns().saturating_add(lag_ns) <= end_ns).count();
+    let (fewest, quarters) = if is_numbered { (FEW, 1) } else { (4 * FEW, 3) };
+    (steady >= fewest && 4 * steady >= quarters * due).then_some(lag_ns)
 }

@@ -190,9 +190,9 @@ impl Loss {
         self.of(flow).is_some_and(|recovery| recovery.follows_rnr(seq))
     }
 
-    pub fn note_nak(&mut self, flow: &mut Flow, nak: Nak, seq: Seq, time_ns: u64) {
+    pub fn note_nak(&mut self, flow: &mut Flow, nak: Nak, seq: Seq, follows_gap: bool, time_ns: u64) {
         if let Some(recovery) = self.open(flow) {
-            recovery.trigger(nak, seq, time_ns);
+            recovery.trigger(nak, seq, follows_gap, time_ns);
         }
     }
 
@@ -244,6 +244,9 @@ impl Loss {
         match cause {
             Some(Cause::ImpliedNak) => {
                 cx.report_incident(id, IncidentKind::ImpliedNak, seq.psn(), time_ns, sink)
+            }
+            Some(Cause::Either) => {
+                cx.report_incident(id, IncidentKind::UnexplainedRetry, seq.psn(), time_ns, sink)
             }
             Some(cause @ (Cause::Silence | Cause::Early(_))) => {
                 let likely = match cause {

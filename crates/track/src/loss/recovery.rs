@@ -26,6 +26,8 @@ const FAR_REQUESTER: u64 = 16;
 pub enum Cause {
     Nak,
     ImpliedNak,
+    /// It follows NAKs, gaps and another retry too closely to tell which the requester acted on.
+    Either,
     /// Nothing that has crossed the tap, after a stall.
     Silence,
     /// Nothing that has crossed the tap, with no stall; and what it is unless its trigger is recorded later.
@@ -36,6 +38,8 @@ pub enum Cause {
 struct Trigger {
     seq: Seq,
     is_rnr: bool,
+    /// A gap in the responses had crossed before it, and so reached the requester first.
+    follows_gap: bool,
     /// What it asks for has been sent or acknowledged since, at `time_ns`. If the two were only reordered,
     /// the requester still retries, but within a round trip.
     is_answered: bool,
@@ -165,6 +169,8 @@ pub struct Recovery {
     /// From a NAK to the retransmission that it triggered: the round trip from tap to requester.
     reaction_ns: Option<u64>,
     last_rnr: Option<Seq>,
+    /// Of the latest two.
+    naks_ns: [Option<u64>; 2],
     /// When a response last came behind a later reply.
     overtaken_ns: Option<u64>,
     pub pending: ArrayVec<PendingRetry, 8>,
@@ -230,10 +236,10 @@ impl Recovery {
         }
     }
 
-    pub fn trigger(&mut self, nak: Nak, seq: Seq, time_ns: u64) {
+    pub fn trigger(&mut self, nak: Nak, seq: Seq, follows_gap: bool, time_ns: u64) {
         let is_rnr = nak == Nak::Rnr;
         self.last_rnr = if is_rnr { Some(seq) } else { self.last_rnr };
-        self.active_ns = time_ns;
+        (self.active_ns, self.naks_ns) = (time_ns, [Some(time_ns), self.naks_ns[0]]);
         // From a backlog, or in a delayed direction, a NAK comes after the retry that it explains.
         let explains = |retry: &PendingRetry| {
             retry.time_ns > time_ns
@@ -244,7 +250,13 @@ impl Recovery {
             if self.triggers.is_full() {
                 self.triggers.remove(0);
             }
-            self.triggers.push(Trigger { seq, is_rnr, is_answered: explained.is_some(), time_ns });
+            self.triggers.push(Trigger {
+                seq,
+                is_rnr,
+                follows_gap,
+                is_answered: explained.is_some(),
+                time_ns,
+            });
         }
     }
 
@@ -372,7 +384,12 @@ impl Recovery {
             true => was_quick || !again.was_asked_again,
             false => was_quick && self.triggers.is_empty(),
         };
-        if is_new_gap && shows { Some(Cause::ImpliedNak) } else { self.triggers.pop().map(|_| Cause::Nak) }
+        match is_new_gap && shows {
+            true if self.triggers.iter().all(|trigger| trigger.is_answered || trigger.follows_gap) => {
+                Some(Cause::ImpliedNak)
+            }
+            _ => self.triggers.pop().map(|_| Cause::Nak),
+        }
     }
 
     /// A requester that is still sending can time out too, but only on a packet that has waited.
@@ -381,10 +398,13 @@ impl Recovery {
             return Cause::Early(IncidentKind::Timeout);
         }
         let episode = self.episode.filter(|episode| recent.contains(&episode.last_ns));
-        let follows_gap = self.overtaken_ns.is_some_and(|time_ns| recent.contains(&time_ns))
-            || episode.is_some_and(|episode| {
-                self.unanswered.retries() == 0 && (episode.passed_a_gap || again.is_fetch)
-            });
+        let was_overtaken = self.overtaken_ns.is_some_and(|time_ns| recent.contains(&time_ns));
+        let follows_gap = episode.is_some_and(|episode| {
+            self.unanswered.retries() == 0 && (episode.passed_a_gap || again.is_fetch)
+        });
+        // Of two retries after one NAK and a gap, one is the gap's, if a reply came between them.
+        let naks = self.naks_ns.iter().flatten().filter(|time_ns| recent.contains(time_ns)).count();
+        let may_be_for_nak = episode.is_some() && naks > usize::from(self.unanswered.retries() == 0);
         let has_only_timed_out = episode.is_none_or(|episode| episode.is_timeout);
         // Nothing but a timer sends a requester back twice with no reply between.
         let is_timer =
@@ -392,7 +412,8 @@ impl Recovery {
         match again.silence_ns {
             _ if is_timer && again.acked > again.seq => Cause::Early(IncidentKind::ExtraTimeout),
             _ if is_timer => Cause::Early(IncidentKind::Timeout),
-            _ if follows_gap => Cause::ImpliedNak,
+            _ if may_be_for_nak && (was_overtaken || again.is_fetch && !follows_gap) => Cause::Either,
+            _ if was_overtaken || follows_gap => Cause::ImpliedNak,
             _ if again.is_fetch => Cause::Early(IncidentKind::ImpliedNak),
             SHORTEST_TIMEOUT_NS.. if episode.is_none() && again.acked <= again.seq => {
                 Cause::Early(IncidentKind::Timeout)

@@ -61,7 +61,8 @@ impl Unanswered {
     pub fn is_repeated_by(&self, again: &Retransmission) -> bool {
         self.is_timeout
             && self.seq == again.seq
-            && again.time_ns.saturating_sub(self.last_ns) >= self.interval_ns
+            && again.time_ns.saturating_sub(self.last_ns)
+                >= self.interval_ns.max(again.ack_latency_ns.saturating_mul(2))
     }
 
     pub fn note_retry(&mut self, again: &Retransmission) {

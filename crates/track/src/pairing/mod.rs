@@ -30,6 +30,9 @@ const QUIET_NS: u64 = 10_000_000;
 /// After this silence, no further packet is expected.
 const SILENT_NS: u64 = 250_000_000;
 
+/// So many replies in a row do not fit the wrong flow.
+const REPLIES_OF_A_RIVAL: u8 = 8;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Attempt {
     First,
@@ -66,6 +69,12 @@ impl Flow {
     #[inline]
     pub fn pairing_is_provisional(&self) -> bool {
         self.replies < u8::MAX && matches!(self.confidence, Confidence::ByPsnAlone | Confidence::Weak)
+    }
+
+    /// Whether its replies may yet turn out to be those of a flow that runs in step with it.
+    #[inline(always)]
+    pub fn may_be_crosswise(&self) -> bool {
+        self.is(Flags::IN_STEP) && self.replies <= REPLIES_OF_A_RIVAL
     }
 
     /// Whether what its replies seem to show about the capture may come from a wrong pairing instead.
@@ -235,11 +244,18 @@ impl Pairing {
         let ports_agree = flow.udp_port == reply.udp_port;
         requests.port_symmetry = (requests.port_symmetry + if ports_agree { 1 } else { -1 }).clamp(-8, 8);
         self.psn_index.remove(psn_index::hash(&cx.keys, requests.key, reply.psn, None), *id);
-        match requests.was_just_joined(reply.first_ns) {
-            _ if ports_agree => Confidence::Sure,
+        let confidence = match requests.was_just_joined(reply.first_ns) {
+            _ if ports_agree => return Confidence::Sure,
             true => Confidence::Weak,
             false => Confidence::ByPsnAlone,
-        }
+        };
+        // QPs that draw their first PSN at random are hardly ever so near to 0.
+        let began_at_zero = flow.origin.psn().since(Psn::new(0)).unsigned_abs() < MAX_JUMP;
+        let seen_psns = flow.next.beyond(flow.origin);
+        let was_joined = confidence == Confidence::Weak || reply.msn.is_some_and(|msn| msn.get() > seen_psns);
+        let may_be_in_step = was_joined && (began_at_zero || requests.has_lookalikes);
+        cx.flows[*id].flags.set(Flags::IN_STEP, may_be_in_step);
+        confidence
     }
 
     /// Makes two unpaired entries the ends of one connection, and applies the replies that waited for it.
@@ -312,6 +328,7 @@ pub fn unpair(cx: &mut Context, rc: &mut Rc, entry: Id, sink: &mut impl Sink) {
                     | Flags::CONFIRMED
                     | Flags::PAIRED_BY_CM
                     | Flags::SERVES_ULP
+                    | Flags::IN_STEP
                     | Flags::REPLIES_STRAY;
                 flow.flags |= Flags::UNINDEXED;
                 (flow.peer, flow.acked) = (None, flow.acked.min(flow.next));

@@ -153,12 +153,26 @@ impl Rc {
             }
             ReplyKind::Ack => {}
             ReplyKind::Nak(nak) if nak.is_fatal() => cx.flows[id].flags |= Flags::FATAL_NAK,
-            ReplyKind::Nak(nak) => self.loss.note_nak(&mut cx.flows[id], nak, seq, reply.first_ns),
+            ReplyKind::Nak(nak) => {
+                let follows_gap = self.has_gap_in_responses(&cx.flows[id]);
+                self.loss.note_nak(&mut cx.flows[id], nak, seq, follows_gap, reply.first_ns)
+            }
             ReplyKind::AtomicAck | ReplyKind::Response { .. } => self.respond(cx, id, seq, reply, sink),
         }
         self.cover(cx, id, covered, reply, sink);
         self.loss.note_reply(&cx.flows[id], is_overtaken_response, reply.last_ns);
         self.settle(cx, id, sink);
+    }
+
+    /// Whether a reply has passed a response that was not seen.
+    fn has_gap_in_responses(&self, flow: &Flow) -> bool {
+        let mut passed =
+            self.segments.iter(&flow.queue.list).take_while(|segment| segment.start < flow.acked);
+        passed.any(|fetch| {
+            fetch.fetches()
+                && !fetch.is(SegmentFlags::DONE)
+                && fetch.end.min(flow.acked).beyond(fetch.start) > fetch.responses
+        })
     }
 
     /// Moves `acked` up to `covered`, completing the sends and writes that it passes.

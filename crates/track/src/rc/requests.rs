@@ -190,7 +190,8 @@ impl Rc {
         let behind = previous.map_or(flow.queue.list.head, |previous| self.segments.next(previous));
         let skipped = seq.beyond(self.latest_next(flow));
         if placed == Placed::InHole {
-            flow.skipped = flow.skipped.wrapping_sub(u16::from(seq >= flow.origin));
+            flow.skipped =
+                flow.skipped.wrapping_sub(if seq >= flow.origin { segment.len() as u16 } else { 0 });
             flow.settled = flow.settled.min(seq);
             if !flow.is(Flags::REPLIED) {
                 flow.acked = flow.settled;

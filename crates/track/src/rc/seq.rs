@@ -21,8 +21,8 @@ impl Seq {
     }
 
     #[inline(always)]
-    pub fn has(self, psn: Psn) -> bool {
-        (self.0 ^ psn.get()) << 8 == 0
+    pub fn bits(self) -> u32 {
+        self.0
     }
 
     /// The value nearest to this one that has the given PSN.

@@ -34,8 +34,15 @@ pub(super) fn report(cx: &Context, id: Id, segment: &Segment, outcome: Outcome, 
         _ => segment.tail_ns,
     };
     let times = [(segment.first_ns, segment.fct_ns()), (asked_ns, segment.ack_latency_ns)];
-    let [fct_ns, ack_latency_ns] =
-        if is_timed { cx.clock.message_times(times, segment.last_ns, cx.now_ns) } else { [None; 2] };
+    let [mut fct_ns, mut ack_latency_ns] = if is_timed {
+        cx.clock.message_times(|| cx.host_pairs[flow.host_pair].key, times, segment.last_ns, cx.now_ns)
+    } else {
+        [None; 2]
+    };
+    if flow.may_be_crosswise() {
+        std::hint::cold_path();
+        (fct_ns, ack_latency_ns) = (fct_ns.filter(|_| !segment.fetches()), None);
+    }
     sink.message(&Message {
         hosts: cx.host_pairs[flow.host_pair].hosts(),
         pair_number: flow.host_pair.bits(),

@@ -64,6 +64,8 @@ bitflags! {
         const REPLIES_STRAY = Self::REPLY_STRAYED.bits() | Self::REPLY_STRAYED_AGAIN.bits();
         /// A send has come out of sequence, so the flow can draw RNR NAKs.
         const SENDS = 1 << 22;
+        /// It was paired by PSN alone where QPs may run in step, so its first replies may be another's.
+        const IN_STEP = 1 << 23;
     }
 }
 
@@ -104,10 +106,10 @@ impl PartialEq for Epoch {
 #[repr(C, align(64))]
 pub struct Flow {
     pub host_pair: HostPairId,
-    pub qpn: Qpn,
     pub peer: Option<Id>,
-    /// One past the highest request PSN seen.
+    /// One past the highest request PSN seen. It is loaded in one word with the QPN.
     pub next: Seq,
+    pub qpn: Qpn,
     /// One past the highest PSN that a reply covers. Above `next` if the mirror lost or delayed requests.
     pub acked: Seq,
     pub settled: Seq,

@@ -19,11 +19,12 @@ const MILLISECOND_NS: u64 = 1_000_000;
 #[derive(Clone, Copy)]
 pub struct Millisecond {
     start_ns: u64,
+    number: u32,
 }
 
 impl Millisecond {
     pub fn around(time_ns: u64) -> Self {
-        Self { start_ns: time_ns - time_ns % MILLISECOND_NS }
+        Self { start_ns: time_ns - time_ns % MILLISECOND_NS, number: (time_ns / MILLISECOND_NS) as u32 }
     }
 
     #[inline(always)]
@@ -56,6 +57,29 @@ impl HostPairId {
     }
 }
 
+/// A count less one, so that adding to it also tells of the first.
+#[derive(Clone, Copy)]
+struct Packets(u32);
+
+impl Default for Packets {
+    fn default() -> Self {
+        Self(u32::MAX)
+    }
+}
+
+impl Packets {
+    /// Says whether it was the first.
+    #[inline(always)]
+    fn add_one(&mut self) -> bool {
+        self.0 = self.0.wrapping_add(1);
+        self.0 == 0
+    }
+
+    fn get(self) -> u32 {
+        self.0.wrapping_add(1)
+    }
+}
+
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct CacheLine;
@@ -67,9 +91,13 @@ struct CacheLine;
 pub struct HostPairState {
     pub hosts: HostPair,
     pub marked_dscp: Option<u8>,
+    /// Its own VLAN, where tenants reuse its addresses.
+    pub shared_vlan: Option<u16>,
     in_use: bool,
     /// Several of its QPs have fitted one reply, so an unpaired flow's replies may well cross the tap.
     pub has_lookalikes: bool,
+    /// When the capture was last found to have missed one of these packets.
+    pub capture_gap: Stamp<20>,
     pub rare: CompactPacketCounts,
 
     last_line: [CacheLine; 0],
@@ -77,13 +105,13 @@ pub struct HostPairState {
     pub last_ns: u64,
     first_ns: u64,
     goodput_bytes: u64,
-    packets: u32,
+    packets: Packets,
+    /// The number of the latest packet's millisecond, and the goodput in it.
+    millisecond: u32,
     millisecond_bytes: u32,
     peak_bytes: u32,
     /// When a packet last showed that its flow began before the tap was looking.
     joined: Stamp<20>,
-    /// When the capture was last found to have missed one of these packets.
-    pub capture_gap: Stamp<20>,
     /// When a NAK last came for one of its flows, and which flow was not known.
     pub unpaired_nak: Stamp<10>,
     /// Flow entries that belong to it.
@@ -110,14 +138,17 @@ impl HostPairState {
     /// `millisecond` holds `time_ns`.
     #[inline(always)]
     pub fn count(&mut self, millisecond: Millisecond, time_ns: u64, goodput_bytes: u16) {
-        if self.packets == 0 {
+        if self.packets.add_one() {
             self.first_ns = time_ns;
         }
-        let so_far = select_unpredictable(millisecond.holds(self.last_ns), self.millisecond_bytes, 0);
-        self.millisecond_bytes = so_far.wrapping_add(goodput_bytes.into());
-        self.peak_bytes = self.peak_bytes.max(self.millisecond_bytes);
+        let so_far = select_unpredictable(self.millisecond == millisecond.number, self.millisecond_bytes, 0);
+        (self.millisecond, self.millisecond_bytes) =
+            (millisecond.number, so_far.wrapping_add(goodput_bytes.into()));
+        if self.millisecond_bytes > self.peak_bytes {
+            std::hint::cold_path();
+            self.peak_bytes = self.millisecond_bytes;
+        }
         self.goodput_bytes += u64::from(goodput_bytes);
-        self.packets = self.packets.wrapping_add(1);
         self.last_ns = time_ns;
     }
 
@@ -146,12 +177,12 @@ impl HostPairState {
 
     /// What has not been reported yet, if anything.
     pub fn traffic(&self, id: HostPairId, vlan: Option<u16>, now_ns: u64) -> Option<Traffic> {
-        let (start_ns, end_ns) = match self.packets {
+        let (start_ns, end_ns) = match self.packets.get() {
             0 if self.rare == CompactPacketCounts::default() => return None,
             0 => (now_ns, now_ns),
             _ => (self.first_ns.min(self.last_ns), self.last_ns),
         };
-        let (roce_packets, goodput_bytes) = (self.packets.into(), self.goodput_bytes);
+        let (roce_packets, goodput_bytes) = (self.packets.get().into(), self.goodput_bytes);
         let counts = PacketCounts { roce_packets, goodput_bytes, ..self.rare.into() };
         let (hosts, peak_bytes_per_ms) = (self.hosts, self.peak_bytes);
         Some(Traffic { hosts, pair_number: id.bits(), vlan, start_ns, end_ns, counts, peak_bytes_per_ms })

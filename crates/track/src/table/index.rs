@@ -12,7 +12,7 @@ use crate::Memory;
 const FIRST_BUCKETS: usize = 1 << 7;
 const FREE: u32 = 0;
 
-/// The home bucket comes from the top bits of the hash, so growing needs no keys and writes in order.
+/// The home bucket comes from the low bits of the hash, so growing needs no keys and writes in two runs.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
 struct Bucket {
@@ -39,7 +39,7 @@ impl Bucket {
 
 #[inline(always)]
 fn tag_of(hash: u32) -> u32 {
-    hash | 1
+    hash.max(FREE + 1)
 }
 
 pub struct Index {
@@ -51,7 +51,7 @@ impl Index {
     /// The caller keeps to `capacity`; a fixed index then never grows.
     pub fn new(capacity: usize, memory: Memory) -> io::Result<Self> {
         Self::with_buckets(match memory {
-            Memory::Fixed => capacity.div_ceil(WAYS / 2).max(FIRST_BUCKETS),
+            Memory::Fixed => capacity.div_ceil(WAYS / 2).next_power_of_two().max(FIRST_BUCKETS),
             Memory::Growing => FIRST_BUCKETS,
         })
     }
@@ -62,25 +62,25 @@ impl Index {
 
     #[inline(always)]
     fn home(&self, tag: u32) -> usize {
-        ((u64::from(tag) * self.buckets.len() as u64) >> 32) as usize
+        tag as usize & (self.buckets.len() - 1)
     }
 
     #[inline(always)]
     fn after(&self, at: usize) -> usize {
-        if at + 1 == self.buckets.len() { 0 } else { at + 1 }
+        (at + 1) & (self.buckets.len() - 1)
     }
 
     #[inline(always)]
     pub fn prefetch(&self, hash: u32) {
-        prefetch(self.buckets.as_ptr().wrapping_add(self.home(tag_of(hash))));
+        prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
     }
 
-    /// The first item with this hash, whatever its key. `missing` is called if there is none.
+    /// The first item with this hash, whatever its key. `missing` is called if there is none. A hash of 0
+    /// may find nothing.
     #[inline(always)]
     pub fn guess(&self, hash: u32, missing: impl FnOnce()) -> Option<Id> {
-        if let Some(bucket) = self.buckets.get(self.home(tag_of(hash)))
-            && let Some(way) = bucket.holding(tag_of(hash)).next()
-        {
+        let bucket = &self.buckets[self.home(hash)];
+        if let Some(way) = bucket.holding(hash).next() {
             return bucket.ids[way];
         }
         std::hint::cold_path();
@@ -185,7 +185,7 @@ mod tests {
         #[test]
         fn behaves_like_a_set_through_collisions_and_growth(keys in prop::collection::vec(0..1500usize, 0..4000)) {
             // Few hashes, on both sides of the wrap.
-            let hash = |key: usize| ((key % 97) as u32).wrapping_sub(48).wrapping_mul(1 << 23);
+            let hash = |key: usize| ((key % 97) as u32).wrapping_sub(48);
             let mut index = Index::new(0, Memory::Growing).unwrap();
             let mut model = HashSet::new();
             for key in keys {

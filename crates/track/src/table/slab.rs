@@ -17,6 +17,11 @@ impl Id {
         self.0.get()
     }
 
+    #[inline(always)]
+    pub fn from_bits(bits: u32) -> Option<Self> {
+        NonZeroU32::new(bits).map(Self)
+    }
+
     #[inline]
     pub fn at(position: usize) -> Self {
         Self(NonZeroU32::MIN.saturating_add(position as u32))

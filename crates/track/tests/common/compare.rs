@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use rocetap_sim::{Ambiguity, Cause, TapTruth};
-use rocetap_track::{IncidentKind, IoOutcome, Nak, Outcome};
+use rocetap_track::{Incident, IncidentKind, IoOutcome, Nak, Outcome};
 
 use super::Seen;
 
@@ -111,9 +111,19 @@ impl Differences {
 
     pub fn nothing_unexplained(&mut self, seen: &Seen, truth: &TapTruth) {
         let ambiguous = truth.retries.iter().filter(|retry| retry.ambiguity.is_some());
-        let excused =
+        let excused: u64 =
             ambiguous.map(|retry| seen.verdicts(retry, IncidentKind::UnexplainedRetry).min(1)).sum();
-        self.check("unexplained", &truth.ambiguous, seen.count(IncidentKind::UnexplainedRetry), excused);
+        // Just after a NAK, an implied NAK looks like a second retry for that NAK.
+        let follows_nak = |retry: &Incident| {
+            seen.incidents.iter().any(|nak| {
+                matches!(nak.kind, IncidentKind::Nak { .. })
+                    && nak.hosts == retry.hosts
+                    && retry.time_ns.wrapping_sub(nak.time_ns) < 1_000_000
+            })
+        };
+        let unexplained = seen.incidents.iter().filter(|retry| retry.kind == IncidentKind::UnexplainedRetry);
+        let alone = unexplained.filter(|retry| !follows_nak(retry)).count() as u64;
+        self.check("unexplained", &truth.ambiguous, alone, alone.min(excused));
     }
 
     pub fn ios(&mut self, seen: &Seen, truth: &TapTruth) {
@@ -176,13 +186,14 @@ impl Score {
     pub fn assert_mostly_right(&self) {
         let is_right = 8 * self.missed_timeouts <= self.timeouts
             && 10_000 * self.false_timeouts <= self.retries
-            && 6 * self.missed_implied_naks <= self.implied_naks
-            && 12 * self.false_implied_naks <= self.implied_naks
-            && 100 * self.unexplained <= self.retries;
+            && 5 * self.missed_implied_naks <= self.implied_naks
+            && 64 * self.false_implied_naks <= self.implied_naks
+            && 20 * self.unexplained <= self.retries;
         assert!(is_right, "{self:?}");
     }
 
     pub fn add(&mut self, seen: &Seen, truth: &TapTruth) {
+        let mut excess = BTreeMap::new();
         for retry in &truth.retries {
             let is_called = |kind| seen.verdicts(retry, kind) > 0;
             let (is_timeout, is_implied) = (retry.cause == Cause::Timeout, retry.cause == Cause::ImpliedNak);
@@ -194,12 +205,19 @@ impl Score {
                 (&mut self.missed_timeouts, is_timeout && !is_called(IncidentKind::Timeout)),
                 (&mut self.false_timeouts, !is_timeout && is_called(IncidentKind::Timeout)),
                 (&mut self.implied_naks, is_implied),
-                (&mut self.missed_implied_naks, is_implied && !is_called(IncidentKind::ImpliedNak)),
-                (&mut self.false_implied_naks, !is_implied && is_called(IncidentKind::ImpliedNak)),
                 (&mut self.unexplained, is_called(IncidentKind::UnexplainedRetry)),
             ] {
                 *count += u64::from(counts);
             }
+            *excess.entry((retry.dst, retry.qpn)).or_insert(0_i64) -= i64::from(is_implied);
+        }
+        // By QP, as users read them: of two retries within a round trip, either may be the one for the NAK.
+        for implied in seen.incidents.iter().filter(|incident| incident.kind == IncidentKind::ImpliedNak) {
+            *excess.entry((implied.hosts.dst.ip(), implied.qpn.unwrap().get())).or_insert(0) += 1;
+        }
+        for excess in excess.into_values() {
+            *if excess > 0 { &mut self.false_implied_naks } else { &mut self.missed_implied_naks } +=
+                excess.unsigned_abs();
         }
     }
 }

@@ -3,6 +3,7 @@
 #![allow(dead_code)]
 
 pub mod compare;
+pub mod seeds;
 pub mod wire;
 
 use rocetap_sim::{Fabric, RetryTruth, TapTruth};

@@ -64,7 +64,7 @@ pub fn global_header(data: &[u8]) -> Result<Datagram<'_>, Fault> {
     if header[0] >> 4 != 6 {
         return Err(Fault::Malformed);
     }
-    let ip_fields = IpFields::of_ipv6((word(header, 0)? >> 4) as u8, header[7]);
+    let ip_fields = IpFields::of_ipv6(field(header, 0)?);
     Ok(Datagram {
         envelope: Envelope { network: data, has_gids: true, ip_fields },
         protocol: Protocol::of(header[6]),

@@ -29,11 +29,24 @@ pub fn ipv6(frame: &[u8]) -> Option<Packet<'_>> {
     ip::global_header(ethernet::carrying(IPV6, frame, 40)?).ok()?.roce().ok()?
 }
 
-/// An Ethernet frame that `inner` knows, in any tunnel over IPv4.
+/// An Ethernet frame that `inner` knows, in a mirror's tunnel over IPv4.
 #[inline(always)]
-pub fn tunnelled<'a>(frame: &'a [u8], inner: impl Fn(&'a [u8]) -> Option<Packet<'a>>) -> Option<Packet<'a>> {
+pub fn mirrored<'a>(frame: &'a [u8], inner: impl Fn(&'a [u8]) -> Option<Packet<'a>>) -> Option<Packet<'a>> {
+    unwrapped(&ipv4_datagram(frame).filter(|datagram| datagram.protocol == ip::GRE)?, inner)
+}
+
+/// The same in an overlay.
+#[inline(always)]
+pub fn overlaid<'a>(frame: &'a [u8], inner: impl Fn(&'a [u8]) -> Option<Packet<'a>>) -> Option<Packet<'a>> {
+    unwrapped(&ipv4_datagram(frame).filter(|datagram| datagram.protocol == ip::UDP)?, inner)
+}
+
+#[inline(always)]
+fn unwrapped<'a>(
+    datagram: &Datagram<'a>,
+    inner: impl Fn(&'a [u8]) -> Option<Packet<'a>>,
+) -> Option<Packet<'a>> {
     let mut tunnels = Tunnels::default();
-    let layer =
-        tunnels.enter(&ipv4_datagram(frame)?).ok()?.filter(|layer| layer.ethertype == BRIDGED_ETHERNET)?;
+    let layer = tunnels.enter(datagram).ok()?.filter(|layer| layer.ethertype == BRIDGED_ETHERNET)?;
     Some(tunnels.apply(inner(layer.data)?))
 }

@@ -43,7 +43,6 @@ struct Meaning {
     last: bool,
     reply: bool,
     extension_len: u8,
-    /// How much of the extension headers a packet must bring to be measured.
     needed_len: u8,
 }
 
@@ -149,15 +148,14 @@ impl Opcode {
         )
     }
 
-    /// Whether a packet that was cut this many bytes after its BTH is too short to be measured.
-    #[inline]
-    pub(crate) fn lacks_extension(self, captured: usize) -> bool {
-        captured < usize::from(self.meaning().needed_len)
+    /// How much of the extension headers a packet must bring to be measured.
+    pub(crate) const fn needed_len(self) -> usize {
+        self.meaning().needed_len as usize
     }
 
     /// Bytes between the BTH and the payload.
     #[inline]
-    pub fn extension_len(self) -> usize {
-        usize::from(self.meaning().extension_len)
+    pub const fn extension_len(self) -> usize {
+        self.meaning().extension_len as usize
     }
 }

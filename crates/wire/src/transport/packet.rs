@@ -6,6 +6,27 @@ const BTH_LEN: usize = 12;
 const ICRC_LEN: usize = 4;
 const AETH_LEN: usize = 4;
 
+/// What the first two bytes of the BTH say about lengths, each in a form that one instruction applies.
+struct Lengths {
+    /// By opcode: the headers and the ICRC, and what must have been captured after the BTH.
+    headers: [i32; 256],
+    needed: [usize; 256],
+    /// By the second byte. With another version of the header, it is longer than any packet.
+    pad: [i32; 256],
+}
+
+static LENGTHS: Lengths = {
+    let mut lengths = Lengths { headers: [0; 256], needed: [0; 256], pad: [0; 256] };
+    let mut byte = 0;
+    while byte < 256 {
+        lengths.headers[byte] = (BTH_LEN + Opcode(byte as u8).extension_len() + ICRC_LEN) as i32;
+        lengths.needed[byte] = Opcode(byte as u8).needed_len();
+        lengths.pad[byte] = if byte & 0x0f == 0 { byte as i32 >> 4 & 3 } else { 1 << 20 };
+        byte += 1;
+    }
+    lengths
+};
+
 /// What the layers under the BTH say about a packet.
 #[derive(Clone, Copy)]
 pub(crate) struct Envelope<'a> {
@@ -15,14 +36,19 @@ pub(crate) struct Envelope<'a> {
     pub ip_fields: IpFields,
 }
 
-/// The traffic class, the identification and the TTL, where the eight bytes after an IPv4 header's first have them.
+/// The traffic class, the length, the identification and the TTL, where the eight bytes after an IPv4 header's first have them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct IpFields(pub(crate) u64);
 
 impl IpFields {
     #[inline(always)]
-    pub(crate) fn of_ipv6(traffic_class: u8, hop_limit: u8) -> Self {
-        Self(u64::from(traffic_class) | u64::from(hop_limit) << 56)
+    pub(crate) fn of_ipv6(header: [u8; 8]) -> Self {
+        let traffic_class = (u16::from_be_bytes([header[0], header[1]]) >> 4) as u8;
+        Self(
+            u64::from_le_bytes(header) >> 24 & 0x00ff_ff00
+                | u64::from(header[7]) << 56
+                | u64::from(traffic_class),
+        )
     }
 
     #[inline(always)]
@@ -33,13 +59,19 @@ impl IpFields {
     /// With ECN's Congestion Experienced.
     #[inline(always)]
     pub fn is_marked(self) -> bool {
-        self.traffic_class() & 3 == 3
+        !self.traffic_class() & 3 == 0
     }
 
     /// The IPv4 identification; 0 where there is none.
     #[inline(always)]
     pub fn id(self) -> u16 {
         ((self.0 >> 24) as u16).swap_bytes()
+    }
+
+    /// The length and the identification, which no switch or router changes.
+    #[inline(always)]
+    pub fn identity(self) -> u32 {
+        (self.0 >> 8) as u32
     }
 
     /// Or the hop limit.
@@ -101,12 +133,12 @@ impl<'a> Packet<'a> {
         let Some((bth, after_bth)) = data.split_first_chunk::<BTH_LEN>() else {
             return Err(if len < (BTH_LEN + ICRC_LEN) as i32 { Fault::Malformed } else { Fault::Truncated });
         };
-        let (opcode, pad, version) = (Opcode(bth[0]), i32::from(bth[1] >> 4 & 3), bth[1] & 0x0f);
-        let payload_len = len - (BTH_LEN + ICRC_LEN) as i32 - opcode.extension_len() as i32 - pad;
-        if version != 0 || payload_len < 0 {
+        let [opcode, flags] = [bth[0], bth[1]].map(usize::from);
+        let payload_len = len - LENGTHS.headers[opcode] - LENGTHS.pad[flags];
+        if payload_len < 0 {
             return Err(Fault::Malformed);
         }
-        if opcode.lacks_extension(after_bth.len()) {
+        if after_bth.len() < LENGTHS.needed[opcode] {
             return Err(Fault::Truncated);
         }
         let Envelope { network, has_gids, ip_fields } = envelope;
@@ -135,6 +167,13 @@ impl<'a> Packet<'a> {
     #[inline(always)]
     pub fn psn(&self) -> Psn {
         Psn::new(u32::from_be_bytes(self.bth.as_chunks().0[2]))
+    }
+
+    /// Whether it goes to this QP with the low 24 bits of `psn`, in one comparison.
+    #[inline(always)]
+    pub fn is_at(&self, qpn: Qpn, psn: u32) -> bool {
+        let own = u64::from_be_bytes(*self.bth.last_chunk().unwrap_or(&[0; 8]));
+        (own ^ (u64::from(qpn.get()) << 32 | u64::from(psn))) & 0x00ff_ffff_00ff_ffff == 0
     }
 
     #[inline(always)]

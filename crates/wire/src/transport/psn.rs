@@ -1,8 +1,5 @@
 //! The 24-bit numbers of the transport header.
 
-use std::cmp::Ordering;
-use std::fmt;
-
 const MASK: u32 = 0x00ff_ffff;
 
 /// A packet sequence number. It wraps at 2^24, so it has distances and no order.
@@ -33,8 +30,8 @@ impl Psn {
     }
 }
 
-/// A queue pair number. It is mostly compared and hashed, so it stays in the wire's byte order.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+/// A queue pair number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Qpn(u32);
 
 impl Qpn {
@@ -44,30 +41,12 @@ impl Qpn {
     /// Keeps the low 24 bits.
     #[inline]
     pub const fn new(value: u32) -> Self {
-        Self((value & MASK).to_be())
+        Self(value & MASK)
     }
 
     #[inline]
     pub const fn get(self) -> u32 {
-        u32::from_be(self.0)
-    }
-}
-
-impl Ord for Qpn {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.get().cmp(&other.get())
-    }
-}
-
-impl PartialOrd for Qpn {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl fmt::Debug for Qpn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Qpn").field(&self.get()).finish()
+        self.0
     }
 }
 

@@ -93,6 +93,5 @@ pub(super) fn describe(loss: &Loss, phrases: &Phrases) -> Option<Description> {
             .into(),
     );
     description.numbers.extend([("bad_ports", bad.len() as f64), ("ports", all as f64)]);
-    description.resembles = loss.is_silent().then_some(Kind::SilentLoss);
     Some(description)
 }

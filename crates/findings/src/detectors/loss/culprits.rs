@@ -143,7 +143,8 @@ pub(super) fn groups(
         .partition(|(pair, _)| outliers.iter().any(|outlier| outlier.includes(Subject::pair(*pair))));
 
     // A host that stands out is the cause, as soon as its pairs are too many to be causes of their own.
-    let most_peers = |host| if outliers.contains(&Subject::Host(host)) { 4 * (MAX_CAUSES + 1) } else { usize::MAX };
+    let most_peers =
+        |host| if outliers.contains(&Subject::Host(host)) { 4 * (MAX_CAUSES + 1) } else { usize::MAX };
     let peers = |host| end.stats.peer_count(host).min(most_peers(host));
     let mut groups = blame::groups(Blame::SharedHost, Loss::THRESHOLD, &worse, peers);
 

@@ -77,7 +77,8 @@ impl Detector for Search {
         {
             let pair = self.affected.add(*flow, faults.seen.count, faults.seen.span);
             pair.notes.recent.events += faults.seen.count as f64;
-            pair.notes.packets
+            pair.notes
+                .packets
                 .get_or_insert_with(|| if self.is_first_window { 0 } else { packets_of(stats, &flow.hosts) });
             let loss = &mut pair.evidence;
             *match fault {
@@ -121,7 +122,8 @@ impl Detector for Search {
             }
         }
         self.loads.update(end.stats, &losing);
-        let (affected, kept) = (self.affected.unexplained(end), (-(end.window.elapsed_ns as f64) / CLOSE_NS as f64).exp());
+        let (affected, kept) =
+            (self.affected.unexplained(end), (-(end.window.elapsed_ns as f64) / CLOSE_NS as f64).exp());
         let sample = |(hosts, _): &(HostPair, u64)| {
             let recent = &mut self.affected.get_mut(hosts)?.notes.recent;
             let load = recent.load.max(self.loads.estimate(hosts, packets_of(end.stats, hosts)));
@@ -183,14 +185,15 @@ impl Evidence for Loss {
     }
 
     fn kind(&self) -> Kind {
-        if self.is_silent() { Kind::SilentLoss } else { Self::KIND }
+        if self.may_be_silent() { Kind::SilentLoss } else { Self::KIND }
     }
 
     fn describe(&self, subject: Subject, extent: &Extent) -> Description {
         let phrases = Phrases::new(self, subject, extent);
-        bad_path::describe(self, &phrases)
+        let description = bad_path::describe(self, &phrases)
             .or_else(|| silent_loss::describe(self, &phrases))
-            .unwrap_or_else(|| packet_loss::describe(&phrases))
+            .unwrap_or_else(|| packet_loss::describe(&phrases));
+        Description { resembles: self.may_be_silent().then_some(Kind::SilentLoss), ..description }
     }
 }
 
@@ -239,7 +242,12 @@ impl Phrases {
                     .into()
             }
         };
-        let counts = listed(&[(naks, "sequence NAK"), (implied_naks, "implied NAK"), (timeouts, "timeout"), (unexplained, "unexplained retransmission")]);
+        let counts = listed(&[
+            (naks, "sequence NAK"),
+            (implied_naks, "implied NAK"),
+            (timeouts, "timeout"),
+            (unexplained, "unexplained retransmission"),
+        ]);
         // A timeout costs far more than a NAK.
         let cost = share(naks + implied_naks + unexplained + 10 * timeouts, packets);
         let worst = if extent.events >= CRITICAL_LOSSES { Severity::Critical } else { Severity::Warning };

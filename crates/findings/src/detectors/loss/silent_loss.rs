@@ -5,7 +5,12 @@ use crate::Kind;
 use crate::detector::Description;
 
 impl Loss {
-    pub(super) fn is_silent(&self) -> bool {
+    /// An unexplained retry may have been a timeout.
+    pub(super) fn may_be_silent(&self) -> bool {
+        self.timeouts + self.unexplained > 4 * (self.sequence_naks() + self.implied_naks)
+    }
+
+    fn is_silent(&self) -> bool {
         self.timeouts > 4 * (self.sequence_naks() + self.implied_naks + self.unexplained)
     }
 }

@@ -84,8 +84,7 @@ struct Grown {
 
 /// Compares the pairs' I/Os of one op and size.
 fn compare(like: &[(&IoClass, &Times)]) -> Vec<Grown> {
-    let peers = [0, 1, 2]
-        .map(|part| Peers::of(like.iter().map(|(_, times)| &times.parts[part]), MIN_PAIRS));
+    let peers = [0, 1, 2].map(|part| Peers::of(like.iter().map(|(_, times)| &times.parts[part]), MIN_PAIRS));
     let grown = like.iter().filter_map(|(class, times)| {
         let ((part, lag), flow) =
             (times.grown(class, peers)?, Flow { qpn: times.qpn, ..Flow::any_of(class.hosts) });

@@ -20,8 +20,8 @@ pub(super) fn about(tally: &Tally) -> impl Iterator<Item = (WarningKind, String)
     });
     let skew = tally.skew_ns.map(|skew_ns| {
         let message = format!(
-            "the two directions have a clock skew of about {}. The counts allow for it, and ACK and I/O latencies \
-             are left out: stamp both directions with one clock",
+            "the two directions have a clock skew of about {}. The counts allow for it. ACK and I/O latencies \
+             that could be 5% out are left out, so any that remain are the slowest: stamp both directions with one clock",
             units::time(Some(skew_ns))
         );
         (WarningKind::Skew, message)

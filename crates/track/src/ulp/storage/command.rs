@@ -1,7 +1,8 @@
 //! One storage command and the instants that its latency is made of.
 
-use rocetap_wire::{HostPair, Psn, Reth};
+use rocetap_wire::{HostPair, HostsKey, Psn, Reth};
 
+use super::doubts::Doubt;
 use crate::arrival::Arrival;
 use crate::clock::Clock;
 use crate::rc::{Reply, Seq};
@@ -9,6 +10,7 @@ use crate::table::{Flags, Flow, Id};
 use crate::ulp::protocol::Capsule;
 use crate::{Io, IoKey, IoOp, IoOutcome};
 
+#[derive(Clone)]
 pub struct Command {
     /// The initiator's flow; `None` once the command has ended.
     pub flow: Option<Id>,
@@ -19,6 +21,7 @@ pub struct Command {
     pub is_indexed: bool,
     /// `Flow::skipped` of the initiator's flow and of the target's, when it last could not yet have completed.
     pub skipped: [u16; 2],
+    pub doubt: Option<Doubt>,
     pub start_ns: u64,
     /// Its last packet.
     pub sent_ns: Option<u64>,
@@ -44,6 +47,7 @@ impl Command {
             is_indexed: false,
             was_paired: flow.peer.is_some(),
             skipped,
+            doubt: None,
             start_ns: arrival.time_ns,
             sent_ns: arrival.packet.opcode().is_last().then_some(arrival.time_ns),
             ack_ns: None,
@@ -132,6 +136,7 @@ impl Command {
             qpn: flow.qpn,
             psn: self.psn,
             tag: self.capsule.tag,
+            shared_vlan: None,
             watched: flow.is(Flags::WATCHED),
             bytes: self.capsule.bytes,
             start_ns: self.start_ns,
@@ -140,34 +145,35 @@ impl Command {
             dal_ns,
             dpl_ns,
             command_ack_ns: self.ack_ns,
-            tick_ns: 0,
+            shortest_ns: 0,
             host_ack_ns,
         }
     }
 
     /// Takes out the times that the clock cannot give.
     #[cold]
-    pub fn withhold_times(&self, io: &mut Io, clock: &Clock, end_ns: u64) {
-        if clock.has_two_clocks() {
-            (io.iol_ns, io.dal_ns, io.dpl_ns, io.command_ack_ns) = (None, None, None, None);
-        }
+    pub fn withhold_times(&self, io: &mut Io, clock: &Clock, hosts: HostsKey, end_ns: u64) {
+        let shortest_ns = clock.shortest_round_trip_ns(hosts, self.start_ns);
         let (first_fetched_ns, last_fetched_ns) = self.fetched_ns.unzip();
         let (start_ns, end) = (Some(self.start_ns), Some(end_ns));
         let kept = |duration_ns: Option<u64>, bounds: &[Option<u64>]| {
             let bounds = bounds.iter().flatten().copied();
             let runs_evenly = clock.runs_evenly(bounds.clone().min()?, bounds.clone().max()?);
             duration_ns.filter(|&ns| {
-                runs_evenly && clock.is_long_enough(ns) && !bounds.clone().any(|ns| clock.is_guess(ns))
+                runs_evenly && ns >= shortest_ns && !bounds.clone().any(|ns| clock.is_guess(ns))
             })
         };
-        io.iol_ns = clock.measured(self.start_ns, io.iol_ns);
+        io.iol_ns = kept(io.iol_ns, &[start_ns, end]);
         io.dal_ns = match io.key.op {
             IoOp::Read => kept(io.dal_ns, &[start_ns, self.transfer_ns]),
             _ if self.transfer_ns.is_none() => kept(io.dal_ns, &[self.sent_ns, end]),
             _ => kept(io.dal_ns, &[start_ns, self.transfer_ns, last_fetched_ns, end]),
         };
         io.dpl_ns = kept(io.dpl_ns, &[self.transfer_ns, first_fetched_ns]);
-        io.command_ack_ns = clock.measured(self.sent_ns.unwrap_or(self.start_ns), io.command_ack_ns);
-        io.tick_ns = clock.tick_ns().try_into().unwrap_or(u32::MAX);
+        io.command_ack_ns = clock
+            .measured(self.sent_ns.unwrap_or(self.start_ns), io.command_ack_ns)
+            .filter(|&ns| ns >= shortest_ns);
+        io.host_ack_ns = io.host_ack_ns.filter(|&ns| ns >= shortest_ns);
+        io.shortest_ns = shortest_ns.try_into().unwrap_or(u32::MAX);
     }
 }

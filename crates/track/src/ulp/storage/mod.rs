@@ -2,6 +2,7 @@
 //! protocol.
 
 mod command;
+mod doubts;
 mod lookup;
 mod round_trip;
 
@@ -10,6 +11,7 @@ use std::io;
 use rocetap_wire::{Psn, Verb};
 
 use self::command::Command;
+use self::doubts::Evidence;
 use self::round_trip::InitiatorRoundTrip;
 use super::protocol::{Capsule, Completion};
 use crate::arrival::Arrival;
@@ -30,6 +32,8 @@ pub struct CommandQueue {
     indexed: u32,
     /// A command has been answered, or the CM named the service. Until then nothing is reported.
     is_confirmed: bool,
+    /// Those whose completion followed a hole, oldest first.
+    doubtful: List,
     transferring: Option<Id>,
     /// The latest completion that matched no command.
     orphan: Option<u64>,
@@ -46,7 +50,7 @@ impl CommandQueue {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.open.len == 0
+        self.open.len == 0 && self.doubtful.len == 0
     }
 
     #[inline(always)]
@@ -98,6 +102,9 @@ impl Commands {
         arrival: &Arrival<'_>,
         sink: &mut impl Sink,
     ) -> Option<Id> {
+        if queue.doubtful.len > 0 {
+            self.settle_doubts(cx, id, queue, Evidence::NextCommand, sink);
+        }
         // The initiator would not reuse a tag unless it had the completion, so the capture missed that.
         if let Some(previous) = self.tagged(cx, id, queue, capsule.tag) {
             self.end(cx, id, queue, previous, IoOutcome::Unfinished, sink);
@@ -194,18 +201,11 @@ impl Commands {
             return None;
         };
         queue.is_confirmed = true;
-        // If the capture can have missed both a completion and a command, this may answer a later command
-        // that took the same tag.
-        let (command, flow, now_ns) = (&self.pool[at], &cx.flows[id], cx.now_ns);
-        let [initiator_has_hole, target_has_hole] = holes_since(&cx.flows, id, command);
-        let seems_silent = || now_ns.saturating_sub(flow.last_ns) > command.age_ns(now_ns) / 2;
-        let is_ambiguous = target_has_hole
-            && (initiator_has_hole
-                || flow.acked > flow.next
-                || (cx.capture.may_have_missed(now_ns) && seems_silent()));
-        let outcome = if is_ambiguous { IoOutcome::Unfinished } else { completion.outcome };
-        self.end(cx, id, queue, at, outcome, sink);
-        queue.round_trip.note_completion(psn, now_ns).then_some(at)
+        match holes_since(&cx.flows, id, &self.pool[at])[1] {
+            true => self.doubt(cx, id, queue, at, completion.outcome, sink),
+            false => self.end(cx, id, queue, at, completion.outcome, sink),
+        }
+        queue.round_trip.note_completion(psn, cx.now_ns).then_some(at)
     }
 
     fn end(
@@ -219,6 +219,20 @@ impl Commands {
     ) {
         self.unindex(cx, id, queue, at);
         self.pool.remove(&mut queue.open, at);
+        self.report(cx, id, queue, at, (outcome, cx.now_ns), sink);
+    }
+
+    /// Reports a command that has just left its list.
+    #[inline(always)]
+    fn report(
+        &mut self,
+        cx: &mut Context,
+        id: Id,
+        queue: &CommandQueue,
+        at: Id,
+        (outcome, end_ns): (IoOutcome, u64),
+        sink: &mut impl Sink,
+    ) {
         let (command, flow) = (&mut self.pool[at], &cx.flows[id]);
         command.flow = None;
         let Some(key) = command.key(cx.host_pairs[flow.host_pair].hosts()).filter(|_| queue.is_confirmed)
@@ -229,9 +243,12 @@ impl Commands {
             sink.io_started(&key);
         }
         cx.tally.frames.unfinished_commands += u64::from(outcome == IoOutcome::Unfinished);
-        let mut io = command.finish(key, flow, outcome, cx.now_ns, queue.round_trip.latest_ns());
+        let mut io = command.finish(key, flow, outcome, end_ns, queue.round_trip.latest_ns());
+        if cx.has_tenants {
+            io.shared_vlan = cx.host_pairs[flow.host_pair].shared_vlan;
+        }
         if !cx.clock.is_sound() {
-            command.withhold_times(&mut io, &cx.clock, cx.now_ns);
+            command.withhold_times(&mut io, &cx.clock, cx.host_pairs[flow.host_pair].key, end_ns);
         }
         sink.io(&io);
     }
@@ -262,6 +279,9 @@ impl Commands {
     }
 
     pub fn age(&mut self, cx: &mut Context, id: Id, queue: &mut CommandQueue, sink: &mut impl Sink) {
+        if cx.now_ns.saturating_sub(cx.flows[id].last_ns) > Outstanding::AFTER_NS {
+            self.settle_doubts(cx, id, queue, Evidence::NoMore, sink);
+        }
         while let Some(at) =
             queue.open.head.filter(|&at| self.pool[at].age_ns(cx.now_ns) > cx.settings.reply_wait_ns)
         {
@@ -287,6 +307,7 @@ impl Commands {
         ending: Ending,
         sink: &mut impl Sink,
     ) {
+        self.settle_doubts(cx, id, queue, Evidence::NoMore, sink);
         let is_over = ending == Ending::Disconnected || cx.flows[id].is(Flags::DISCONNECTED);
         while let Some(at) = queue.open.head {
             self.give_up(cx, id, queue, at, is_over && ending != Ending::Interrupted, sink);
