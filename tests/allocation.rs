@@ -35,7 +35,7 @@ fn run(name: &str, qp_pairs: u32, recorder: impl FnOnce(&mut Merger<()>, &Tracke
         let filled = stream.fill(slot)?;
         let start_ns = *start_ns.get_or_insert(filled.time_ns);
         let time_ns = start_ns + (filled.time_ns - start_ns) * SLOWER;
-        Some(Frame { time_ns, link: LinkType::Ethernet, data: &slot[..filled.captured_len] })
+        Some(Frame { time_ns, link: LinkType::Ethernet, port: 0, data: &slot[..filled.captured_len] })
     });
     let frames: Vec<_> = frames.collect();
 

@@ -114,8 +114,8 @@ fn frame([who, opcode, psn_step, len, detail, ip_id, ..]: [u8; STEP_LEN], psns: 
 /// A bare frame has lost its Ethernet header, and so takes the general parser.
 fn deliver(burst: &mut Vec<(u64, bool, Vec<u8>)>, tracker: &mut Tracker, sink: &mut Balance) {
     let frames = burst.iter().map(|&(time_ns, is_bare, ref data)| match is_bare {
-        true => Frame { time_ns, link: LinkType::RawIp, data: &data[14..] },
-        false => Frame { time_ns, link: LinkType::Ethernet, data },
+        true => Frame { time_ns, link: LinkType::RawIp, port: 0, data: &data[14..] },
+        false => Frame { time_ns, link: LinkType::Ethernet, port: 0, data },
     });
     tracker.process(&frames.collect::<Vec<_>>(), sink);
     burst.clear();

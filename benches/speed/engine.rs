@@ -84,7 +84,12 @@ pub fn slots() -> Vec<u8> {
 pub fn piece<'a>(stream: &mut Stream, slots: &'a mut [u8]) -> Vec<Frame<'a>> {
     let frames = slots.chunks_mut(SLOT).filter_map(|slot| {
         let filled = stream.fill(slot)?;
-        Some(Frame { time_ns: filled.time_ns, link: LinkType::Ethernet, data: &slot[..filled.captured_len] })
+        Some(Frame {
+            time_ns: filled.time_ns,
+            link: LinkType::Ethernet,
+            port: 0,
+            data: &slot[..filled.captured_len],
+        })
     });
     frames.collect()
 }

@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rocetap_capture::Reader;
+use rocetap_findings::Thresholds;
 use rocetap_stats::{Point, Side};
 use rocetap_track::Settings;
 
@@ -55,6 +56,17 @@ pub struct Args {
     /// Take time from ERSPAN III headers, whose timestamps count in this unit
     #[arg(long, value_name = "NS", value_parser = within(0.001..=1e6))]
     erspan_tick_ns: Option<f64>,
+    /// Change what it takes to make a finding, as in io_hang_seconds=10; the keys are those of [thresholds] in the config
+    #[arg(long = "threshold", value_name = "KEY=VALUE", value_parser = threshold)]
+    thresholds: Vec<(String, f64)>,
+}
+
+fn threshold(text: &str) -> Result<(String, f64), String> {
+    let parts = text
+        .split_once('=')
+        .and_then(|(key, value)| Some((key.trim().to_owned(), value.trim().parse().ok()?)));
+    let (key, value) = parts.ok_or("give a key and a number, as in io_hang_seconds=10")?;
+    Thresholds::default().set(&key, value).map(|()| (key, value))
 }
 
 fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
@@ -89,6 +101,13 @@ impl Args {
             erspan_tick_ps: self.erspan_tick_ns.map(|ns| (ns * 1e3).round() as u64),
             ..Settings::offline(seed)
         }
+    }
+
+    pub(super) fn thresholds(&self) -> Thresholds {
+        let mut thresholds = Thresholds::default();
+        // Each has been checked.
+        self.thresholds.iter().for_each(|(key, value)| _ = thresholds.set(key, *value));
+        thresholds
     }
 
     pub(super) fn workers(&self) -> usize {

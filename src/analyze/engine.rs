@@ -32,8 +32,11 @@ const PARALLEL_FRAMES: usize = 1 << 11;
 
 type Shares<'a> = [ArrayVec<Frame<'a>, READ>; SHARDS];
 
-fn frame_of(Record { time_ns, link, data, .. }: Record<'_, LinkType>) -> Frame<'_> {
-    Frame { time_ns, link, data }
+/// A link type, and the port of the frames that have it.
+type Inlet = (LinkType, u16);
+
+fn frame_of(Record { time_ns, link: (link, port), data, .. }: Record<'_, Inlet>) -> Frame<'_> {
+    Frame { time_ns, link, port, data }
 }
 
 struct Shard {
@@ -66,7 +69,7 @@ impl Round {
 }
 
 struct Worker {
-    reader: Reader<LinkType>,
+    reader: Reader<Inlet>,
     /// None are left once the captures have ended.
     shards: Vec<Shard>,
 }
@@ -121,9 +124,9 @@ impl Worker {
 /// It also fills other workers' shares, since a branch on the shard would be mispredicted.
 #[inline(never)]
 fn share_out<'a>(frames: &[Frame<'a>], shares: &mut Shares<'a>, meanwhile: impl Fn(usize)) {
-    for (nth, &Frame { time_ns, link, data }) in frames.iter().enumerate() {
+    for (nth, frame) in frames.iter().enumerate() {
         meanwhile(nth);
-        shares[SHARDING.of_frame(link, data) % SHARDS].push(Frame { time_ns, link, data });
+        shares[SHARDING.of_frame(frame.link, frame.data) % SHARDS].push(*frame);
     }
 }
 
@@ -149,7 +152,8 @@ impl Engine {
             Ok(Shard { number, recorder: stats.recorder(point, &tracker), tracker })
         };
         let worker = |index| {
-            let reader = Reader::open(captures, LinkType::from_pcap)?;
+            let inlet = |number| Some((LinkType::from_pcap(number)?, 0));
+            let reader = Reader::open_with_ports(captures, inlet, |(link, _), port| (link, port))?;
             let numbers = shards * index / count..shards * (index + 1) / count;
             Ok(Worker { reader, shards: numbers.map(shard).collect::<Result<_>>()? })
         };
@@ -157,7 +161,7 @@ impl Engine {
         Ok(Self { workers, is_sharded, last_round: Round::default() })
     }
 
-    pub fn reader(&self) -> &Reader<LinkType> {
+    pub fn reader(&self) -> &Reader<Inlet> {
         &self.workers[0].reader
     }
 

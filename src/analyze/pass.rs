@@ -74,7 +74,7 @@ impl Pass {
         let (points, captures): (Vec<_>, Vec<_>) = args.points().into_iter().unzip();
         let shows_all = args.messages.is_some() || args.ios.is_some();
         let config = Config { clock_offset_ns, shows_all, ..Config::file(points, seed) };
-        let stats = Stats::new(config.clone(), Detectors::new(&config));
+        let stats = Stats::new(config.clone(), Detectors::with_thresholds(&config, args.thresholds()));
         let engine =
             |(point, captures)| Engine::open(captures, args.workers(), point, &args.settings(seed), &stats);
         Ok(Self { engines: captures.into_iter().enumerate().map(engine).collect::<Result<_>>()?, stats })
@@ -98,7 +98,7 @@ impl Pass {
     fn report(&self, snapshot: &Snapshot) -> Report {
         let mut report = Report::new(snapshot);
         for (engine, point) in self.engines.iter().zip(&self.stats.config().points) {
-            report.warnings.extend(engine.reader().warnings().iter().map(|(file, warning)| Warning {
+            report.add_warnings(engine.reader().warnings().iter().map(|(file, warning)| Warning {
                 kind: WarningKind::Input,
                 point: Some(point.name.clone()),
                 message: format!("{file}: {warning}"),

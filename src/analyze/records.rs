@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rocetap_control::Names;
 use rocetap_export::records::{IoRow, MessageRow, RecordFile, Row};
-use rocetap_stats::Observer;
+use rocetap_stats::{IoSplit, Observer};
 use rocetap_track::{Io, Message};
 
 use super::args::{Args, is_dash};
@@ -85,9 +85,9 @@ impl Observer for Records<'_> {
     }
 
     #[inline]
-    fn io(&mut self, point: usize, io: &Io) {
+    fn io(&mut self, point: usize, io: &Io, split: Option<IoSplit>) {
         if let Some(output) = &mut self.ios {
-            output.attempt(|file| file.write(IoRow::new(&self.points[point], io, self.names)));
+            output.attempt(|file| file.write(IoRow::new(&self.points[point], io, split, self.names)));
         }
     }
 }

@@ -70,7 +70,9 @@ pub fn write(hosts: HostPair) -> Message {
         pair_number: 2 * (BuildHasherDefault::<DefaultHasher>::new().hash_one(hosts) as u32 % 4096),
         first_psn: Psn::new(0),
         udp_port: 49152,
-        dscp: 26,
+        traffic_class: 26 << 2 | 2,
+        mtu_log2: 12,
+        is_answered: true,
         op: Op::Write,
         outcome: Outcome::Complete,
         watched: false,
@@ -173,7 +175,8 @@ impl Rig {
     /// Runs frames through a point's tracker.
     pub fn replay(&mut self, point: usize, frames: &[crate::common::Frame]) {
         for frame in frames {
-            let frame = Frame { time_ns: frame.time_ns, link: LinkType::Ethernet, data: &frame.data };
+            let frame =
+                Frame { time_ns: frame.time_ns, link: LinkType::Ethernet, port: 0, data: &frame.data };
             self.trackers[point].process(&[frame], &mut self.recorders[point]);
             self.now_ns = frame.time_ns;
         }

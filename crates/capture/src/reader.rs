@@ -26,7 +26,6 @@ const MOST_MAPPED: usize = 16;
 /// Each interface of each file keeps its own order. A regular file is open only while the
 /// merge is inside it, so a ring of thousands of files costs no more than one.
 pub struct Reader<L> {
-    links: Links<L>,
     captures: Vec<Capture<L>>,
     /// The time of each unfinished capture's next record, and its index. Only the first can be stale.
     queue: BinaryHeap<Reverse<(u64, usize)>>,
@@ -38,6 +37,7 @@ pub struct Reader<L> {
 }
 
 struct Capture<L> {
+    links: Links<L>,
     path: PathBuf,
     part: Part,
     source: Option<Source<L>>,
@@ -62,13 +62,7 @@ impl<L: Copy> Capture<L> {
         (metadata.is_file() && !self.is_standard_input()).then_some(metadata.len())
     }
 
-    fn open(
-        &self,
-        links: Links<L>,
-        progress: &Progress,
-        steps: &SharedSteps,
-        may_map: bool,
-    ) -> Result<Source<L>, Problem> {
+    fn open(&self, progress: &Progress, steps: &SharedSteps, may_map: bool) -> Result<Source<L>, Problem> {
         let file = if self.is_standard_input() {
             io::stdin().as_fd().try_clone_to_owned().map(File::from)
         } else {
@@ -77,7 +71,7 @@ impl<L: Copy> Capture<L> {
         let progress = if self.part.is_split_off() { Progress::default() } else { progress.clone() };
         let (input, can_split) =
             (Input::new(file.map_err(Problem::Open)?, progress, may_map)?, self.regular_len().is_some());
-        Source::new(input, links, self.part.clone(), can_split, steps.clone())
+        Source::new(input, self.links, self.part.clone(), can_split, steps.clone())
     }
 }
 
@@ -85,12 +79,23 @@ impl<L: Copy> Reader<L> {
     /// Checks every file up to its first record. `-` is standard input. `links` names the `LINKTYPE_`
     /// numbers that the caller can read.
     pub fn open(paths: &[impl AsRef<Path>], links: fn(u32) -> Option<L>) -> Result<Self, Error> {
-        let captures: Vec<_> = paths
-            .iter()
-            .map(|path| Capture { path: path.as_ref().to_owned(), part: Part::default(), source: None })
-            .collect();
+        Self::open_with_ports(paths, links, |link, _| link)
+    }
+
+    /// The same, and `at_port` adds a number that differs for each interface of each file.
+    pub fn open_with_ports(
+        paths: &[impl AsRef<Path>],
+        name: fn(u32) -> Option<L>,
+        at_port: fn(L, u16) -> L,
+    ) -> Result<Self, Error> {
+        let capture = |file: usize| Capture {
+            links: Links { name, at_port, file },
+            path: paths[file].as_ref().to_owned(),
+            part: Part::default(),
+            source: None,
+        };
+        let captures: Vec<_> = (0..paths.len()).map(capture).collect();
         let mut reader = Self {
-            links,
             total_len: captures.iter().map(Capture::regular_len).sum(),
             captures,
             queue: BinaryHeap::new(),
@@ -176,10 +181,12 @@ impl<L: Copy> Reader<L> {
 
     /// Takes an open capture's notices, and opens any part that it has split off. Says whether there was one.
     fn take_news(&mut self, index: usize) -> Result<bool, Error> {
-        let Capture { path, source: Some(source), .. } = &mut self.captures[index] else { return Ok(false) };
+        let Capture { links, path, source: Some(source), .. } = &mut self.captures[index] else {
+            return Ok(false);
+        };
         source.take_notices(&mut self.notices);
         let Some(part) = source.take_split() else { return Ok(false) };
-        let split = Capture { path: path.clone(), part, source: None };
+        let split = Capture { links: *links, path: path.clone(), part, source: None };
         let index = self.captures.len();
         self.captures.push(split);
         let time_ns = self.next_time(index)?;
@@ -194,7 +201,7 @@ impl<L: Copy> Reader<L> {
         let capture = &mut self.captures[index];
         let mut advance = || {
             if capture.source.is_none() {
-                capture.source = Some(capture.open(self.links, &self.progress, &self.steps, may_map)?);
+                capture.source = Some(capture.open(&self.progress, &self.steps, may_map)?);
             }
             let time_ns = capture.source.as_mut().map_or(Ok(None), Source::next_time)?;
             if let Some(ended) = capture.source.take_if(|_| time_ns.is_none()) {

@@ -44,6 +44,7 @@ void shim_describe(struct rte_mbuf *const *mbufs, uint16_t count, struct shim_st
 			.data = data,
 			.time = (mbuf->ol_flags & stamp.flag) ? *stamp_of(mbuf, stamp) : 0,
 			.len = mbuf->data_len,
+			.port = mbuf->port,
 		};
 	}
 }

@@ -33,6 +33,7 @@ struct shim_packet {
 	const uint8_t *data;
 	uint64_t time;
 	uint32_t len;
+	uint16_t port;
 };
 
 /* Receives up to `room` buffers, and touches none of them. */

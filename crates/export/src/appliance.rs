@@ -26,7 +26,7 @@ pub struct Appliance {
 
 impl Appliance {
     pub fn with_warnings(&self, mut report: Report) -> Report {
-        report.warnings.extend_from_slice(&self.warnings);
+        report.add_warnings(self.warnings.iter().cloned());
         report
     }
 }

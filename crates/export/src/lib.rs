@@ -15,7 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use api::{Server, Sources};
 pub use appliance::{Appliance, Build, PointState, PortState, RecordState, WorkerState};
-pub use report::{Report, named_report};
+pub use report::{Report, Verdict, named_report};
 
 /// One failed request must not take the later ones with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

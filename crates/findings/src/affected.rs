@@ -81,12 +81,23 @@ pub(crate) struct AffectedPair<E, S> {
 pub(crate) struct Affected<E, S = ()> {
     pairs: HashMap<HostPair, AffectedPair<E, S>>,
     window_ns: u64,
+    threshold: u64,
     pub unattributed: u64,
 }
 
 impl<E: Evidence, S: Default> Affected<E, S> {
     pub fn new(setting: &Setting) -> Self {
-        Self { pairs: HashMap::default(), window_ns: setting.config.source.window_ns(), unattributed: 0 }
+        Self {
+            pairs: HashMap::default(),
+            window_ns: setting.config.source.window_ns(),
+            threshold: E::THRESHOLD,
+            unattributed: 0,
+        }
+    }
+
+    /// In place of the evidence's own.
+    pub fn with_threshold(self, threshold: f64) -> Self {
+        Self { threshold: threshold as u64, ..self }
     }
 
     /// Adds events of a flow to the evidence against its pair.
@@ -137,16 +148,16 @@ impl<E: Evidence, S: Default> Affected<E, S> {
 
     /// Likewise, but `keep` may first amend or discard the evidence of each group.
     pub fn report_if(&mut self, end: &mut WindowEnd, keep: impl Fn(&Group, &mut E) -> bool) {
-        let groups =
-            blame::groups(E::BLAME, E::THRESHOLD, &self.unexplained(end), |host| end.stats.peer_count(host));
+        let groups = blame::groups(E::BLAME, self.threshold, &self.unexplained(end), |host| {
+            end.stats.peer_count(host)
+        });
         self.report_groups(end, groups, keep);
     }
 
     /// Forgets the pairs that another fault explains, and gives the recent events of the rest, in order.
     pub fn unexplained(&mut self, end: &mut WindowEnd) -> Vec<(HostPair, u64)> {
-        self.pairs.retain(|hosts, pair| {
-            !end.signs.explain(pair.evidence.kind(), hosts, pair.extent.events, end.open)
-        });
+        self.pairs
+            .retain(|hosts, pair| !end.signs.explain(pair.evidence.kind(), hosts, &pair.extent, end.open));
         let mut recent: Vec<_> = self.recent().collect();
         recent.sort_unstable();
         recent
@@ -161,7 +172,7 @@ impl<E: Evidence, S: Default> Affected<E, S> {
     ) {
         for group in groups {
             let is_news = group.pairs.iter().any(|hosts| self.pairs[hosts].extent.span.end_ns > 0);
-            if !is_news || group.events < E::THRESHOLD && !end.open.is_open::<E>(end.point, group.subject) {
+            if !is_news || group.events < self.threshold && !end.open.is_open::<E>(end.point, group.subject) {
                 continue;
             }
             let (mut extent, mut evidence) = (Extent::default(), E::default());

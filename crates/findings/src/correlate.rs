@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rocetap_stats::Span;
 use rocetap_track::{Endpoint, HostPair};
 
 use crate::Kind::{self, *};
+use crate::affected::Extent;
 use crate::open::OpenFindings;
 
 /// When a cause explains a pair's symptoms.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum When {
-    /// It showed anywhere at this point, in this window.
-    AtPoint,
+    /// It held up the pair for most of the time that the symptoms showed.
+    HeldUp,
     /// It has an ongoing finding above info, at any point, that takes in the pair.
     Reported,
     /// It showed at least as often on the same pair.
@@ -28,12 +30,16 @@ enum When {
 
 const LOSS: &[Kind] = &[BadPath, PacketLoss, SilentLoss];
 const CONGESTION: &[Kind] = &[Incast, InNetworkCongestion];
-const SLOWNESS: &[Kind] = &[Straggler, SlowNetwork];
+const SLOWNESS: &[Kind] = &[Straggler, Slowdown, SlowNetwork];
+const BROKEN: &[Kind] = &[BlackHole, FatalNak, MtuMismatch];
 
 /// Causes, the kinds that they explain, and when. The first row that fits counts.
 const EXPLAINS: &[(&[Kind], &[Kind], When)] = &[
-    (&[PfcStorm], &[SilentLoss], When::AtPoint),
-    (&[PfcStorm], SLOWNESS, When::AtPoint),
+    (&[PfcStorm], &[SilentLoss], When::HeldUp),
+    (&[PfcStorm], SLOWNESS, When::HeldUp),
+    (&[MtuMismatch], &[BlackHole, FatalNak, PacketLoss, SilentLoss, Misconfiguration], When::Reported),
+    (&[MtuMismatch], &[BlackHole, FatalNak, PacketLoss, SilentLoss], When::Supersedes),
+    (BROKEN, &[IoHang, ConnectionFailed], When::Reported),
     (&[BlackHole, FatalNak], &[SilentLoss], When::Reported),
     (&[BlackHole], &[SilentLoss], When::Supersedes),
     (&[ReceiverNotReady], &[SilentLoss], When::AsOften),
@@ -43,7 +49,7 @@ const EXPLAINS: &[(&[Kind], &[Kind], When)] = &[
     (CONGESTION, &[SlowNetwork], When::AtReceiver),
     (CONGESTION, SLOWNESS, When::Reported),
     (LOSS, SLOWNESS, When::Reported),
-    (&[BlackHole, ReceiverNotReady], SLOWNESS, When::Reported),
+    (&[BlackHole, MtuMismatch, ReceiverNotReady], SLOWNESS, When::Reported),
 ];
 
 pub(crate) fn supersedes(cause: Kind, effect: Kind) -> bool {
@@ -72,10 +78,37 @@ pub(crate) fn in_order<T>(mut waiting: Vec<(&'static [Kind], T)>) -> Vec<(&'stat
     ordered
 }
 
+/// Whom a stall has held up, and when.
+#[derive(Clone, Default)]
+pub(crate) struct Stall {
+    pub span: Span,
+    /// The host whose link alone was held, if that is known.
+    pub only: Option<Endpoint>,
+    /// The hosts whose messages never waited long. A pair is held up only if neither of its hosts is one.
+    pub calm: BTreeSet<Endpoint>,
+}
+
+impl Stall {
+    /// A timer that it set off can run out so much later.
+    const AFTERMATH_NS: u64 = 100_000_000;
+
+    fn holds_up(&self, hosts: &HostPair, during: Span) -> bool {
+        let ends = [hosts.src, hosts.dst];
+        let is_touched = match self.only {
+            Some(host) => ends.contains(&host),
+            None => !ends.iter().any(|host| self.calm.contains(host)),
+        };
+        let end_ns = during.end_ns.min(self.span.end_ns.saturating_add(Self::AFTERMATH_NS));
+        let shared_ns = end_ns.checked_sub(during.start_ns.max(self.span.start_ns));
+        is_touched && shared_ns >= Some(during.length_ns() / 2)
+    }
+}
+
 /// Where one kind of fault showed.
 #[derive(Default)]
 struct Sign {
     is_at_point: bool,
+    stall: Option<Stall>,
     events: BTreeMap<HostPair, u64>,
     senders: BTreeSet<Endpoint>,
     absorbed: BTreeMap<HostPair, u64>,
@@ -88,6 +121,10 @@ pub(crate) struct Signs(BTreeMap<Kind, Sign>);
 impl Signs {
     pub fn show_at_point(&mut self, kind: Kind) {
         self.0.entry(kind).or_default().is_at_point = true;
+    }
+
+    pub fn show_stall(&mut self, kind: Kind, stall: Stall) {
+        self.0.entry(kind).or_default().stall = Some(stall);
     }
 
     pub fn show_on_pairs(&mut self, kind: Kind, events: impl Iterator<Item = (HostPair, u64)>) {
@@ -105,23 +142,23 @@ impl Signs {
         self.0.get_mut(&kind).map(|sign| std::mem::take(&mut sign.absorbed)).unwrap_or_default()
     }
 
-    /// Whether some cause explains so many events of a kind on a pair.
-    pub fn explain(&mut self, effect: Kind, hosts: &HostPair, events: u64, open: &OpenFindings) -> bool {
+    /// Whether some cause explains the events of a kind on a pair.
+    pub fn explain(&mut self, effect: Kind, hosts: &HostPair, extent: &Extent, open: &OpenFindings) -> bool {
         let mut rules = EXPLAINS.iter().filter(|(_, effects, _)| effects.contains(&effect));
         rules.any(|&(causes, _, when)| match when {
             When::Reported => open.is_reported(causes, hosts),
             _ => causes
                 .iter()
-                .any(|cause| self.0.get_mut(cause).is_some_and(|sign| sign.fits(when, hosts, events))),
+                .any(|cause| self.0.get_mut(cause).is_some_and(|sign| sign.fits(when, hosts, extent))),
         })
     }
 }
 
 impl Sign {
-    fn fits(&mut self, when: When, hosts: &HostPair, events: u64) -> bool {
+    fn fits(&mut self, when: When, hosts: &HostPair, &Extent { events, span, .. }: &Extent) -> bool {
         let has = |hosts: &HostPair, least: u64| self.events.get(hosts).is_some_and(|&own| own >= least);
         match when {
-            When::AtPoint => self.is_at_point,
+            When::HeldUp => self.stall.as_ref().is_some_and(|stall| stall.holds_up(hosts, span)),
             When::AsOften => has(hosts, events),
             When::AtSender => self.senders.contains(&hosts.src),
             When::AtReceiver => self.senders.contains(&hosts.dst),
@@ -145,7 +182,11 @@ mod tests {
     #[test]
     fn the_table_has_no_circle() {
         let config = Config::live(vec![Point::named("leaf")], 1);
-        let ordered = in_order(crate::detectors::all(&Setting { config: &config, point: 0 }));
+        let ordered = in_order(crate::detectors::all(&Setting {
+            config: &config,
+            thresholds: Default::default(),
+            point: 0,
+        }));
         for (index, (kinds, _)) in ordered.iter().enumerate() {
             let late = ordered[index..].iter().find(|(other, _)| precedes(other, kinds));
             assert_eq!(late.map(|(other, _)| other), None, "would have to be judged before {kinds:?}");

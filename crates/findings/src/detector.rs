@@ -9,11 +9,12 @@ use crate::affected::Extent;
 use crate::blame::{Blame, Subject};
 use crate::correlate::Signs;
 use crate::open::OpenFindings;
-use crate::{Kind, Severity};
+use crate::{Kind, Severity, Thresholds};
 
 /// Where a detector works.
 pub(crate) struct Setting<'a> {
     pub config: &'a Config,
+    pub thresholds: Thresholds,
     pub point: usize,
 }
 
@@ -75,9 +76,9 @@ pub(crate) struct Description {
 }
 
 /// A host that is named alone, without the peers that it affects.
-#[derive(Clone, Copy)]
 pub(crate) enum Culprit {
-    Sender(Endpoint),
+    /// One, or the NICs of a server.
+    Senders(Vec<Endpoint>),
     Receiver(Endpoint),
 }
 

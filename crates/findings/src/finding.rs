@@ -68,7 +68,9 @@ impl Finding {
     ) -> Self {
         let Description { kind, severity, summary, numbers, advice, culprit, .. } = description;
         let (src, dst, hosts) = match culprit {
-            Some(Culprit::Sender(host)) => (Some(host), None, vec![host]),
+            Some(Culprit::Senders(hosts)) => {
+                (hosts.first().copied().filter(|_| hosts.len() == 1), None, hosts)
+            }
             Some(Culprit::Receiver(host)) => (None, Some(host), vec![host]),
             None => hosts(subject, extent),
         };

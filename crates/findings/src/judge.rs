@@ -8,7 +8,7 @@ use rocetap_stats::{Config, Judge, PointStats, Symptoms, Window};
 use crate::correlate::{self, Signs};
 use crate::detector::{Detector, Setting, WindowEnd};
 use crate::open::OpenFindings;
-use crate::{Findings, detectors};
+use crate::{Findings, Thresholds, detectors};
 
 /// The detectors of all points, and what they have found.
 pub struct Detectors {
@@ -22,8 +22,12 @@ pub struct Detectors {
 
 impl Detectors {
     pub fn new(config: &Config) -> Self {
+        Self::with_thresholds(config, Thresholds::default())
+    }
+
+    pub fn with_thresholds(config: &Config, thresholds: Thresholds) -> Self {
         let at_point = |point| {
-            let ordered = correlate::in_order(detectors::all(&Setting { config, point }));
+            let ordered = correlate::in_order(detectors::all(&Setting { config, thresholds, point }));
             ordered.into_iter().map(|(_, detector)| detector).collect()
         };
         Self {

@@ -21,8 +21,10 @@ mod open;
 mod publish;
 mod slowness;
 mod text;
+mod thresholds;
 
 pub use detectors::Kind;
 pub use finding::{Finding, FindingCount, FindingQp, Findings, Severity};
 pub use judge::Detectors;
 pub use publish::{Publisher, Reader, Snapshot};
+pub use thresholds::Thresholds;

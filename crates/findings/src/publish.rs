@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use rocetap_stats::{Config, JoinShard, Merger, Observer, Recorder, Stats};
 use rocetap_track::Tracker;
 
-use crate::{Detectors, Findings};
+use crate::{Detectors, Findings, Thresholds};
 
 /// Everything that is known, at one moment.
 pub struct Snapshot {
@@ -45,7 +45,11 @@ impl Publisher {
     pub const PERIOD: Duration = Duration::from_millis(500);
 
     pub fn new(config: Config) -> Self {
-        let detectors = Detectors::new(&config);
+        Self::with_thresholds(config, Thresholds::default())
+    }
+
+    pub fn with_thresholds(config: Config, thresholds: Thresholds) -> Self {
+        let detectors = Detectors::with_thresholds(&config, thresholds);
         let merger = Merger::new(config, detectors);
         let reader = Reader(Arc::new(ArcSwap::from_pointee(Snapshot::of(merger.stats()))));
         Self { merger, reader, published: Instant::now(), has_news: false }

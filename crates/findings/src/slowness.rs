@@ -8,9 +8,7 @@ use rocetap_stats::{LogMoments, SECOND_NS};
 use crate::Severity;
 use crate::affected::Extent;
 
-/// Slow is three times as long as usual.
-const SLOW_LOG: f64 = 1.585;
-const MIN_SAMPLES: u64 = 16;
+pub(crate) const MIN_SAMPLES: u64 = 16;
 /// The mean must be slow by this many standard errors, and by more where several are compared.
 const STANDARD_ERRORS: f64 = 2.0;
 /// The windows that make a past.
@@ -28,11 +26,20 @@ pub(crate) fn mean(logs: &LogMoments) -> Option<f64> {
     (logs.count >= MIN_SAMPLES).then(|| logs.mean())
 }
 
+/// The mean, less what chance can have added to the largest of so many.
+pub(crate) fn least_mean(logs: &LogMoments, compared: usize) -> Option<f64> {
+    // The largest of n chance deviations is about the root of 2 ln n.
+    let errors = (STANDARD_ERRORS.powi(2) + 2.0 * (compared.max(1) as f64).ln()).sqrt();
+    Some(mean(logs)? - errors * logs.standard_error())
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Against {
     #[default]
     Peers,
     Past,
+    /// The other I/Os of the same pair.
+    Rest,
 }
 
 /// A measure beside what it should be. The default is no lag.
@@ -64,11 +71,11 @@ impl Lag {
             0 => format!("{} under 8 KiB", self.what),
             bytes => format!("{} of {} KiB and up", self.what, bytes >> 10),
         };
-        (like, if self.against == Against::Peers { "for its peers" } else { "before" })
+        (like, ["for its peers", "before", "for most"][self.against as usize])
     }
 
     pub fn severity(&self, extent: &Extent) -> Severity {
-        let is_by_design = self.against == Against::Peers && extent.span.length_ns() > BY_DESIGN_NS;
+        let is_by_design = self.against != Against::Past && extent.span.length_ns() > BY_DESIGN_NS;
         if is_by_design { Severity::Info } else { Severity::Warning }
     }
 
@@ -103,17 +110,15 @@ impl Gauge {
     }
 
     /// What the mean should be, if it is slow.
-    pub fn usual(&self, peers: Peers) -> Option<(f64, Against)> {
-        let (mean, error) = (self.mean()?, self.logs.standard_error());
-        // The largest of n chance deviations is about the root of 2 ln n.
-        let errors = (STANDARD_ERRORS.powi(2) + 2.0 * (peers.count.max(1) as f64).ln()).sqrt();
+    pub fn usual(&self, peers: Peers, factor: f64) -> Option<(f64, Against)> {
+        let least = least_mean(&self.logs, peers.count)?;
         let past = (self.windows >= LEARNING).then_some((self.past, Against::Past));
         let mut references = past.into_iter().chain(peers.typical.map(|log| (log, Against::Peers)));
-        references.find(|(usual, _)| mean - errors * error - usual >= SLOW_LOG)
+        references.find(|(usual, _)| least - usual >= factor.log2())
     }
 
     /// Ends a window. Too few samples carry over into the next.
-    pub fn roll(&mut self) {
+    pub fn roll(&mut self, factor: f64) {
         let Some(mean) = self.mean() else {
             self.idle += 1;
             if self.idle > FORGET {
@@ -122,7 +127,8 @@ impl Gauge {
             return;
         };
         let windows = self.windows.saturating_add(1);
-        let memory = if self.usual(Peers::default()).is_some() { SLOW_MEMORY } else { windows.min(MEMORY) };
+        let memory =
+            if self.usual(Peers::default(), factor).is_some() { SLOW_MEMORY } else { windows.min(MEMORY) };
         *self = Self { past: self.past + (mean - self.past) / f64::from(memory), windows, ..Self::default() };
     }
 

@@ -39,3 +39,7 @@ pub(crate) fn share(part: u64, whole: u64) -> f64 {
 pub(crate) fn graded(value: f64, warning: f64, critical: f64) -> Severity {
     Severity::ALL[usize::from(value >= warning) + usize::from(value >= critical)]
 }
+
+pub(crate) fn mac_address(bytes: [u8; 6]) -> String {
+    bytes.map(|byte| format!("{byte:02x}")).join(":")
+}

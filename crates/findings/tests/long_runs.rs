@@ -5,7 +5,7 @@ mod common;
 
 use common::{Random, SECOND, START, hosts, live_config, message, nak, traffic};
 use rocetap_findings::{Detectors, Finding, Kind, Publisher, Severity};
-use rocetap_track::{Endpoint, Incident, IncidentKind, Message, Nak, Pause, PauseFrame, Sink};
+use rocetap_track::{Endpoint, Incident, IncidentKind, Message, Nak, Pause, PauseFrame, Silence, Sink};
 
 type Rig = common::Rig<Detectors>;
 
@@ -155,7 +155,7 @@ fn a_hosts_loss_rate_counts_the_peers_that_lost_nothing() {
 
 #[test]
 fn when_every_qp_dies_no_host_is_singled_out() {
-    let kind = IncidentKind::Unanswered { retries: 5, interval_ns: 1000 };
+    let kind = IncidentKind::Unanswered { retries: 5, silence: Silence::default() };
     let rig = live(10, |rig, second, now_ns| {
         for (src, dst) in all_to_all(32).into_iter().filter(|_| second == 1) {
             rig.sink.incident(&Incident { kind, ..nak(hosts(src, dst), 1, now_ns, Nak::Rnr) });
@@ -196,7 +196,10 @@ fn a_black_hole_with_long_timeouts_takes_over_its_first_symptom() {
             let retry = |kind| Incident { kind, ..nak(hosts(1, 2), qpn, now_ns, Nak::Sequence) };
             rig.sink.incident(&retry(IncidentKind::Timeout));
             if retries >= 3 {
-                rig.sink.incident(&retry(IncidentKind::Unanswered { retries, interval_ns: 4 * SECOND }));
+                rig.sink.incident(&retry(IncidentKind::Unanswered {
+                    retries,
+                    silence: Silence { interval_ns: 4 * SECOND, ..Silence::default() },
+                }));
             }
         }
         if second == 12 {
@@ -221,7 +224,7 @@ fn a_flood_of_naks_while_the_statistics_thread_is_away_hides_no_fault() {
     }
     let end_ns = START + 3 * SECOND;
     recorder.incident(&nak(hosts(3, 4), 1, end_ns, Nak::RemoteAccess));
-    let kind = IncidentKind::Unanswered { retries: 5, interval_ns: 1000 };
+    let kind = IncidentKind::Unanswered { retries: 5, silence: Silence::default() };
     recorder.incident(&Incident { kind, ..nak(hosts(5, 6), 1, end_ns, Nak::Rnr) });
     for step in 0..100 {
         let pause = Pause::Link { quanta: u16::MAX };

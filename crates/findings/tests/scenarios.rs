@@ -28,7 +28,10 @@ impl Bench {
 
     fn feed(&mut self, Frame { tap, time_ns, data, .. }: Frame<&[u8]>) {
         if let Some((tracker, recorder)) = self.taps.get_mut(tap) {
-            tracker.process(&[rocetap_track::Frame { time_ns, link: LinkType::Ethernet, data }], recorder);
+            tracker.process(
+                &[rocetap_track::Frame { time_ns, link: LinkType::Ethernet, port: 0, data }],
+                recorder,
+            );
             self.stats.absorb(recorder, tracker, time_ns, &mut ());
         }
     }
@@ -84,7 +87,7 @@ fn check_scenarios(half: usize) {
         let misses = misses(scenario.name, SEEDS, None);
         println!("{}: {} of {SEEDS}", scenario.name, SEEDS - misses.len() as u64);
         misses.iter().take(3).for_each(|miss| println!("  {miss}"));
-        if misses.len() > if scenario.fabric(0).finding.is_some() { 5 } else { 0 } {
+        if misses.len() > if scenario.fabric(0).finding.is_some() { 1 } else { 0 } {
             failures.push(scenario.name);
         }
     }

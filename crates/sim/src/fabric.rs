@@ -67,6 +67,8 @@ pub struct Network {
     /// From a packet's arrival at a host until the NIC acts on it.
     pub nic_delay_ns: u64,
     pub paths: u32,
+    /// Each path begins at a router of its own, whose MAC address the frames carry.
+    pub is_routed: bool,
     /// The rate of each path; `None` where paths never queue.
     pub path_gbps: Option<u32>,
     /// The share of packets that take a detour of up to `detour_ns`.
@@ -93,6 +95,7 @@ impl Default for Network {
             delay_ns: 5 * US,
             nic_delay_ns: 600,
             paths: 4,
+            is_routed: false,
             path_gbps: None,
             reordering: 0.0,
             detour_ns: 3 * US,
@@ -119,6 +122,12 @@ pub enum Effect {
     PathLoss { path: u32, share: f64 },
     /// Packets to and from the host take this much longer.
     Delay(u64),
+    /// This share of the writes to the host holds up its link for so long.
+    Stall { share: f64, ns: u64 },
+    /// Packets to and from the host vanish if their payload is larger.
+    Mtu(u16),
+    /// The host sends with this DSCP and ECN field.
+    Class(u8),
     /// The host sends no faster than this many Gb/s.
     Throttle(u32),
     /// The host has no receive buffer for this share of the attempts that need one.
@@ -140,6 +149,9 @@ pub struct Connection {
     pub rules: Rules,
     /// Whether a CM exchange opens and closes the connection.
     pub cm: bool,
+    pub answer: Answer,
+    /// The passive end's path MTU, where it is not that of `rules`.
+    pub passive_mtu: Option<u16>,
     /// Of the active and the passive end; `None` draws them from the seed.
     pub qpns: Option<[u32; 2]>,
     pub start_psns: Option<[u32; 2]>,
@@ -155,6 +167,8 @@ impl Connection {
             start_ns: 0,
             rules: Rules::default(),
             cm: false,
+            answer: Answer::Accept,
+            passive_mtu: None,
             qpns: None,
             start_psns: None,
             udp_ports: None,
@@ -165,6 +179,23 @@ impl Connection {
     pub fn host(&self, end: End) -> u32 {
         [self.active, self.passive][end as usize]
     }
+
+    pub(crate) fn rules_of(&self, end: End) -> Rules {
+        Rules {
+            mtu: self.passive_mtu.filter(|_| end == End::Passive).unwrap_or(self.rules.mtu),
+            ..self.rules
+        }
+    }
+}
+
+/// What the passive end does with a CM request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Accept,
+    /// With the CM's code for the reason.
+    Reject(u16),
+    /// The request is sent so many times, a second apart.
+    Silence(u8),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -318,6 +349,16 @@ pub struct Nvme {
     pub abandoned: f64,
     /// The share that the target turns away at once with an ANA status.
     pub failovers: f64,
+    /// The status of the Connect command. No other follows one that fails.
+    pub connect_status: u16,
+    /// Keep Alives are never completed.
+    pub ignores_keep_alives: bool,
+    /// A command names its memory in so many pieces, up to 12.
+    pub pieces: u32,
+    /// Each write is fused to a compare.
+    pub fuses: bool,
+    /// Writes are sent as Write Zeroes, which is not measured.
+    pub writes_zeroes: bool,
 }
 
 impl Nvme {
@@ -337,6 +378,11 @@ impl Nvme {
             errors: 0.0,
             abandoned: 0.0,
             failovers: 0.0,
+            connect_status: 0,
+            ignores_keep_alives: false,
+            pieces: 1,
+            fuses: false,
+            writes_zeroes: false,
         }
     }
 }

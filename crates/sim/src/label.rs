@@ -92,6 +92,7 @@ pub enum Cm {
     Ready,
     Disconnect,
     Disconnected,
+    Reject,
 }
 
 /// One retry of a requester.
@@ -174,8 +175,18 @@ pub(crate) struct Io {
     pub namespace: u32,
     pub bytes: u32,
     pub route: Route,
+    /// The pieces of the host's memory that hold its data.
+    pub pieces: u32,
+    /// 1 for the first of two fused commands, and 2 for the second.
+    pub fused: u8,
     /// `None` if it never completes.
     pub status: Option<u16>,
+}
+
+impl Io {
+    pub fn piece_bytes(&self) -> u32 {
+        self.bytes.div_ceil(self.pieces).max(1)
+    }
 }
 
 /// How a command's data travels.

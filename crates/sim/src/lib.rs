@@ -32,7 +32,8 @@ pub use build::{MAX_FRAME_LEN, host_address};
 pub use demo::Demo;
 pub use engine::{Frame, Simulation};
 pub use fabric::{
-    Connection, Effect, Fabric, Fault, IoOp, Network, Nvme, Recovery, Rules, Tap, Transport, Verbs, Workload,
+    Answer, Connection, Effect, Fabric, Fault, IoOp, Network, Nvme, Recovery, Rules, Tap, Transport, Verbs,
+    Workload,
 };
 pub use label::{Cause, Cm, End, Kind, Label, Message, Op, Retry};
 pub use mirror::{MirrorFaults, Recorded, Recording};

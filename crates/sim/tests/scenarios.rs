@@ -30,6 +30,11 @@ fn symptoms(truth: &Truth) -> BTreeSet<&'static str> {
     signs.into_iter().filter_map(|(name, shows)| shows.then_some(name)).collect()
 }
 
+fn slowest_to_fastest(truth: &Truth) -> f64 {
+    let times = || truth.taps[0].messages.iter().filter_map(|message| message.fct_ns);
+    times().min().unwrap() as f64 / times().max().unwrap() as f64
+}
+
 #[test]
 fn each_scenario_has_the_symptoms_of_its_finding() {
     for scenario in Scenario::ALL {
@@ -38,6 +43,16 @@ fn each_scenario_has_the_symptoms_of_its_finding() {
             let expected: &[_] = match truth.finding.as_ref().map(|finding| finding.kind) {
                 None if scenario.name == "adaptive-retransmission" => &["timeouts"],
                 None => &[],
+                // These show in set-up, statuses and headers, which `findings` is tested on.
+                Some("connection_failed" | "io_error" | "io_hang" | "misconfiguration" | "imbalance") => &[],
+                Some("straggler" | "slowdown") if scenario.name != "straggler" => {
+                    assert!(slowest_to_fastest(&truth) <= 0.55, "{}", scenario.name);
+                    continue;
+                }
+                Some("mtu_mismatch" | "black_hole") if scenario.name != "black-hole" => {
+                    assert!(truth.endpoints.iter().any(|end| end.counts.failed), "{}", scenario.name);
+                    continue;
+                }
                 Some("packet_loss" | "bad_path") => &["naks"],
                 Some("silent_loss") => &["timeouts"],
                 Some("black_hole") => &["failures", "timeouts"],

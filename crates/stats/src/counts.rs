@@ -3,7 +3,7 @@
 use std::ops::{AddAssign, Index};
 
 use rocetap_counters::{Count, Label, counters};
-use rocetap_track::{IncidentKind, Message, Nak, Op, Outcome, PacketCounts};
+use rocetap_track::{ConnectionEvent, IncidentKind, Message, Nak, Op, Outcome, PacketCounts};
 use serde::{Serialize, Serializer};
 
 use crate::coverage::Sample;
@@ -97,6 +97,32 @@ counters! {
         untimed_pauses: Frames;
         /// Measurements that no finding can attribute to a host, because a table of the findings was full.
         unattributed_samples: Events;
+    }
+}
+
+counters! {
+    /// Counted from the CM exchange, per point.
+    pub struct ConnectionCounts {
+        /// Connections that the CM set up.
+        connections_made: Events;
+        /// Connections that the CM rejected.
+        connections_refused: Events;
+        /// Connections whose request was sent again and again, or given up, with no answer.
+        connections_unanswered: Events;
+        /// Connections that the CM ended.
+        connections_ended: Events;
+    }
+}
+
+impl ConnectionCounts {
+    pub(crate) fn count(&mut self, event: ConnectionEvent) {
+        match event {
+            ConnectionEvent::Accepted { .. } => self.connections_made += 1,
+            ConnectionEvent::Rejected { .. } => self.connections_refused += 1,
+            ConnectionEvent::Unanswered { .. } => self.connections_unanswered += 1,
+            ConnectionEvent::Disconnected => self.connections_ended += 1,
+            ConnectionEvent::StillUnanswered | ConnectionEvent::Unfinished => {}
+        }
     }
 }
 

@@ -63,6 +63,7 @@ mod distribution;
 mod handoff;
 mod index;
 mod join;
+mod markings;
 mod snapshot;
 mod stats;
 mod tables;
@@ -71,20 +72,23 @@ pub mod units;
 mod worker;
 
 pub use config::{Config, Limits, Point, Side, Source};
-pub use counts::{ByNak, ByOp, Counts, EventCounts, JoinCounts, Losses, Rates};
+pub use counts::{ByNak, ByOp, ConnectionCounts, Counts, EventCounts, JoinCounts, Losses, Rates};
 pub use distribution::{Distribution, Fet, LogMoments, Times};
 pub use handoff::{
-    Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoTimes, Judge, Merger, Observer, Occurrences,
-    PausePort, PauseRun, Sending, Span, Symptoms, Window,
+    Congestion, ConnectionKey, Connections, Fate, Fault, FaultKey, Faults, Flow, IoClass, IoError, IoErrors,
+    IoStall, IoStalls, IoTimes, Judge, LinkLoad, Merger, Observer, Occurrences, PausePort, PauseRun, Sending,
+    Signs, Span, Symptoms, Window,
 };
-pub use join::{IoPath, JoinShard, Part, Split};
+pub use join::{IoPath, IoSplit, JoinShard, Part, Split, Tail};
+pub use markings::{Marking, Markings};
 pub use snapshot::{
-    DscpRow, Measure, Page, PairRow, PointReport, Query, Snapshot, TotalsRow, Warning, WarningKind,
+    DscpRow, MarkingsRow, Measure, Page, PairRow, PointReport, Query, Snapshot, TotalsRow, Warning,
+    WarningKind,
 };
 pub use stats::Stats;
 pub use tables::{
-    Class, HostCounts, HostRow, IoDetail, IoRow, PairDetail, PauseRow, PointStats, QpRow, SizeClass, SizeRow,
-    Totals, TraceEntry, TraceKind,
+    Class, Habits, HostCounts, HostRow, IoDetail, IoRow, PairDetail, PauseRow, PointStats, QpRow, SizeClass,
+    SizeRow, Totals, TraceEntry, TraceKind,
 };
 pub use timeline::{History, HistoryStep};
 pub use worker::Recorder;

@@ -1,5 +1,6 @@
 //! All points together: where every hand-over is merged, and where each point's windows end.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,6 +21,8 @@ struct Intake {
     /// `None` until time first moves.
     window_start_ns: Option<u64>,
     is_closed: bool,
+    /// Those that have yet to be closed.
+    recorders: Cell<usize>,
 }
 
 pub struct Stats<J> {
@@ -54,6 +57,7 @@ impl<J: Judge> Stats<J> {
     /// A recorder for this tracker of `point`, which [`Stats::absorb`] empties. It grows as needed, and shares
     /// nothing with others between those calls.
     pub fn recorder(&self, point: usize, tracker: &Tracker) -> Recorder {
+        self.intakes[point].recorders.update(|open| open + 1);
         self.recorder_with(point, tracker, Memory::Growing, None)
     }
 
@@ -131,6 +135,13 @@ impl<J: Judge> Stats<J> {
         }
         self.take_ready(&mut recorder, tracker, true, observer);
         self.intakes[point].is_closed = true;
+        self.intakes[point].recorders.update(|open| open.saturating_sub(1));
+        if let Some(join) =
+            self.join.as_mut().filter(|_| self.intakes.iter().all(|intake| intake.recorders.get() == 0))
+        {
+            join.finish();
+            join.show(observer);
+        }
     }
 
     /// Settles what waits for more input. Call it once, after every recorder is closed.
@@ -162,7 +173,7 @@ impl<J: Judge> Stats<J> {
     }
 
     pub(crate) fn take_records(&mut self, point: usize, records: &mut Records, observer: &mut impl Observer) {
-        records.show(point, self.config.shows_all, observer);
+        records.show(point, &self.config, observer);
         self.points[point].trace(records);
         if let (Some(join), Some(side)) = (&mut self.join, self.config.points[point].side) {
             for record in &records.list {
@@ -170,6 +181,7 @@ impl<J: Judge> Stats<J> {
                     join.offer(point, side, io);
                 }
             }
+            join.show(observer);
         }
         records.clear();
     }

@@ -18,6 +18,7 @@ fn no_scenario_makes_the_packet_path_allocate() {
         let frames = Vec::from_iter(captured.iter().map(|(time_ns, data)| rocetap_track::Frame {
             time_ns: *time_ns,
             link: LinkType::Ethernet,
+            port: 0,
             data,
         }));
         let mut merger = Merger::new(Config::live(vec![Point::named("leaf")], 1), ());

@@ -153,6 +153,7 @@ impl Context {
         let (pair_number, qpn, udp_port) = (flow.host_pair.bits(), Some(flow.qpn), Some(flow.udp_port));
         // A QP that is spread over many paths cannot say which of them lost the packet.
         let udp_port = udp_port.filter(|_| !flow.is(Flags::PORT_VARIES));
-        sink.incident(&Incident { hosts, pair_number, qpn, udp_port, psn, time_ns, watched, kind });
+        let dscp = Some(flow.dscp());
+        sink.incident(&Incident { hosts, pair_number, qpn, udp_port, dscp, psn, time_ns, watched, kind });
     }
 }

@@ -112,6 +112,10 @@ counters! {
         unclassified_retransmissions: Packets;
         /// Sends that look like storage commands but that the capture cut too short to read.
         truncated_commands: Ios;
+        /// Sends on a storage queue that rocetap cannot read as commands.
+        unread_commands: Ios;
+        /// Connections to the usual port of a storage protocol that rocetap does not read.
+        unread_storage_connections: Events;
         /// Storage commands that were not measured because there was no room to keep them.
         dropped_commands: Ios;
         /// Storage commands that were not measured because the capture ended or may have missed their completion.

@@ -1,8 +1,8 @@
 //! What the tracker reports. Every event has a fixed size and stands alone.
 
-use rocetap_wire::{HostPair, LinkType, Nak, Pause, Psn, Qpn, Vni};
+use rocetap_wire::{HostPair, LinkType, Nak, Pause, Psn, Qpn, Vni, cm};
 
-use crate::PacketCounts;
+use crate::{CommandKind, Connection, Hang, LinkSample, MtuSign, PacketCounts};
 
 /// Takes the tracker's events. It is called on the packet path, so it must not allocate, lock or wait.
 pub trait Sink {
@@ -23,9 +23,11 @@ pub trait Sink {
     fn queueing_delay(&mut self, _delay_ns: u64) {}
     /// A step in the life of a connection that the CM exchange shows.
     fn connection(&mut self, _connection: &Connection) {}
-    /// About once a second for each flow whose oldest message, and for each whose oldest storage command, has
-    /// been open for a second or more.
-    fn outstanding(&mut self, _outstanding: &Outstanding) {}
+    /// About once a second for each storage queue whose commands stay open.
+    fn hang(&mut self, _hang: &Hang) {}
+    fn mtu_sign(&mut self, _sign: &MtuSign) {}
+    /// A few thousand times a second at most.
+    fn link_sample(&mut self, _sample: &LinkSample) {}
     /// Packet time moves on by a second or more at once, as in a sparse file. The events so far belong before that.
     fn leap(&mut self, _from_ns: u64, _to_ns: u64) {}
 }
@@ -81,7 +83,12 @@ pub struct Message {
     pub qpn: Qpn,
     pub first_psn: Psn,
     pub udp_port: u16,
-    pub dscp: u8,
+    /// The DSCP and the ECN field of its requests.
+    pub traffic_class: u8,
+    /// Of the path MTU, or 0 while unknown.
+    pub mtu_log2: u8,
+    /// A reply shows that it arrived.
+    pub is_answered: bool,
     pub op: Op,
     pub outcome: Outcome,
     pub watched: bool,
@@ -95,6 +102,11 @@ pub struct Message {
 }
 
 impl Message {
+    #[inline]
+    pub fn dscp(&self) -> u8 {
+        self.traffic_class >> 2
+    }
+
     /// Flow effective throughput, in bits per second.
     #[inline]
     pub fn fet_bps(&self) -> Option<u64> {
@@ -115,6 +127,8 @@ pub struct Incident {
     pub qpn: Option<Qpn>,
     /// The UDP source port of the flow's requests, where the flow is known.
     pub udp_port: Option<u16>,
+    /// Likewise.
+    pub dscp: Option<u8>,
     pub psn: Psn,
     pub time_ns: u64,
     pub watched: bool,
@@ -135,12 +149,22 @@ pub enum IncidentKind {
     UnexplainedRetry,
     /// A retry whose trigger the capture may have missed, but which only a lost packet can have caused.
     UnexplainedLoss,
-    /// The requester has retried three times or more and has had no reply.
+    /// The requester has retried three times or more, or as often as it may, and has had no reply.
     /// Follows each such retry, which is also reported by its own kind.
     Unanswered {
         retries: u8,
-        interval_ns: u64,
+        silence: Silence,
     },
+}
+
+/// What is known of a run of retries with no reply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Silence {
+    pub interval_ns: u64,
+    /// These are the first requests that were seen of the QP.
+    pub never_replied: bool,
+    /// From the CM exchange.
+    pub patience: Option<cm::Patience>,
 }
 
 impl IncidentKind {
@@ -161,63 +185,6 @@ pub enum NakCause {
     Unknown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Connection {
-    /// `src` asked for the connection or, for [`ConnectionEvent::Disconnected`], ended it.
-    pub hosts: HostPair,
-    /// The QP of `src`.
-    pub qpn: Qpn,
-    /// The listening port, where the request named one.
-    pub port: Option<u16>,
-    /// When the first request crossed; for a disconnect, when that did.
-    pub time_ns: u64,
-    pub event: ConnectionEvent,
-}
-
-/// Each request ends in exactly one of the first four.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ConnectionEvent {
-    /// With the time from the first request to the reply.
-    Accepted {
-        setup_ns: u64,
-    },
-    /// With the CM's code for the reason.
-    Rejected {
-        reason: u16,
-    },
-    /// No reply crossed before the sender gave up, or within the wait for replies.
-    Unanswered {
-        requests: u8,
-    },
-    /// The input ended first, or more requests waited than there is room for.
-    Unfinished,
-    Disconnected,
-}
-
-/// Work that is still open, and may be hung.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outstanding {
-    /// `src` is the requester.
-    pub hosts: HostPair,
-    pub qpn: Qpn,
-    /// Its first PSN, and when that first crossed.
-    pub psn: Psn,
-    pub start_ns: u64,
-    pub work: Work,
-}
-
-impl Outstanding {
-    pub(crate) const AFTER_NS: u64 = 1_000_000_000;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Work {
-    /// On a flow whose replies are seen.
-    Message(Op),
-    /// `op` is `None` for a command that is no read, write or flush.
-    Command { tag: u64, op: Option<IoOp> },
-}
-
 /// The packets that one host sent to another since the last such event, some hundreds of milliseconds ago.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Traffic {
@@ -226,6 +193,8 @@ pub struct Traffic {
     pub pair_number: u32,
     /// Of a tenant, or else the tag that these packets first had.
     pub vlan: Option<u16>,
+    /// A bit for each priority that a flow's first request has had in its VLAN tag.
+    pub priorities: u8,
     pub start_ns: u64,
     pub end_ns: u64,
     pub counts: PacketCounts,
@@ -246,6 +215,8 @@ pub enum IoOp {
     Read,
     Write,
     Flush,
+    /// Any other command. It is reported only if it fails or hangs, and has no times.
+    Other,
 }
 
 impl IoOp {
@@ -254,6 +225,7 @@ impl IoOp {
             Self::Read => "read",
             Self::Write => "write",
             Self::Flush => "flush",
+            Self::Other => "other",
         }
     }
 }
@@ -274,6 +246,7 @@ pub struct Io {
     pub qpn: Qpn,
     pub psn: Psn,
     pub tag: u64,
+    pub command: CommandKind,
     /// The VLAN of the tenant that holds the plain key, where there are others. Which one does differs by point.
     pub shared_vlan: Option<u16>,
     pub watched: bool,

@@ -17,11 +17,13 @@ mod context;
 mod counts;
 mod event;
 mod fast_path;
+mod link_sampler;
 mod look_ahead;
 mod loss;
 mod pairing;
 mod rc;
 mod settings;
+mod sign;
 mod table;
 mod tracker;
 mod ulp;
@@ -30,12 +32,14 @@ mod watch;
 pub use clock::{MEASURABLE_BLURS, MEASURABLE_TICKS};
 pub use counts::{DscpCounts, FrameCounts, Occupancy, PacketCounts, Tally, UnreadCounts};
 pub use event::{
-    Connection, ConnectionEvent, Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, Message, NakCause, Op,
-    Outcome, Outstanding, PacketKind, PauseFrame, Sink, TracedPacket, Traffic, Work,
+    Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, Message, NakCause, Op, Outcome, PacketKind,
+    PauseFrame, Silence, Sink, TracedPacket, Traffic,
 };
 pub use fast_path::Frame;
-pub use rocetap_wire::{Endpoint, HostPair, LinkType, Nak, Notice, Pause, Psn, Qpn, Unread, Vni};
+pub use rocetap_wire::{Endpoint, HostPair, LinkType, Nak, Notice, Pause, Psn, Qpn, Unread, Vni, cm};
 pub use settings::{Memory, Settings};
+pub use sign::{Connection, ConnectionEvent, Hang, Link, LinkSample, MtuFault, MtuSign, Owed, StuckPacket};
 pub use table::prefetch;
 pub use tracker::Tracker;
+pub use ulp::CommandKind;
 pub use watch::{Watch, WatchRule};

@@ -9,6 +9,7 @@ use crate::capture_quality::Mirror;
 use crate::connection::{Connections, Handshakes};
 use crate::context::Context;
 use crate::fast_path::Prefetcher;
+use crate::link_sampler::LinkSampler;
 use crate::look_ahead::LookAhead;
 use crate::pairing::Pairing;
 use crate::rc::Rc;
@@ -25,6 +26,7 @@ pub struct Tracker {
     pub(crate) look_ahead: LookAhead,
     /// Those that are not due yet, by time.
     pub(crate) notices: VecDeque<Notice>,
+    pub(crate) link_sampler: LinkSampler,
     pub(crate) prefetcher: Prefetcher,
     pub(crate) sweeps: Sweeps,
 }
@@ -43,6 +45,7 @@ impl Tracker {
             mirror: Mirror::new(settings)?,
             look_ahead: LookAhead::new(settings)?,
             notices: VecDeque::new(),
+            link_sampler: LinkSampler::default(),
             prefetcher: Prefetcher::default(),
             sweeps: Sweeps::default(),
         })
@@ -63,9 +66,10 @@ impl Tracker {
         self.cx.capture.note_interruption();
     }
 
-    /// Says that the capture dropped frames around now, so a retry's trigger may have been missed.
-    pub fn note_drops(&mut self) {
-        self.cx.capture.note_drops(self.cx.now_ns.max(self.look_ahead.latest_ns()));
+    /// Says that the port has dropped frames within so long before now, so a retry's trigger may have been missed.
+    pub fn note_drops(&mut self, within_ns: u64) {
+        let now_ns = self.cx.now_ns.max(self.look_ahead.latest_ns());
+        self.cx.capture.note_port_drops(now_ns.saturating_sub(within_ns), now_ns);
     }
 
     /// Says whether packets can share one reading of the clock. An FCT or ACK latency of 0 is then no

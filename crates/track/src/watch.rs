@@ -62,7 +62,7 @@ pub fn apply(cx: &mut Context, id: Id) {
     let flow = &cx.flows[id];
     let watched = !cx.watch.rules.is_empty() && {
         let qpns = [Some(flow.qpn), flow.peer.map(|peer| cx.flows[peer].qpn)];
-        cx.watch.matches_flow(&cx.host_pairs[flow.host_pair].hosts, qpns, Some(flow.dscp))
+        cx.watch.matches_flow(&cx.host_pairs[flow.host_pair].hosts, qpns, Some(flow.dscp()))
     };
     cx.flows[id].flags.set(Flags::WATCHED, watched);
 }

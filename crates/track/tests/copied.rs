@@ -11,8 +11,12 @@ fn through(settings: &Settings, seed: u64, knobs: &Knobs, mirror: &str) -> (Seen
     let knobs = Knobs { taps: vec![Tap::at(End::BOTH[seed as usize % 2])], ..knobs.clone() };
     let (recordings, mut truth) = Fabric::random(seed, &knobs).record(&mirror.parse().unwrap());
     let link = LinkType::from_pcap(recordings[0].link_type).unwrap();
-    let frames =
-        recordings[0].frames.iter().map(|frame| Frame { time_ns: frame.time_ns, link, data: &frame.data });
+    let frames = recordings[0].frames.iter().map(|frame| Frame {
+        time_ns: frame.time_ns,
+        link,
+        port: 0,
+        data: &frame.data,
+    });
     let mut run = Run::with(settings);
     run.tracker.process(&Vec::from_iter(frames), &mut run.seen);
     (run.finish(), truth.taps.remove(0))

@@ -46,6 +46,7 @@ fn the_fast_path_gives_what_the_general_path_gives() {
             Vec::from_iter(roce.clone().map(|frame| Frame {
                 time_ns: frame.time_ns,
                 link,
+                port: 0,
                 data: &frame.data[skipped..],
             }))
         });
@@ -65,8 +66,12 @@ fn every_stream_gives_the_same_on_either_path() {
             || stream.fill(&mut buffer).map(|frame| (frame.time_ns, buffer[..frame.captured_len].to_vec()));
         let captured = Vec::from_iter(std::iter::from_fn(&mut next));
         let link = LinkType::Ethernet;
-        let frames =
-            Vec::from_iter(captured.iter().map(|(time_ns, data)| Frame { time_ns: *time_ns, link, data }));
+        let frames = Vec::from_iter(captured.iter().map(|(time_ns, data)| Frame {
+            time_ns: *time_ns,
+            link,
+            port: 0,
+            data,
+        }));
         assert_same(&in_bursts(watching(), &frames, 64), &in_bursts(Run::new(), &frames, 64), name);
     }
 }

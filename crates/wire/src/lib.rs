@@ -19,7 +19,7 @@ pub use link::{
     Fault, LinkType, MAX_TUNNEL_DEPTH, Outer, Parsed, Pause, SwitchTime, TickUnit, Unread, is_tunnelled,
     parse, usual,
 };
-pub use notice::{FrameDigest, Notice, NoticeKind};
+pub use notice::{FrameDigest, Notice, NoticeKind, PORTS_PER_FILE};
 pub use shard::Sharding;
 pub use transport::{IpFields, Nak, Opcode, Packet, Psn, Qpn, Reth, Syndrome, Transport, Verb, cm};
 

@@ -28,3 +28,6 @@ impl FrameDigest {
         Self(frame.iter().take(256).fold(0, |sum: u32, &byte| sum.wrapping_mul(31).wrapping_add(byte.into())))
     }
 }
+
+/// The interfaces of several capture files are numbered as ports, so many for each file.
+pub const PORTS_PER_FILE: u16 = 64;

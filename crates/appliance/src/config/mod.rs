@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use rocetap_control::{Configured, ModeSetting, read_text};
 use rocetap_export::records::JournalSettings;
+use rocetap_findings::Thresholds;
 use rocetap_track::Settings;
 use serde::Deserialize;
 
@@ -43,6 +44,7 @@ pub struct Config {
     pub state_file: Option<PathBuf>,
     pub findings_file: Option<PathBuf>,
     pub monitoring: ModeSetting,
+    pub thresholds: Thresholds,
     pub records: Option<Records>,
     #[serde(rename = "point")]
     pub points: Vec<Point>,
@@ -89,6 +91,7 @@ impl Default for Config {
             state_file: None,
             findings_file: None,
             monitoring: ModeSetting::default(),
+            thresholds: Thresholds::default(),
             records: None,
             points: Vec::new(),
             simulated: false,
@@ -135,6 +138,7 @@ impl Config {
         self.validate_cores()?;
         self.validate_points()?;
         self.monitoring.validate()?;
+        self.thresholds.validate().map_err(|mistake| anyhow!("thresholds.{mistake}"))?;
         ensure!(
             self.uses_hugepages() || !self.has_pci_devices(),
             "a PCI device needs hugepages; remove hugepages = false"

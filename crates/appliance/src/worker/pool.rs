@@ -51,7 +51,10 @@ impl<'a> Setup<'a> {
         // A file can wait for the statistics thread.
         let needs_shards = self.pace == Pace::Live && config.has_both_sides();
         let join_shards = if needs_shards { workers.len().div_ceil(JoinShard::WORKERS) } else { 0 };
-        Publisher::new(rocetap_stats::Config { source: self.pace, join_shards, ..config })
+        Publisher::with_thresholds(
+            rocetap_stats::Config { source: self.pace, join_shards, ..config },
+            self.config.thresholds,
+        )
     }
 
     /// Takes the ports' queues, so it can be called once.

@@ -12,6 +12,9 @@ use super::shared::SharedGroup;
 use super::trackers::Trackers;
 use crate::rx::{Distributor, Inbox, MergedQueues, TimeSlices};
 
+/// The supervisor has read a port's counters by then.
+const DROPS_SHOW_NS: u64 = 100_000_000;
+
 /// Where a worker's packets come from. In a group of one it has queues alone.
 #[derive(Default)]
 pub struct Inputs<'a> {
@@ -144,7 +147,7 @@ impl<'a> ReceiveContext<'a> {
         }
         let losses = self.shared.losses();
         if mem::replace(&mut self.known_losses, losses) != losses {
-            self.trackers.iter_mut().for_each(Tracker::note_drops);
+            self.trackers.iter_mut().for_each(|tracker| tracker.note_drops(DROPS_SHOW_NS));
         }
         if let Some(distributor) = &mut self.inputs.distributor {
             distributor.send_partial_bursts();

@@ -32,6 +32,7 @@ impl PointTracker {
         frames.extend(packets.map(|packet| Frame {
             time_ns: packet.time_ns(),
             link: LinkType::Ethernet,
+            port: packet.port(),
             data: packet.data(),
         }));
         if let Some(last) = frames.last() {

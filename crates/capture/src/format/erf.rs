@@ -68,7 +68,7 @@ pub(crate) fn content<L>(record: &[u8], outer_time_ns: u64, links: Links<L>) -> 
         return Content::NoPacket;
     }
     let Some(link) =
-        links(ETHERNET_LINK_TYPE).filter(|_| kind == ETHERNET || COLOURED_ETHERNET.contains(&kind))
+        links.get(ETHERNET_LINK_TYPE, 0).filter(|_| kind == ETHERNET || COLOURED_ETHERNET.contains(&kind))
     else {
         return Content::Unsupported;
     };

@@ -14,7 +14,20 @@ pub(crate) use self::pcapng::{MAX_BLOCK_LEN, Pcapng};
 use crate::{MAX_FRAME_LEN, Problem, Record, Warning};
 
 /// Gives the caller's name for a `LINKTYPE_` number, if it is supported.
-pub(crate) type Links<L> = fn(u32) -> Option<L>;
+#[derive(Clone, Copy)]
+pub(crate) struct Links<L> {
+    pub name: fn(u32) -> Option<L>,
+    pub at_port: fn(L, u16) -> L,
+    /// The file's place among those that are read together.
+    pub file: usize,
+}
+
+impl<L> Links<L> {
+    pub fn get(&self, link_type: u32, interface: usize) -> Option<L> {
+        let port = self.file * usize::from(rocetap_wire::PORTS_PER_FILE) + interface;
+        Some((self.at_port)((self.name)(link_type)?, port as u16))
+    }
+}
 
 /// What a file says about a record, beside the record.
 #[derive(Clone, Copy, Default)]

@@ -28,7 +28,7 @@ impl<L: Copy> Pcap<L> {
         // The high half says whether frames end in a checksum, which is never read.
         let link = match link_type? & 0xffff {
             erf::LINK_TYPE => None,
-            link_type => Some(links(link_type).ok_or(Problem::LinkType(link_type))?),
+            link_type => Some(links.get(link_type, 0).ok_or(Problem::LinkType(link_type))?),
         };
         Ok(Self { link, big_endian, tick_ns, header_len })
     }

@@ -283,7 +283,7 @@ impl<L: Copy> Pcapng<L> {
         let name_hash =
             BuildHasherDefault::<DefaultHasher>::new().hash_one(description.if_name().and_then(Result::ok));
         self.interfaces.push(Interface {
-            link: (self.links)(link_type).ok_or(link_type),
+            link: self.links.get(link_type, self.interfaces.len()).ok_or(link_type),
             link_type,
             name_hash,
             clock,

@@ -23,6 +23,12 @@ impl Packet<'_> {
         unsafe { std::slice::from_raw_parts(self.raw.data, self.raw.len as usize) }
     }
 
+    /// DPDK's number for the port that received it.
+    #[inline(always)]
+    pub fn port(&self) -> u16 {
+        self.raw.port
+    }
+
     /// Nanoseconds since 1970.
     #[inline]
     pub fn time_ns(&self) -> u64 {

@@ -12,8 +12,8 @@ use serde::Serialize;
 use super::charts::{self, Timelines};
 use super::heat::Heat;
 use super::plot::Chart;
-use crate::Report;
 use crate::report::named;
+use crate::{Report, Verdict};
 
 /// Of storage series and of paths, the worst.
 const IO_ROWS: usize = 256;
@@ -21,6 +21,7 @@ const IO_ROWS: usize = 256;
 #[derive(Serialize)]
 pub(crate) struct View<'a> {
     points: Vec<String>,
+    verdict: Verdict,
     findings: Vec<Finding>,
     warnings: Vec<Warning>,
     /// `None` where the input is a file.
@@ -40,17 +41,16 @@ pub(crate) struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(stats: &Snapshot, report: Report, index: usize, names: &'a Names) -> Self {
-        let Report { mut points, mut io_paths, findings, warnings, .. } = report;
+        let Report { mut points, mut io_paths, verdict, findings, warnings, .. } = report;
         let point_names = points.iter().map(|point| point.name.clone()).collect();
         let mut point = points.swap_remove(index);
         let pair_count = std::mem::take(&mut point.pairs).len() as u64 + point.pairs_omitted;
 
+        point.markings.clear();
         let (io_count, io_path_count) = (point.io.len(), io_paths.len());
         point.io.sort_by_key(|row| Reverse((row.errors + row.abandoned, row.iol.p99_ns)));
         point.io.truncate(IO_ROWS);
-        io_paths.sort_by_key(|path| {
-            Reverse(path.mean_ns.map(|split| split.parts().map(u128::from).iter().sum::<u128>()))
-        });
+        io_paths.sort_by_key(|path| Reverse(path.mean_ns.map(|split| split.total_ns())));
         io_paths.truncate(IO_ROWS);
 
         let stats = &stats.points()[index];
@@ -74,6 +74,7 @@ impl<'a> View<'a> {
             timelines: Timelines::new(&history, present_ns, point.start_ns),
             size_chart: charts::sizes(&sizes),
             points: point_names,
+            verdict,
             findings,
             warnings,
             present_ns,

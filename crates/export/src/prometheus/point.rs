@@ -6,7 +6,7 @@ use rocetap_findings::Snapshot;
 use rocetap_stats::{PointStats, SizeClass};
 use rocetap_track::{DscpCounts, Op};
 
-use super::counts::{self, FINE, time_buckets};
+use super::counts::{self, COARSE, FINE, time_buckets};
 use super::scrape::{NANOSECONDS, Sample, counter, gauge, histogram, seconds};
 
 /// With more points than this, zeros would fill the budget, and unused classes are left out.
@@ -16,7 +16,8 @@ pub(super) fn totals(Snapshot { stats, .. }: &Snapshot, index: usize) -> Vec<Sam
     let point = &stats.points()[index];
     let (totals, rates) = (point.totals(), point.last_interval());
     let (tally, losses, join) = (&totals.tally, point.losses(), point.join_counts());
-    let counters: [&dyn Counters; 5] = [&tally.frames, &tally.packets, &totals.events, &losses, &join];
+    let counters: [&dyn Counters; 6] =
+        [&tally.frames, &tally.packets, &totals.events, &totals.connections, &losses, &join];
     let mut samples: Vec<_> = counters.into_iter().flat_map(counts::samples).collect();
     let side = point.point().side.map_or("", |side| side.name());
     let last_packet = totals.tally.span_ns.map(|(_, end_ns)| end_ns as f64 / NANOSECONDS);
@@ -76,6 +77,12 @@ pub(super) fn classes(Snapshot { stats, .. }: &Snapshot, index: usize) -> Vec<Sa
     samples.push(
         histogram("queueing_delay_seconds", help, time_buckets(FINE), &delay)
             .when(with_unused || delay.count() > 0),
+    );
+    let (help, setup) =
+        ("Time from a connection's first CM request to the reply.", point.totals().connection_setup());
+    samples.push(
+        histogram("connection_setup_seconds", help, time_buckets(COARSE), &setup)
+            .when(with_unused || setup.count() > 0),
     );
     for (op, size) in Op::ALL.into_iter().flat_map(|op| SizeClass::ALL.map(|size| (op, size))) {
         let class = point.totals().class(op, size);

@@ -52,6 +52,8 @@ impl Buckets {
 enum Value {
     Counter(u128, Scale),
     Gauge(f64),
+    /// A count and a sum, where buckets would take too many series.
+    Summary(u64, u128, Scale),
     /// `counts` is cumulative, and ends with the bucket that has no bound.
     Histogram {
         buckets: Buckets,
@@ -83,6 +85,10 @@ impl From<Reading> for Sample {
 
 pub(super) fn seconds(name: &'static str, help: &'static str, ns: u128) -> Sample {
     Sample::new(name, help, Value::Counter(ns, NANOSECONDS))
+}
+
+pub(super) fn mean(name: &'static str, help: &'static str, count: u64, sum: u128, scale: Scale) -> Sample {
+    Sample::new(name, help, Value::Summary(count, sum, scale))
 }
 
 /// `None` is left out of the scrape.
@@ -121,6 +127,7 @@ impl Sample {
         match &self.value {
             _ if !self.shown => 0,
             Value::Histogram { counts, .. } => counts.len() + 2,
+            Value::Summary(..) => 2,
             _ => 1,
         }
     }
@@ -133,6 +140,9 @@ impl Sample {
                 counts.iter_mut().zip(then).for_each(|(now, then)| *now = now.saturating_sub(*then));
                 *sum = sum.saturating_sub(*sum_then);
             }
+            (Value::Summary(count, sum, _), Value::Summary(count_then, sum_then, _)) => {
+                (*count, *sum) = (count.saturating_sub(*count_then), sum.saturating_sub(*sum_then));
+            }
             _ => {}
         }
     }
@@ -140,6 +150,7 @@ impl Sample {
     fn empty_family(&self, Tier { prefix, help_suffix }: Tier) -> MetricFamily {
         let (kind, suffix) = match self.value {
             Value::Counter(..) => (MetricType::COUNTER, "_total"),
+            Value::Summary(..) => (MetricType::SUMMARY, ""),
             Value::Gauge(_) => (MetricType::GAUGE, ""),
             Value::Histogram { .. } => (MetricType::HISTOGRAM, ""),
         };
@@ -164,6 +175,12 @@ impl Sample {
                 let mut counter = proto::Counter::default();
                 counter.set_value(count as f64 / scale);
                 metric.set_counter(counter);
+            }
+            Value::Summary(count, sum, scale) => {
+                let mut summary = proto::Summary::default();
+                summary.set_sample_count(count);
+                summary.set_sample_sum(sum as f64 / scale);
+                metric.set_summary(summary);
             }
             Value::Gauge(value) => {
                 let mut gauge = proto::Gauge::default();

@@ -5,7 +5,9 @@ use rocetap_track::{Endpoint, HostPair, IoKey, PacketCounts};
 
 use super::counts::{self, COARSE, time_buckets};
 use super::limiter::{Entity, Rank};
-use super::scrape::{BITS, Buckets, Labels, NANOSECONDS, Sample, Tier, counter, gauge, histogram, seconds};
+use super::scrape::{
+    BITS, Buckets, Labels, NANOSECONDS, Sample, Tier, counter, gauge, histogram, mean, seconds,
+};
 
 fn series(samples: impl IntoIterator<Item = Sample>) -> usize {
     samples.into_iter().map(|sample| sample.series()).sum()
@@ -38,7 +40,24 @@ fn host_labels(hosts: &HostPair, src: &'static str, dst: &'static str) -> Labels
 }
 
 fn host_samples(counts: &HostCounts) -> impl Iterator<Item = Sample> + use<> {
-    counts::samples(&counts.packets).chain(counts::samples(&counts.events))
+    let HostCounts { timed_messages, fct_sum_ns, fet_sum_bps, .. } = *counts;
+    let means = [
+        mean(
+            "fct_seconds",
+            "Sum and count of the FCTs. Their ratio is the mean.",
+            timed_messages,
+            fct_sum_ns,
+            NANOSECONDS,
+        ),
+        mean(
+            "fet_bytes_per_second",
+            "Sum and count of the FETs. Their ratio is the mean.",
+            timed_messages,
+            fet_sum_bps,
+            BITS,
+        ),
+    ];
+    counts::samples(&counts.packets).chain(counts::samples(&counts.events)).chain(means)
 }
 
 fn pair_samples(packets: &PacketCounts, events: &EventCounts, peak_goodput_bps: u64) -> Vec<Sample> {
@@ -93,16 +112,14 @@ impl Entity for PairDetail {
     }
 
     fn priority(&self) -> (Rank, u64) {
-        let events = &self.events;
-        let (failures, retries) =
-            (events.failures(), events.incidents() + events.retried_naks() - events.naks.total());
-        // As the statistics order them: one failure outweighs any number of retries.
-        let trouble = failures.min(1 << 20) << 40 | retries.min((1 << 40) - 1);
-        match (self.watched, self.faulty) {
-            (true, true) => (Rank::Watched, u64::MAX),
-            (true, false) => (Rank::Watched, self.packets.goodput_bytes),
-            (false, true) => (Rank::Faulty, trouble),
-            (false, false) => (Rank::Healthy, self.packets.goodput_bytes),
+        match (self.watched, self.standing) {
+            (true, _) if self.faulty => (Rank::Watched, u64::MAX),
+            (true, [.., weight]) => (Rank::Watched, weight),
+            (false, [0, 0, weight]) => (Rank::Healthy, weight),
+            // One failure outweighs any other trouble.
+            (false, [failures, trouble, _]) => {
+                (Rank::Faulty, failures.min(1 << 20) << 40 | trouble.min((1 << 40) - 1))
+            }
         }
     }
 

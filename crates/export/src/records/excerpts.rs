@@ -1,6 +1,6 @@
 //! Picks, from the packets of watched flows, those around a NAK or a retry.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use rocetap_track::{HostPair, Incident, PacketKind, Psn, Qpn, TracedPacket};
 
@@ -9,6 +9,7 @@ const PACKETS_BEFORE: usize = 128;
 const PACKETS_AFTER: u32 = 64;
 /// Between this many flows and twice as many are remembered.
 const FLOWS: usize = 512;
+const SIBLINGS: usize = 15;
 
 pub(super) struct Packet {
     pub point: usize,
@@ -29,9 +30,9 @@ type Key = (usize, HostPair, Qpn);
 
 #[derive(Default)]
 pub(super) struct Excerpts {
-    recent: HashMap<Key, Flow>,
+    recent: BTreeMap<Key, Flow>,
     /// Forgotten when `recent` next fills.
-    older: HashMap<Key, Flow>,
+    older: BTreeMap<Key, Flow>,
     pub evicted_flows: u64,
 }
 
@@ -69,6 +70,7 @@ impl Excerpts {
         if reason.is_some() {
             flow.release(picks);
         }
+        let point = packet.point;
         if flow.still_wanted > 0 {
             flow.still_wanted -= u32::from(reason.is_none());
             flow.pick(packet, reason, picks);
@@ -78,6 +80,18 @@ impl Excerpts {
                 flow.is_unbroken = false;
             }
             flow.held.push_back(packet);
+        }
+        if reason.is_some() {
+            self.release_siblings((point, hosts, qpn), picks);
+        }
+    }
+
+    /// Only the pair's sound QPs can show that a loss keeps to some of its paths.
+    fn release_siblings(&mut self, (point, hosts, qpn): Key, picks: &mut Vec<Pick>) {
+        let siblings =
+            self.recent.range_mut((point, hosts, Qpn::new(0))..=(point, hosts, Qpn::new(u32::MAX)));
+        for (_, flow) in siblings.filter(|(key, _)| key.2 != qpn).take(SIBLINGS) {
+            flow.release(picks);
         }
     }
 

@@ -9,7 +9,7 @@ use std::{fs, io, mem, thread};
 
 use rocetap_capture::PcapngWriter;
 use rocetap_control::Names;
-use rocetap_stats::Observer;
+use rocetap_stats::{IoSplit, Observer};
 use rocetap_track::{Incident, Io, Message, TracedPacket};
 use rocetap_watchdog::Heartbeat;
 
@@ -72,7 +72,7 @@ struct Counters {
 
 enum Entry {
     Message(usize, Message),
-    Io(usize, Io),
+    Io(usize, Io, Option<IoSplit>),
     Incident(usize, Incident),
     Packet(Packet),
 }
@@ -142,9 +142,9 @@ impl Observer for Journal {
         }
     }
 
-    fn io(&mut self, point: usize, io: &Io) {
+    fn io(&mut self, point: usize, io: &Io, split: Option<IoSplit>) {
         if io.watched {
-            self.offer(IOS, Entry::Io(point, *io));
+            self.offer(IOS, Entry::Io(point, *io, split));
         }
     }
 
@@ -207,7 +207,7 @@ impl Writer {
             Entry::Message(point, message) => {
                 self.messages.push(&MessageRow::new(name(point), &message, &self.names))
             }
-            Entry::Io(point, io) => self.ios.push(&IoRow::new(name(point), &io, &self.names)),
+            Entry::Io(point, io, split) => self.ios.push(&IoRow::new(name(point), &io, split, &self.names)),
             Entry::Incident(point, incident) => self.excerpts.incident(point, &incident, &mut self.picks),
             Entry::Packet(packet) => self.excerpts.packet(packet, &mut self.picks),
         }

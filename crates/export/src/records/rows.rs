@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use rocetap_control::Names;
+use rocetap_stats::IoSplit;
 use rocetap_track::{Endpoint, Io, IoOutcome, Message};
 use serde::Serialize;
 
@@ -64,7 +65,7 @@ impl<'a> MessageRow<'a> {
             dst: message.hosts.dst,
             qpn: message.qpn.get(),
             udp_port: message.udp_port,
-            dscp: message.dscp,
+            dscp: message.dscp(),
             op: message.op.name(),
             outcome: message.outcome.name(),
             bytes: message.bytes,
@@ -114,6 +115,12 @@ pub struct IoRow<'a> {
     ack_latency_ns: Option<u64>,
     vni: Option<u32>,
     vlan: Option<u16>,
+    command: &'static str,
+    split: Option<&'static str>,
+    storage_ns: Option<u64>,
+    compute_ns: Option<u64>,
+    network_ns: Option<u64>,
+    transfer_ns: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     host_name: HostName<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -121,7 +128,7 @@ pub struct IoRow<'a> {
 }
 
 impl<'a> IoRow<'a> {
-    pub fn new(point: &'a str, io: &Io, names: &'a Names) -> Self {
+    pub fn new(point: &'a str, io: &Io, split: Option<IoSplit>, names: &'a Names) -> Self {
         let hosts = io.key.hosts;
         let (outcome, status) = match io.outcome {
             IoOutcome::Completed { status: 0 } => ("complete", Some(0)),
@@ -149,6 +156,12 @@ impl<'a> IoRow<'a> {
             ack_latency_ns: io.command_ack_ns,
             vni: hosts.vni.get(),
             vlan: hosts.vni.vlan(),
+            command: io.command.name(),
+            split: split.map(|split| if split.is_estimate { "estimated" } else { "measured" }),
+            storage_ns: split.map(|split| split.parts.storage),
+            compute_ns: split.map(|split| split.parts.compute),
+            network_ns: split.map(|split| split.parts.network),
+            transfer_ns: split.filter(|split| !split.is_estimate).map(|split| split.parts.transfer),
             host_name: host_name(names, hosts.src),
             target_name: host_name(names, hosts.dst),
         }
@@ -159,7 +172,8 @@ impl Row for IoRow<'_> {
     #[rustfmt::skip]
     const COLUMNS: &'static [&'static str] = &[
         "point", "host", "target", "namespace", "qpn", "psn", "command_id", "op", "outcome", "status", "bytes",
-        "start_ns", "iol_ns", "dal_ns", "dpl_ns", "ack_latency_ns", "vni", "vlan",
+        "start_ns", "iol_ns", "dal_ns", "dpl_ns", "ack_latency_ns", "vni", "vlan", "command", "split",
+        "storage_ns", "compute_ns", "network_ns", "transfer_ns",
     ];
     const NAME_COLUMNS: [&'static str; 2] = ["host_name", "target_name"];
 

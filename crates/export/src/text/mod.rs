@@ -8,7 +8,7 @@ use rocetap_control::Names;
 use rocetap_findings::Finding;
 use rocetap_stats::units;
 
-use crate::Report;
+use crate::{Report, Verdict};
 use layout::Layout;
 
 /// The most rows in one table, and the most findings.
@@ -19,6 +19,13 @@ const WORST_QPS: usize = 2;
 pub fn render(report: &Report, names: &Names) -> String {
     let mut out = Layout::new(names);
     findings(&mut out, &report.findings, report.points.len() > 1);
+    match report.verdict {
+        Verdict::Clean if report.findings.is_empty() => out.heading("No faults found"),
+        Verdict::Incomplete => {
+            out.heading("No all-clear: not all traffic could be measured, so a fault may have gone unseen")
+        }
+        _ => {}
+    }
     for point in &report.points {
         point::describe(&mut out, point);
         storage::ios(&mut out, point, report.io_paths.is_empty());

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use rocetap_counters::{Counters, Reading, Unit};
-use rocetap_stats::{Counts, PairRow, PauseRow, PointReport, Times};
+use rocetap_stats::{Counts, Marking, PairRow, PauseRow, PointReport, Times};
 
 use super::ROWS;
 use super::layout::{Column, Layout};
@@ -69,6 +69,8 @@ pub(super) fn describe(out: &mut Layout, point: &PointReport) {
         loss(out, counts);
         out.field("Congestion", &congestion(point));
     }
+    connections(out, point);
+    markings(out, point);
     if point.totals.queueing_delay.count > 0 {
         out.field(
             "Queueing",
@@ -82,6 +84,33 @@ pub(super) fn describe(out: &mut Layout, point: &PointReport) {
         out.field("Other", &others.join(", "));
     }
     pairs(out, point);
+}
+
+fn connections(out: &mut Layout, point: &PointReport) {
+    let counts = point.totals.connections.readings().into_iter().filter(|reading| reading.value > 0);
+    let worded = |reading: Reading| {
+        format!("{} {}", count(reading.value), reading.counter.name.trim_start_matches("connections_"))
+    };
+    let mut text = list(counts.map(worded), ", ", "");
+    if point.totals.connection_setup.count > 0 {
+        text += &format!("; set-up {}", spread(&point.totals.connection_setup));
+    }
+    if !text.is_empty() {
+        out.field("Connects", &text);
+    }
+}
+
+fn markings(out: &mut Layout, point: &PointReport) {
+    const NAMED_HOSTS: usize = 3;
+    for (nth, row) in point.markings.iter().take(ROWS).enumerate() {
+        let known = Marking::ALL.into_iter().filter(|&marking| row.markings.of(marking) != 0);
+        let values = list(known.map(|marking| marking.in_words(row.markings.of(marking))), ", ", "");
+        let hosts = match row.hosts.len() {
+            ..=NAMED_HOSTS => list(row.hosts.iter().map(|&host| out.host(host)), ", ", ""),
+            hosts => format!("{} hosts", count(hosts as u64)),
+        };
+        out.field(if nth == 0 { "Sent with" } else { "" }, &format!("{values}: {hosts}"));
+    }
 }
 
 fn readings(point: &PointReport) -> Vec<Reading> {

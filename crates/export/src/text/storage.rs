@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rocetap_stats::{IoPath, IoRow, PointReport, Side};
+use rocetap_stats::{IoPath, IoRow, PointReport, Side, Tail};
 
 use super::ROWS;
 use super::layout::{Column, Layout};
@@ -33,6 +33,16 @@ const PATHS: [Column<IoPath>; 7] = [
     ("network", |path| time(path.mean_ns.map(|split| split.network))),
     ("transfer", |path| time(path.mean_ns.map(|split| split.transfer))),
     ("dominant", |path| path.dominant.map_or(ABSENT, |part| part.name()).to_owned()),
+];
+
+const TAILS: [Column<Tail>; 7] = [
+    ("I/Os", |tail| count(tail.ios)),
+    ("from", |tail| time(Some(tail.from_ns))),
+    ("storage", |tail| time(Some(tail.mean_ns.storage))),
+    ("compute", |tail| time(Some(tail.mean_ns.compute))),
+    ("network", |tail| time(Some(tail.mean_ns.network))),
+    ("transfer", |tail| time(Some(tail.mean_ns.transfer))),
+    ("dominant", |tail| tail.dominant.name().to_owned()),
 ];
 
 /// `estimate` asks for the round trip as this point alone can estimate it.
@@ -78,11 +88,7 @@ pub(super) fn paths(out: &mut Layout, paths: &[IoPath]) {
         return;
     }
     let mut slowest: Vec<_> = paths.iter().collect();
-    slowest.sort_by_key(|path| {
-        Reverse(path.mean_ns.map(|split| {
-            [split.storage, split.compute, split.network, split.transfer].map(u128::from).iter().sum::<u128>()
-        }))
-    });
+    slowest.sort_by_key(|path| Reverse(path.mean_ns.map(|split| split.total_ns())));
     let label = |out: &mut Layout, path: &IoPath| {
         format!("{} {}", out.hosts(path.host, path.target, path.vni, path.vlan), path.op)
     };
@@ -90,4 +96,13 @@ pub(super) fn paths(out: &mut Layout, paths: &[IoPath]) {
     out.heading("Where I/O time goes, slowest first (mean times)");
     out.table(&rows, &PATHS);
     out.omitted((paths.len() - rows.len()) as u64);
+
+    let mut tails: Vec<_> = paths.iter().filter_map(|path| Some((path, path.tail.as_ref()?))).collect();
+    tails.sort_by_key(|(_, tail)| Reverse(tail.mean_ns.total_ns()));
+    let rows: Vec<_> = tails.iter().take(ROWS).map(|&(path, tail)| (label(out, path), tail)).collect();
+    if !rows.is_empty() {
+        out.heading("The slowest 1% of those I/Os, slowest first (mean times)");
+        out.table(&rows, &TAILS);
+        out.omitted((tails.len() - rows.len()) as u64);
+    }
 }

@@ -21,7 +21,7 @@ const REFUSALS: [(Nak, &str, &str); 3] = [
     (
         Nak::InvalidRequest,
         "invalid request",
-        "the size of the receive buffers, the QP's access flags and its limit on outstanding reads",
+        "that both ends use one path MTU, the size of the receive buffers, the QP's access flags and its limit on outstanding reads",
     ),
     (Nak::RemoteOperation, "remote operation error", "the responder's receive requests and its kernel log"),
 ];

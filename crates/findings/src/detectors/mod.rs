@@ -38,14 +38,20 @@ macro_rules! detectors {
 }
 
 detectors! {
+    mtu_mismatch: MtuMismatch "mtu_mismatch" = 15;
     black_hole: BlackHole "black_hole" = 3;
     fatal_nak: FatalNak "fatal_nak" = 2;
+    connection_failed: ConnectionFailed "connection_failed" = 14;
+    io_hang: IoHang "io_hang" = 17;
+    io_error: IoError "io_error" = 16;
     pfc_storm: PfcStorm "pfc_storm" = 1;
     loss: BadPath "bad_path" = 11, PacketLoss "packet_loss" = 6, SilentLoss "silent_loss" = 12;
     receiver_not_ready: ReceiverNotReady "receiver_not_ready" = 4;
     congestion: Incast "incast" = 5, InNetworkCongestion "in_network_congestion" = 13;
-    straggler: Straggler "straggler" = 7;
+    slow_sending: Straggler "straggler" = 7, Slowdown "slowdown" = 19;
     slow_io: SlowStorage "slow_storage" = 8, SlowNetwork "slow_network" = 10, SlowCompute "slow_compute" = 9;
+    misconfiguration: Misconfiguration "misconfiguration" = 18;
+    imbalance: Imbalance "imbalance" = 20;
     capture_loss: CaptureLoss "capture_loss" = 0;
 }
 

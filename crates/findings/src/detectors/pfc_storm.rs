@@ -9,10 +9,10 @@ use rocetap_track::Endpoint;
 use crate::Kind;
 use crate::affected::{Extent, HashMap};
 use crate::blame::{Blame, Subject};
-use crate::correlate::Signs;
+use crate::correlate::{Signs, Stall};
 use crate::detector::{Culprit, Description, Detector, Evidence, Setting, WindowEnd};
 use crate::slowness::{mean, typical};
-use crate::text::{graded, share};
+use crate::text::{graded, mac_address, share};
 
 const MAX_RUNS: usize = 4096;
 /// Without a link rate, and with no traffic to give a hint.
@@ -36,6 +36,7 @@ struct Storm {
 struct Host {
     fet: [LogMoments; Sending::CLASSES],
     waits: LogMoments,
+    longest_wait_ns: u64,
 }
 
 pub(super) struct Search {
@@ -45,6 +46,8 @@ pub(super) struct Search {
     runs: BTreeMap<(PausePort, u64), PauseRun>,
     hosts: HashMap<Endpoint, Host>,
     found: Option<(Storm, Extent)>,
+    /// Of the window before, since timeouts are judged a little after they happen.
+    earlier_stall: Option<Stall>,
     unattributed: u64,
 }
 
@@ -63,6 +66,22 @@ impl Search {
         // Where its own traffic is out of view, those that share its links wait about as long as each other.
         let next = waits().filter(|&(_, other)| other != host).map(|(log, _)| log).fold(usual, f64::max);
         (longest - usual >= STALLED_LOG && longest - next >= STALLED_LOG / 2.0).then_some(host)
+    }
+
+    fn stall(&self, storm: &Storm, extent: &Extent) -> Stall {
+        let half_pause_ns = storm.paused_ns / extent.events.max(1) / 2;
+        let calm = self
+            .hosts
+            .iter()
+            .filter(|(_, host)| host.waits.count > 0 && host.longest_wait_ns < half_pause_ns);
+        let has_spread = self.runs.keys().any(|&(port, _)| Some(port) != storm.port);
+        let mut span = Span::default();
+        self.runs.values().for_each(|run| span.cover(run.span));
+        Stall {
+            span,
+            only: storm.stalled.filter(|_| !has_spread),
+            calm: calm.map(|(address, _)| *address).collect(),
+        }
     }
 
     /// That of the port that paused longest: pauses spread from port to port.
@@ -88,13 +107,14 @@ impl Search {
 }
 
 impl Detector for Search {
-    fn new(Setting { config, point }: &Setting) -> Self {
+    fn new(Setting { config, point, .. }: &Setting) -> Self {
         Self {
             link_bps: config.points[*point].link_bps.filter(|&bps| bps > 0).map(|bps| bps as f64),
             max_hosts: config.limits.hosts,
             runs: BTreeMap::new(),
             hosts: HashMap::default(),
             found: None,
+            earlier_stall: None,
             unattributed: 0,
         }
     }
@@ -110,7 +130,8 @@ impl Detector for Search {
         for (address, sending) in &symptoms.senders {
             if self.hosts.len() < self.max_hosts || self.hosts.contains_key(address) {
                 let host = self.hosts.entry(*address).or_default();
-                host.fet.iter_mut().zip(&sending.fet).for_each(|(all, more)| *all += more);
+                host.fet.iter_mut().zip(&sending.fet).for_each(|(all, (more, _))| *all += more);
+                host.longest_wait_ns = host.longest_wait_ns.max(sending.longest_wait_ns);
                 host.waits += &sending.waits;
             }
         }
@@ -118,8 +139,11 @@ impl Detector for Search {
 
     fn show_signs(&mut self, signs: &mut Signs) {
         self.found = self.worst_storm();
-        if self.found.is_some() {
-            signs.show_at_point(Kind::PfcStorm);
+        let stall = self.found.as_ref().map(|(storm, extent)| self.stall(storm, extent));
+        let earlier = std::mem::replace(&mut self.earlier_stall, stall.clone());
+        if let Some(mut stall) = stall.or_else(|| earlier.clone()) {
+            stall.span.cover(earlier.map(|earlier| earlier.span).unwrap_or_default());
+            signs.show_stall(Kind::PfcStorm, stall);
         }
     }
 
@@ -160,7 +184,7 @@ impl Evidence for Storm {
         numbers.extend(priority.map(|priority| ("priority", priority.into())));
         let summary = format!(
             "Port {} kept {} paused for {}{:.0}% of {}{}.",
-            source.map(|byte| format!("{byte:02x}")).join(":"),
+            mac_address(source),
             priority.map_or("its link".into(), |priority| format!("priority {priority}")),
             if self.is_estimate { "about " } else { "" },
             100.0 * paused,

@@ -8,7 +8,9 @@ use rocetap_wire::{Endpoint, Nak};
 use crate::build::{ACK, Extension, Headers, ROCE_CLASS, SEQUENCE_NAK, mac, opcode};
 use crate::endpoint::{Identity, RNR_CODE};
 use crate::label::{Flavor, Part, Route};
-use crate::{Cm, End, Fabric, Kind, Label, Message, Op, Rules, Transport, Workload, capsule, host_address};
+use crate::{
+    Answer, Cm, End, Fabric, Kind, Label, Message, Op, Rules, Transport, Workload, capsule, host_address,
+};
 
 /// The most payload that is not zero: one management datagram.
 pub(super) const CONTENT_LEN: usize = 256;
@@ -21,7 +23,8 @@ const UD: u8 = 0x60;
 /// `ends` are the active and the passive one. The IP identification is left to the NIC.
 pub(super) fn headers(label: &Label, ends: &[Identity; 2], fabric: &Fabric) -> Headers {
     let (own, peer) = (ends[label.from as usize], ends[label.from.other() as usize]);
-    let rules = fabric.connections[label.connection].rules;
+    let requester = if matches!(label.kind, Kind::Request { .. }) { label.from } else { label.from.other() };
+    let rules = fabric.connections[label.connection].rules_of(requester);
     let base = Headers {
         src: own.host,
         dst: peer.host,
@@ -141,9 +144,21 @@ pub(super) fn content(label: &Label, ends: &[Identity; 2], fabric: &Fabric) -> [
                 let data = match io.route {
                     Route::NoData => Data::Keyed { address: 0, key: 0, len: 0 },
                     Route::InCapsule => Data::InCapsule { len: io.bytes },
+                    _ if io.pieces > 1 => {
+                        Data::Scattered { list_len: message.bytes - nvme::COMMAND_LEN as u32 }
+                    }
                     _ => Data::Keyed { address: message.address, key: message.key, len: io.bytes },
                 };
                 put(&mut content, 0, &capsule::command(io.opcode, io.command_id, io.namespace, data));
+                content[1] |= io.fused;
+                for piece in (0..io.pieces).filter(|_| matches!(data, Data::Scattered { .. })) {
+                    let offset = piece * io.piece_bytes();
+                    let (address, len) =
+                        (message.address + u64::from(offset), io.piece_bytes().min(io.bytes - offset));
+                    let descriptor =
+                        capsule::descriptor(Data::Keyed { address, key: message.key ^ piece << 28, len });
+                    put(&mut content, nvme::COMMAND_LEN + piece as usize * Data::DESCRIPTOR_LEN, &descriptor);
+                }
                 if io.opcode == nvme::FABRICS {
                     put(&mut content, 42, &io.queue.to_le_bytes());
                 } else if io.op.is_none() {
@@ -178,7 +193,7 @@ fn management(step: Cm, label: &Label, ends: &[Identity; 2], fabric: &Fabric, ma
     };
     put(mad, 0, &[1, 0x07, 2, 0x03]);
     put(mad, 12, &id(End::Active));
-    mad[17] = [0x10, 0x13, 0x14, 0x15, 0x16][step as usize];
+    mad[17] = [0x10, 0x13, 0x14, 0x15, 0x16, 0x12][step as usize];
     let body = &mut mad[24..];
     put(body, 0, &id(label.from));
     if step != Cm::Request {
@@ -214,6 +229,11 @@ fn management(step: Cm, label: &Label, ends: &[Identity; 2], fabric: &Fabric, ma
             body[39] = if queue.is_some() { 4 } else { 0 };
         }
         Cm::Disconnect => put(body, 8, &three_bytes(peer.qpn)),
+        Cm::Reject => {
+            if let Answer::Reject(reason) = connection.answer {
+                put(body, 10, &reason.to_be_bytes());
+            }
+        }
         Cm::Ready | Cm::Disconnected => {}
     }
 }

@@ -5,12 +5,13 @@ use rand::Rng;
 use super::{At, Event, Packet, Simulation};
 use crate::endpoint::Moment;
 use crate::workload::{Context, Program, Step};
-use crate::{Cm, Effect, End, Kind, Transport};
+use crate::{Answer, Cm, Effect, End, Kind, Transport};
 
 /// From the end of the work to the disconnect, so that stray packets have landed.
 const LINGER_NS: u64 = 1_000_000;
 /// A follower's time to reduce what it received.
 const FOLLOW_NS: u64 = 2_000;
+const CM_TIMEOUT_NS: u64 = 1_000_000_000;
 
 impl Simulation {
     pub(super) fn open(&mut self, connection: usize) {
@@ -54,10 +55,19 @@ impl Simulation {
 
     fn on_cm(&mut self, at: At, step: Cm) {
         match step {
-            Cm::Request => self.send_control(at, Kind::Cm(Cm::Reply)),
+            Cm::Request => match self.fabric.connections[at.0].answer {
+                Answer::Accept => self.send_control(at, Kind::Cm(Cm::Reply)),
+                Answer::Reject(_) => self.send_control(at, Kind::Cm(Cm::Reject)),
+                Answer::Silence(requests) => {
+                    self.sessions[at.0].cm_requests += 1;
+                    if self.sessions[at.0].cm_requests < requests {
+                        self.agenda.add(self.agenda.now() + CM_TIMEOUT_NS, Event::Open(at.0));
+                    }
+                }
+            },
             Cm::Reply => self.send_control(at, Kind::Cm(Cm::Ready)),
             Cm::Disconnect => self.send_control(at, Kind::Cm(Cm::Disconnected)),
-            Cm::Ready | Cm::Disconnected => {}
+            Cm::Ready | Cm::Disconnected | Cm::Reject => {}
         }
         if matches!(step, Cm::Reply | Cm::Ready) {
             self.run_program(at, Program::start);

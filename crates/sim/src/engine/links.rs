@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use rand::Rng;
 
 use super::{At, Event, Packet, Simulation, encode};
-use crate::{Effect, Kind, Label};
+use crate::{Effect, Kind, Label, Op};
 
 /// Preamble, frame check sequence and the gap between frames.
 const FRAMING_LEN: usize = 24;
@@ -86,6 +86,11 @@ impl Simulation {
         if self.fabric.connections[label.connection].rules.sprays {
             headers.udp_port = self.rng.random::<u16>() | 0xc000;
         }
+        for fault in self.fabric.faults_on([host], now).filter(|_| !matches!(label.kind, Kind::Cnp)) {
+            if let Effect::Class(class) = fault.effect {
+                headers.traffic_class = class;
+            }
+        }
         let packet = Box::new(Packet { headers, label });
         let gbps = self.fabric.faults_on([host], now).fold(self.fabric.network.link_gbps, |gbps, fault| {
             if let Effect::Throttle(limit) = fault.effect { gbps.min(limit) } else { gbps }
@@ -110,6 +115,7 @@ impl Simulation {
                     lost |= self.rng.random_bool(share);
                 }
                 Effect::Delay(extra) => delay += extra,
+                Effect::Mtu(largest) => lost |= headers.payload_len > largest,
                 _ => {}
             }
         }
@@ -142,7 +148,15 @@ impl Simulation {
     }
 
     pub(super) fn reach_link(&mut self, mut packet: Box<Packet>) {
-        let host = packet.headers.dst as usize;
+        let (host, now) = (packet.headers.dst as usize, self.agenda.now());
+        let begins_write = matches!(packet.label.kind, Kind::Request { message, psn, .. } if message.op == Op::Write && psn == message.first_psn);
+        for fault in self.fabric.faults_on([packet.headers.dst], now).filter(|_| begins_write) {
+            if let Effect::Stall { share, ns } = fault.effect
+                && self.rng.random_bool(share)
+            {
+                self.links[host].inbound_empty_at = self.links[host].inbound_empty_at.max(now + ns);
+            }
+        }
         if let Some(out_at) =
             self.enqueue(&mut packet, self.links[host].inbound_empty_at, self.fabric.network.link_gbps)
         {

@@ -15,13 +15,16 @@ use std::collections::VecDeque;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use crate::build::{Headers, seal};
+use crate::build::{Headers, mac, seal};
 use crate::endpoint::{Endpoint, Identity};
 use crate::workload::{Program, Step};
 use crate::{Effect, End, EndpointTruth, Fabric, Label, MAX_FRAME_LEN, Truth, Workload, truth};
 use agenda::Agenda;
 use links::HostLink;
 use mirror::{Delivered, Delivery, Mirror};
+
+/// Routers take their MAC addresses from the numbers above this.
+const ROUTERS: u32 = 0x0200_0000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Packet {
@@ -56,6 +59,7 @@ struct Session {
     /// The ends that post a message for each that arrives here.
     followers: Vec<At>,
     closing: bool,
+    cm_requests: u8,
 }
 
 /// A frame as a tap delivered it.
@@ -181,6 +185,11 @@ impl Simulation {
                 let content =
                     encode::content(&label, &self.sessions[label.connection].identities, &self.fabric);
                 let len = headers.write(&content[..content.len().min(headers.payload_len.into())], out);
+                if self.fabric.network.is_routed
+                    && let Some(next_hop) = out.first_chunk_mut()
+                {
+                    *next_hop = mac(ROUTERS + self.fabric.network.path_of(headers.udp_port));
+                }
                 if len == headers.wire_len() {
                     seal(&mut out[..len], headers.ipv6);
                 }
@@ -236,13 +245,14 @@ fn sessions(fabric: &Fabric, hosts: u32, rng: &mut Pcg64Mcg) -> Vec<Session> {
                 udp_port: connection.udp_ports.map_or(shared_port, |ports| ports[side]),
             }
         });
-        let ([active, passive], rules) = (identities, connection.rules);
+        let ([active, passive], rules) = (identities, End::BOTH.map(|end| connection.rules_of(end)));
         sessions.push(Session {
             identities,
-            endpoints: [Endpoint::new(rules, active, passive), Endpoint::new(rules, passive, active)],
-            programs: End::BOTH.map(|end| Program::new(&connection.workload, end, rules)),
+            endpoints: [Endpoint::new(rules[0], active, passive), Endpoint::new(rules[1], passive, active)],
+            programs: End::BOTH.map(|end| Program::new(&connection.workload, end, rules[end as usize])),
             followers: Vec::new(),
             closing: false,
+            cm_requests: 0,
         });
     }
     for (index, connection) in fabric.connections.iter().enumerate() {

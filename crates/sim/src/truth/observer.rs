@@ -48,7 +48,7 @@ impl Observer {
             hosts: [connection.active, connection.passive],
             transport: connection.rules.transport,
             sees_replies: tap.directions(fabric, index) == [true; 2],
-            by_requester: End::BOTH.map(|_| Flow::new(connection.rules.mtu)),
+            by_requester: End::BOTH.map(|end| Flow::new(connection.rules_of(end).mtu)),
         });
         Self {
             truth: TapTruth {

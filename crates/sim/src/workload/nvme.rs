@@ -2,7 +2,7 @@
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
-use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMPLETION_LEN};
+use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMPLETION_LEN, Data};
 
 use super::{BUFFERS, Context, MAX_DEPTH, Step};
 use crate::label::{Flavor, Io, Part, Route};
@@ -25,6 +25,7 @@ const ALLOCATION_NS: std::ops::Range<u64> = 2_000..6_000;
 fn message(op: Op, bytes: u32, offset: u32, io: Io, part: Part) -> Message {
     let address = BUFFERS + (u64::from(io.command_id) << 24) + u64::from(offset);
     let key = u32::from(io.queue) << 24 ^ (u32::from(io.command_id) + 0x100) << 8 | io.serial as u32 & 0xff;
+    let key = key ^ (offset / io.piece_bytes()) << 28;
     Message { io: Some((io, part)), ..Message::new(op, bytes, address, key) }
 }
 
@@ -45,7 +46,11 @@ impl Host {
     pub fn start(&mut self, context: &mut Context) {
         if self.queue.connect {
             let route = if self.queue.queue == 0 { Route::Fetched } else { Route::InCapsule };
-            let io = Io { serial: u64::MAX, ..self.command(nvme::FABRICS, CONNECT, 1024, route) };
+            let io = Io {
+                serial: u64::MAX,
+                status: Some(self.queue.connect_status),
+                ..self.command(nvme::FABRICS, CONNECT, 1024, route)
+            };
             self.send(io, context);
         } else {
             self.fill_queue(context);
@@ -60,8 +65,13 @@ impl Host {
         if self.submitted == self.queue.commands {
             return;
         }
-        let io = if self.queue.queue == 0 { self.admin_command() } else { self.io_command(context) };
+        let mut io = if self.queue.queue == 0 { self.admin_command() } else { self.io_command(context) };
         self.submitted += 1;
+        if self.queue.fuses && io.op == Some(IoOp::Write) {
+            let compare = Io { fused: 1, ..self.command(nvme::COMPARE, io.namespace, io.bytes, io.route) };
+            self.send(compare, context);
+            io.fused = 2;
+        }
         self.send(io, context);
         if io.status.is_none() {
             self.think(context);
@@ -73,8 +83,9 @@ impl Host {
         self.awaited -= 1;
         self.free_ids.push(io.command_id);
         if (io.opcode, io.namespace) == (nvme::FABRICS, CONNECT) {
+            self.submitted = if io.status == Some(0) { 0 } else { self.queue.commands };
             self.fill_queue(context);
-        } else {
+        } else if io.fused != 1 {
             self.think(context);
         }
     }
@@ -91,7 +102,11 @@ impl Host {
 
     fn send(&mut self, io: Io, context: &mut Context) {
         self.awaited += u32::from(io.status.is_some());
-        let data = if io.route == Route::InCapsule { io.bytes } else { 0 };
+        let data = match io.route {
+            Route::InCapsule => io.bytes,
+            Route::ToHost | Route::Fetched if io.pieces > 1 => io.pieces * Data::DESCRIPTOR_LEN as u32,
+            _ => 0,
+        };
         context.posts.push(message(Op::Send, COMMAND_LEN as u32 + data, 0, io, Part::Command));
     }
 
@@ -101,7 +116,9 @@ impl Host {
             self.next_id
         });
         let (serial, queue) = (self.submitted, self.queue.queue);
-        Io { serial, queue, command_id, opcode, op: None, namespace, bytes, route, status: Some(0) }
+        let (pieces, status) =
+            (self.queue.pieces, (opcode != KEEP_ALIVE || !self.queue.ignores_keep_alives).then_some(0));
+        Io { serial, queue, command_id, opcode, op: None, namespace, bytes, route, pieces, fused: 0, status }
     }
 
     fn admin_command(&mut self) -> Io {
@@ -122,6 +139,7 @@ impl Host {
         let bytes = rng.random_range(self.queue.blocks.clone()) * 512;
         let (opcode, bytes, route) = match op {
             IoOp::Read => (nvme::READ, bytes, Route::ToHost),
+            IoOp::Write if self.queue.writes_zeroes => (nvme::WRITE_ZEROES, 0, Route::NoData),
             IoOp::Write if bytes <= self.queue.in_capsule_bytes => (nvme::WRITE, bytes, Route::InCapsule),
             IoOp::Write => (nvme::WRITE, bytes, Route::Fetched),
             IoOp::Flush => (nvme::FLUSH, 0, Route::NoData),
@@ -132,7 +150,11 @@ impl Host {
         let status = if fails_over { rng.random_range(ANA_STATUSES) } else { status };
         let status = (!rng.random_bool(self.queue.abandoned)).then_some(status);
         let namespace = rng.random_range(1..=self.queue.namespaces);
-        Io { op: Some(op), status, ..self.command(opcode, namespace, bytes, route) }
+        Io {
+            op: (opcode != nvme::WRITE_ZEROES).then_some(op),
+            status,
+            ..self.command(opcode, namespace, bytes, route)
+        }
     }
 }
 
@@ -160,8 +182,9 @@ impl Target {
 
     pub fn transfer(&self, io: Io, context: &mut Context) {
         let op = if io.route == Route::Fetched { Op::Read } else { Op::Write };
-        for offset in (0..io.bytes).step_by(self.0.transfer_bytes as usize) {
-            let bytes = self.0.transfer_bytes.min(io.bytes - offset);
+        let most = if io.pieces > 1 { io.piece_bytes() } else { self.0.transfer_bytes };
+        for offset in (0..io.bytes).step_by(most as usize) {
+            let bytes = most.min(io.bytes - offset);
             context.posts.push(message(
                 op,
                 bytes,

@@ -14,7 +14,7 @@ pub(crate) use ranks::Ranks;
 /// A [`Summary`] of times over a stretch so short that 64 bits hold their sum.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ShortSummary {
-    sum: u64,
+    pub sum: u64,
     min: u64,
     max: u64,
 }

@@ -14,6 +14,7 @@ mod channel;
 mod merger;
 mod records;
 mod rows;
+mod signs;
 mod symptoms;
 
 pub(crate) use channel::{Channel, Circuit, Signals};
@@ -22,8 +23,9 @@ pub use records::Observer;
 pub(crate) use records::{Record, Records};
 pub(crate) use rows::{
     IoDelta, IoSeriesKey, OpDelta, PairDelta, QpKey, Quota, ROW_WEIGHT, Rows, SketchBuffer, SketchLen,
-    io_series, pair_series,
+    SplitSums, TailKey, io_series, pair_series,
 };
+pub use signs::{ConnectionKey, Connections, Fate, IoError, IoErrors, IoStall, IoStalls, LinkLoad, Signs};
 pub use symptoms::{
     Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoTimes, Judge, Occurrences, PausePort, PauseRun,
     Sending, Span, Symptoms, Window,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rocetap_track::{Incident, Io, Memory, Message, TracedPacket};
 
 use crate::index::reserved;
+use crate::{Config, IoSplit, Side, Split};
 
 /// Sees events on the statistics thread, in each tracker's order, to write records. `()` ignores them all.
 ///
@@ -13,7 +14,7 @@ use crate::index::reserved;
 pub trait Observer {
     fn message(&mut self, _point: usize, _message: &Message) {}
     fn incident(&mut self, _point: usize, _incident: &Incident) {}
-    fn io(&mut self, _point: usize, _io: &Io) {}
+    fn io(&mut self, _point: usize, _io: &Io, _split: Option<IoSplit>) {}
     /// `headers` is the frame without its payload, up to 512 bytes.
     fn traced_packet(&mut self, _point: usize, _traced: &TracedPacket, _headers: &[u8]) {}
 }
@@ -51,12 +52,18 @@ impl Records {
         self.list.len() >= Self::LEN || self.headers.len() + Self::MAX_HEADERS > Self::HEADER_BYTES
     }
 
-    pub fn show(&self, point: usize, shows_all: bool, observer: &mut impl Observer) {
+    pub fn show(&self, point: usize, config: &Config, observer: &mut impl Observer) {
+        let (side, is_joined) = (config.points[point].side, config.is_joined(point));
+        let estimate = |io| {
+            Some(IoSplit { parts: Split::estimate(io, side).filter(|_| !is_joined)?, is_estimate: true })
+        };
         for record in &self.list {
             match record {
                 Record::Message(message) => observer.message(point, message),
                 Record::Incident(incident, _) if incident.watched => observer.incident(point, incident),
-                Record::Io(io) if io.watched || shows_all => observer.io(point, io),
+                // The join shows it, once it has its split.
+                Record::Io(_) if config.shows_all && is_joined && side == Some(Side::Compute) => {}
+                Record::Io(io) if io.watched || config.shows_all => observer.io(point, io, estimate(io)),
                 Record::TracedPacket(traced, _, place) if traced.watched => {
                     observer.traced_packet(point, traced, &self.headers[place.clone()]);
                 }

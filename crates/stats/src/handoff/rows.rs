@@ -2,7 +2,8 @@
 
 use rocetap_track::{HostPair, IoKey, IoOp, Memory, Op, PacketCounts, Qpn};
 
-use super::Symptoms;
+use super::{Signs, Symptoms};
+use crate::Markings;
 use crate::distribution::ShortSummary;
 use crate::distribution::sketch::{ROW_IDS, Row, Values};
 use crate::index::{PairKey, reserved};
@@ -50,6 +51,11 @@ pub(crate) struct PairDelta {
     pub peak_bytes_per_ms: u32,
     pub vlan: Option<u16>,
     pub incomplete_messages: u32,
+    /// Those that have an FET.
+    pub timed_messages: u32,
+    pub markings: Markings,
+    /// The largest payload in one packet that has arrived: of its sends and writes, and in reply to its reads.
+    pub largest_packet: [u16; 2],
 }
 
 impl PairDelta {
@@ -85,8 +91,22 @@ pub(crate) struct IoDelta {
     pub failovers: u64,
     pub abandoned: u64,
     pub unfinished: u64,
-    pub split_ios: u64,
-    pub part_ns: [u64; 4],
+}
+
+/// A series, and a step of IOL.
+pub(crate) type TailKey = (IoSeriesKey, u16);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct SplitSums {
+    pub ios: u64,
+    pub part_ns: [u128; 4],
+}
+
+impl SplitSums {
+    pub fn add(&mut self, other: &Self) {
+        self.ios += other.ios;
+        self.part_ns.iter_mut().zip(other.part_ns).for_each(|(sum, ns)| *sum += ns);
+    }
 }
 
 pub(crate) type QpKey = (PairKey, Qpn);
@@ -171,8 +191,8 @@ pub(crate) struct Rows {
     pub qps: Vec<(QpKey, Qp)>,
     pub io_series: Vec<(IoSeriesKey, IoDelta, SketchLen)>,
     pub io_sketches: SketchBuffer,
-    /// Errors by series and status.
-    pub io_errors: Vec<((IoSeriesKey, u16), u64)>,
+    /// From the join alone.
+    pub io_tails: Vec<(TailKey, SplitSums)>,
     pub symptoms: Symptoms,
 }
 
@@ -188,7 +208,7 @@ impl Rows {
             qps: reserved(PLAIN, memory),
             io_series: reserved(Quota::IO_SERIES / ROW_WEIGHT, memory),
             io_sketches: SketchBuffer::new(Quota::IO_SERIES, memory),
-            io_errors: reserved(PLAIN, memory),
+            io_tails: Vec::new(),
             symptoms: Symptoms {
                 faults: reserved(PLAIN, memory),
                 congestion: reserved(PLAIN, memory),
@@ -196,6 +216,7 @@ impl Rows {
                 senders: reserved(PLAIN, memory),
                 io_times: reserved(PLAIN, memory),
                 pause_runs: reserved(PLAIN, memory),
+                signs: Signs::new(PLAIN, memory),
                 ..Symptoms::default()
             },
         }
@@ -215,7 +236,7 @@ impl Rows {
             qps,
             io_series,
             io_sketches,
-            io_errors,
+            io_tails,
             symptoms,
         } = self;
         *since_ns = None;
@@ -225,7 +246,7 @@ impl Rows {
         qps.clear();
         io_series.clear();
         io_sketches.clear();
-        io_errors.clear();
+        io_tails.clear();
         symptoms.clear();
     }
 }

@@ -2,10 +2,10 @@
 
 use std::hash::{Hash, Hasher};
 
-use rocetap_track::{Endpoint, HostPair, IncidentKind, Message, Nak, NakCause, Qpn};
+use rocetap_track::{Endpoint, HostPair, IncidentKind, Message, Nak, NakCause, Qpn, Silence};
 
 use crate::index::PairKey;
-use crate::{LogMoments, PointStats};
+use crate::{LogMoments, PointStats, Signs};
 
 /// Is shown each point's symptoms as they arrive, and told when a window ends. `()` ignores them.
 pub trait Judge {
@@ -33,6 +33,8 @@ pub struct Window {
 pub struct Symptoms {
     /// RoCE packets, of all pairs.
     pub packets: u64,
+    /// The mirror's copies of them.
+    pub copies: u64,
     /// Packets that the capture missed.
     pub capture_gaps: Occurrences,
     pub faults: Vec<(FaultKey, Faults)>,
@@ -45,13 +47,25 @@ pub struct Symptoms {
     pub io_times: Vec<(IoClass, IoTimes)>,
     /// Parts of the runs that last [`PauseRun::LONG_NS`] or more, by port and by the start of the whole run.
     pub pause_runs: Vec<((PausePort, u64), PauseRun)>,
+    pub signs: Signs,
 }
 
 impl Symptoms {
     pub(crate) fn clear(&mut self) {
-        let Self { packets, capture_gaps, faults, congestion, port_loads, senders, io_times, pause_runs } =
-            self;
-        (*packets, *capture_gaps) = Default::default();
+        let Self {
+            packets,
+            copies,
+            capture_gaps,
+            faults,
+            congestion,
+            port_loads,
+            senders,
+            io_times,
+            pause_runs,
+            signs,
+        } = self;
+        (*packets, *copies, *capture_gaps) = Default::default();
+        signs.clear();
         faults.clear();
         congestion.clear();
         port_loads.clear();
@@ -164,8 +178,10 @@ impl Hash for FaultKey {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
     pub seen: Occurrences,
-    /// For [`Fault::Unanswered`]: the longest time between two retries.
-    pub retry_interval_ns: u64,
+    /// A bit for each DSCP of their flows.
+    pub dscps: u64,
+    /// Of the latest [`Fault::Unanswered`].
+    pub silence: Silence,
 }
 
 /// Sums over the stretches, of about 250 ms, in which a pair was congested.
@@ -194,10 +210,11 @@ pub struct Sending {
     pub busy_ns: u64,
     /// The lowest FET, and its flow.
     pub slowest: Option<(u64, Flow)>,
-    /// In bits per second, by [`Sending::class`].
-    pub fet: [LogMoments; Self::CLASSES],
+    /// In bits per second, by [`Sending::class`], each with the highest.
+    pub fet: [(LogMoments, u64); Self::CLASSES],
     /// ACK latencies of the messages from and to the host, while a port at the point keeps pausing.
     pub waits: LogMoments,
+    pub longest_wait_ns: u64,
 }
 
 impl Sending {

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use rocetap_track::{Endpoint, Io};
 use serde::Serialize;
 
+use crate::distribution::{span_of, step_of};
+use crate::handoff::SplitSums;
 use crate::{Distribution, IoDetail, Side, Times};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
     Storage,
@@ -36,6 +38,43 @@ pub struct Split {
     pub compute: u64,
     pub network: u64,
     pub transfer: u64,
+}
+
+/// One I/O's split. An estimate is from one point, and has no `transfer`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IoSplit {
+    pub parts: Split,
+    pub is_estimate: bool,
+}
+
+/// The slowest hundredth of some I/Os, and those that are about as slow as the last of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Tail {
+    pub ios: u64,
+    /// All took at least so long.
+    pub from_ns: u64,
+    pub mean_ns: Split,
+    pub dominant: Part,
+}
+
+impl Tail {
+    /// Four steps to each doubling.
+    const STEP_BITS: u32 = 2;
+    const ONE_IN: u64 = 100;
+
+    pub(crate) fn step_of(split: &Split) -> u16 {
+        step_of(split.total_ns(), Self::STEP_BITS) as u16
+    }
+
+    fn of(steps: &BTreeMap<u16, SplitSums>, ios: u64) -> Option<Self> {
+        let mut slowest = SplitSums::default();
+        let (&step, _) = steps.iter().rev().find(|(_, sums)| {
+            slowest.add(sums);
+            slowest.ios >= ios.div_ceil(Self::ONE_IN)
+        })?;
+        let (from_ns, mean_ns) = (span_of(step.into(), Self::STEP_BITS).0, Split::mean(&slowest)?);
+        Some(Self { ios: slowest.ios, from_ns, mean_ns, dominant: mean_ns.dominant() })
+    }
 }
 
 /// A coarse clock gives no ACK latency where that is too short for it.
@@ -77,6 +116,17 @@ impl Split {
         })
     }
 
+    fn mean(sums: &SplitSums) -> Option<Self> {
+        let count = Some(u128::from(sums.ios)).filter(|&count| count > 0)?;
+        let [storage, compute, network, transfer] =
+            sums.part_ns.map(|sum| ((sum + count / 2) / count) as u64);
+        Some(Self { storage, compute, network, transfer })
+    }
+
+    pub fn total_ns(&self) -> u64 {
+        self.parts().into_iter().fold(0, u64::saturating_add)
+    }
+
     /// In the order of [`Part::ALL`].
     pub fn parts(&self) -> [u64; 4] {
         [self.storage, self.compute, self.network, self.transfer]
@@ -101,25 +151,22 @@ pub struct IoPath {
     /// `None` if no I/O had all the times that the split needs.
     pub mean_ns: Option<Split>,
     pub dominant: Option<Part>,
+    pub tail: Option<Tail>,
 }
 
 impl IoPath {
     pub(crate) fn gather(matched: impl Iterator<Item = IoDetail>) -> Vec<Self> {
-        let mut paths = BTreeMap::<_, (Distribution, [u128; 4], u64)>::new();
+        let mut paths = BTreeMap::<_, (Distribution, BTreeMap<u16, SplitSums>)>::new();
         for detail in matched {
-            let (rtt, part_ns, split_ios) = paths.entry((detail.key.hosts, detail.key.op)).or_default();
+            let (rtt, steps) = paths.entry((detail.key.hosts, detail.key.op)).or_default();
             rtt.merge(&detail.rtt);
-            part_ns.iter_mut().zip(detail.part_ns).for_each(|(sum, ns)| *sum += ns);
-            *split_ios += detail.split_ios;
+            detail.splits.iter().for_each(|(&step, sums)| steps.entry(step).or_default().add(sums));
         }
         let mut rows = Vec::new();
-        for ((hosts, op), (rtt, part_ns, split_ios)) in paths {
-            let mean_ns = (split_ios > 0).then(|| {
-                let count = u128::from(split_ios);
-                let [storage, compute, network, transfer] =
-                    part_ns.map(|sum| ((sum + count / 2) / count) as u64);
-                Split { storage, compute, network, transfer }
-            });
+        for ((hosts, op), (rtt, steps)) in paths {
+            let mut all = SplitSums::default();
+            steps.values().for_each(|sums| all.add(sums));
+            let mean_ns = Split::mean(&all);
             rows.push(Self {
                 host: hosts.src,
                 target: hosts.dst,
@@ -130,6 +177,7 @@ impl IoPath {
                 rtt: rtt.times(),
                 mean_ns,
                 dominant: mean_ns.as_ref().map(Split::dominant),
+                tail: Tail::of(&steps, all.ios),
             });
         }
         rows

@@ -32,7 +32,6 @@ struct Name {
     op: IoOp,
 }
 
-#[derive(Clone, Copy)]
 struct Seen {
     point: usize,
     start_ns: u64,
@@ -40,6 +39,8 @@ struct Seen {
     shortest_ns: u32,
     dal_ns: Option<u64>,
     dpl_ns: Option<u64>,
+    /// The whole of it, if it has yet to be shown.
+    unshown: Option<Box<Io>>,
 }
 
 /// An I/O that was seen at both sides.
@@ -72,6 +73,7 @@ fn bounded_split(compute: &Seen, storage: &Seen, shortest_ns: u64) -> Option<Spl
     let [compute, storage] = [compute, storage].map(|seen| Seen {
         dal_ns: seen.dal_ns.or(Some(0)),
         dpl_ns: seen.dpl_ns.or(is_fetched.then_some(0)),
+        unshown: None,
         ..*seen
     });
     let parts = split(&compute, &storage, compute.iol_ns.saturating_sub(storage.iol_ns))?.parts();
@@ -114,6 +116,8 @@ pub(super) struct Matcher {
     landmark_spacing: u64,
     matches: u64,
     negative_rtts: u64,
+    /// The compute side's I/Os that are ready for the observer, each with its point. `None` if it is shown none.
+    pub to_show: Option<Vec<(usize, Io, Option<Split>)>>,
 }
 
 /// How well the two sides fit together.
@@ -156,16 +160,22 @@ impl Matcher {
             landmark_spacing: 1,
             matches: 0,
             negative_rtts: 0,
+            to_show: config.shows_all.then(Vec::new),
         }
     }
 
     pub fn offer(&mut self, point: usize, side: Side, io: &Io) -> Option<Matched> {
-        let (IoOutcome::Completed { .. }, IoOp::Read | IoOp::Write) = (io.outcome, io.key.op) else {
+        let to_show = self.to_show.as_mut().filter(|_| side == Side::Compute);
+        let (IoOutcome::Completed { .. }, IoOp::Read | IoOp::Write, Some(iol_ns)) =
+            (io.outcome, io.key.op, io.iol_ns)
+        else {
+            to_show?.push((point, *io, None));
             return None;
         };
+        let unshown = to_show.map(|_| Box::new(*io));
         let Io { key, qpn, psn, bytes, tag, start_ns, dal_ns, dpl_ns, shortest_ns, .. } = *io;
         let name = Name { hosts: PairKey(io.tenant()), qpn, psn, bytes, tag, op: key.op };
-        let seen = Seen { point, start_ns, iol_ns: io.iol_ns?, shortest_ns, dal_ns, dpl_ns };
+        let seen = Seen { point, start_ns, iol_ns, shortest_ns, dal_ns, dpl_ns, unshown };
         self.waiting[side as usize].offered += 1;
         let Some(other) = self.waiting[1 - side as usize].seen.swap_remove(&name) else {
             self.search(side, &name, start_ns);
@@ -180,6 +190,7 @@ impl Matcher {
         self.negative_rtts += u64::from(is_measured && compute.iol_ns < storage.iol_ns);
         let rtt_ns = is_measured.then(|| compute.iol_ns.saturating_sub(storage.iol_ns));
         let split = rtt_ns.and_then(|rtt_ns| split(&compute, &storage, rtt_ns));
+        self.show(&compute, split);
         Some(Matched {
             io: Io { start_ns: compute.start_ns, ..*io },
             compute_point: compute.point,
@@ -187,6 +198,17 @@ impl Matcher {
             split,
             judged: if shortest_ns > 1 { bounded_split(&compute, &storage, shortest_ns) } else { split },
         })
+    }
+
+    fn show(&mut self, seen: &Seen, split: Option<Split>) {
+        if let (Some(to_show), Some(io)) = (&mut self.to_show, &seen.unshown) {
+            to_show.push((seen.point, **io, split));
+        }
+    }
+
+    fn give_up(&mut self, seen: Seen) {
+        self.unmatched[seen.point] += 1;
+        self.show(&seen, None);
     }
 
     fn wait(&mut self, side: Side, name: Name, seen: Seen) {
@@ -197,7 +219,7 @@ impl Matcher {
         let pushed_out = if waiting.order.len() >= self.limit { waiting.pop() } else { None };
         waiting.order.push_back((name, seen.start_ns));
         let replaced = waiting.seen.insert(name, seen);
-        pushed_out.into_iter().chain(replaced).for_each(|lost| self.unmatched[lost.point] += 1);
+        pushed_out.into_iter().chain(replaced).for_each(|lost| self.give_up(lost));
     }
 
     /// Learns the offset from an I/O's two starts, which ends the search for the overlap.
@@ -239,9 +261,10 @@ impl Matcher {
     }
 
     pub fn finish(&mut self) {
-        for waiting in &mut self.waiting {
-            waiting.order.clear();
-            waiting.seen.drain(..).for_each(|(_, seen)| self.unmatched[seen.point] += 1);
+        for side in 0..self.waiting.len() {
+            while !self.waiting[side].order.is_empty() {
+                self.waiting[side].pop().into_iter().for_each(|seen| self.give_up(seen));
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rocetap_track::{Io, Memory};
 
-pub use io_path::{IoPath, Part, Split};
+pub use io_path::{IoPath, IoSplit, Part, Split, Tail};
 use matcher::Matcher;
 pub(crate) use matcher::{JoinSummary, Matched};
 pub(crate) use outbox::Outbox;
@@ -19,7 +19,7 @@ pub(crate) use shard::{MatchQueue, Matches, has_hung_up};
 
 use crate::handoff::Rows;
 use crate::worker::{Deltas, Progress};
-use crate::{Config, Losses, Side};
+use crate::{Config, Losses, Observer, Side};
 
 pub(crate) struct Join {
     matcher: Matcher,
@@ -36,6 +36,13 @@ impl Join {
     pub fn offer(&mut self, point: usize, side: Side, io: &Io) {
         if let Some(matched) = self.matcher.offer(point, side, io) {
             self.deltas[matched.compute_point].matched(&matched);
+        }
+    }
+
+    /// Shows the compute side's I/Os that have found their match, or never will.
+    pub fn show(&mut self, observer: &mut impl Observer) {
+        for (point, io, split) in self.matcher.to_show.iter_mut().flat_map(|ios| ios.drain(..)) {
+            observer.io(point, &io, split.map(|parts| IoSplit { parts, is_estimate: false }));
         }
     }
 

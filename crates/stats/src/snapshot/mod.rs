@@ -8,7 +8,7 @@ mod warnings;
 pub(crate) use partial_view::is_sampled;
 pub use query::{Measure, Page, Query};
 pub(crate) use query::{Ranking, Score, score_of};
-pub use report::{DscpRow, PairRow, PointReport, TotalsRow};
+pub use report::{DscpRow, MarkingsRow, PairRow, PointReport, TotalsRow};
 pub use warnings::{Warning, WarningKind};
 
 use crate::PointStats;

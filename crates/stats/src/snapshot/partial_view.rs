@@ -69,6 +69,7 @@ pub(super) fn about_view(point: &PointStats) -> Vec<(WarningKind, String)> {
     } else if !is_sampled
         && totals.tally.tick_ns.or(totals.tally.skew_ns).or(totals.tally.second_tap_ns).is_none()
         && totals.events.unexplained_retries + frames.unpaired_replies > 0
+        && totals.events.failed_messages == 0
         && totals.counts().ack_latency.count == 0
     {
         let message = "no request was seen with its reply, so NAKs, timeouts and I/Os may be missing: \

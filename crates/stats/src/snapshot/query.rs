@@ -7,14 +7,13 @@ use ipnet::IpNet;
 use rocetap_track::{Endpoint, HostPair, Qpn};
 use serde::{Deserialize, Serialize};
 
-use crate::EventCounts;
-
 /// What to order by, worst or largest first. Ties go to the busier, then to the lower address.
 /// A QP has no packet counts: where a measure needs them, QPs are ordered by their message bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
-    /// Failed messages and fatal NAKs, then all NAKs and retries, then goodput.
+    /// Failed messages and fatal NAKs; then how far a pair's losses or slowness are from the usual, and a QP's NAKs
+    /// and retries; then goodput.
     #[default]
     Worst,
     /// The watched first, and otherwise as `Worst`.
@@ -66,9 +65,8 @@ pub struct Page<T> {
 pub(crate) type Score = [u64; 3];
 
 /// The score of [`Measure::Worst`] and [`Measure::Watched`].
-pub(crate) fn score_of(watched: bool, faults: Option<&EventCounts>, bytes: u64) -> Score {
-    let (failures, incidents) = faults.map_or((0, 0), |events| (events.failures(), events.incidents()));
-    [u64::from(watched) << 63 | failures, incidents, bytes]
+pub(crate) fn score_of(watched: bool, failures: u64, trouble: u64, bytes: u64) -> Score {
+    [u64::from(watched) << 63 | failures, trouble, bytes]
 }
 
 impl Query {

@@ -1,11 +1,16 @@
 //! The statistics' part of the JSON report, which docs/report.md describes.
 
+use std::collections::BTreeMap;
+
 use rocetap_track::{DscpCounts, Endpoint, FrameCounts, HostPair};
 use serde::Serialize;
 
 use rocetap_track::{MEASURABLE_BLURS, Tally};
 
-use crate::{Counts, IoPath, IoRow, JoinCounts, Losses, PauseRow, PointStats, Side, Snapshot, Times};
+use crate::{
+    ConnectionCounts, Counts, IoPath, IoRow, JoinCounts, Losses, Marking, Markings, PauseRow, PointStats,
+    Side, Snapshot, Times,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PointReport {
@@ -25,6 +30,8 @@ pub struct PointReport {
     pub join: JoinCounts,
     /// The DSCPs that had marks or CNPs.
     pub congestion: Vec<DscpRow>,
+    /// The requesters, grouped by how they send. The largest group comes first.
+    pub markings: Vec<MarkingsRow>,
     /// Empty means none seen.
     pub pauses: Vec<PauseRow>,
     pub losses: Losses,
@@ -37,6 +44,39 @@ pub struct TotalsRow {
     #[serde(flatten)]
     pub counts: Counts,
     pub queueing_delay: Times,
+    #[serde(flatten)]
+    pub connections: ConnectionCounts,
+    pub connection_setup: Times,
+}
+
+/// Each list is empty where no packet has shown that setting.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct MarkingsRow {
+    #[serde(skip)]
+    pub markings: Markings,
+    pub dscps: Vec<u16>,
+    pub priorities: Vec<u16>,
+    pub ecn_capable: Vec<bool>,
+    pub path_mtus: Vec<u16>,
+    pub hosts: Vec<Endpoint>,
+}
+
+impl MarkingsRow {
+    fn all_of(point: &PointStats) -> Vec<Self> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for row in point.hosts().into_iter().filter(|row| row.markings.of(Marking::Dscp) != 0) {
+            groups.entry(row.markings).or_default().push(row.host);
+        }
+        let row = |(markings, hosts): (Markings, _)| {
+            let [dscps, priorities, ecn, path_mtus] =
+                Marking::ALL.map(|marking| Vec::from_iter(marking.values(markings.of(marking))));
+            let ecn_capable = ecn.into_iter().map(|value| value == 1).collect();
+            Self { markings, dscps, priorities, ecn_capable, path_mtus, hosts }
+        };
+        let mut rows: Vec<_> = groups.into_iter().map(row).collect();
+        rows.sort_by_key(|row| std::cmp::Reverse(row.hosts.len()));
+        rows
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -70,7 +110,10 @@ impl PointReport {
         let of_pairs = self.pairs.iter_mut().map(|pair| &mut pair.counts.ack_latency);
         let of_ios = (self.io.iter_mut())
             .flat_map(|io| [&mut io.iol, &mut io.dal, &mut io.dpl].into_iter().chain(&mut io.rtt_estimate));
-        for times in of_pairs.chain(of_ios).chain([&mut self.totals.counts.ack_latency]) {
+        for times in of_pairs
+            .chain(of_ios)
+            .chain([&mut self.totals.counts.ack_latency, &mut self.totals.connection_setup])
+        {
             if times.min_ns < Some(blur_ns.saturating_mul(MEASURABLE_BLURS)) {
                 *times = Times::default();
             }
@@ -97,12 +140,15 @@ impl Snapshot {
                     frames: totals.tally.frames,
                     counts: totals.counts(),
                     queueing_delay: totals.queueing_delay().times(),
+                    connections: totals.connections,
+                    connection_setup: totals.connection_setup().times(),
                 },
                 pairs_omitted: (point.pair_count() - pairs.len()) as u64,
                 pairs,
                 io: point.io_rows(),
                 join: point.join_counts(),
                 congestion: congestion.filter(|row| row.counts != DscpCounts::default()).collect(),
+                markings: MarkingsRow::all_of(point),
                 pauses: point.pauses(),
                 losses: point.losses(),
             }

@@ -1,6 +1,7 @@
 //! What makes the numbers less than they could be, each with its remedy.
 
 mod formats;
+mod passed_over;
 mod taps;
 
 use serde::Serialize;
@@ -22,6 +23,7 @@ pub enum WarningKind {
     OneDirection,
     Sampled,
     UnverifiedGaps,
+    Unmeasured,
     TableFull,
     SamplesDropped,
     NoIoInCommon,
@@ -51,6 +53,7 @@ impl Snapshot {
             let found = about_capture(point, self.is_finished)
                 .into_iter()
                 .chain(taps::about(&point.totals().tally))
+                .chain(passed_over::about(point.totals(), self.is_finished))
                 .chain(about_limits(point));
             warnings.extend(found.map(named));
         }

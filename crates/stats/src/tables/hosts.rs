@@ -4,18 +4,36 @@ use std::collections::HashMap;
 
 use foldhash::fast::SeedableRandomState;
 use rocetap_counters::PerHost;
-use rocetap_track::{Endpoint, PacketCounts};
+use rocetap_track::{Endpoint, HostPair, Op, PacketCounts};
 
+use crate::handoff::{OpDelta, PairDelta};
 use crate::index::hasher;
-use crate::{Config, EventCounts};
+use crate::{Config, EventCounts, Markings, Span};
 
 /// The place of a host that did not fit.
 const NOWHERE: u32 = u32::MAX;
+/// Habits are those of the last one or two such periods.
+const HABIT_PERIOD_NS: u64 = 15 * crate::SECOND_NS;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HostCounts {
     pub packets: <PacketCounts as PerHost>::Part,
     pub events: <EventCounts as PerHost>::Part,
+    /// The messages that have an FET, and the sums of their FCTs and FETs.
+    pub timed_messages: u64,
+    pub fct_sum_ns: u128,
+    pub fet_sum_bps: u128,
+}
+
+/// How a host has been sending its requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Habits {
+    pub markings: Markings,
+    /// A bit for each [`Op`].
+    pub ops: u8,
+    /// Of the latest.
+    pub pair: HostPair,
+    pub span: Span,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,9 +45,10 @@ pub struct HostRow {
     pub sent: HostCounts,
     /// The sum of the pairs whose `dst` it is.
     pub received: HostCounts,
+    pub markings: Markings,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Host {
     addr: Endpoint,
     generation: u64,
@@ -37,6 +56,9 @@ struct Host {
     /// Sent and received, leaving out the directions that carry only replies.
     data_packets: u64,
     counts: [HostCounts; 2],
+    markings: Markings,
+    /// Of this period, and of the one before.
+    habits: [Habits; 2],
 }
 
 #[derive(Clone)]
@@ -66,8 +88,7 @@ impl Hosts {
             return NOWHERE;
         }
         self.created += 1;
-        let host =
-            Host { addr, generation: self.created, pairs: 1, data_packets: 0, counts: Default::default() };
+        let host = Host { addr, generation: self.created, pairs: 1, ..Host::default() };
         let place = self.free.pop().unwrap_or(self.slots.len() as u32);
         match self.slots.get_mut(place as usize) {
             Some(slot) => *slot = host,
@@ -103,14 +124,57 @@ impl Hosts {
         }
     }
 
+    /// Takes what a pair's messages show of its hosts.
+    #[inline]
+    pub fn note(&mut self, places: [u32; 2], delta: &PairDelta, ops: &[(Op, OpDelta)], now_ns: u64) {
+        for (direction, place) in places.into_iter().enumerate().filter(|_| delta.timed_messages > 0) {
+            let Some(counts) = self.slots.get_mut(place as usize).map(|host| &mut host.counts[direction])
+            else {
+                continue;
+            };
+            counts.timed_messages += u64::from(delta.timed_messages);
+            for &(_, OpDelta { fct, fet_sum, .. }) in ops {
+                counts.fct_sum_ns += u128::from(fct.sum);
+                counts.fet_sum_bps += fet_sum;
+            }
+        }
+        let Some(Host { markings, habits, .. }) = self.slots.get_mut(places[0] as usize) else { return };
+        *markings |= delta.markings;
+        if habits[0].span.start_ns.abs_diff(now_ns) > HABIT_PERIOD_NS {
+            let is_recent = habits[0].span.end_ns.abs_diff(now_ns) <= HABIT_PERIOD_NS;
+            *habits = [Habits::default(), if is_recent { habits[0] } else { Habits::default() }];
+        }
+        habits[0].markings |= delta.markings;
+        habits[0].span.cover(Span::at(now_ns));
+        for (op, _) in ops {
+            (habits[0].ops, habits[0].pair) = (habits[0].ops | 1 << *op as u8, delta.hosts);
+        }
+    }
+
+    pub fn markings(&self, addr: Endpoint) -> Markings {
+        self.places.get(&addr).map(|&place| self.slots[place as usize].markings).unwrap_or_default()
+    }
+
+    /// Of each host that has had a complete message.
+    pub fn habits(&self) -> impl Iterator<Item = Habits> {
+        let requesters = self.slots.iter().filter(|host| host.pairs > 0 && host.habits[0].ops != 0);
+        requesters.map(|&Host { habits: [mut latest, earlier], .. }| {
+            latest.markings |= earlier.markings;
+            latest.ops |= earlier.ops;
+            latest.span.cover(earlier.span);
+            latest
+        })
+    }
+
     pub fn data_packets(&self) -> impl Iterator<Item = (Endpoint, u64)> {
         self.slots.iter().filter(|host| host.pairs > 0).map(|host| (host.addr, host.data_packets))
     }
 
     pub fn rows(&self) -> Vec<HostRow> {
         let row = |&place: &u32| {
-            let Host { addr, generation, counts: [sent, received], .. } = self.slots[place as usize];
-            HostRow { host: addr, generation, sent, received }
+            let Host { addr, generation, counts: [sent, received], markings, .. } =
+                self.slots[place as usize];
+            HostRow { host: addr, generation, sent, received, markings }
         };
         let mut rows: Vec<_> = self.places.values().map(row).collect();
         rows.sort_unstable_by_key(|row| row.host);

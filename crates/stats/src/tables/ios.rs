@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rocetap_track::{Endpoint, IoKey};
+use rocetap_track::{Endpoint, HostPair, IoKey};
 use serde::Serialize;
 
 use super::Present;
@@ -10,9 +10,9 @@ use super::table::Table;
 use crate::distribution::sketch::{Scratch, Sketch};
 use crate::distribution::{Ranks, Summary};
 use crate::handoff::io_series::{COMMAND_ACK, DAL, DPL, IOL, RTT};
-use crate::handoff::{IoDelta, IoSeriesKey, Rows};
+use crate::handoff::{IoDelta, IoSeriesKey, Rows, SplitSums};
 use crate::snapshot::Ranking;
-use crate::{Config, Distribution, Losses, Page, Query, Side, Source, Times};
+use crate::{Config, Distribution, IoError, Losses, Page, Query, Side, Source, Times};
 
 /// Further statuses count in `errors` alone.
 const MAX_STATUSES: usize = 32;
@@ -43,6 +43,8 @@ pub struct IoDetail {
     /// Sums over `split_ios` I/Os, in the order of [`crate::Part::ALL`].
     pub part_ns: [u128; 4],
     pub split_ios: u64,
+    /// The same by [`crate::Tail::step_of`].
+    pub(crate) splits: BTreeMap<u16, SplitSums>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -89,8 +91,7 @@ struct Series {
     abandoned: u64,
     summaries: [Summary; RTT + 1],
     sketch: Sketch,
-    part_ns: [u128; 4],
-    split_ios: u64,
+    splits: BTreeMap<u16, SplitSums>,
 }
 
 impl Series {
@@ -104,8 +105,6 @@ impl Series {
         self.abandoned += delta.abandoned;
         self.unfinished += if source == Source::File { delta.unfinished } else { 0 };
         self.summaries.iter_mut().zip(&delta.times).for_each(|(summary, times)| summary.add(times));
-        self.part_ns.iter_mut().zip(delta.part_ns).for_each(|(sum, ns)| *sum += u128::from(ns));
-        self.split_ios += delta.split_ios;
     }
 
     fn outstanding(&self) -> u64 {
@@ -147,6 +146,8 @@ impl Series {
         let mut buckets = self.sketch.buckets();
         let mut spread =
             |series| Distribution::new(std::mem::take(&mut buckets[series]), self.summaries[series]);
+        let mut all = SplitSums::default();
+        self.splits.values().for_each(|sums| all.add(sums));
         IoDetail {
             key,
             generation: self.generation,
@@ -162,8 +163,9 @@ impl Series {
             dpl: spread(DPL),
             command_ack: spread(COMMAND_ACK),
             rtt: spread(RTT),
-            part_ns: self.part_ns,
-            split_ios: self.split_ios,
+            part_ns: all.part_ns,
+            split_ios: all.ios,
+            splits: self.splits.clone(),
         }
     }
 }
@@ -207,11 +209,18 @@ impl Ios {
             series.add(delta, source);
             series.sketch.add(values, scratch);
         }
-        for ((key, status), errors) in &rows.io_errors {
-            if let Some(Series { errors_by_status: by_status, .. }) = self.series(key, rows.now_ns)
+        for ((key, step), sums) in &rows.io_tails {
+            if let Some(series) = self.series(key, rows.now_ns) {
+                series.splits.entry(*step).or_default().add(sums);
+            }
+        }
+        for (IoError { series, status, .. }, errors) in &rows.symptoms.signs.io_errors {
+            if series.hosts != HostPair::default()
+                && let Some(Series { errors_by_status: by_status, .. }) =
+                    self.series(&series.into(), rows.now_ns)
                 && (by_status.len() < MAX_STATUSES || by_status.contains_key(status))
             {
-                *by_status.entry(*status).or_default() += errors;
+                *by_status.entry(*status).or_default() += errors.seen.count;
             }
         }
     }

@@ -14,8 +14,9 @@ mod qps;
 mod table;
 mod totals;
 mod traces;
+mod usual;
 
-pub use hosts::{HostCounts, HostRow};
+pub use hosts::{Habits, HostCounts, HostRow};
 pub use ios::{IoDetail, IoRow};
 pub use pair::PairDetail;
 pub use pauses::PauseRow;

@@ -5,6 +5,7 @@ use std::mem::take;
 use rocetap_track::{HostPair, Op, PacketCounts};
 
 use super::Present;
+use super::usual::{Likeness, Pace, Usual};
 use crate::coverage::Sample;
 use crate::distribution::sketch::{Scratch, Sketch, Values};
 use crate::distribution::{Ranks, Summary};
@@ -39,9 +40,14 @@ pub(super) struct Pair {
     ack_latency: Summary,
     /// When it was last handed over.
     pub last_ns: u64,
+    /// When it last began to send after a silence, and its packets before that.
+    pub resumed: (u64, u64),
     /// The source's and the destination's places in the host table.
     pub hosts: [u32; 2],
     peak_bytes_per_ms: u32,
+    /// As in [`PairDelta`].
+    pub largest_packet: [u16; 2],
+    timed_messages: u64,
     /// The watch list under which it was last seen watched.
     pub watched: u32,
     first_op: Option<Op>,
@@ -59,6 +65,8 @@ pub struct PairDetail {
     pub generation: u64,
     pub watched: bool,
     pub faulty: bool,
+    /// Its failures, how unusual it is, and its weight among the ordinary: the order of [`Measure::Worst`].
+    pub standing: [u64; 3],
     pub packets: PacketCounts,
     pub events: EventCounts,
     pub peak_goodput_bps: u64,
@@ -77,6 +85,8 @@ impl Pair {
         self.packets += &delta.packets;
         self.peak_bytes_per_ms = self.peak_bytes_per_ms.max(delta.peak_bytes_per_ms);
         self.vlan = self.vlan.or(delta.vlan);
+        self.timed_messages += u64::from(delta.timed_messages);
+        self.largest_packet = [0, 1].map(|way| self.largest_packet[way].max(delta.largest_packet[way]));
         self.watched = self.watched.max(delta.watched);
         self.ack_latency.add(&delta.ack_latency);
         self.sketch.add(values, scratch);
@@ -157,21 +167,37 @@ impl Pair {
         u64::from(self.peak_bytes_per_ms) * 8000
     }
 
+    /// `None` without a complete message.
+    pub fn pace(&self) -> Option<(Likeness, Pace)> {
+        let (mut main, mut all) = ((self.first_op?, self.first.bytes), self.first);
+        for (op, totals) in Op::ALL.into_iter().zip(self.other_ops.iter().flat_map(|others| others.iter())) {
+            main = if totals.bytes > main.1 { (op, totals.bytes) } else { main };
+            (all.messages, all.bytes) = (all.messages + totals.messages, all.bytes + totals.bytes);
+            all.fct.merge(&totals.fct);
+        }
+        let (messages, bytes) = (all.messages as f64, all.bytes.checked_div(all.messages)? | 1);
+        let mean_fct_ns = all.fct.sum as f64 / self.timed_messages.max(1) as f64;
+        let pace = [mean_fct_ns / bytes as f64, all.fct.max as f64, self.ack_latency.sum as f64 / messages];
+        Some(((main.0, bytes.ilog2() / 2), pace))
+    }
+
     /// The score of [`Measure::Worst`], or with `watched_first` of [`Measure::Watched`].
-    pub fn standing(&self, watched_first: bool, present: Present) -> Score {
+    pub fn standing(&self, watched_first: bool, present: Present, usual: &Usual) -> Score {
+        let (faults, slowness) = (self.recent_trouble(present), usual.slowness(self.pace()));
         score_of(
             watched_first && present.is_watched(self.watched),
-            self.recent_trouble(present),
-            self.packets.goodput_bytes,
+            faults.map_or(0, EventCounts::failures),
+            usual.trouble(faults.map_or(0, EventCounts::incidents), self.packets(), slowness),
+            (self.packets.goodput_bytes as f64 * slowness) as u64,
         )
     }
 
-    pub fn score(&self, measure: Measure, present: Present, room: &mut Room) -> Score {
+    pub fn score(&self, measure: Measure, present: Present, usual: &Usual, room: &mut Room) -> Score {
         let packets = &self.packets;
         let trouble = |count: fn(&EventCounts) -> u64| self.trouble.as_ref().map_or(0, |t| count(&t.events));
         let first = match measure {
             Measure::Worst | Measure::Watched => {
-                return self.standing(measure == Measure::Watched, present);
+                return self.standing(measure == Measure::Watched, present, usual);
             }
             Measure::Goodput => packets.goodput_bytes,
             Measure::PeakGoodput => self.peak_goodput_bps(),
@@ -205,7 +231,7 @@ impl Pair {
         }
     }
 
-    pub fn detail(&self, hosts: &HostPair, present: Present) -> PairDetail {
+    pub fn detail(&self, hosts: &HostPair, present: Present, usual: &Usual) -> PairDetail {
         let mut buckets = self.sketch.buckets();
         let by_op = [Op::Send, Op::Write, Op::Read].map(|op| {
             let mut series = |first: usize| take(&mut buckets[first + op as usize]);
@@ -218,6 +244,7 @@ impl Pair {
             generation: self.generation,
             watched: present.is_watched(self.watched),
             faulty: self.is_faulty(present),
+            standing: self.standing(false, present, usual),
             packets: self.packets,
             events: self.events(),
             peak_goodput_bps: self.peak_goodput_bps(),

@@ -8,16 +8,18 @@ use super::Present;
 use super::hosts::Hosts;
 use super::pair::{Pair, Room};
 use super::table::Table;
+use super::usual::{SAMPLED_PAIRS, Usual};
 use crate::distribution::sketch::Scratch;
 use crate::handoff::{Fault, FaultKey, Rows};
 use crate::index::PairKey;
 use crate::snapshot::Ranking;
-use crate::{Config, EventCounts, Losses, Page, Query};
+use crate::{Config, EventCounts, Losses, Markings, Page, Query};
 
 /// A row, and its share of the index.
 const ROW_BYTES: usize = size_of::<Option<(PairKey, Pair)>>() + 16;
 /// How many rows ahead the index is fetched.
 const LOOKAHEAD: usize = 8;
+const SILENCE_NS: u64 = 2 * crate::SECOND_NS;
 
 #[derive(Clone)]
 pub(super) struct Pairs {
@@ -53,9 +55,12 @@ impl Pairs {
                 events.messages.0[*op as usize] = totals.messages;
                 events.message_bytes.0[*op as usize] = totals.bytes;
             }
-            self.change(&delta.hosts, rows.now_ns, &delta.packets, &events, |pair| {
+            let places = self.change(&delta.hosts, rows.now_ns, &delta.packets, &events, |pair| {
                 pair.add(delta, ops, values, scratch);
             });
+            if let Some(places) = places.filter(|_| delta.markings != Markings::default()) {
+                Arc::make_mut(&mut self.hosts).note(places, delta, ops, rows.now_ns);
+            }
         }
         for (FaultKey { flow, fault }, faults) in &rows.symptoms.faults {
             let mut events = EventCounts::default();
@@ -78,7 +83,7 @@ impl Pairs {
         }
     }
 
-    /// Changes a pair, made if need be, and counts for its two hosts.
+    /// Changes a pair, made if need be, and counts for its two hosts. Gives their places.
     #[inline(always)]
     fn change(
         &mut self,
@@ -87,19 +92,23 @@ impl Pairs {
         packets: &PacketCounts,
         events: &EventCounts,
         change: impl FnOnce(&mut Pair),
-    ) {
+    ) -> Option<[u32; 2]> {
         let hosts = Arc::make_mut(&mut self.hosts);
         let new = || {
             self.created += 1;
             self.bytes += ROW_BYTES;
             Some(Pair::new(self.created, [key.src, key.dst].map(|host| hosts.hold(host))))
         };
-        let Some(pair) = self.table.row(&PairKey(*key), new) else { return };
+        let pair = self.table.row(&PairKey(*key), new)?;
         self.bytes -= pair.heap_bytes();
+        if pair.last_ns.abs_diff(now_ns) > SILENCE_NS {
+            pair.resumed = (now_ns, pair.packets());
+        }
         change(pair);
         self.bytes += pair.heap_bytes();
         pair.last_ns = now_ns;
         hosts.count(pair.hosts, packets, events);
+        Some(pair.hosts)
     }
 
     pub fn len(&self) -> usize {
@@ -125,8 +134,10 @@ impl Pairs {
         if self.bytes <= self.max_bytes {
             return;
         }
+        let usual = self.usual(0, 0);
         while self.bytes > self.max_bytes - self.max_bytes / 8 {
-            let scores = self.table.places().map(|(place, (_, pair))| (pair.standing(true, present), place));
+            let scores =
+                self.table.places().map(|(place, (_, pair))| (pair.standing(true, present, &usual), place));
             let mut ranked: Vec<_> = scores.collect();
             let last = ranked.len() / 8;
             ranked.select_nth_unstable(last);
@@ -153,11 +164,18 @@ impl Pairs {
         self.table.iter().filter(|(_, pair)| pair.is_partly_seen()).map(|(PairKey(hosts), _)| *hosts)
     }
 
-    pub fn rank(&self, query: &Query, present: Present) -> Page<HostPair> {
+    /// Given the point's incidents and packets.
+    pub fn usual(&self, incidents: u64, packets: u64) -> Usual {
+        // Odd, since a pair's two directions tend to be neighbours.
+        let sample = self.table.iter().step_by((self.len() / SAMPLED_PAIRS) | 1);
+        Usual::new(sample.filter_map(|(_, pair)| pair.pace()), incidents, packets)
+    }
+
+    pub fn rank(&self, query: &Query, present: Present, usual: &Usual) -> Page<HostPair> {
         let (mut ranking, mut room) = (Ranking::new(query), Room::default());
         self.table.iter().for_each(|(PairKey(hosts), pair)| {
             if query.selects(hosts, present.is_watched(pair.watched), || pair.is_faulty(present)) {
-                ranking.enter(pair.score(query.by, present, &mut room), *hosts);
+                ranking.enter(pair.score(query.by, present, usual, &mut room), *hosts);
             }
         });
         ranking.page()

@@ -1,7 +1,7 @@
 //! Everything that is kept for one point.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rocetap_track::{Endpoint, HostPair, IoKey, Qpn};
 
@@ -9,6 +9,7 @@ use super::ios::Ios;
 use super::pair::Room;
 use super::pairs::Pairs;
 use super::qps::Qps;
+use super::usual::Usual;
 use crate::counts::ratio;
 use crate::coverage::Sample;
 use crate::distribution::sketch::Scratch;
@@ -17,8 +18,9 @@ use crate::index::PairKey;
 use crate::timeline::Timeline;
 use crate::worker::TotalsDelta;
 use crate::{
-    Config, History, HostRow, IoDetail, IoRow, JoinCounts, Losses, Measure, Page, PairDetail, PairRow,
-    PauseRow, Point, QpRow, Query, Rates, SECOND_NS, SizeRow, Source, Totals, TraceEntry,
+    Config, Habits, History, HostRow, IoDetail, IoRow, JoinCounts, Losses, Markings, Measure, Page,
+    PairDetail, PairRow, PauseRow, Point, QpRow, Query, Rates, SECOND_NS, SizeRow, Source, Totals,
+    TraceEntry,
 };
 
 const INTERVAL_NS: u64 = 15 * SECOND_NS;
@@ -82,6 +84,8 @@ pub struct PointStats {
     report_pairs: usize,
     /// One a second, live, reaching back one interval.
     readings: VecDeque<Reading>,
+    /// Worked out in a snapshot, when it first ranks its pairs.
+    usual: OnceLock<Arc<Usual>>,
 }
 
 /// Merging.
@@ -100,6 +104,7 @@ impl PointStats {
             present: Present::new(config.source, 0, config.limits.idle_ns, 1),
             report_pairs: config.limits.report_pairs,
             readings: VecDeque::new(),
+            usual: OnceLock::new(),
         }
     }
 
@@ -220,6 +225,22 @@ impl PointStats {
         self.pairs.hosts().data_packets()
     }
 
+    /// What each requester has lately sent.
+    pub fn habits(&self) -> impl Iterator<Item = Habits> {
+        self.pairs.hosts().habits()
+    }
+
+    /// Of all of a host's requests so far.
+    pub fn markings(&self, host: Endpoint) -> Markings {
+        self.pairs.hosts().markings(host)
+    }
+
+    /// The largest payload of one packet that has arrived in this direction: in a send or a write, and in a read.
+    pub fn largest_packets(&self, hosts: &HostPair) -> [u16; 2] {
+        let largest = |hosts, way: usize| self.pairs.get(hosts).map_or(0, |pair| pair.largest_packet[way]);
+        [largest(hosts, 0), largest(&hosts.reversed(), 1)]
+    }
+
     pub fn pair_count(&self) -> usize {
         self.pairs.len()
     }
@@ -231,7 +252,12 @@ impl PointStats {
 
     /// The pairs that a query selects, by name alone.
     pub fn rank_pairs(&self, query: &Query) -> Page<HostPair> {
-        self.pairs.rank(query, self.present)
+        self.pairs.rank(query, self.present, self.usual())
+    }
+
+    fn usual(&self) -> &Usual {
+        let (incidents, packets) = (self.totals.events.incidents(), self.totals.tally.packets.roce_packets);
+        self.usual.get_or_init(|| Arc::new(self.pairs.usual(incidents, packets)))
     }
 
     pub fn pairs(&self, query: &Query) -> Page<PairRow> {
@@ -270,12 +296,20 @@ impl PointStats {
 
     /// A pair's counters and whole distributions.
     pub fn pair(&self, hosts: &HostPair) -> Option<PairDetail> {
-        Some(self.pairs.get(hosts)?.detail(hosts, self.present))
+        Some(self.pairs.get(hosts)?.detail(hosts, self.present, self.usual()))
     }
 
     /// A pair's RoCE packets so far, in that direction.
     pub fn pair_packets(&self, hosts: &HostPair) -> u64 {
         self.pairs.get(hosts).map_or(0, |pair| pair.packets())
+    }
+
+    /// The same, less those of a burst that began within the last window.
+    pub fn settled_packets(&self, hosts: &HostPair) -> u64 {
+        self.pairs.get(hosts).map_or(0, |pair| match pair.resumed {
+            (resumed_ns, packets) if pair.last_ns.abs_diff(resumed_ns) < self.source.window_ns() => packets,
+            _ => pair.packets(),
+        })
     }
 
     /// Watched QPs, faulty QPs, and a few others of each pair.

@@ -132,7 +132,7 @@ impl Qp {
             self.watched = watch_list;
         }
         self.last_ns = self.last_ns.max(message.start_ns);
-        (self.udp_port, self.dscp) = (Some(message.udp_port), Some(message.dscp));
+        (self.udp_port, self.dscp) = (Some(message.udp_port), Some(message.dscp()));
         self.retransmitted_packets += u64::from(message.retransmitted_packets);
         if let Some(ns) = measures.ack_latency.map(|measured| measured.value)
             && self.ack_latency_max_ns.is_none_or(|max_ns| ns > max_ns)
@@ -193,7 +193,8 @@ impl Qp {
                 let faults = self.is_faulty(present).then_some(&self.events);
                 return score_of(
                     measure == Measure::Watched && present.is_watched(self.watched),
-                    faults,
+                    faults.map_or(0, EventCounts::failures),
+                    faults.map_or(0, EventCounts::incidents),
                     bytes,
                 );
             }

@@ -8,7 +8,7 @@ use super::PauseTotals;
 use crate::coverage::Sample;
 use crate::distribution::{Counter, Summary, bucket_of, middle_of};
 use crate::worker::{Bins, SIZE_POWERS, TotalsDelta};
-use crate::{Counts, Distribution, EventCounts, Times};
+use crate::{ConnectionCounts, Counts, Distribution, EventCounts, Times};
 
 /// 13 days in nanoseconds, and 1 Pbit/s. Larger values share the last bucket.
 const HIGHEST: u64 = 1 << 50;
@@ -102,6 +102,7 @@ type ByClass = [[Series; SizeClass::ALL.len()]; Op::ALL.len()];
 pub struct Totals {
     pub tally: Tally,
     pub events: EventCounts,
+    pub connections: ConnectionCounts,
     /// The latest readings of its trackers, summed.
     pub occupancy: Occupancy,
     pub(super) pauses: PauseTotals,
@@ -109,6 +110,7 @@ pub struct Totals {
     fet: ByClass,
     ack_latency: ByClass,
     queueing_delay: Series,
+    connection_setup: Series,
     /// By the power of two that holds the size.
     fct_by_size: [(Counter, Summary); SIZE_POWERS],
 }
@@ -118,12 +120,14 @@ impl Totals {
         Self {
             tally: Tally::default(),
             events: EventCounts::default(),
+            connections: ConnectionCounts::default(),
             occupancy: Occupancy::default(),
             pauses: PauseTotals::default(),
             fct: Default::default(),
             fet: Default::default(),
             ack_latency: Default::default(),
             queueing_delay: Series::default(),
+            connection_setup: Series::default(),
             fct_by_size: std::array::from_fn(|_| Default::default()),
         }
     }
@@ -146,6 +150,13 @@ impl Totals {
         let ack_latency = self.ack_latency.iter_mut().flatten().zip(delta.ack_latency.iter_mut().flatten());
         fet.chain(ack_latency).for_each(|(series, bins)| _ = series.take_from(bins, |_, _| ()));
         self.queueing_delay.take_from(&mut delta.queueing_delay, |_, _| ());
+        self.connections += &std::mem::take(&mut delta.connections);
+        self.connection_setup.take_from(&mut delta.connection_setup, |_, _| ());
+    }
+
+    /// From a connection's first request to the reply.
+    pub fn connection_setup(&self) -> Distribution {
+        self.connection_setup.distribution()
     }
 
     /// From a packet to the mirror's copy of it.

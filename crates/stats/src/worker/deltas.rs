@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rocetap_track::{
-    Incident, IncidentKind, Io, IoKey, Memory, Message, Op, Outcome, PacketKind, PauseFrame, TracedPacket,
-    Traffic,
+    Connection, ConnectionEvent, Hang, Incident, IncidentKind, Io, IoKey, LinkSample, Memory, Message,
+    MtuSign, Op, Outcome, PacketKind, PauseFrame, Silence, TracedPacket, Traffic,
 };
 
 use super::containers::Sketches;
@@ -35,7 +35,8 @@ enum Table {
     IoSeries,
     Faults,
     Qps,
-    IoErrors,
+    IoTails,
+    Signs,
     Congestion,
     PortLoads,
     Senders,
@@ -54,7 +55,7 @@ pub(crate) struct Progress {
 impl Progress {
     const TABLES: &[Table] = {
         use Table::*;
-        &[Pairs, IoSeries, Faults, Qps, IoErrors, Congestion, PortLoads, Senders, IoTimes, PauseRuns]
+        &[Pairs, IoSeries, Faults, Qps, IoTails, Signs, Congestion, PortLoads, Senders, IoTimes, PauseRuns]
     };
     pub const ALL_TABLES: Self = Self { tables: Self::TABLES, weight: 0 };
     /// The tables that can make a worker crowded.
@@ -171,7 +172,13 @@ impl Deltas {
     fn apply_unusual(&mut self, message: &Message, guess: usize) {
         if message.outcome == Outcome::Failed {
             let losses = &mut self.totals.losses;
-            self.symptoms.fault(Flow::of(message), Fault::FailedMessage, message.start_ns, 0, losses);
+            self.symptoms.fault(
+                Flow::of(message),
+                Fault::FailedMessage,
+                message.start_ns,
+                Default::default(),
+                losses,
+            );
         }
         let is_timed = message.outcome == Outcome::Complete && message.op <= Op::Read;
         self.apply(message, guess, message.outcome, message.fct_ns.filter(|_| is_timed));
@@ -205,17 +212,17 @@ impl Deltas {
     pub fn incident(&mut self, incident: &Incident) -> bool {
         // Which QPs are listed, and from when on, depends on the order of events.
         self.apply_messages();
-        let Incident { hosts, qpn, udp_port, time_ns, kind, .. } = *incident;
+        let Incident { hosts, qpn, udp_port, dscp, time_ns, kind, .. } = *incident;
         let TotalsDelta { events, timeline, losses, .. } = &mut *self.totals;
         events.count_incidents(kind, 1);
         if matches!(kind, IncidentKind::Nak { nak, .. } if !nak.is_fatal()) {
             timeline.nak(time_ns);
         }
-        let (fault, interval_ns) = match kind {
-            IncidentKind::Unanswered { retries, interval_ns } => (Fault::Unanswered { retries }, interval_ns),
-            _ => (Fault::Incident(kind), 0),
+        let (fault, silence) = match kind {
+            IncidentKind::Unanswered { retries, silence } => (Fault::Unanswered { retries }, silence),
+            _ => (Fault::Incident(kind), Silence::default()),
         };
-        self.symptoms.fault(Flow { hosts, qpn, udp_port }, fault, time_ns, interval_ns, losses);
+        self.symptoms.fault(Flow { hosts, qpn, udp_port }, fault, time_ns, (dscp, silence), losses);
 
         let mut unlisted = Default::default();
         let listed = match self.pairs.claim(incident.pair_number, &hosts) {
@@ -241,6 +248,26 @@ impl Deltas {
         self.pairs.traffic(place, traffic);
         self.symptoms.traffic(traffic, &mut self.totals.losses);
         true
+    }
+
+    pub fn connection(&mut self, connection: &Connection) {
+        self.totals.connections.count(connection.event);
+        if let ConnectionEvent::Accepted { setup_ns: Some(ns) } = connection.event {
+            self.totals.connection_setup.record(ns);
+        }
+        self.symptoms.signs.connection(connection, &mut self.totals.losses);
+    }
+
+    pub fn hang(&mut self, hang: &Hang) {
+        self.symptoms.signs.hang(hang, &mut self.totals.losses);
+    }
+
+    pub fn mtu_sign(&mut self, sign: &MtuSign) {
+        self.symptoms.signs.mtu(sign, &mut self.totals.losses);
+    }
+
+    pub fn link_sample(&mut self, sample: &LinkSample) {
+        self.symptoms.signs.link(sample);
     }
 
     pub fn pause(&mut self, frame: &PauseFrame) {
@@ -355,7 +382,8 @@ impl Deltas {
             }
             Table::IoSeries => return self.ios.hand_over_one(now_ns, rows, &mut self.sketches),
             Table::Qps => self.qps.hand_over_one(rows, present, &mut self.pairs),
-            Table::IoErrors => self.ios.hand_over_error(rows),
+            Table::IoTails => self.ios.hand_over_tail(rows),
+            Table::Signs => pending.signs.hand_over_one(&mut symptoms.signs),
             Table::Faults => pending.faults.hand_over_one(&mut symptoms.faults),
             Table::Congestion => pending.congestion.hand_over_one(&mut symptoms.congestion),
             Table::PortLoads => pending.port_loads.hand_over_one(&mut symptoms.port_loads),

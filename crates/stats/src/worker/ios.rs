@@ -1,19 +1,18 @@
 //! The deltas of the I/O series: one for each host, target, namespace and op.
 
-use rocetap_track::{Io, IoKey, IoOutcome, Memory};
+use rocetap_track::{Io, IoKey, IoOp, IoOutcome, Memory};
 
 use super::containers::{Chain, Pending, Sketches, Standing};
+use super::signs::PendingSigns;
 use super::symptoms::PendingSymptoms;
 use crate::distribution::bucket_of;
 use crate::handoff::io_series::{COMMAND_ACK, DAL, DPL, IOL, RTT};
-use crate::handoff::{IoDelta, IoSeriesKey, Rows};
+use crate::handoff::{IoDelta, IoSeriesKey, Rows, SplitSums, TailKey};
 use crate::index::reserved;
 use crate::join::Matched;
 use crate::tables::Present;
-use crate::{Config, Losses, Side, Split};
+use crate::{Config, Losses, Side, Split, Tail};
 
-/// Further errors count in their series, but not by status.
-const MAX_ERROR_ROWS: usize = 1 << 14;
 /// Events wait until there are this many, so that their cache misses overlap.
 const BATCH: usize = 32;
 
@@ -30,13 +29,7 @@ struct Series {
 
 impl Series {
     #[inline(always)]
-    fn end(
-        &mut self,
-        io: &Io,
-        errors: &mut Pending<(IoSeriesKey, u16), u64>,
-        sketches: &mut Sketches,
-        losses: &mut Losses,
-    ) {
+    fn end(&mut self, io: &Io, signs: &mut PendingSigns, sketches: &mut Sketches, losses: &mut Losses) {
         let delta = &mut self.delta;
         delta.open -= 1;
         let status = match io.outcome {
@@ -45,21 +38,22 @@ impl Series {
             IoOutcome::Abandoned => return delta.abandoned += 1,
             IoOutcome::Unfinished => return delta.unfinished += 1,
         };
+        if status != 0 {
+            std::hint::cold_path();
+            delta.errors += 1;
+            signs.io_error(io, status, losses);
+            if io.key.op == IoOp::Other {
+                return;
+            }
+        } else {
+            delta.bytes += u64::from(io.bytes);
+        }
         delta.ios += 1;
         if let Some(side) = Side::nearer(io) {
             delta.nearer[side as usize] += 1;
         }
-        match status {
-            0 => delta.bytes += u64::from(io.bytes),
-            _ => delta.errors += 1,
-        }
         let times = [(IOL, io.iol_ns), (DAL, io.dal_ns), (DPL, io.dpl_ns), (COMMAND_ACK, io.command_ack_ns)];
         losses.dropped_samples += u64::from(!self.record(times, sketches));
-        if status != 0
-            && let Some(count) = errors.row(&((&io.key).into(), status))
-        {
-            *count += 1;
-        }
     }
 
     /// Returns whether they found room.
@@ -79,7 +73,8 @@ impl Series {
 /// A series keeps its row while it is busy, so that a command's end is counted if its start was.
 pub(super) struct Ios {
     table: Standing<IoSeriesKey, Series>,
-    errors: Pending<(IoSeriesKey, u16), u64>,
+    /// It grows, since no worker adds to it.
+    tails: Pending<TailKey, SplitSums>,
     /// Each with its key's hash. Their order does not matter, since they only add up.
     started: Vec<(IoKey, u32)>,
     ended: Vec<(Io, u32)>,
@@ -108,7 +103,7 @@ impl Ios {
     pub fn new(config: &Config, point: usize, memory: Memory) -> Self {
         Self {
             table: Standing::new(config.limits.io_series, memory, config.seed),
-            errors: Pending::new(MAX_ERROR_ROWS, memory, config.seed),
+            tails: Pending::new(0, Memory::Growing, config.seed),
             started: reserved(BATCH, Memory::Fixed),
             ended: reserved(BATCH, Memory::Fixed),
             side: config.points[point].side,
@@ -118,7 +113,7 @@ impl Ios {
 
     pub fn has_changes(&self) -> bool {
         self.table.has_changes()
-            || !(self.errors.is_empty() && self.started.is_empty() && self.ended.is_empty())
+            || !(self.tails.is_empty() && self.started.is_empty() && self.ended.is_empty())
     }
 
     #[inline(always)]
@@ -169,7 +164,7 @@ impl Ios {
             let mut no_hint = 0;
             let hint = match series(&mut self.table, &io.key, *guess as usize) {
                 Some(series) => {
-                    series.end(io, &mut self.errors, sketches, losses);
+                    series.end(io, &mut symptoms.signs, sketches, losses);
                     &mut series.class_hint
                 }
                 None => {
@@ -188,14 +183,10 @@ impl Ios {
         let Some(rtt_ns) = matched.rtt_ns else { return };
         let Some(series) = series(&mut self.table, &matched.io.key, usize::MAX) else { return };
         losses.dropped_samples += u64::from(!series.record([(RTT, Some(rtt_ns))], sketches));
-        if let Some(split) = matched.split {
-            series.delta.split_ios += 1;
-            series
-                .delta
-                .part_ns
-                .iter_mut()
-                .zip(split.parts())
-                .for_each(|(sum, ns)| *sum = sum.saturating_add(ns));
+        if let Some(split) = matched.split
+            && let Some(sums) = self.tails.row(&((&matched.io.key).into(), Tail::step_of(&split)))
+        {
+            sums.add(&SplitSums { ios: 1, part_ns: split.parts().map(u128::from) });
         }
     }
 
@@ -213,7 +204,7 @@ impl Ios {
         })
     }
 
-    pub fn hand_over_error(&mut self, rows: &mut Rows) -> Option<()> {
-        self.errors.hand_over_one(&mut rows.io_errors)
+    pub fn hand_over_tail(&mut self, rows: &mut Rows) -> Option<()> {
+        self.tails.hand_over_one(&mut rows.io_tails)
     }
 }

@@ -10,6 +10,7 @@ mod pairs;
 mod pauses;
 mod qps;
 mod recorder;
+mod signs;
 mod symptoms;
 mod totals;
 

@@ -34,6 +34,8 @@ pub(super) struct Slot {
     pub sender_hints: [u32; 2],
     /// Until this second of packet time, its findings need its packet counts without delay.
     faulty_until: u32,
+    /// A message with this class and MTU, and fewer than so many bytes, has nothing new to show of either.
+    known: ([u8; 2], u32),
 }
 
 impl Slot {
@@ -47,6 +49,19 @@ impl Slot {
         self.delta.watched = watch_list;
     }
 
+    #[inline(never)]
+    fn note_markings(&mut self, message: &Message) {
+        const LARGEST_MTU: u32 = 4096;
+        self.delta.markings.note(message);
+        let mtu = if message.mtu_log2 == 0 { LARGEST_MTU } else { 1 << message.mtu_log2 };
+        let arrived =
+            if message.is_answered && message.outcome == Outcome::Complete { message.bytes } else { 0 };
+        let largest = &mut self.delta.largest_packet[usize::from(message.op == Op::Read)];
+        *largest = (*largest).max(arrived.min(mtu) as u16);
+        self.known =
+            ([message.traffic_class, message.mtu_log2], if arrived >= mtu { u32::MAX } else { arrived + 1 });
+    }
+
     /// `None` unless all of it found room.
     #[inline(always)]
     fn message(
@@ -56,6 +71,10 @@ impl Slot {
         other_ops: &mut OtherOps,
         sketches: &mut Sketches,
     ) -> Option<()> {
+        if self.known.0 != [message.traffic_class, message.mtu_log2] || message.bytes >= self.known.1 {
+            std::hint::cold_path();
+            self.note_markings(message);
+        }
         let mut totals = match measures.outcome {
             Outcome::Complete if self.first_op == Some(message.op) => Some(&mut self.first),
             Outcome::Complete if self.first_op.is_none() => {
@@ -77,6 +96,7 @@ impl Slot {
             totals.fct.record(fct.value);
             log.push(FCT + message.op as usize, fct.bucket);
             if let Some(fet) = measures.fet {
+                self.delta.timed_messages = self.delta.timed_messages.wrapping_add(1);
                 totals.fet_sum += u128::from(fet.value);
                 log.push(FET + message.op as usize, fet.bucket);
             }
@@ -286,6 +306,7 @@ impl Pairs {
         let slot = &mut self.slots[place];
         slot.delta.packets += &traffic.counts;
         slot.delta.vlan = traffic.vlan;
+        slot.delta.markings.priorities |= traffic.priorities;
         slot.delta.peak_bytes_per_ms = slot.delta.peak_bytes_per_ms.max(traffic.peak_bytes_per_ms);
         if slot.is_faulty(traffic.end_ns) || slot.delta.watched != 0 {
             self.urgent.insert(place);
@@ -325,7 +346,7 @@ impl Pairs {
                 &mut self.slots[place]
             }
         };
-        slot.is_changed = false;
+        (slot.is_changed, slot.known) = Default::default();
         let earlier_ops = rows.ops.len();
         rows.ops.extend(slot.first_op.take().map(|op| (op, take(&mut slot.first))));
         rows.ops.extend(std::iter::from_fn(|| self.other_ops.pop(&mut slot.other_ops)));

@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rocetap_track::{Incident, Io, IoKey, Memory, Message, PauseFrame, Sink, TracedPacket, Tracker, Traffic};
+use rocetap_track::{
+    Connection, Hang, Incident, Io, IoKey, LinkSample, Memory, Message, MtuSign, PauseFrame, Sink,
+    TracedPacket, Tracker, Traffic,
+};
 
 use super::{Deltas, Progress, TotalsDelta};
 use crate::handoff::{Channel, Circuit, HAND_OVER_NS, ROW_WEIGHT, Record, Records, Rows, Signals};
@@ -332,6 +335,22 @@ impl Sink for Recorder {
     #[inline]
     fn queueing_delay(&mut self, delay_ns: u64) {
         self.deltas.totals.queueing_delay.record(delay_ns);
+    }
+
+    fn connection(&mut self, connection: &Connection) {
+        self.deltas.connection(connection);
+    }
+
+    fn hang(&mut self, hang: &Hang) {
+        self.deltas.hang(hang);
+    }
+
+    fn mtu_sign(&mut self, sign: &MtuSign) {
+        self.deltas.mtu_sign(sign);
+    }
+
+    fn link_sample(&mut self, sample: &LinkSample) {
+        self.deltas.link_sample(sample);
     }
 
     fn pause(&mut self, frame: &PauseFrame) {

@@ -1,10 +1,12 @@
 //! Sums up the [`crate::Symptoms`] that the findings are made from.
 
-use rocetap_track::{Endpoint, HostPair, Io, IoOp, IoOutcome, Memory, Message, Op, Traffic};
+use rocetap_track::{Endpoint, HostPair, Io, IoOp, IoOutcome, Memory, Message, Op, Silence, Traffic};
 
 use super::containers::Pending;
+use super::signs::PendingSigns;
 use crate::handoff::{
-    Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoTimes, Occurrences, Sending, Span, Symptoms,
+    Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoStall, IoTimes, Occurrences, Sending, Span,
+    Symptoms,
 };
 use crate::{Config, Losses, Split};
 
@@ -28,12 +30,14 @@ const PORT_SAMPLING: u64 = 32;
 
 pub(super) struct PendingSymptoms {
     packets: u64,
+    copies: u64,
     capture_gaps: Occurrences,
     pub faults: Pending<FaultKey, Faults>,
     pub congestion: Pending<HostPair, Congestion>,
     pub port_loads: Pending<(HostPair, u16), u64>,
     pub senders: Pending<Endpoint, Sending>,
     pub io_times: Pending<IoClass, IoTimes>,
+    pub signs: PendingSigns,
     port_messages: u64,
 }
 
@@ -41,12 +45,14 @@ impl PendingSymptoms {
     pub fn new(config: &Config, memory: Memory) -> Self {
         Self {
             packets: 0,
+            copies: 0,
             capture_gaps: Occurrences::default(),
             faults: Pending::new(FLOW_ROWS + PAIR_ROWS + POINT_ROWS, memory, config.seed),
             congestion: Pending::new(CONGESTED_PAIRS + 1, memory, config.seed),
             port_loads: Pending::new(PORT_ROWS, memory, config.seed),
             senders: Pending::new(SENDERS, memory, config.seed),
             io_times: Pending::new(IO_CLASSES, memory, config.seed),
+            signs: PendingSigns::new(memory, config.seed),
             port_messages: 0,
         }
     }
@@ -57,6 +63,7 @@ impl PendingSymptoms {
             && self.port_loads.is_empty()
             && self.senders.is_empty()
             && self.io_times.is_empty()
+            && self.signs.is_empty()
     }
 
     /// Whether faults should be handed over ahead of their time, before they lose their pair.
@@ -66,11 +73,19 @@ impl PendingSymptoms {
     }
 
     /// Always finds room, with less detail if need be.
-    pub fn fault(&mut self, flow: Flow, fault: Fault, time_ns: u64, interval_ns: u64, losses: &mut Losses) {
+    pub fn fault(
+        &mut self,
+        flow: Flow,
+        fault: Fault,
+        time_ns: u64,
+        (dscp, silence): (Option<u8>, Silence),
+        losses: &mut Losses,
+    ) {
         let mut add = |spared, flow| {
             let faults = self.faults.row_leaving(spared, &FaultKey { flow, fault })?;
             faults.seen.add(1, Span::at(time_ns));
-            faults.retry_interval_ns = faults.retry_interval_ns.max(interval_ns);
+            faults.dscps |= dscp.map_or(0, |dscp| 1 << dscp);
+            faults.silence = silence;
             Some(())
         };
         if add(PAIR_ROWS + POINT_ROWS, flow).or_else(|| add(POINT_ROWS, Flow::any_of(flow.hosts))).is_none() {
@@ -83,6 +98,7 @@ impl PendingSymptoms {
     pub fn traffic(&mut self, traffic: &Traffic, losses: &mut Losses) {
         let (counts, span) = (&traffic.counts, Span { start_ns: traffic.start_ns, end_ns: traffic.end_ns });
         self.packets += counts.roce_packets;
+        self.copies += counts.duplicate_packets;
         if counts.capture_lost_packets > 0 {
             self.capture_gaps.add(counts.capture_lost_packets, span);
         }
@@ -132,7 +148,12 @@ impl PendingSymptoms {
             std::hint::cold_path();
             span.start_ns = start_ns;
         }
-        sending.fet[Sending::class(is_read, message.bytes)].record(fet_bps);
+        let (logs, fastest_bps) = &mut sending.fet[Sending::class(is_read, message.bytes)];
+        logs.record(fet_bps);
+        if fet_bps > *fastest_bps {
+            std::hint::cold_path();
+            *fastest_bps = fet_bps;
+        }
         if sending.slowest.as_ref().is_none_or(|(slowest_bps, _)| fet_bps < *slowest_bps) {
             std::hint::cold_path();
             sending.slowest = Some((fet_bps, Flow::of(message)));
@@ -145,6 +166,7 @@ impl PendingSymptoms {
         for (hint, host) in hints.iter_mut().zip([&hosts.src, &hosts.dst]) {
             if let Some(sending) = self.senders.hinted_row(hint, host) {
                 sending.waits.record(ack_latency_ns);
+                sending.longest_wait_ns = sending.longest_wait_ns.max(ack_latency_ns);
             }
         }
     }
@@ -171,7 +193,7 @@ impl PendingSymptoms {
 
     #[inline(always)]
     pub fn io(&mut self, io: &Io, split: &Split, hint: &mut u32, losses: &mut Losses) {
-        if io.key.op == IoOp::Flush || io.outcome != (IoOutcome::Completed { status: 0 }) {
+        if io.key.op > IoOp::Write || io.outcome != (IoOutcome::Completed { status: 0 }) {
             return;
         }
         let class = IoClass::new(io.key.hosts, io.key.op == IoOp::Write, io.bytes);
@@ -181,9 +203,13 @@ impl PendingSymptoms {
         times.parts.iter_mut().zip(split.parts()).for_each(|(part, ns)| part.record(ns));
         times.span.cover(Span::at(io.start_ns));
         times.qpn = Some(io.qpn);
+        if split.storage | split.compute | split.network >= IoStall::LEAST_NS {
+            self.signs.io_stall(class, split, io.start_ns, losses);
+        }
     }
 
     pub fn hand_over_sums(&mut self, symptoms: &mut Symptoms) {
+        symptoms.copies = std::mem::take(&mut self.copies);
         symptoms.packets = std::mem::take(&mut self.packets);
         symptoms.capture_gaps = std::mem::take(&mut self.capture_gaps);
     }

@@ -7,7 +7,7 @@ use crate::handoff::pair_series::TIMED_OPS;
 use crate::index::reserved;
 use crate::tables::PauseTotals;
 use crate::timeline::Timeline;
-use crate::{EventCounts, Losses, SizeClass, Source};
+use crate::{ConnectionCounts, EventCounts, Losses, SizeClass, Source};
 
 /// As fine as the histograms that the bins are added to, and twice as fine as a sketch's buckets.
 const SUB_BITS: u32 = 7;
@@ -79,6 +79,7 @@ pub(crate) struct Measures {
 pub(crate) struct TotalsDelta {
     pub tally: Tally,
     pub events: EventCounts,
+    pub connections: ConnectionCounts,
     pub losses: Losses,
     pub pauses: PauseTotals,
     /// The latest reading.
@@ -89,6 +90,7 @@ pub(crate) struct TotalsDelta {
     pub fet: [[Bins; SizeClass::ALL.len()]; TIMED_OPS],
     pub ack_latency: [[Bins; SizeClass::ALL.len()]; Op::ALL.len()],
     pub queueing_delay: Bins,
+    pub connection_setup: Bins,
 }
 
 impl TotalsDelta {
@@ -96,6 +98,7 @@ impl TotalsDelta {
         let mut totals = Box::new(Self {
             tally: Tally::default(),
             events: EventCounts::default(),
+            connections: ConnectionCounts::default(),
             losses: Losses::default(),
             pauses: PauseTotals::default(),
             occupancy: Occupancy::default(),
@@ -104,11 +107,15 @@ impl TotalsDelta {
             fet: Default::default(),
             ack_latency: Default::default(),
             queueing_delay: Bins::default(),
+            connection_setup: Bins::default(),
         });
         if memory == Memory::Fixed {
-            let Self { fct, fet, ack_latency, queueing_delay, .. } = &mut *totals;
+            let Self { fct, fet, ack_latency, queueing_delay, connection_setup, .. } = &mut *totals;
             let all = [fct.as_flattened_mut(), fet.as_flattened_mut(), ack_latency.as_flattened_mut()];
-            all.into_iter().flatten().chain([queueing_delay]).for_each(|bins| _ = bins.allocate());
+            all.into_iter()
+                .flatten()
+                .chain([queueing_delay, connection_setup])
+                .for_each(|bins| _ = bins.allocate());
         }
         totals
     }

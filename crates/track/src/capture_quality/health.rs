@@ -13,6 +13,8 @@ pub struct CaptureHealth {
     packets: u64,
     lost: u64,
     lossy_ns: Option<u64>,
+    /// The latest stretches of time in which the port dropped frames, the newest first.
+    port_drops: [(u64, u64); 8],
     /// When the tap began to look again after an interruption; `Some(None)` until its first packet.
     resumed_ns: Option<Option<u64>>,
 }
@@ -40,11 +42,28 @@ impl CaptureHealth {
         self.lossy_ns = Some(now_ns);
     }
 
+    pub fn note_port_drops(&mut self, from_ns: u64, to_ns: u64) {
+        let (_, latest_ns) = self.port_drops[0];
+        if from_ns > latest_ns.saturating_add(GAP_SHOWS_NS) || to_ns < latest_ns {
+            // The oldest stretch takes in the one that has no room.
+            let [.., before_last, last] = &mut self.port_drops;
+            before_last.0 = if last.1 > 0 { last.0 } else { before_last.0 };
+            self.port_drops.rotate_right(1);
+            self.port_drops[0].0 = from_ns;
+        }
+        self.port_drops[0].1 = to_ns;
+    }
+
+    /// Whether the port can have dropped a frame between these times.
+    pub fn port_dropped(&self, from_ns: u64, to_ns: u64) -> bool {
+        self.port_drops.iter().any(|&(start_ns, end_ns)| end_ns > 0 && start_ns <= to_ns && from_ns <= end_ns)
+    }
+
     pub fn note_interruption(&mut self) {
         self.resumed_ns = Some(None);
     }
 
-    /// Whether a packet at about this time can have gone by unseen.
+    /// Whether the mirror can have missed a packet at about this time.
     #[inline]
     pub fn may_have_missed(&self, time_ns: u64) -> bool {
         self.lossy_ns.is_some_and(|lossy_ns| time_ns.saturating_sub(lossy_ns) < GAP_MEMORY_NS)

@@ -24,7 +24,9 @@ pub fn track_datagram(
             qpn: packet.qpn(),
             first_psn: packet.psn(),
             udp_port: packet.udp_port,
-            dscp: packet.dscp(),
+            traffic_class: packet.traffic_class(),
+            mtu_log2: 0,
+            is_answered: false,
             op: Op::Send,
             outcome: Outcome::Complete,
             watched: cx.watch.matches_flow(&packet.hosts(), [Some(packet.qpn()), None], Some(packet.dscp())),
@@ -50,7 +52,7 @@ fn count_cnp(cx: &mut Context, host_pair: HostPairId, arrival: &Arrival<'_>) {
         .filter(|flow| flow.is(Flags::STARTED) && flow.next != flow.origin);
     let slowed = cx.host_pairs.reverse(host_pair);
     let dscp = slowed_flow
-        .map(|flow| flow.dscp)
+        .map(|flow| flow.dscp())
         .or(cx.host_pairs[slowed].marked_dscp)
         .unwrap_or(arrival.packet.dscp());
     count!(cx, slowed, cnps, 1);

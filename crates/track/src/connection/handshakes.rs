@@ -14,6 +14,10 @@ use crate::{Connection, ConnectionEvent, Memory, Sink};
 const CAPACITY: usize = 1 << 14;
 /// Ended in one call, which bounds the pause between two bursts.
 const EXPIRED_AT_ONCE: usize = 64;
+/// One repeat is a lost packet or a slow listener. A request whose reply only missed the tap is not repeated at all.
+const UNANSWERED_REQUESTS: u8 = 3;
+/// A sender that gives up sooner has been stopped, and has not timed out.
+const SHORTEST_WAIT_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy)]
 struct Request {
@@ -22,6 +26,7 @@ struct Request {
     qpn: Qpn,
     starting_psn: Psn,
     mtu: Option<u16>,
+    patience: Option<cm::Patience>,
     service: cm::Service,
     first_ns: u64,
     last_ns: u64,
@@ -41,14 +46,24 @@ fn hash(cx: &Context, hosts: &HostPair, id: u32) -> u32 {
 }
 
 impl Request {
-    fn report(&self, event: ConnectionEvent, sink: &mut impl Sink) {
-        let (hosts, qpn, port) = (self.hosts, self.qpn, self.service.port());
-        sink.connection(&Connection { hosts, qpn, port, time_ns: self.first_ns, event });
+    fn report(&self, cx: &Context, event: ConnectionEvent, sink: &mut impl Sink) {
+        let (hosts, port) = (self.hosts, self.service.port());
+        sink.connection(&Connection { hosts, port, start_ns: self.first_ns, time_ns: cx.now_ns, event });
     }
 
-    fn unanswered(&self) -> ConnectionEvent {
-        ConnectionEvent::Unanswered { requests: self.count }
+    /// Ends it with no reply seen.
+    fn drop_out(&self, cx: &Context, has_timed_out: bool, sink: &mut impl Sink) {
+        match has_timed_out {
+            _ if self.count >= UNANSWERED_REQUESTS => {}
+            true => self.report(cx, ConnectionEvent::Unanswered { requests: self.count }, sink),
+            false => self.report(cx, ConnectionEvent::Unfinished, sink),
+        }
     }
+}
+
+/// For an event whose request is not at hand.
+fn report_alone(cx: &Context, hosts: HostPair, event: ConnectionEvent, sink: &mut impl Sink) {
+    sink.connection(&Connection { hosts, port: None, start_ns: cx.now_ns, time_ns: cx.now_ns, event });
 }
 
 impl Handshakes {
@@ -70,38 +85,74 @@ impl Handshakes {
         let cx = &*connections.cx;
         let (hosts, now_ns) = (cx.host_pairs[host_pair].hosts, cx.now_ns);
         match message {
-            cm::Message::Request { id, qpn, starting_psn, mtu, service } => {
-                let earlier = self.remove_request(cx, &hosts, id);
-                let (first_ns, count) =
-                    earlier.map_or((now_ns, 1), |sent| (sent.first_ns, sent.count.saturating_add(1)));
-                if self.requests.len() == CAPACITY {
-                    self.finish(1, cx, sink);
-                }
-                let request =
-                    Request { hosts, id, qpn, starting_psn, mtu, service, first_ns, last_ns: now_ns, count };
-                let add = || self.requests.push(&mut self.waiting, request);
-                if self.index.insert_with(hash(cx, &hosts, id), add).is_none() {
-                    request.report(ConnectionEvent::Unfinished, sink);
-                }
+            cm::Message::Request { id, qpn, starting_psn, mtu, patience, service } => {
+                let (first_ns, last_ns, count) = (now_ns, now_ns, 1);
+                self.add(
+                    cx,
+                    Request {
+                        hosts,
+                        id,
+                        qpn,
+                        starting_psn,
+                        mtu,
+                        patience,
+                        service,
+                        first_ns,
+                        last_ns,
+                        count,
+                    },
+                    sink,
+                );
             }
             cm::Message::Reply { request_id, qpn, starting_psn } => {
                 if let Some(request) = self.remove_request(cx, &hosts.reversed(), request_id) {
-                    request.report(
-                        ConnectionEvent::Accepted { setup_ns: now_ns.saturating_sub(request.first_ns) },
-                        sink,
-                    );
+                    let shortest_ns =
+                        cx.clock.shortest_round_trip_ns(cx.keys.hosts(&request.hosts), request.first_ns);
+                    let setup_ns = cx.clock.measured(request.first_ns, now_ns.checked_sub(request.first_ns));
+                    let setup_ns = setup_ns.filter(|&ns| ns >= shortest_ns);
+                    request.report(cx, ConnectionEvent::Accepted { setup_ns }, sink);
                     connections.connect(cx.host_pairs.reverse(host_pair), &request, qpn, starting_psn, sink);
                 }
             }
-            cm::Message::Reject { sender_id, receiver_id, reason } => {
+            cm::Message::Reject { sender_id, receiver_id, reason, is_answer } => {
                 if let Some(request) = self.remove_request(cx, &hosts.reversed(), receiver_id) {
-                    request.report(ConnectionEvent::Rejected { reason }, sink);
+                    request.report(cx, ConnectionEvent::Rejected { reason }, sink);
                 } else if let Some(withdrawn) = self.remove_request(cx, &hosts, sender_id) {
-                    withdrawn.report(withdrawn.unanswered(), sink);
+                    let has_waited = now_ns.saturating_sub(withdrawn.first_ns) >= SHORTEST_WAIT_NS;
+                    withdrawn.drop_out(cx, reason == cm::TIMEOUT && has_waited, sink);
+                } else if is_answer && reason != cm::TIMEOUT {
+                    report_alone(cx, hosts.reversed(), ConnectionEvent::Rejected { reason }, sink);
                 }
             }
-            cm::Message::ReadyToUse { .. } => {}
+            cm::Message::ReadyToUse { id } => {
+                // The reply took another path.
+                if let Some(request) = self.remove_request(cx, &hosts, id) {
+                    request.report(cx, ConnectionEvent::Accepted { setup_ns: None }, sink);
+                }
+            }
             cm::Message::Disconnect { receiver_qpn } => connections.close(host_pair, receiver_qpn, sink),
+        }
+    }
+
+    fn add(&mut self, cx: &Context, mut request: Request, sink: &mut impl Sink) {
+        if let Some(sent) = self.remove_request(cx, &request.hosts, request.id) {
+            let is_copy = request.last_ns.abs_diff(sent.last_ns) <= cx.settings.duplicate_window_ns;
+            (request.first_ns, request.count) = (sent.first_ns, sent.count.saturating_add((!is_copy).into()));
+            match request.count {
+                _ if is_copy => {}
+                ..UNANSWERED_REQUESTS => {}
+                requests @ UNANSWERED_REQUESTS => {
+                    request.report(cx, ConnectionEvent::Unanswered { requests }, sink)
+                }
+                _ => request.report(cx, ConnectionEvent::StillUnanswered, sink),
+            }
+        }
+        if self.requests.len() == CAPACITY {
+            self.finish(1, cx, sink);
+        }
+        let add = || self.requests.push(&mut self.waiting, request);
+        if self.index.insert_with(hash(cx, &request.hosts, request.id), add).is_none() {
+            request.drop_out(cx, false, sink);
         }
     }
 
@@ -133,7 +184,7 @@ impl Handshakes {
                 |&at: &Id| cx.now_ns.saturating_sub(self.requests[at].last_ns) > cx.settings.reply_wait_ns;
             let Some(oldest) = self.waiting.head.filter(is_overdue) else { return };
             let request = self.remove(cx, oldest);
-            request.report(request.unanswered(), sink);
+            request.drop_out(cx, request.count > 1, sink);
         }
     }
 
@@ -141,7 +192,7 @@ impl Handshakes {
     pub fn finish(&mut self, most: usize, cx: &Context, sink: &mut impl Sink) -> bool {
         for _ in 0..most {
             let Some(oldest) = self.waiting.head else { break };
-            self.remove(cx, oldest).report(ConnectionEvent::Unfinished, sink);
+            self.remove(cx, oldest).drop_out(cx, false, sink);
         }
         self.waiting.head.is_some()
     }
@@ -170,9 +221,11 @@ impl Connections<'_> {
             let flow = &mut self.cx.flows[id];
             flow.start_at(Seq::first(psn));
             flow.flags |= Flags::PAIRED_BY_CM | Flags::CONFIRMED;
+            request.patience.inspect(|&patience| flow.set_patience(patience));
             (flow.last_ns, flow.mtu_log2) =
                 (self.cx.now_ns, request.mtu.map_or(0, |mtu| mtu.trailing_zeros() as u8));
         }
+        self.cx.tally.frames.unread_storage_connections += u64::from(request.service.is_unread_storage());
         self.rc.ulp_mut().connected(&mut self.cx.flows, to_listener, request.service);
     }
 
@@ -183,12 +236,9 @@ impl Connections<'_> {
         else {
             return;
         };
-        if let Some(sender) = self.cx.flows[entry].peer
-            && !self.cx.flows[entry].is(Flags::DISCONNECTED)
-        {
-            let (hosts, qpn) = (self.cx.host_pairs[host_pair].hosts, self.cx.flows[sender].qpn);
-            let (time_ns, event) = (self.cx.now_ns, ConnectionEvent::Disconnected);
-            sink.connection(&Connection { hosts, qpn, port: None, time_ns, event });
+        if !self.cx.flows[entry].is(Flags::DISCONNECTED) {
+            report_alone(self.cx, self.cx.host_pairs[host_pair].hosts, ConnectionEvent::Disconnected, sink);
+            self.ends(entry).for_each(|id| self.rc.ulp_mut().report_hang(self.cx, id, true, sink));
         }
         self.ends(entry).for_each(|id| self.cx.flows[id].flags |= Flags::DISCONNECTED);
     }

@@ -137,7 +137,8 @@ impl<'t> Connections<'t> {
                 | Flags::PAIRED_BY_CM
                 | Flags::WATCHED
                 | Flags::DISCONNECTED
-                | Flags::SERVES_ULP;
+                | Flags::SERVES_ULP
+                | Flags::PATIENCE;
             flow.replies = 0;
         });
     }

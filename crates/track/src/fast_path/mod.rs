@@ -27,6 +27,8 @@ pub struct Frame<'a> {
     /// Nanoseconds since 1970.
     pub time_ns: u64,
     pub link: LinkType,
+    /// Tells apart the ports, interfaces or files of one point.
+    pub port: u16,
     /// Empty if the capture says that the frame was corrupt.
     pub data: &'a [u8],
 }
@@ -59,6 +61,7 @@ impl Tracker {
                 frames = self.take_notices(frames, sink);
             }
             rest = &rest[frames.len()..];
+            self.link_sampler.offer(frames, &self.cx.watch, sink);
             let (mut burst, end_ns) = (Burst::new(), frames[frames.len() - 1].time_ns);
             admit::admit(&mut self.cx, frames, &mut burst);
             if !self.cx.held_pauses.is_empty() {

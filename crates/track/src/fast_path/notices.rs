@@ -26,7 +26,10 @@ impl Tracker {
             self.notices.get(kept).filter(|it| it.time_ns <= first.time_ns)
         {
             match kind {
-                NoticeKind::Drops => self.cx.capture.note_drops(time_ns),
+                NoticeKind::Drops => self
+                    .cx
+                    .capture
+                    .note_port_drops(self.cx.now_ns.max(self.look_ahead.latest_ns()).min(time_ns), time_ns),
                 NoticeKind::ClockStep => self.cx.clock.note_step(time_ns),
                 NoticeKind::GuessedTime => self.cx.clock.note_guess(time_ns),
                 // Its frame went to another tracker.

@@ -26,7 +26,7 @@ pub struct Held {
 
 impl Held {
     pub fn frame(&self) -> Frame<'_> {
-        Frame { time_ns: self.time_ns, link: self.link, data: &self.data[..self.len.into()] }
+        Frame { time_ns: self.time_ns, link: self.link, port: 0, data: &self.data[..self.len.into()] }
     }
 }
 

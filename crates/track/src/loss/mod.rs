@@ -3,6 +3,7 @@
 //!
 //! It owns a record for each flow that is recovering, and of a flow changes only the link to that record.
 
+mod mtu;
 mod recovery;
 mod unanswered;
 
@@ -11,7 +12,7 @@ use std::io;
 use rocetap_wire::{Nak, Psn};
 
 use self::recovery::{Cause, PendingRetry, Recovery, Refusal, Retransmission, SHORTEST_STALL_NS};
-use crate::capture_quality::{GAP_MEMORY_NS, GAP_SHOWS_NS};
+use crate::capture_quality::{GAP_MEMORY_NS, GAP_SHOWS_NS, SKEW_NS};
 use crate::context::Context;
 use crate::rc::{NEAR, Segment, SegmentFlags, Seq};
 use crate::table::{Flags, Flow, HostPairId, Id, Slab};
@@ -19,6 +20,7 @@ use crate::{IncidentKind, NakCause, Settings, Sink};
 
 /// How long a fatal NAK waits for replies that would show it to be a damaged ACK.
 const REFUSAL_WAIT_NS: u64 = 100_000_000;
+const LONGEST_RNR_WAIT_NS: u64 = 656_000_000;
 const KEEP_RECOVERY_NS: u64 = 2_000_000_000;
 /// A requester that retries from further past the last reply than this has had replies that the tap missed.
 const FIRST_WINDOW: u32 = 32;
@@ -64,8 +66,13 @@ fn describe_repeat(cx: &Context, flow: &Flow, holder: Option<&Segment>, again: &
     }
 }
 
-/// Whether the capture was losing packets, of this flow's hosts or of all, between `since_ns` and now.
+/// Whether the capture was losing packets between `since_ns` and now.
 fn had_gaps(cx: &Context, flow: &Flow, since_ns: u64) -> bool {
+    mirror_had_gaps(cx, flow, since_ns) || cx.capture.port_dropped(since_ns, u64::MAX)
+}
+
+/// The same, from what was missed of this flow's hosts or of all, with no word from the port.
+fn mirror_had_gaps(cx: &Context, flow: &Flow, since_ns: u64) -> bool {
     let had_gap =
         |way: HostPairId| cx.host_pairs[way].capture_gap.is_around(GAP_MEMORY_NS, since_ns, cx.now_ns);
     cx.capture.may_have_missed(since_ns)
@@ -82,7 +89,11 @@ fn judge(cx: &mut Context, id: Id, retry: PendingRetry, has_rnr: bool, sink: &mu
     }
     let flow = &cx.flows[id];
     let sees_replies = flow.replies_are_seen() && !retry.is_past_replies;
-    let is_known = sees_replies && (likely == IncidentKind::ImpliedNak || !had_gaps(cx, flow, time_ns));
+    // A requester reacts to a NAK at once, but for the wait that an RNR NAK asks for.
+    let reaction_ns = if retry.takes_receive { LONGEST_RNR_WAIT_NS } else { GAP_SHOWS_NS };
+    let may_have_missed = mirror_had_gaps(cx, flow, time_ns)
+        || cx.capture.port_dropped(time_ns.saturating_sub(reaction_ns), time_ns.saturating_add(SKEW_NS));
+    let is_known = sees_replies && (likely == IncidentKind::ImpliedNak || !may_have_missed);
     // Only an RNR NAK sends a requester back with nothing lost. Past a hole, any packet may seem to begin a retry.
     let may_follow_rnr =
         has_rnr || (!sees_replies && (retry.takes_receive || (flow.is(Flags::SENDS) && flow.skipped != 0)));
@@ -105,6 +116,7 @@ impl Recovery {
             cx.tally.frames.stray_packets += 1;
         } else if is_over || cx.now_ns.abs_diff(time_ns) > REFUSAL_WAIT_NS {
             cx.report_incident(id, IncidentKind::Nak { nak, cause: NakCause::Unknown }, psn, time_ns, sink);
+            cx.flows[id].peer.inspect(|&peer| mtu::compare_ends(cx, peer, sink));
         } else {
             return;
         }
@@ -180,6 +192,7 @@ impl Loss {
     /// more of it will be seen.
     #[inline]
     pub fn report_failure(&mut self, cx: &mut Context, id: Id, is_over: bool, sink: &mut impl Sink) {
+        mtu::compare_ends(cx, id, sink);
         if let Some(at) = cx.flows[id].recovery {
             self.recoveries[at].report_refusal(cx, id, is_over, sink);
             self.recoveries[at].report_unanswered(cx, id, is_over, sink);
@@ -241,6 +254,9 @@ impl Loss {
         };
         let (seq, time_ns) = (again.start, again.first_ns);
         let cause = recovery.retransmission(&describe_repeat(cx, &cx.flows[id], holder, again));
+        if cause.is_some() && !recovery.has_had_rnr() {
+            recovery.repeats.note(cx, id, again, sink);
+        }
         match cause {
             Some(Cause::ImpliedNak) => {
                 cx.report_incident(id, IncidentKind::ImpliedNak, seq.psn(), time_ns, sink)

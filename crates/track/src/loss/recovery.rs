@@ -8,6 +8,7 @@ use std::ops::RangeFrom;
 use arrayvec::ArrayVec;
 use rocetap_wire::{Nak, Psn};
 
+use super::mtu::Repeats;
 use super::unanswered::Unanswered;
 use crate::IncidentKind;
 use crate::capture_quality::SKEW_NS;
@@ -178,6 +179,7 @@ pub struct Recovery {
     pub refusal: Option<Refusal>,
     pub retries: u8,
     pub unanswered: Unanswered,
+    pub repeats: Repeats,
     pub active_ns: u64,
     replied_ns: u64,
     acked: Option<Seq>,

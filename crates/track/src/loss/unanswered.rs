@@ -9,7 +9,7 @@ use super::recovery::{Recovery, Retransmission, SHORTEST_STALL_NS};
 use crate::context::Context;
 use crate::rc::Seq;
 use crate::table::{Flags, Id};
-use crate::{IncidentKind, Sink};
+use crate::{IncidentKind, Silence, Sink};
 
 const FEWEST_RETRIES: u8 = 3;
 /// With no reply in view, loss alone can explain a few more.
@@ -104,7 +104,10 @@ impl Recovery {
         sink: &mut impl Sink,
     ) {
         let flow = &cx.flows[id];
-        if self.unanswered.retries < FEWEST_RETRIES {
+        let patience = flow.patience();
+        let fewest =
+            patience.map_or(FEWEST_RETRIES, |patience| patience.retry_limit.clamp(1, FEWEST_RETRIES));
+        if self.unanswered.retries < fewest {
             return;
         }
         if flow.is(Flags::REPLIED) {
@@ -119,9 +122,12 @@ impl Recovery {
         }
         let (lasted_ns, silence_ns) =
             (run.last_ns.saturating_sub(run.first_ns), cx.now_ns.saturating_sub(run.last_ns));
-        let has_stopped =
-            is_over || silence_ns > run.interval_ns.saturating_mul(WAITS_UNTIL_STOPPED).max(LAST_PATIENCE_NS);
+        let wait_ns = run.interval_ns.max(patience.map_or(0, |patience| patience.timeout_ns()));
+        let has_waited = silence_ns > wait_ns.saturating_mul(WAITS_UNTIL_STOPPED).max(LAST_PATIENCE_NS);
+        let has_stopped = is_over || has_waited;
         let is_due = match (run.backs_off, sees_replies && !had_gaps(cx, flow, run.first_ns)) {
+            // So few say nothing until the last of them has timed out too.
+            (_, is_clear) if run.retries < FEWEST_RETRIES => is_clear && has_stopped && silence_ns > wait_ns,
             _ if lasted_ns >= PATIENCE_NS => true,
             (false, true) => true,
             (false, false) => has_stopped,
@@ -133,11 +139,15 @@ impl Recovery {
             (true, false) => has_stopped && sees_replies && lasted_ns >= LAST_PATIENCE_NS,
         };
         if is_due && run.reported < run.retries {
-            let interval_ns = lasted_ns / u64::from(run.retries - 1);
-            for retries in run.reported.saturating_add(1).max(FEWEST_RETRIES)..=run.retries {
+            let silence = Silence {
+                interval_ns: lasted_ns.checked_div(u64::from(run.retries - 1)).unwrap_or(wait_ns),
+                never_replied: !flow.is(Flags::REPLIED) && run.seq == flow.origin,
+                patience,
+            };
+            for retries in run.reported.saturating_add(1).max(fewest)..=run.retries {
                 cx.report_incident(
                     id,
-                    IncidentKind::Unanswered { retries, interval_ns },
+                    IncidentKind::Unanswered { retries, silence },
                     run.seq.psn(),
                     run.last_ns,
                     sink,

@@ -97,6 +97,7 @@ impl Pairing {
             pair_number,
             qpn: None,
             udp_port: None,
+            dscp: None,
             psn,
             time_ns,
             watched,

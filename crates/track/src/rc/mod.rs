@@ -21,7 +21,7 @@ pub use self::jumps::{Jump, NEAR};
 use self::queue::Cursor;
 pub use self::queue::Queue;
 pub use self::reply::{Reply, ReplyKind};
-pub use self::requests::Placed;
+pub use self::requests::{Placed, mtu_log2};
 use self::responses::Gap;
 pub use self::responses::Responses;
 pub use self::segment::{Segment, SegmentFlags};
@@ -33,7 +33,7 @@ use crate::context::Context;
 use crate::loss::Loss;
 use crate::table::{Flags, Flow, Id, Pool};
 use crate::ulp::Ulp;
-use crate::{Outstanding, Settings, Sink, Work};
+use crate::{Settings, Sink};
 
 /// Setting up a connection takes longer than this.
 pub const RECONNECT_NS: u64 = 10_000_000;
@@ -168,7 +168,7 @@ impl Rc {
         }
     }
 
-    /// Ends the waits that are over, and reports those that are long.
+    /// Ends the waits that are over.
     #[inline]
     pub fn age(&mut self, cx: &mut Context, id: Id, sink: &mut impl Sink) {
         self.loss.report_failure(cx, id, false, sink);
@@ -178,28 +178,8 @@ impl Rc {
         if cx.flows[id].is(Flags::QUEUED) {
             self.settle(cx, id, sink);
         }
-        if cx.flows[id].has_open_messages() {
-            self.report_outstanding(cx, &cx.flows[id], sink);
-        }
         self.loss.age(cx, id, sink);
         self.ulp.age(cx, id, sink);
-    }
-
-    #[inline]
-    fn report_outstanding(&self, cx: &Context, flow: &Flow, sink: &mut impl Sink) {
-        let mut oldest_first = self.segments.iter(&flow.queue.list).copied().chain(Segment::of_newest(flow));
-        // One that a reply has covered waits only for what the mirror missed.
-        if let Some(oldest) =
-            oldest_first.find(|segment| segment.end >= flow.acked + u32::from(segment.is(SegmentFlags::LAST)))
-            && flow.replies_are_seen()
-            && !flow.is(Flags::ENDED)
-            && !flow.is(Flags::UNRELIABLE)
-            && cx.now_ns.saturating_sub(oldest.first_ns) >= Outstanding::AFTER_NS
-        {
-            let (hosts, qpn) = (cx.host_pairs[flow.host_pair].hosts, flow.qpn);
-            let (psn, start_ns, work) = (oldest.start.psn(), oldest.first_ns, Work::Message(oldest.op));
-            sink.outstanding(&Outstanding { hosts, qpn, psn, start_ns, work });
-        }
     }
 
     /// Settles all that a flow holds.

@@ -44,7 +44,7 @@ impl Flow {
     /// Keeps the UDP port, DSCP and MTU current.
     #[inline(always)]
     pub fn adopt_headers(&mut self, packet: &Packet<'_>) {
-        (self.udp_port, self.dscp) = (packet.udp_port, packet.dscp());
+        (self.udp_port, self.traffic_class) = (packet.udp_port, packet.traffic_class());
         self.learn_mtu(packet);
     }
 }
@@ -133,7 +133,7 @@ impl Rc {
         arrival: &Arrival<'_>,
         sink: &mut impl Sink,
     ) -> Placed {
-        start_or_adopt(cx, id, &arrival.packet);
+        start_or_adopt(cx, id, arrival);
         if arrival.packet.opcode().verb() == Verb::Send {
             cx.flows[id].flags |= Flags::SENDS;
         }
@@ -295,7 +295,11 @@ impl Rc {
         let (packet, time_ns) = (&arrival.packet, arrival.time_ns);
         let mut again = Segment::of_request(packet, seq, time_ns, mtu_log2(cx, id));
         again.flags.set(SegmentFlags::TAKES_RECEIVE, packet.opcode().takes_receive());
+        let is_oldest = holder.is_some() && holder == cx.flows[id].queue.list.head;
         let holder = holder.map(|at| &mut self.segments[at]);
+        again
+            .flags
+            .set(SegmentFlags::OLDEST, is_oldest && holder.as_ref().is_some_and(|held| held.start == seq));
         let retry = self.loss.note_retransmission(cx, id, holder.as_deref(), &again, sink);
         let Some(segment) = holder.filter(|segment| !segment.is(SegmentFlags::DONE)) else { return };
         segment.retransmitted = segment.retransmitted.saturating_add(1);
@@ -315,14 +319,17 @@ impl Rc {
     }
 }
 
-fn start_or_adopt(cx: &mut Context, id: Id, packet: &Packet<'_>) {
-    let flow = &mut cx.flows[id];
+fn start_or_adopt(cx: &mut Context, id: Id, arrival: &Arrival<'_>) {
+    let (flow, packet) = (&mut cx.flows[id], &arrival.packet);
     let starts = !flow.is(Flags::STARTED);
     let is_first_request = starts || flow.next == flow.origin;
     if !is_first_request && flow.udp_port != packet.udp_port {
         flow.flags |= Flags::PORT_VARIES;
     }
     flow.adopt_headers(packet);
+    if let Some(priority) = packet.priority_in(arrival.frame.link, arrival.frame.data) {
+        cx.host_pairs[flow.host_pair].priorities |= 1 << priority;
+    }
     if starts && !packet.opcode().is_first() {
         cx.host_pairs[flow.host_pair].note_joined(cx.now_ns);
     }
@@ -339,7 +346,7 @@ fn start_or_adopt(cx: &mut Context, id: Id, packet: &Packet<'_>) {
 
 /// Both directions of a connection share a path MTU. A provisional peer must have had a response to count.
 #[inline]
-pub(super) fn mtu_log2(cx: &Context, id: Id) -> u8 {
+pub fn mtu_log2(cx: &Context, id: Id) -> u8 {
     let flow = &cx.flows[id];
     let peer = flow.peer.map(|peer| &cx.flows[peer]);
     let peer = peer.filter(|peer| !flow.pairing_is_provisional() || peer.responses.any_seen());

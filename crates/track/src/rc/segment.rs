@@ -39,6 +39,8 @@ bitflags! {
         const AFTER_SILENCE = 1 << 12;
         /// It begins with a packet that needs a receive buffer, and so can draw an RNR NAK.
         const TAKES_RECEIVE = 1 << 13;
+        /// Of a packet that comes again: its flow holds nothing before it.
+        const OLDEST = 1 << 14;
     }
 }
 

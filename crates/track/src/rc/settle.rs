@@ -8,7 +8,7 @@ use crate::capture_quality::SKEW_NS;
 use crate::connection::Ending;
 use crate::context::{Context, count};
 use crate::table::{Flags, Flow, Id, MAX_JUMP};
-use crate::{Message, Op, Outcome, Outstanding, Sink};
+use crate::{Hang, Message, Op, Outcome, Sink};
 
 /// How long a read that later replies have passed may go without being asked for again.
 const REPEAT_READ_NS: u64 = 5_000_000_000;
@@ -49,7 +49,9 @@ pub(super) fn report(cx: &Context, id: Id, segment: &Segment, outcome: Outcome, 
         qpn: flow.qpn,
         first_psn: segment.start.psn(),
         udp_port: flow.udp_port,
-        dscp: flow.dscp,
+        traffic_class: flow.traffic_class,
+        mtu_log2: if segment.op == Op::Read { mtu_log2(cx, id) } else { flow.mtu_log2 },
+        is_answered: segment.ack_latency_ns.is_some(),
         op: segment.op,
         outcome,
         watched: flow.is(Flags::WATCHED),
@@ -237,7 +239,8 @@ impl Rc {
     fn give_up(&mut self, cx: &mut Context, id: Id, head: Id, sink: &mut impl Sink) {
         let segment = self.segments[head];
         self.retire(cx, id, head, sink);
-        if cx.flows[id].queue.list.head != Some(head) && !segment.is(SegmentFlags::DONE) {
+        let is_gone = cx.flows[id].queue.list.head != Some(head);
+        if is_gone && !segment.is(SegmentFlags::DONE) && !self.loss.is_dead(&cx.flows[id]) {
             count_if_one_way(cx, id, &segment);
         }
     }
@@ -277,8 +280,9 @@ impl Rc {
         let passed = segment.end < flow.acked || (segment.end == flow.acked && flow.next > segment.end);
         let unanswered_retries = segment.retries.min(self.loss.unanswered_retries(flow));
         let gave_up = flow.is(Flags::FATAL_NAK) && !passed
-            || (unanswered_retries >= FAILING_RETRIES
-                && (flow.replies_are_seen() || self.loss.is_dead(flow)));
+            || (unanswered_retries >= flow.patience().map_or(FAILING_RETRIES, |_| 1)
+                && self.loss.is_dead(flow))
+            || (unanswered_retries >= FAILING_RETRIES && flow.replies_are_seen());
         if gave_up && !answered {
             Outcome::Failed
         } else if segment.has_all_requests() && (answered || !segment.fetches() || !flow.replies_are_seen()) {
@@ -336,7 +340,7 @@ fn count_if_one_way(cx: &mut Context, id: Id, segment: &Segment) {
     }
     let (host_pair, waited_ns) = (flow.host_pair, cx.now_ns.saturating_sub(segment.first_ns));
     let is_one_way = flow.next.beyond(flow.origin) > PSNS
-        || waited_ns > Outstanding::AFTER_NS
+        || waited_ns > Hang::AFTER_NS
         || (waited_ns > ROUND_TRIP_NS && cx.host_pairs.is_silent(cx.host_pairs.reverse(host_pair)));
     // A requester that is still retrying has had no reply either.
     let has_stuck = flow.recovery.is_some() && flow.replies_are_seen();

@@ -11,7 +11,7 @@
 //! A flow whose messages are answered one at a time, in order, never leaves its first cache line.
 
 use bitflags::bitflags;
-use rocetap_wire::{Opcode, Packet, Qpn, Verb};
+use rocetap_wire::{Opcode, Packet, Qpn, Verb, cm};
 
 use super::{HostPairId, Id, List};
 use crate::pairing::Confidence;
@@ -66,6 +66,8 @@ bitflags! {
         const SENDS = 1 << 22;
         /// It was paired by PSN alone where QPs may run in step, so its first replies may be another's.
         const IN_STEP = 1 << 23;
+        /// Holds [`Flow::patience`], for which there is no other room.
+        const PATIENCE = 0xff << 24;
     }
 }
 
@@ -123,7 +125,7 @@ pub struct Flow {
     pub flags: Flags,
     pub epoch: Epoch,
     pub udp_port: u16,
-    pub dscp: u8,
+    pub traffic_class: u8,
     /// Of the path MTU, or 0 while unknown.
     pub mtu_log2: u8,
     /// Of the latest ACK latency in nanoseconds.
@@ -162,7 +164,7 @@ impl Flow {
             flags: Flags::IN_USE,
             udp_port: 0,
             epoch,
-            dscp: 0,
+            traffic_class: 0,
             mtu_log2: 0,
             latency_log2: 0,
             replies: 0,
@@ -203,6 +205,24 @@ impl Flow {
     /// Whether replies to this flow are known to reach the tap.
     pub fn replies_are_seen(&self) -> bool {
         self.peer.is_some() && self.is(Flags::REPLIED | Flags::PAIRED_BY_CM)
+    }
+
+    pub fn dscp(&self) -> u8 {
+        self.traffic_class >> 2
+    }
+
+    pub fn mtu(&self) -> Option<u16> {
+        (self.mtu_log2 > 0).then(|| 1 << self.mtu_log2)
+    }
+
+    pub fn patience(&self) -> Option<cm::Patience> {
+        let [byte, ..] = self.flags.bits().to_be_bytes();
+        (byte > 0).then_some(cm::Patience { retry_limit: byte & 7, timeout_exponent: byte >> 3 })
+    }
+
+    pub fn set_patience(&mut self, patience: cm::Patience) {
+        self.flags |=
+            Flags::from_bits_retain(u32::from(patience.timeout_exponent << 3 | patience.retry_limit) << 24);
     }
 
     /// Every packet of a message but its last carries one path MTU.

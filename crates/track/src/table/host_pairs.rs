@@ -93,6 +93,8 @@ pub struct HostPairState {
     pub marked_dscp: Option<u8>,
     /// Its own VLAN, where tenants reuse its addresses.
     pub shared_vlan: Option<u16>,
+    /// As in [`Traffic`].
+    pub priorities: u8,
     in_use: bool,
     /// Several of its QPs have fitted one reply, so an unpaired flow's replies may well cross the tap.
     pub has_lookalikes: bool,
@@ -184,8 +186,17 @@ impl HostPairState {
         };
         let (roce_packets, goodput_bytes) = (self.packets.get().into(), self.goodput_bytes);
         let counts = PacketCounts { roce_packets, goodput_bytes, ..self.rare.into() };
-        let (hosts, peak_bytes_per_ms) = (self.hosts, self.peak_bytes);
-        Some(Traffic { hosts, pair_number: id.bits(), vlan, start_ns, end_ns, counts, peak_bytes_per_ms })
+        let (hosts, priorities, peak_bytes_per_ms) = (self.hosts, self.priorities, self.peak_bytes);
+        Some(Traffic {
+            hosts,
+            pair_number: id.bits(),
+            vlan,
+            priorities,
+            start_ns,
+            end_ns,
+            counts,
+            peak_bytes_per_ms,
+        })
     }
 
     pub fn clear_traffic(&mut self) {

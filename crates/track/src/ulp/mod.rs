@@ -4,6 +4,7 @@
 //! in the `ulp` slot of the initiator's flow. This part reads flows, and changes only that slot and the flag
 //! that points the other end to it.
 
+mod command_kind;
 mod nvme;
 mod protocol;
 mod storage;
@@ -12,6 +13,7 @@ use std::io;
 
 use rocetap_wire::{Packet, Verb, cm};
 
+pub use self::command_kind::CommandKind;
 use self::protocol::{Protocol, Reading};
 use self::storage::{CommandQueue, Commands};
 use crate::arrival::Arrival;
@@ -129,7 +131,12 @@ impl Ulp {
             None => Protocol::recognise(&arrival.packet)?,
         };
         let capsule = match reading {
-            Reading::Foreign => return None,
+            Reading::Foreign => {
+                let is_storage =
+                    cx.flows[id].ulp.is_some_and(|session| self.sessions[session].queue.is_confirmed());
+                cx.tally.frames.unread_commands += u64::from(is_storage);
+                return None;
+            }
             Reading::Truncated { payload_needed } => {
                 cx.tally.frames.truncated_commands += 1;
                 cx.tally.snap_len_needed =
@@ -197,6 +204,12 @@ impl Ulp {
     pub fn age(&mut self, cx: &mut Context, id: Id, sink: &mut impl Sink) {
         if let Some(session) = cx.flows[id].ulp {
             self.commands.age(cx, id, &mut self.sessions[session].queue, sink);
+        }
+    }
+
+    pub fn report_hang(&mut self, cx: &Context, id: Id, is_reset: bool, sink: &mut impl Sink) {
+        if let Some(session) = cx.flows[id].ulp {
+            self.commands.report_hang(cx, id, &self.sessions[session].queue, is_reset, sink);
         }
     }
 

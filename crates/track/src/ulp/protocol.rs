@@ -5,7 +5,7 @@
 use arrayvec::ArrayVec;
 use rocetap_wire::{Packet, Reth, cm};
 
-use crate::{IoOp, IoOutcome};
+use crate::{CommandKind, IoOp, IoOutcome};
 
 /// What one protocol knows about one connection. Each hook sees the first packet of a SEND, once.
 pub trait StorageProtocol: Copy + Default {
@@ -77,7 +77,7 @@ pub struct Buffer {
     pub len: u32,
 }
 
-/// In the order of their data. None if that travels in the command's own message, or if there is no data.
+/// The first few, in the order of their data. None if that travels in the command's own message, or if there is no data.
 pub type Buffers = ArrayVec<Buffer, 4>;
 
 /// A command, whatever its protocol.
@@ -85,8 +85,8 @@ pub type Buffers = ArrayVec<Buffer, 4>;
 pub struct Capsule {
     /// Names it in its completion.
     pub tag: u64,
-    /// `None` for a command that is followed, so that its completion is no orphan, but not measured.
-    pub op: Option<IoOp>,
+    pub kind: CommandKind,
+    pub op: IoOp,
     pub namespace: u32,
     pub bytes: u32,
     pub buffers: Buffers,

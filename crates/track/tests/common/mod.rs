@@ -116,13 +116,13 @@ impl Run {
     }
 
     pub fn feed(&mut self, time_ns: u64, data: &[u8]) {
-        self.tracker.process(&[Frame { time_ns, link: LinkType::Ethernet, data }], &mut self.seen);
+        self.tracker.process(&[Frame { time_ns, link: LinkType::Ethernet, port: 0, data }], &mut self.seen);
     }
 
     pub fn feed_all<'a>(&mut self, frames: impl IntoIterator<Item = (u64, &'a [u8])>) {
         let frames: Vec<_> = frames
             .into_iter()
-            .map(|(time_ns, data)| Frame { time_ns, link: LinkType::Ethernet, data })
+            .map(|(time_ns, data)| Frame { time_ns, link: LinkType::Ethernet, port: 0, data })
             .collect();
         self.tracker.process(&frames, &mut self.seen);
     }

@@ -6,17 +6,17 @@ use super::ethernet::VLAN_TAGS;
 const COOKED2_LEN: usize = 20;
 const TAG_LEN: usize = 4;
 
-/// The ID of the tag that ends these link headers; 0 if none does. Inside a tunnel a source MAC address can pass for
+/// The priority and ID of the tag that ends these link headers. Inside a tunnel a source MAC address can pass for
 /// a tag, but then does so in all that its host sends.
 #[inline]
-pub fn last_of(link: LinkType, headers: &[u8]) -> u16 {
+pub fn last_of(link: LinkType, headers: &[u8]) -> Option<u16> {
     let (tag_type, id) = match (link, headers) {
         (LinkType::LinuxCooked2, &[a, b, .., c, d, _, _]) if headers.len() == COOKED2_LEN + TAG_LEN => {
             ([a, b], [c, d])
         }
-        (LinkType::LinuxCooked2, _) if headers.len() == COOKED2_LEN => return 0,
+        (LinkType::LinuxCooked2, _) if headers.len() == COOKED2_LEN => return None,
         (_, &[.., a, b, c, d, _, _]) if headers.len() >= 14 + TAG_LEN => ([a, b], [c, d]),
-        _ => return 0,
+        _ => return None,
     };
-    if VLAN_TAGS.contains(&u16::from_be_bytes(tag_type)) { u16::from_be_bytes(id) & 0x0fff } else { 0 }
+    VLAN_TAGS.contains(&u16::from_be_bytes(tag_type)).then_some(u16::from_be_bytes(id))
 }

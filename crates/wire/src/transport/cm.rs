@@ -23,6 +23,56 @@ impl Service {
     pub fn port(&self) -> Option<u16> {
         (self.id >> 16 == 0x0106).then_some(self.id as u16)
     }
+
+    /// Whether its port is the usual one of iSER, SRP, NFS, SMB Direct or Lustre.
+    pub fn is_unread_storage(&self) -> bool {
+        matches!(self.port(), Some(3260 | 5555 | 20049 | 445 | 5445 | 987))
+    }
+}
+
+/// How long both ends of a connection go on without a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Patience {
+    /// Up to 7.
+    pub retry_limit: u8,
+    /// From 1 to 31.
+    pub timeout_exponent: u8,
+}
+
+impl Patience {
+    pub fn timeout_ns(self) -> u64 {
+        4096 << self.timeout_exponent
+    }
+}
+
+/// The reason of a requester that gives up waiting.
+pub const TIMEOUT: u16 = 4;
+pub const NO_LISTENER: u16 = 8;
+pub const STALE_CONNECTION: u16 = 10;
+pub const INVALID_MTU: u16 = 26;
+pub const APPLICATION: u16 = 28;
+
+/// A reject's reason in words.
+pub fn reason_in_words(reason: u16) -> &'static str {
+    match reason {
+        1..=3 => "the NIC is out of QPs or other resources",
+        TIMEOUT => "the other end took too long",
+        5 | 9 | 31 => "the request is not supported",
+        6 | 7 => "the connection is not known",
+        NO_LISTENER => "no listener",
+        STALE_CONNECTION => "stale connection",
+        12 | 18 => "invalid GID",
+        13 | 19 => "invalid LID",
+        14..=17 | 20..=23 | 32 | 33 => "invalid class, rate or other setting of the path",
+        24 | 25 => "redirected to another port",
+        INVALID_MTU => "invalid path MTU",
+        27 => "too many outstanding reads are asked for",
+        APPLICATION => "the application's own refusal",
+        29 => "the RNR retry count is not accepted",
+        30 => "duplicate connection ID",
+        35 => "a vendor's option is not supported",
+        _ => "an unknown reason",
+    }
 }
 
 /// A starting PSN is the one that the message's sender expects to *receive*.
@@ -34,6 +84,8 @@ pub enum Message {
         starting_psn: Psn,
         /// `None` if it was cut off or is not a valid code.
         mtu: Option<u16>,
+        /// `None` if it was cut off, or the timeout is endless.
+        patience: Option<Patience>,
         service: Service,
     },
     /// From either end: the connecting one sends it when it gives up.
@@ -41,6 +93,8 @@ pub enum Message {
         sender_id: u32,
         receiver_id: u32,
         reason: u16,
+        /// It names a request or a reply, as the end that received one does.
+        is_answer: bool,
     },
     Reply {
         request_id: u32,
@@ -75,12 +129,17 @@ impl Message {
                     .map(|byte| byte >> 4)
                     .filter(|code| (1..=5).contains(code))
                     .map(|c| 128 << c),
+                patience: body
+                    .get(95)
+                    .map(|byte| Patience { retry_limit: body[47] & 7, timeout_exponent: byte >> 3 })
+                    .filter(|patience| patience.timeout_exponent > 0),
                 service: Service { id: u64::from_be_bytes(bytes_at(body, 8)?), private: bytes_at(body, 176) },
             },
             REJ => Self::Reject {
                 sender_id: long(0)?,
                 receiver_id: long(4)?,
                 reason: u16::from_be_bytes(bytes_at(body, 10)?),
+                is_answer: body.get(8)? >> 6 < 2,
             },
             REP => Self::Reply {
                 request_id: long(4)?,

@@ -200,9 +200,27 @@ impl<'a> Packet<'a> {
     /// The ID of the VLAN tag just before its IP header in `frame`, which it was parsed from; 0 if there is none.
     #[inline(always)]
     pub fn vlan_in(&self, link: LinkType, frame: &[u8]) -> u16 {
+        self.tag_in(link, frame).map_or(0, |tag| tag & 0x0fff)
+    }
+
+    /// The priority in that tag.
+    #[inline(always)]
+    pub fn priority_in(&self, link: LinkType, frame: &[u8]) -> Option<u8> {
+        self.tag_in(link, frame).map(|tag| (tag >> 13) as u8)
+    }
+
+    /// The MAC address that it is on its way to, where no more than a VLAN tag hides the Ethernet header.
+    pub fn next_hop_in(&self, link: LinkType, frame: &[u8]) -> Option<[u8; 6]> {
+        let header_len = if self.tag_in(link, frame).is_some() { 18 } else { 14 };
+        let at = frame.len().checked_sub(self.network.len() + header_len)?;
+        bytes_at(frame, at).filter(|_| link == LinkType::Ethernet)
+    }
+
+    #[inline(always)]
+    fn tag_in(&self, link: LinkType, frame: &[u8]) -> Option<u16> {
         const UNTAGGED_LEN: usize = 14;
         match frame.len().saturating_sub(self.network.len()) {
-            ..=UNTAGGED_LEN => 0,
+            ..=UNTAGGED_LEN => None,
             link_len => crate::link::vlan::last_of(link, &frame[..link_len]),
         }
     }

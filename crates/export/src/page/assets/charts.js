@@ -126,8 +126,8 @@ function split({ io_paths, io_path_count, io_count }, all) {
     return [head("Where I/O time goes"), empty(why)];
   }
   const shown = all ? paths : paths.slice(0, SPLITS_AT_FIRST);
-  const row = ({ host: src, target: dst, vni, op, ios, mean_ns }) =>
-    el("tr", toPair({ src, dst, vni }), { "data-tip": [`mean of ${plural(ios, "I/O")}`, ...PARTS.map((part) => `${part} ${time(mean_ns[part])}`)].join("\n") },
+  const row = ({ host: src, target: dst, vni, op, ios, mean_ns, tail }) =>
+    el("tr", toPair({ src, dst, vni }), { "data-tip": [`mean of ${plural(ios, "I/O")}`, ...PARTS.map((part) => `${part} ${time(mean_ns[part])}`), `slowest 1%: ${time(total(tail.mean_ns))}, mostly ${tail.dominant}`].join("\n") },
       el("th", hosts({ src, dst, vni })), el("td.note", op), el("td.wide", splitBar(mean_ns, total(paths[0].mean_ns))), el("td", time(total(mean_ns))));
   return [
     head("Where I/O time goes", legend(PARTS.map((part) => [part, part]))),

@@ -6,6 +6,9 @@ const NAMED_HOSTS = 3;
 
 const KINDS = {
   fatal_nak: "Fatal NAK",
+  mtu_mismatch: "MTU mismatch",
+  io_error: "I/O error",
+  io_hang: "I/O hang",
   pfc_storm: "PFC storm",
   in_network_congestion: "In-network congestion",
 };
@@ -28,13 +31,16 @@ function header(view, isPaused) {
   ];
 }
 
+const yesNo = (is) => (is ? "yes" : "no");
+const hex = (code) => `0x${code.toString(16).padStart(4, "0")}`;
+
 /** A key's ending gives its unit. */
 function evidence([key, value]) {
   const [, name, unit] = key.match(/^(.*?)(?:_(ns|bps))?$/);
   const plain = Math.abs(value) >= 100 || Number.isInteger(value) ? count : ratio;
   const share = key.endsWith("_share") ? (part) => `${(100 * part).toLocaleString("en-US", { maximumSignificantDigits: 3 })}%` : null;
-  const format = share ?? { ns: time, bps: rate }[unit] ?? { coverage: percent, against_own_past: (is) => (is ? "yes" : "no") }[key] ?? plain;
-  return [words(name).replace(/\b(fet|ecn|rnr|nak|cnp|qp)(?=s?\b)/g, (term) => term.toUpperCase()).replace(/^ios$/, "I/Os"), format(value)];
+  const format = share ?? { ns: time, bps: rate }[unit] ?? { coverage: percent, against_own_past: yesNo, never_replied: yesNo, ecn_capable: yesNo, usual_ecn_capable: yesNo, status: hex }[key] ?? plain;
+  return [words(name).replace(/\b(fet|ecn|rnr|nak|cnp|qp|dscp|mtu|ack)(?=s?\b)/g, (term) => term.toUpperCase()).replace(/^ios$/, "I/Os"), format(value)];
 }
 
 /** The pair, or else the host at fault, or else the hosts affected. */
@@ -66,6 +72,7 @@ function findings(list, view, { when, all }, omitted = 0) {
   if (list.length === 0) {
     if (when) return empty("No findings were recorded in this period.");
     if (view.point.totals.roce_packets === 0) return empty("No RoCE traffic has been seen, so there is nothing to judge.");
+    if (view.verdict === "incomplete") return empty("No all-clear: not all traffic could be measured, so a fault may have gone unseen. The warnings say why.");
     return el("p.empty.fine", "No faults found.");
   }
   // With nothing else to read, a lone finding starts open.

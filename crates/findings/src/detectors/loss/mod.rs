@@ -9,7 +9,7 @@ mod silent_loss;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
-use rocetap_stats::{Fault, FaultKey, PointStats, Symptoms};
+use rocetap_stats::{Fault, FaultKey, Marking, PointStats, Symptoms};
 use rocetap_track::{Endpoint, HostPair, IncidentKind, NakCause};
 
 use self::bad_path::Ports;
@@ -26,6 +26,8 @@ use crate::{Kind, Severity};
 const MAX_PORT_TABLES: usize = 16;
 /// Fewer are never critical.
 const CRITICAL_LOSSES: u64 = 10;
+/// Fewer can fall on one class by chance.
+const LOSSES_OF_A_CLASS: u64 = 5;
 
 #[derive(Default)]
 struct Loss {
@@ -45,6 +47,11 @@ struct Loss {
     host_packets: u64,
     fabric_packets: u64,
     ports: BTreeMap<HostPair, Ports>,
+    /// A bit for each DSCP that lost packets, and for each that these hosts send with.
+    lossy_dscps: u64,
+    used_dscps: u64,
+    /// The costs from which it is a warning, and critical.
+    grades: [f64; 2],
 }
 
 #[derive(Default)]
@@ -59,6 +66,7 @@ pub(super) struct Search {
     affected: Affected<Loss, PairNotes>,
     loads: Loads,
     is_first_window: bool,
+    grades: [f64; 2],
 }
 
 /// Of the direction that carries the data.
@@ -68,7 +76,12 @@ fn packets_of(stats: &PointStats, hosts: &HostPair) -> u64 {
 
 impl Detector for Search {
     fn new(setting: &Setting) -> Self {
-        Self { affected: Affected::new(setting), loads: Loads::default(), is_first_window: true }
+        Self {
+            affected: Affected::new(setting),
+            loads: Loads::default(),
+            is_first_window: true,
+            grades: [setting.thresholds.loss_warning_share, setting.thresholds.loss_critical_share],
+        }
     }
 
     fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats) {
@@ -77,10 +90,13 @@ impl Detector for Search {
         {
             let pair = self.affected.add(*flow, faults.seen.count, faults.seen.span);
             pair.notes.recent.events += faults.seen.count as f64;
-            pair.notes
-                .packets
-                .get_or_insert_with(|| if self.is_first_window { 0 } else { packets_of(stats, &flow.hosts) });
+            let settled =
+                || stats.settled_packets(&flow.hosts).max(stats.settled_packets(&flow.hosts.reversed()));
+            pair.notes.packets.get_or_insert_with(|| if self.is_first_window { 0 } else { settled() });
             let loss = &mut pair.evidence;
+            // A read's responses have the class of its responder.
+            loss.lossy_dscps |=
+                if *fault == Fault::Incident(IncidentKind::ImpliedNak) { u64::MAX } else { faults.dscps };
             *match fault {
                 Fault::Incident(IncidentKind::Nak { cause: NakCause::LostUpstream, .. }) => {
                     &mut loss.upstream
@@ -114,6 +130,9 @@ impl Detector for Search {
             let (loss, packets) = (&mut pair.evidence, packets_of(end.stats, hosts));
             let more = packets.saturating_sub(pair.notes.packets.replace(packets).unwrap_or(0));
             loss.packets += more;
+            loss.grades = self.grades;
+            loss.used_dscps = end.stats.markings(hosts.src).of(Marking::Dscp)
+                | end.stats.markings(hosts.dst).of(Marking::Dscp);
             pair.notes.recent.load += more as f64;
             losing.extend([hosts.src, hosts.dst]);
             if mirror_loses {
@@ -158,6 +177,22 @@ impl Loss {
     fn sequence_naks(&self) -> u64 {
         self.upstream + self.downstream + self.unplaced
     }
+
+    /// Says so if all of it falls on one of several classes.
+    fn with_class(&self, mut description: Description, extent: &Extent) -> Description {
+        let spared = self.used_dscps & !self.lossy_dscps;
+        if self.lossy_dscps.is_power_of_two() && spared != 0 && extent.events >= LOSSES_OF_A_CLASS {
+            let [lossy, spared] = [self.lossy_dscps, spared].map(|dscps| Marking::Dscp.in_words(dscps));
+            description.summary +=
+                &format!(" All of it falls on {lossy}; these hosts also send with {spared}.");
+            description.advice = format!(
+                "Check first whether {lossy} is meant, and is a lossless class. {}",
+                description.advice
+            );
+            description.numbers.push(("lossy_dscp", self.lossy_dscps.trailing_zeros().into()));
+        }
+        description
+    }
 }
 
 impl Evidence for Loss {
@@ -175,6 +210,9 @@ impl Evidence for Loss {
         self.timeouts += later.timeouts;
         self.unexplained += later.unexplained;
         self.packets += later.packets;
+        self.lossy_dscps |= later.lossy_dscps;
+        self.used_dscps |= later.used_dscps;
+        self.grades = later.grades;
         self.host_packets += later.host_packets;
         self.fabric_packets += later.fabric_packets;
         for (hosts, ports) in later.ports {
@@ -193,7 +231,10 @@ impl Evidence for Loss {
         let description = bad_path::describe(self, &phrases)
             .or_else(|| silent_loss::describe(self, &phrases))
             .unwrap_or_else(|| packet_loss::describe(&phrases));
-        Description { resembles: self.may_be_silent().then_some(Kind::SilentLoss), ..description }
+        Description {
+            resembles: self.may_be_silent().then_some(Kind::SilentLoss),
+            ..self.with_class(description, extent)
+        }
     }
 }
 
@@ -256,7 +297,7 @@ impl Phrases {
             spread: spread(subject, extent),
             counts: format!("{counts} in {}", counted(packets, "packet")),
             check,
-            severity: graded(cost, 1e-5, 1e-3).min(worst),
+            severity: graded(cost, loss.grades[0], loss.grades[1]).min(worst),
             numbers: vec![
                 ("sequence_naks", naks as f64),
                 ("lost_ahead_of_tap", upstream as f64),

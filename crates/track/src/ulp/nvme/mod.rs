@@ -1,10 +1,10 @@
 //! Recognises NVMe over RDMA, and tells admin queues from I/O queues, whose opcodes overlap.
 
-use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMMAND_PREFIX_LEN, COMPLETION_LEN, Data};
+use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMMAND_PREFIX_LEN, COMPLETION_LEN, Data, Operation};
 use rocetap_wire::{Packet, cm};
 
 use super::protocol::{Buffer, Buffers, Capsule, Completion, Reading, StorageProtocol};
-use crate::{IoOp, IoOutcome};
+use crate::{CommandKind, IoOp, IoOutcome};
 
 const IDENTIFY: u8 = 0x06;
 const KEEP_ALIVE: u8 = 0x18;
@@ -59,33 +59,39 @@ impl StorageProtocol for Queue {
         let Some(command) = nvme::Command::parse(payload).filter(|command| fills(command, packet)) else {
             return Reading::Foreign;
         };
-        let op = match command.opcode {
-            nvme::READ => Some(IoOp::Read),
-            nvme::WRITE => Some(IoOp::Write),
-            nvme::FLUSH => Some(IoOp::Flush),
-            _ => None,
+        let mut buffers = Buffers::new();
+        let bytes = match command.data {
+            Data::Keyed { address, key, len } => {
+                buffers.extend((len > 0).then_some(Buffer { address, key, len }));
+                len
+            }
+            Data::InCapsule { len } => len,
+            Data::Scattered { list_len } => match gather(payload, list_len, &mut buffers) {
+                Ok(len) => len,
+                Err(reading) => return reading,
+            },
         };
         if *self == Self::Unknown {
             *self = match command.connects_queue() {
                 Some(id) => Self::numbered(id),
                 None if matches!(command.opcode, IDENTIFY | KEEP_ALIVE) => Self::Admin,
-                None if op.is_some_and(|op| is_surely_io(op, &command)) => Self::Io,
+                None if is_surely_io(&command, bytes) => Self::Io,
                 None if is_confirmed => Self::Unknown,
                 None => return Reading::Foreign,
             };
         }
-        let mut buffers = Buffers::new();
-        if let Data::Keyed { address, key, len: len @ 1.. } = command.data {
-            buffers.push(Buffer { address, key, len });
-        }
-        let op = op.filter(|_| *self == Self::Io);
-        Reading::Command(Capsule {
-            tag: command.id.into(),
-            op,
-            namespace: command.namespace,
-            bytes: command.data_len(),
-            buffers,
-        })
+        let (op, operation) = match (*self, command.opcode) {
+            (Self::Io, opcode @ nvme::READ) => (IoOp::Read, Operation::Io(opcode)),
+            (Self::Io, opcode @ nvme::WRITE) => (IoOp::Write, Operation::Io(opcode)),
+            (Self::Io, opcode @ nvme::FLUSH) => (IoOp::Flush, Operation::Io(opcode)),
+            (_, nvme::FABRICS) => (IoOp::Other, Operation::Fabrics(command.namespace as u8)),
+            (Self::Io, opcode) => (IoOp::Other, Operation::Io(opcode)),
+            (Self::Admin, opcode) => (IoOp::Other, Operation::Admin(opcode)),
+            (Self::Unknown, opcode) => (IoOp::Other, Operation::Unknown(opcode)),
+        };
+        let namespace = if command.opcode == nvme::FABRICS { 0 } else { command.namespace };
+        let (tag, kind) = (command.id.into(), CommandKind::Nvme(operation));
+        Reading::Command(Capsule { tag, kind, op, namespace, bytes, buffers })
     }
 
     #[inline(always)]
@@ -103,24 +109,39 @@ impl StorageProtocol for Queue {
 /// Whether the SEND is as long as the command says that it should be.
 fn fills(command: &nvme::Command, packet: &Packet<'_>) -> bool {
     let stated = match command.data {
-        Data::InCapsule { len } => u64::from(len),
+        Data::InCapsule { len } | Data::Scattered { list_len: len } => u64::from(len),
         Data::Keyed { .. } => 0,
     };
     let carried = u64::from(packet.payload_len) - COMMAND_LEN as u64;
     if packet.opcode().is_last() { carried == stated } else { carried < stated }
 }
 
-fn is_surely_io(op: IoOp, command: &nvme::Command) -> bool {
-    let len = command.data_len();
+/// Reads the descriptors that follow a command, and gives the length of their data.
+#[inline(never)]
+fn gather(payload: &[u8], list_len: u32, buffers: &mut Buffers) -> Result<u32, Reading> {
+    let payload_needed = COMMAND_LEN + list_len as usize;
+    let list = payload.get(COMMAND_LEN..payload_needed).ok_or(Reading::Truncated { payload_needed })?;
+    list.as_chunks().0.iter().try_fold(0_u32, |bytes, descriptor| {
+        let Some(Data::Keyed { address, key, len }) = Data::parse(descriptor) else {
+            return Err(Reading::Foreign);
+        };
+        _ = buffers.try_push(Buffer { address, key, len });
+        Ok(bytes.saturating_add(len))
+    })
+}
+
+fn is_surely_io(command: &nvme::Command, len: u32) -> bool {
     let whole_blocks = match command.blocks() {
         Some(blocks) => len.is_multiple_of(blocks) && len / blocks >= SMALLEST_BLOCK,
         None => len > 0 && len.is_multiple_of(SMALLEST_BLOCK),
     };
     let names_one_namespace = !matches!(command.namespace, 0 | u32::MAX);
-    match op {
-        IoOp::Flush => len == 0 && command.namespace != 0,
-        IoOp::Write => names_one_namespace && whole_blocks,
+    match command.opcode {
+        nvme::FLUSH => len == 0 && command.namespace != 0,
+        nvme::WRITE_ZEROES => len == 0 && names_one_namespace,
+        nvme::WRITE | nvme::COMPARE => names_one_namespace && whole_blocks,
         // On an admin queue this opcode is Get Log Page.
-        IoOp::Read => names_one_namespace && whole_blocks && command.log_page_len() != Some(len),
+        nvme::READ => names_one_namespace && whole_blocks && command.log_page_len() != Some(len),
+        _ => false,
     }
 }

@@ -8,7 +8,7 @@ use crate::clock::Clock;
 use crate::rc::{Reply, Seq};
 use crate::table::{Flags, Flow, Id};
 use crate::ulp::protocol::Capsule;
-use crate::{Io, IoKey, IoOp, IoOutcome};
+use crate::{Io, IoKey, IoOp, IoOutcome, Owed};
 
 #[derive(Clone)]
 pub struct Command {
@@ -19,6 +19,7 @@ pub struct Command {
     pub is_announced: bool,
     pub was_paired: bool,
     pub is_indexed: bool,
+    pub has_hung: bool,
     /// `Flow::skipped` of the initiator's flow and of the target's, when it last could not yet have completed.
     pub skipped: [u16; 2],
     pub doubt: Option<Doubt>,
@@ -45,6 +46,7 @@ impl Command {
             psn: arrival.packet.psn(),
             is_announced: false,
             is_indexed: false,
+            has_hung: false,
             was_paired: flow.peer.is_some(),
             skipped,
             doubt: None,
@@ -73,8 +75,27 @@ impl Command {
         now_ns.saturating_sub(self.start_ns)
     }
 
-    pub fn key(&self, hosts: HostPair) -> Option<IoKey> {
-        self.capsule.op.map(|op| IoKey { hosts, namespace: self.capsule.namespace, op })
+    #[inline(always)]
+    pub fn key(&self, hosts: HostPair) -> IoKey {
+        IoKey { hosts, namespace: self.capsule.namespace, op: self.capsule.op }
+    }
+
+    pub fn owed(&self) -> Owed {
+        match self.capsule.op {
+            _ if self.capsule.buffers.is_empty() || !self.awaits_data() => Owed::Completion,
+            _ if self.first_read.is_some() => Owed::HostData,
+            IoOp::Write => Owed::Fetch,
+            IoOp::Read => Owed::TargetData,
+            IoOp::Flush | IoOp::Other => Owed::Completion,
+        }
+    }
+
+    pub fn is_faulty(&self, outcome: IoOutcome) -> bool {
+        match outcome {
+            IoOutcome::Completed { status } => self.capsule.kind.fails_with(status),
+            IoOutcome::Abandoned => self.has_hung,
+            IoOutcome::FailedOver { .. } | IoOutcome::Unfinished => false,
+        }
     }
 
     /// `read` is the PSN of a READ request, and `None` for a WRITE.
@@ -99,7 +120,7 @@ impl Command {
         let transfer_ns = self.transfer_ns.filter(|_| self.saw_first_transfer);
         let until_transfer_ns = transfer_ns.and_then(|ns| ns.checked_sub(self.start_ns));
         match op {
-            IoOp::Flush => (None, None),
+            IoOp::Flush | IoOp::Other => (None, None),
             IoOp::Read => (until_transfer_ns, None),
             IoOp::Write if self.capsule.buffers.is_empty() => {
                 (self.sent_ns.and_then(|ns| end_ns.checked_sub(ns)), None)
@@ -128,14 +149,15 @@ impl Command {
         end_ns: u64,
         host_ack_ns: Option<u64>,
     ) -> Io {
-        let iol_ns =
-            end_ns.checked_sub(self.start_ns).filter(|_| matches!(outcome, IoOutcome::Completed { .. }));
+        let is_timed = matches!(outcome, IoOutcome::Completed { .. }) && key.op != IoOp::Other;
+        let iol_ns = end_ns.checked_sub(self.start_ns).filter(|_| is_timed);
         let (dal_ns, dpl_ns) = if iol_ns.is_some() { self.segments_ns(key.op, end_ns) } else { (None, None) };
         Io {
             key,
             qpn: flow.qpn,
             psn: self.psn,
             tag: self.capsule.tag,
+            command: self.capsule.kind,
             shared_vlan: None,
             watched: flow.is(Flags::WATCHED),
             bytes: self.capsule.bytes,

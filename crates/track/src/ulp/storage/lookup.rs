@@ -85,6 +85,12 @@ impl Commands {
             .or_else(|| queue.open.tail.filter(|&newest| begins(newest)))
             .or_else(|| queue.transferring.filter(holds))
             .or_else(|| std::iter::successors(queue.open.head, |&at| pool.next(at)).take(SEARCH).find(holds))
+            // A target posts the transfers of one command together.
+            .or_else(|| {
+                queue
+                    .transferring
+                    .filter(|&at| pool[at].flow == Some(initiator) && pool[at].capsule.buffers.is_full())
+            })
     }
 
     /// The one unpaired flow between these hosts that has a command for this memory.

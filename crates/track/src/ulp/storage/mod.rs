@@ -3,6 +3,7 @@
 
 mod command;
 mod doubts;
+mod hangs;
 mod lookup;
 mod round_trip;
 
@@ -19,7 +20,7 @@ use crate::connection::Ending;
 use crate::context::Context;
 use crate::rc::Segment;
 use crate::table::{Flags, Flow, Flows, Id, Index, List, Pool};
-use crate::{IoOutcome, Memory, Outstanding, Sink, Work};
+use crate::{Hang, IoOp, IoOutcome, Memory, Sink};
 
 const QUEUE_DEPTH: u32 = 4096;
 
@@ -117,8 +118,9 @@ impl Commands {
             return None;
         }
         let (previous, has_room) = (queue.open.tail, queue.open.len < QUEUE_DEPTH);
+        let is_announced = queue.is_confirmed && capsule.op != IoOp::Other;
         let mut command = Command::new(id, flow, capsule, arrival, skipped(&cx.flows, id));
-        command.is_announced = queue.is_confirmed;
+        command.is_announced = is_announced;
         let Some(at) = has_room.then(|| self.pool.push(&mut queue.open, command)).flatten() else {
             cx.tally.frames.dropped_commands += 1;
             return None;
@@ -129,10 +131,8 @@ impl Commands {
         if flow.peer.is_none() {
             self.index(cx, id, queue, at);
         }
-        if let Some(key) =
-            self.pool[at].key(cx.host_pairs[flow.host_pair].hosts()).filter(|_| queue.is_confirmed)
-        {
-            sink.io_started(&key);
+        if is_announced {
+            sink.io_started(&self.pool[at].key(cx.host_pairs[flow.host_pair].hosts()));
         }
         Some(at)
     }
@@ -235,11 +235,11 @@ impl Commands {
     ) {
         let (command, flow) = (&mut self.pool[at], &cx.flows[id]);
         command.flow = None;
-        let Some(key) = command.key(cx.host_pairs[flow.host_pair].hosts()).filter(|_| queue.is_confirmed)
-        else {
-            return;
-        };
+        let key = command.key(cx.host_pairs[flow.host_pair].hosts());
         if !command.is_announced {
+            if !queue.is_confirmed || (key.op == IoOp::Other && !command.is_faulty(outcome)) {
+                return;
+            }
             sink.io_started(&key);
         }
         cx.tally.frames.unfinished_commands += u64::from(outcome == IoOutcome::Unfinished);
@@ -279,23 +279,14 @@ impl Commands {
     }
 
     pub fn age(&mut self, cx: &mut Context, id: Id, queue: &mut CommandQueue, sink: &mut impl Sink) {
-        if cx.now_ns.saturating_sub(cx.flows[id].last_ns) > Outstanding::AFTER_NS {
+        if cx.now_ns.saturating_sub(cx.flows[id].last_ns) > Hang::AFTER_NS {
             self.settle_doubts(cx, id, queue, Evidence::NoMore, sink);
         }
+        self.report_hang(cx, id, queue, false, sink);
         while let Some(at) =
             queue.open.head.filter(|&at| self.pool[at].age_ns(cx.now_ns) > cx.settings.reply_wait_ns)
         {
             self.give_up(cx, id, queue, at, true, sink);
-        }
-        if let Some(at) = queue.open.head
-            && self.pool[at].age_ns(cx.now_ns) >= Outstanding::AFTER_NS
-            && queue.is_confirmed
-            && self.is_surely_open(&cx.flows, id, at)
-        {
-            let (flow, Command { capsule, psn, start_ns, .. }) = (&cx.flows[id], &self.pool[at]);
-            let (hosts, work) =
-                (cx.host_pairs[flow.host_pair].hosts, Work::Command { tag: capsule.tag, op: capsule.op });
-            sink.outstanding(&Outstanding { hosts, qpn: flow.qpn, psn: *psn, start_ns: *start_ns, work });
         }
     }
 
@@ -308,6 +299,9 @@ impl Commands {
         sink: &mut impl Sink,
     ) {
         self.settle_doubts(cx, id, queue, Evidence::NoMore, sink);
+        if ending == Ending::Finished {
+            self.report_hang(cx, id, queue, false, sink);
+        }
         let is_over = ending == Ending::Disconnected || cx.flows[id].is(Flags::DISCONNECTED);
         while let Some(at) = queue.open.head {
             self.give_up(cx, id, queue, at, is_over && ending != Ending::Interrupted, sink);

@@ -1,5 +1,8 @@
 //! NVMe-oF command and response capsules. Their fields are little-endian.
 
+mod meaning;
+
+pub use self::meaning::{Operation, status_in_words};
 use crate::bytes_at;
 
 pub const COMMAND_LEN: usize = 64;
@@ -11,6 +14,8 @@ pub const DEFAULT_PORT: u16 = 4420;
 pub const FLUSH: u8 = 0x00;
 pub const WRITE: u8 = 0x01;
 pub const READ: u8 = 0x02;
+pub const COMPARE: u8 = 0x05;
+pub const WRITE_ZEROES: u8 = 0x08;
 pub const FABRICS: u8 = 0x7f;
 
 /// Whether a command's flags byte is one that fabrics allow.
@@ -33,6 +38,29 @@ pub enum Data {
     InCapsule {
         len: u32,
     },
+    /// In several pieces of the host's memory, whose descriptors take `list_len` bytes after the command.
+    Scattered {
+        list_len: u32,
+    },
+}
+
+impl Data {
+    pub const DESCRIPTOR_LEN: usize = 16;
+
+    #[inline(always)]
+    pub fn parse(descriptor: &[u8; Self::DESCRIPTOR_LEN]) -> Option<Self> {
+        let long = |at: usize| bytes_at(descriptor, at).map(u32::from_le_bytes);
+        Some(match descriptor[15] {
+            0x40 | 0x4f => Self::Keyed {
+                address: u64::from_le_bytes(bytes_at(descriptor, 0)?),
+                len: long(8)? & 0x00ff_ffff,
+                key: long(11)?,
+            },
+            0x01 => Self::InCapsule { len: long(8)? },
+            0x31 => Self::Scattered { list_len: long(8)? },
+            _ => return None,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,23 +83,9 @@ impl Command {
             return None;
         }
         let long = |at: usize| bytes_at(sqe, at).map(u32::from_le_bytes);
-        let data = match sqe[39] {
-            0x40 | 0x4f => Data::Keyed {
-                address: u64::from_le_bytes(bytes_at(sqe, 24)?),
-                len: long(32)? & 0x00ff_ffff,
-                key: long(35)?,
-            },
-            0x01 => Data::InCapsule { len: long(32)? },
-            _ => return None,
-        };
+        let data = Data::parse(sqe.last_chunk()?)?;
         let id = u16::from_le_bytes([sqe[2], sqe[3]]);
         Some(Self { opcode: sqe[0], id, namespace: long(4)?, data, specific: bytes_at(payload, 40) })
-    }
-
-    pub fn data_len(&self) -> u32 {
-        match self.data {
-            Data::Keyed { len, .. } | Data::InCapsule { len } => len,
-        }
     }
 
     /// The block count of a read or a write, if it was captured.

@@ -1,0 +1,63 @@
+//! Commands that stay open although the transport has done its part.
+
+use super::command::Command;
+use super::{CommandQueue, Commands};
+use crate::capture_quality::GAP_MEMORY_NS;
+use crate::context::Context;
+use crate::table::{Flags, Flow, Id};
+use crate::{Hang, Owed, Sink};
+
+/// What a command waits for, if the capture shows that the network is not what holds it up.
+fn owed(cx: &Context, host: &Flow, target: &Flow, command: &Command) -> Option<Owed> {
+    let has_arrived = host.is(Flags::REPLIED) && host.acked > host.next.nearest(command.psn);
+    let may_be_missed = target.acked > target.next
+        || cx.host_pairs[target.host_pair].capture_gap.is_around(GAP_MEMORY_NS, command.start_ns, cx.now_ns);
+    let is_stalled = target.has_open_messages() && cx.now_ns.saturating_sub(target.last_ns) >= Hang::AFTER_NS;
+    match command.owed() {
+        _ if !has_arrived || may_be_missed => None,
+        Owed::HostData if target.has_open_messages() => Some(Owed::HostData),
+        Owed::HostData => Some(Owed::Completion),
+        owed => (!is_stalled).then_some(owed),
+    }
+}
+
+impl Commands {
+    /// `is_reset` if the connection is about to end.
+    pub fn report_hang(
+        &mut self,
+        cx: &Context,
+        id: Id,
+        queue: &CommandQueue,
+        is_reset: bool,
+        sink: &mut impl Sink,
+    ) {
+        let is_old = |command: &Command| command.age_ns(cx.now_ns) >= Hang::AFTER_NS;
+        let mut cursor = queue.open.head.filter(|&at| queue.is_confirmed && is_old(&self.pool[at]));
+        let (host, Some(peer)) = (&cx.flows[id], cursor.and(cx.flows[id].peer)) else { return };
+        let target = &cx.flows[peer];
+        if [host, target].iter().any(|flow| flow.recovery.is_some() || flow.is(Flags::ENDED)) {
+            return;
+        }
+        let mut hang = None;
+        while let Some(at) = cursor.filter(|&at| is_old(&self.pool[at])) {
+            cursor = self.pool.next(at);
+            let is_due =
+                !self.pool[at].capsule.kind.may_stay_open() && self.is_surely_open(&cx.flows, id, at);
+            let command = &mut self.pool[at];
+            let Some(owed) = owed(cx, host, target, command).filter(|_| is_due) else { continue };
+            command.has_hung = true;
+            let oldest = Hang {
+                hosts: cx.host_pairs[host.host_pair].hosts,
+                qpn: host.qpn,
+                commands: 0,
+                command: command.capsule.kind,
+                owed,
+                start_ns: command.start_ns,
+                time_ns: cx.now_ns,
+                is_reset,
+            };
+            hang.get_or_insert(oldest).commands += 1;
+        }
+        hang.inspect(|hang| sink.hang(hang));
+    }
+}
