@@ -3,6 +3,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+use std::collections::BTreeSet;
+
 use common::*;
 use serde_json::{Value, json};
 
@@ -149,6 +151,53 @@ fn ingress_and_egress_mirrored_again() {
     check_copies(|frame| [twice(frame.clone()), twice(routed(later(frame, 200 * US)))].concat());
 }
 
+/// Keeps about so many in a hundred, the same ones each time.
+fn thinned(frames: Vec<Frame>, percent: u64) -> Vec<Frame> {
+    let mut state = percent;
+    let keeps = |_: &Frame| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (state >> 33) % 100 < percent
+    };
+    frames.into_iter().filter(keeps).collect()
+}
+
+#[test]
+fn copies_that_differ_in_nothing_blame_no_one_where_the_mirror_drops_packets() {
+    let mut wrong = Vec::new();
+    for name in ["write.pcap", "read.pcap", "mix.pcap", "nvme.pcap", "send-ipv6.pcap"] {
+        let frames = sorted(with_id(roce(name), Some(0)).iter().flat_map(|f| [f.clone(), later(f, 50 * US)]));
+        for percent in [97, 85, 50, 12] {
+            let (what, report) = (format!("{name} {percent}%"), measure(&thinned(frames.clone(), percent)));
+            let none = json!({ "retransmitted_packets": 0, "timeouts": 0, "implied_naks": 0 });
+            wrong.extend(differences(&what, &none, &report["points"][0]["totals"]));
+            let alarms =
+                report["findings"].as_array().unwrap().iter().filter(|f| f["kind"] != "capture_loss");
+            wrong.extend(alarms.map(|finding| format!("{what}: {}", finding["summary"])));
+        }
+    }
+    assert_none(&wrong);
+}
+
+#[test]
+fn copies_that_differ_in_nothing_in_one_half_of_a_capture() {
+    let mut wrong = Vec::new();
+    for name in ["write.pcap", "nvme.pcap", "write-loss.pcap", "read-loss.pcap", "mix-loss.pcap"] {
+        let (clean, originals) = (report(&[&capture(name)]), with_id(roce(name), Some(0)));
+        let halves = originals.split_at(originals.len() / 2);
+        for (which, half) in [("first", halves.0), ("second", halves.1)] {
+            let frames =
+                sorted(originals.iter().cloned().chain(half.iter().map(|frame| later(frame, 50 * US))));
+            wrong.extend(departures(
+                &format!("{name} {which}"),
+                &true_counts(name),
+                &clean,
+                &measure(&frames),
+            ));
+        }
+    }
+    assert_none(&wrong);
+}
+
 #[test]
 fn a_mark_on_any_copy_counts_once_and_the_gap_is_the_queueing_delay() {
     let marked = |mut frame: Frame| {
@@ -245,10 +294,8 @@ fn two_taps_given_as_one_point_are_named_and_blame_no_one_falsely() {
         let clean = [&near, &far].map(|name| report(&[&capture(name)]));
         let true_kinds =
             clean.each_ref().map(kinds_of_findings).map(|kinds| kinds.as_array().unwrap().clone()).concat();
-        // Without an identification it takes ACKs to tell a second tap from a retry, and reads have none.
-        let ids = if name == "read-loss" { &[None][..] } else { &[None, Some(0)] };
-        for (offset_ns, &id) in
-            [0, 30 * MS, 7_200_000 * MS].into_iter().flat_map(|ns| ids.iter().map(move |id| (ns, id)))
+        for (offset_ns, id) in
+            [0, 30 * MS, 7_200_000 * MS].into_iter().flat_map(|ns| [(ns, None), (ns, Some(0))])
         {
             let scratch = Scratch::new();
             let far: Vec<_> = with_id(roce(&far), id).iter().map(|frame| later(frame, offset_ns)).collect();
@@ -266,6 +313,46 @@ fn two_taps_given_as_one_point_are_named_and_blame_no_one_falsely() {
             let kinds = kinds_of_findings(&report);
             let new_kinds = kinds.as_array().unwrap().iter().filter(|kind| !true_kinds.contains(kind));
             wrong.extend(new_kinds.map(|kind| format!("{what}: {kind}")));
+        }
+    }
+    assert_none(&wrong);
+}
+
+#[test]
+fn two_taps_are_told_by_reads_alone() {
+    let originals = with_id(roce("read.pcap"), Some(0));
+    for offset_ns in [50 * MS, 1000 * MS] {
+        let report =
+            measure(&sorted(originals.iter().flat_map(|frame| [frame.clone(), later(frame, offset_ns)])));
+        assert_none(&differences(
+            "",
+            &without_times(true_counts("read.pcap")),
+            &report["points"][0]["totals"],
+        ));
+        assert!(warning(&report, "two_taps").is_some() && report["findings"] == json!([]), "{offset_ns}");
+    }
+}
+
+#[test]
+fn replies_whose_requests_take_another_link_show_no_skew_and_time_nothing() {
+    let link_of = |frame: &Frame| (is_from_storage(frame), frame.data[frame.bth_at().unwrap() + 7]);
+    let ack_latencies = |frames: &[Frame]| {
+        let scratch = Scratch::new();
+        let messages = scratch.path("messages");
+        let report = report(&[&scratch.pcap("lag", frames), &"--messages", &messages]);
+        let timed = json_lines(&messages).into_iter().filter(|row| !row["ack_latency_ns"].is_null());
+        (report, Vec::from_iter(timed.map(|row| json!([row["qpn"], row["ack_latency_ns"]]))))
+    };
+    let mut wrong = Vec::new();
+    for name in ["mix.pcap", "mix-loss.pcap"] {
+        let all = roce(name);
+        let (links, truth) = (BTreeSet::from_iter(all.iter().map(link_of)), ack_latencies(&all).1);
+        for subset in (1..1 << links.len()).step_by(5) {
+            let is_seen = |frame: &&Frame| subset >> links.range(..link_of(frame)).count() & 1 == 1;
+            let (report, timed) = ack_latencies(&Vec::from_iter(all.iter().filter(is_seen).cloned()));
+            wrong.extend(warning(&report, "skew").map(|message| format!("{name} {subset:b}: {message}")));
+            let untrue = timed.iter().filter(|time| !truth.contains(time));
+            wrong.extend(untrue.take(1).map(|time| format!("{name} {subset:b}: {time}")));
         }
     }
     assert_none(&wrong);

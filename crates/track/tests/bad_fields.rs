@@ -105,6 +105,43 @@ fn a_request_with_a_wild_psn() {
     hold_psns(knobs, |kind| matches!(kind, Kind::Request { .. }));
 }
 
+/// Reads of four packets, two at a time, one of whose requests has its PSN moved.
+fn reads_with_a_wild_psn(damaged: u32, distance: i32) -> Seen {
+    let mut wire = Wire::new();
+    for pair in (0..100).step_by(2) {
+        let psn_of = |read: u32| 100_000 + 4 * read;
+        for read in pair..pair + 2 {
+            let psn = psn_of(read).wrapping_add_signed(if read == damaged { distance } else { 0 });
+            wire.packet(false, READ_REQUEST, psn, &reth(4 * 4096), 0);
+        }
+        let opcodes = [RESPONSE_FIRST, RESPONSE_MIDDLE, RESPONSE_MIDDLE, RESPONSE_LAST];
+        for (psn, opcode) in (psn_of(pair)..).zip(opcodes.repeat(2)) {
+            wire.packet(
+                true,
+                opcode,
+                psn,
+                if opcode == RESPONSE_MIDDLE { &[] } else { &[0x1f, 0, 0, 0] },
+                4096,
+            );
+        }
+    }
+    wire.run.finish()
+}
+
+#[test]
+fn a_read_request_with_a_wild_psn_is_one_stray_packet() {
+    for (damaged, distance) in [0, 50, 98].into_iter().flat_map(|read| [(read, 16_384), (read, -16_384)]) {
+        let (seen, what) = (reads_with_a_wild_psn(damaged, distance), format!("{damaged} {distance:+}"));
+        let packets = &seen.tally.packets;
+        assert_eq!(
+            (seen.network_loss(), packets.late_packets, seen.tally.frames.stray_packets),
+            (0, 0, 1),
+            "{what}"
+        );
+        assert!(packets.capture_lost_packets <= 4 && seen.outcomes(Outcome::Complete) >= 99, "{what}");
+    }
+}
+
 #[test]
 fn a_response_with_a_wild_psn() {
     hold_psns(knobs, |kind| matches!(kind, Kind::Response { .. }));

@@ -4,7 +4,7 @@ mod common;
 
 use common::compare::Differences;
 use common::{Run, Seen};
-use rocetap_sim::{End, Fabric, Knobs, Starts, Tap, TapTruth};
+use rocetap_sim::{End, Fabric, Knobs, Scenario, Starts, Tap, TapTruth};
 use rocetap_track::{Frame, IoOutcome, LinkType, Outcome, Settings};
 
 fn through(settings: &Settings, seed: u64, knobs: &Knobs, mirror: &str) -> (Seen, TapTruth) {
@@ -99,4 +99,59 @@ fn skew_amid_loss_invents_no_timeout() {
         let timeouts = seen.count(rocetap_track::IncidentKind::Timeout);
         differences.check("timeouts", &(), timeouts, timeouts.min(truth.totals.timeouts));
     });
+}
+
+/// What a tracker makes of a scenario's first tap.
+fn scenario(name: &str, seed: u64, mirror: &str) -> (Seen, TapTruth) {
+    let (recordings, mut truth) =
+        Scenario::named(name).unwrap().fabric(seed).record(&mirror.parse().unwrap());
+    let mut run = Run::new();
+    run.feed_all(recordings[0].frames.iter().map(|frame| (frame.time_ns, &frame.data[..])));
+    (run.finish(), truth.taps.remove(0))
+}
+
+fn check_sound(mirrors: &[&str]) {
+    let mut wrong = Vec::new();
+    for name in ["healthy", "ring-all-reduce", "healthy-storage"] {
+        for (seed, mirror) in (1..).zip(mirrors) {
+            let (seen, truth) = scenario(name, seed, &format!("ipv6,bridged-copies,{mirror}"));
+            let mut differences = Differences::default();
+            differences.check("loss", &(), seen.network_loss(), 0);
+            differences.check(
+                "copies",
+                &(),
+                seen.tally.packets.duplicate_packets,
+                truth.totals.duplicate_packets,
+            );
+            wrong.extend(differences.0.iter().map(|line| format!("{name}, {mirror}: {line}")));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn copies_that_differ_in_nothing_are_no_loss_where_the_mirror_drops_packets() {
+    check_sound(&[
+        "late-copies=50us,copy-drops=3%",
+        "late-copies=500us,copy-drops=30%",
+        "late-copies=100us,copy-drops=80%",
+    ]);
+}
+
+#[test]
+fn copies_that_differ_in_nothing_may_begin_and_end() {
+    check_sound(&[
+        "late-copies=200us,copies-until=30%",
+        "late-copies=200us,copies-from=40%",
+        "late-copies=50us,copies-from=30%,copies-until=60%,copy-drops=10%",
+    ]);
+}
+
+#[test]
+fn retries_behind_a_mirror_that_drops_packets_are_no_copies() {
+    for name in ["lossy-link", "lossy-fabric", "bad-path", "slow-receiver", "adaptive-retransmission"] {
+        for mirror in ["ipv6,drops=10%", "ipv6,replies-elsewhere=100%"] {
+            assert_eq!(scenario(name, 1, mirror).0.tally.packets.duplicate_packets, 0, "{name}, {mirror}");
+        }
+    }
 }

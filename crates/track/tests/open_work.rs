@@ -49,26 +49,30 @@ fn set_up_is_timed_from_the_first_request_and_a_disconnect_is_reported_once() {
     cm(&mut wire, true, DREQ, &[(8, &[0, 0, 0x11])]);
     cm(&mut wire, false, DREQ, &[(8, &[0, 0, 0x22])]);
     let [made, ended] = wire.run.finish().connections[..] else { panic!("not two events") };
-    assert_eq!(made.event, ConnectionEvent::Accepted { setup_ns: SECOND + 2 * US });
-    assert_eq!((made.time_ns, made.port, made.qpn.get()), (first_ns, Some(8080), 0x11));
+    assert_eq!(made.event, ConnectionEvent::Accepted { setup_ns: Some(SECOND + 2 * US) });
+    assert_eq!((made.start_ns, made.port), (first_ns, Some(8080)));
     assert_eq!(
-        (ended.event, ended.hosts, ended.qpn.get()),
-        (ConnectionEvent::Disconnected, made.hosts.reversed(), 0x22)
+        (ended.event, ended.hosts),
+        (ConnectionEvent::Disconnected, made.hosts.reversed())
     );
 }
 
 #[test]
 fn each_request_ends_in_one_way() {
     let mut wire = Wire::new();
-    [1, 2, 2, 3, 3, 3].into_iter().for_each(|id| request(&mut wire, id));
+    for id in [1, 2, 2, 3, 3, 3, 3] {
+        request(&mut wire, id);
+        wire.wait(1);
+    }
     cm(&mut wire, true, REJ, &[(4, &1_u32.to_be_bytes()), (10, &INVALID_SERVICE_ID.to_be_bytes())]);
     cm(&mut wire, false, REJ, &[(0, &2_u32.to_be_bytes()), (10, &[0, 4])]);
     wire.wait(31);
     request(&mut wire, 4);
     let expected = [
+        ConnectionEvent::Unanswered { requests: 3 },
+        ConnectionEvent::StillUnanswered,
         ConnectionEvent::Rejected { reason: INVALID_SERVICE_ID },
         ConnectionEvent::Unanswered { requests: 2 },
-        ConnectionEvent::Unanswered { requests: 3 },
         ConnectionEvent::Unfinished,
     ];
     assert_eq!(events(wire), expected);
@@ -82,33 +86,11 @@ fn a_storm_of_requests_loses_only_the_oldest_and_says_so() {
     let events = events(wire);
     let (forgotten, answered) = events.split_at(20_000 - 16_384);
     assert!(forgotten.iter().all(|event| *event == ConnectionEvent::Unfinished));
-    assert_eq!(answered, vec![ConnectionEvent::Accepted { setup_ns: 20_000 * US }; 16_384]);
+    assert_eq!(answered, vec![ConnectionEvent::Accepted { setup_ns: Some(20_000 * US) }; 16_384]);
 }
 
 #[test]
-fn a_message_is_outstanding_while_it_waits_and_only_where_replies_are_seen() {
-    let mut wire = Wire::new();
-    wire.acked_writes(0, 2);
-    wire.wait(3);
-    assert_eq!(wire.run.seen.outstanding, []);
-    let start_ns = wire.now_ns + US;
-    [6, 9].into_iter().for_each(|psn| wire.write(psn));
-    wire.wait(5);
-    let open = std::mem::take(&mut wire.run.seen.outstanding);
-    assert!((3..=5).contains(&open.len()), "{open:?}");
-    assert!(open.iter().all(|open| (open.psn.get(), open.start_ns, open.work) == (6, start_ns, Work::Message(Op::Write))));
-    wire.ack(11);
-    wire.wait(3);
-    assert_eq!(wire.run.seen.outstanding, []);
-
-    let mut one_way = Wire::new();
-    one_way.write(0);
-    one_way.wait(5);
-    assert_eq!(one_way.run.seen.outstanding, []);
-}
-
-#[test]
-fn a_command_with_no_completion_is_outstanding() {
+fn a_command_with_no_completion_hangs_while_it_is_open() {
     let mut wire = Wire::new();
     let flush = |tag: u8| [&[0, 0x40, tag, 0, 1][..], &[0; 34], &[0x40], &[0; 24]].concat();
     wire.packet(false, SEND_ONLY, 0, &flush(1), 0);
@@ -118,13 +100,15 @@ fn a_command_with_no_completion_is_outstanding() {
     wire.packet(false, SEND_ONLY, 1, &flush(2), 0);
     wire.ack(1);
     wire.wait(4);
-    let open = &wire.run.seen.outstanding;
-    assert!(!open.is_empty());
-    assert!(open.iter().all(|open| open.work == Work::Command { tag: 2, op: Some(IoOp::Flush) }), "{open:?}");
+    let hangs = &wire.run.seen.hangs;
+    assert!(!hangs.is_empty());
+    for hang in hangs {
+        assert_eq!((hang.commands, hang.command.name(), hang.owed), (1, "Flush", Owed::Completion));
+    }
 }
 
 #[test]
-fn a_sound_fabric_makes_its_connections_and_has_nothing_outstanding() {
+fn a_sound_fabric_makes_its_connections_and_nothing_hangs() {
     let mut accepted = 0;
     for seed in 0..20 {
         let knobs = Knobs { nvme: seed % 2 == 0, taps: vec![Tap::at(End::Active)], ..Knobs::default() };
@@ -136,10 +120,7 @@ fn a_sound_fabric_makes_its_connections_and_has_nothing_outstanding() {
                     ConnectionEvent::Accepted { .. } | ConnectionEvent::Disconnected
                 ));
             }
-            assert!(
-                seen.outstanding.iter().all(|open| matches!(open.work, Work::Command { .. })),
-                "seed {seed}"
-            );
+            assert_eq!(seen.hangs, [], "seed {seed}");
         }
     }
     assert!(accepted > 0);

@@ -21,12 +21,19 @@ pub(super) fn add(
     truth: &mut TapTruth,
     rng: &mut Pcg64Mcg,
 ) {
-    if faults.late_copies_ns.is_some() || faults.marked_copies > 0.0 || faults.routed_copies {
+    if faults.has_late_copies() {
         let longest_ns = faults.late_copies_ns.unwrap_or(SHORT_QUEUE_NS);
         // Each port's queue: how long it is, and when its last packet left.
         let mut queues = BTreeMap::new();
         let mut marked = Vec::new();
+        let time_at = |share: f64| {
+            frames.get((share * frames.len() as f64) as usize).map_or(u64::MAX, |frame| frame.time_ns)
+        };
+        let during_ns = faults.copies_from.map_or(0, time_at)..faults.copies_until.map_or(u64::MAX, time_at);
         copy_each(frames, truth, |ingress, egress| {
+            if !during_ns.contains(&ingress.time_ns) {
+                return false;
+            }
             let (delay_ns, left_ns) =
                 queues.entry(ingress.hosts().map(|(_, dst)| dst)).or_insert((longest_ns, 0));
             let drifted_ns =
@@ -34,7 +41,17 @@ pub(super) fn add(
             *delay_ns = drifted_ns.clamp(longest_ns / 2, longest_ns);
             *left_ns = (ingress.time_ns + *delay_ns).max(*left_ns);
             egress.time_ns = *left_ns;
-            egress.route();
+            if !faults.bridged_copies {
+                egress.route();
+            }
+            // The taps have hidden the packets that lose both.
+            if faults.copy_drops > 0.0 && rng.random_bool(2.0 * faults.copy_drops / (1.0 + faults.copy_drops))
+            {
+                if rng.random() {
+                    *ingress = Recorded { is_copy: ingress.is_copy, ..egress.clone() };
+                }
+                return false;
+            }
             // The queue makes the marks, so only what leaves it has them.
             ingress.set_mark(false);
             let is_data = |kind| matches!(kind, Kind::Request { .. } | Kind::Response { .. });
@@ -47,6 +64,7 @@ pub(super) fn add(
                 let vlan = *ingress.vlan.get_or_insert(VLANS[0]);
                 egress.vlan = Some(vlan + 1);
             }
+            true
         });
         for (hosts, vlan) in marked {
             truth.count(hosts, vlan, |counts| counts.ecn_marked_packets += 1);
@@ -56,6 +74,7 @@ pub(super) fn add(
         copy_each(frames, truth, |_, copy| {
             copy.time_ns += REMIRROR_DELAY_NS;
             copy.remirrored = true;
+            true
         });
     }
     if faults.bond {
@@ -63,21 +82,26 @@ pub(super) fn add(
         copy_each(frames, truth, |first, copy| {
             copy.time_ns += delay_ns;
             (first.on_bond, copy.on_bond) = (!first.inbound, first.inbound);
+            true
         });
     }
 }
 
-/// `change` is given each packet and its copy. Pause frames end at the port, so they have none.
+/// `change` is given each packet and its copy, and says whether to keep that. Pause frames end at the port, so they have none.
 fn copy_each(
     frames: &mut Vec<Recorded>,
     truth: &mut TapTruth,
-    mut change: impl FnMut(&mut Recorded, &mut Recorded),
+    mut change: impl FnMut(&mut Recorded, &mut Recorded) -> bool,
 ) {
     let mut copies = Vec::new();
     for frame in frames.iter_mut() {
         let Some(hosts) = frame.hosts() else { continue };
-        truth.count(hosts, frame.vlan.map(|vlan| vlan & !1), |counts| counts.duplicate_packets += 1);
-        change(frame, copies.push_mut(Recorded { is_copy: true, ..frame.clone() }));
+        let (vlan, mut copy) =
+            (frame.vlan.map(|vlan| vlan & !1), Recorded { is_copy: true, ..frame.clone() });
+        if change(frame, &mut copy) {
+            truth.count(hosts, vlan, |counts| counts.duplicate_packets += 1);
+            copies.push(copy);
+        }
     }
     frames.append(&mut copies);
     frames.sort_by_key(|frame| frame.time_ns);

@@ -9,12 +9,15 @@ use rand_pcg::Pcg64Mcg;
 use super::MirrorFaults;
 use crate::load::Wrapping;
 
+/// The options after these only vary the late copies.
+const MIXED: usize = 23;
+
 impl MirrorFaults {
     /// A random mix, as `rocetap simulate --mirror` takes it.
     pub fn mix(seed: u64) -> String {
         let mut rng = Pcg64Mcg::seed_from_u64(seed);
         let count = rng.random_range(1..=4);
-        let forms: Vec<_> = Self::OPTIONS.choose_multiple(&mut rng, count).collect();
+        let forms: Vec<_> = Self::OPTIONS[..MIXED].choose_multiple(&mut rng, count).collect();
         let with_value = |&(form, _): &(&str, _)| match form.split_once('=') {
             Some((name, _)) => format!("{name}={}", value(name, &mut rng)),
             None => form.to_owned(),

@@ -30,6 +30,10 @@ pub struct MirrorFaults {
     pub late_copies_ns: Option<u64>,
     pub marked_copies: f64,
     pub routed_copies: bool,
+    pub bridged_copies: bool,
+    pub copy_drops: f64,
+    pub copies_from: Option<f64>,
+    pub copies_until: Option<f64>,
     pub bond: bool,
     pub remirrored: bool,
     pub batches_ns: Option<u64>,
@@ -106,6 +110,15 @@ impl Fabric {
 }
 
 impl MirrorFaults {
+    fn has_late_copies(&self) -> bool {
+        self.late_copies_ns.is_some()
+            || self.marked_copies > 0.0
+            || self.routed_copies
+            || self.bridged_copies
+            || self.copy_drops > 0.0
+            || self.copies_from.or(self.copies_until).is_some()
+    }
+
     fn set_up(&self, fabric: &mut Fabric) {
         fabric.ipv6 |= self.ipv6;
         for address in fabric.finding.iter_mut().flat_map(|finding| &mut finding.hosts) {
@@ -117,7 +130,9 @@ impl MirrorFaults {
             *address = host.map_or(*address, |host| host_address(host, fabric.ipv6));
         }
         for tap in &mut fabric.taps {
-            let kept = (1.0 - self.drops) / f64::from(self.sampling.unwrap_or(1));
+            // A packet is hidden if its copy is dropped too.
+            let kept =
+                (1.0 - self.drops) * (1.0 - self.copy_drops.powi(2)) / f64::from(self.sampling.unwrap_or(1));
             if kept < 1.0 {
                 tap.drops = 1.0 - (1.0 - tap.drops) * kept;
             }

@@ -38,6 +38,13 @@ impl MirrorFaults {
         ("zeros=4096", "So many zero bytes end the file"),
         ("cut-short", "The file ends inside its last frame"),
         ("ipv6", "The fabric uses IPv6, so copies have no identification"),
+        ("bridged-copies", "Late copies that keep their TTL"),
+        (
+            "copy-drops=10%",
+            "Late copies, and the mirror drops this share of them and of their originals, each on its own",
+        ),
+        ("copies-from=50%", "Late copies, once this share of the packets has passed"),
+        ("copies-until=50%", "Late copies, until this share of the packets has passed"),
     ];
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
@@ -45,6 +52,10 @@ impl MirrorFaults {
             "late-copies" => self.late_copies_ns = Some(span(value)?),
             "marked-copies" => self.marked_copies = share(value)?,
             "routed-copies" => self.routed_copies = true,
+            "bridged-copies" => self.bridged_copies = true,
+            "copy-drops" => self.copy_drops = share(value)?,
+            "copies-from" => self.copies_from = Some(share(value)?),
+            "copies-until" => self.copies_until = Some(share(value)?),
             "bond" => self.bond = true,
             "remirrored" => self.remirrored = true,
             "batches" => self.batches_ns = Some(span(value)?),

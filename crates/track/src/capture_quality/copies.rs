@@ -15,11 +15,14 @@ use crate::rc::Rc;
 use crate::table::{Flags, Flow, Id};
 
 /// A requester acts on a NAK within this.
-const REACTION_NS: u64 = 1_000_000;
+pub const REACTION_NS: u64 = 1_000_000;
+pub const MOST_COPIES: usize = 7;
 /// No timer runs out sooner.
 const AT_ONCE_NS: u64 = 10_000;
 /// No sender repeats so many consecutive PSNs with new packets between them.
 const MOST_INTERLEAVED_REPEATS: u8 = 8;
+/// So many twins that were taken for retries call for another survey. One with no trigger does so alone.
+const MOST_DOUBTS: u8 = 64;
 
 /// What a host pair's state keeps for this part.
 #[derive(Clone, Copy, Default)]
@@ -48,6 +51,13 @@ impl Gaps {
         (self.shortest_ns, self.longest_ns) = (self.shortest_ns.min(gap_ns), self.longest_ns.max(gap_ns));
     }
 
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            shortest_ns: self.shortest_ns.min(other.shortest_ns),
+            longest_ns: self.longest_ns.max(other.longest_ns),
+        }
+    }
+
     /// A queue that has varied can vary as much again. With no gap known, any fits.
     fn admit(self, gap_ns: u64) -> bool {
         let Some(spread_ns) = self.longest_ns.checked_sub(self.shortest_ns) else { return true };
@@ -58,12 +68,31 @@ impl Gaps {
     }
 }
 
+/// What a survey has found of the copies that have their original's TTL.
+#[derive(Clone, Copy)]
+pub struct Pattern {
+    pub copies: u8,
+    pub gaps: Gaps,
+    /// Only the packets between these times are copied.
+    pub during_ns: [u64; 2],
+}
+
+impl Pattern {
+    pub fn steady(copies: u8, gaps: Gaps) -> Self {
+        Self { copies, gaps, during_ns: [0, u64::MAX] }
+    }
+}
+
 /// How the mirror copies one direction, and whether its sender numbers its packets.
 #[derive(Clone, Copy, Default)]
 pub struct Copying {
     /// How many copies of each packet have its own TTL, and how late they come.
     identical: u8,
     gaps: Gaps,
+    /// When those copies began and ended, if a survey has found any.
+    during_ns: Option<[u64; 2]>,
+    /// Twins that were taken for retries since the last survey.
+    doubts: u8,
     has_later_hop: bool,
     /// A survey found none of those, so what other directions show does not apply.
     is_uncopied: bool,
@@ -159,8 +188,24 @@ impl Copying {
     }
 
     /// Takes what a survey has found.
-    pub fn expect(&mut self, identical: u8, gaps: Gaps) {
-        (self.identical, self.gaps) = (identical, gaps);
+    pub fn expect(&mut self, Pattern { copies, gaps, during_ns }: Pattern) {
+        (self.identical, self.gaps, self.during_ns) = (copies, gaps, Some(during_ns));
+    }
+
+    /// Whether the mirror may have begun to copy since the last survey.
+    pub fn is_in_doubt(&self) -> bool {
+        self.doubts >= MOST_DOUBTS
+    }
+
+    pub fn note_survey(&mut self) {
+        self.doubts = 0;
+    }
+
+    /// How many copies with its own TTL a packet of this time has.
+    fn identical_at(&self, time_ns: u64) -> u8 {
+        let is_copied =
+            self.during_ns.is_none_or(|[from_ns, until_ns]| (from_ns..=until_ns).contains(&time_ns));
+        if is_copied { self.identical } else { 0 }
     }
 
     pub fn expect_none(&mut self) {
@@ -210,7 +255,9 @@ impl Copying {
         // A copy that is still owed can be any time late, as when the clock steps forward in between.
         let is_owed = |&twin: &usize| match recent.at(twin) {
             (original, _) if original.ip.ttl() > packet.ip.ttl() => self.is_copied(),
-            (_, seen) => seen.identical < self.identical || is_numbered && self.is_copied(),
+            (original, seen) => {
+                seen.identical < self.identical_at(original.time_ns) || is_numbered && self.is_copied()
+            }
         };
         let overdue = Some(newest).filter(is_owed);
         twins.retain(|&mut twin| gap_to(twin) <= reach_ns);
@@ -228,15 +275,21 @@ impl Copying {
         let lacking =
             |copies: u8| twins.iter().copied().filter(move |&twin| recent.at(twin).1.identical < copies);
         let at_once = Some(newest).filter(|&twin| gap_to(twin) <= AT_ONCE_NS);
-        let original = (lacking(self.identical).find(|&twin| is_crowd || self.gaps.admit(gap_to(twin))))
-            .or_else(|| lacking(self.identical).next().or(at_once).filter(|_| !candidate.may_repeat()))
+        let identical = self.identical_at(recent.at(newest).0.time_ns);
+        let original = (lacking(identical).find(|&twin| is_crowd || self.gaps.admit(gap_to(twin))))
+            .or_else(|| lacking(identical).next().or(at_once).filter(|_| !candidate.may_repeat()))
             .or_else(|| {
-                let like = like.filter(|like| self.identical < like.identical && !self.is_uncopied)?;
-                lacking(like.identical).find(|&twin| {
+                let knows_less = |like: &Self| self.identical < like.identical || self.during_ns.is_none();
+                let like = like.filter(|like| knows_less(like) && !self.is_uncopied)?;
+                lacking(like.identical_at(recent.at(newest).0.time_ns)).find(|&twin| {
                     like.gaps.shortest_ns <= like.gaps.longest_ns && like.gaps.admit(gap_to(twin))
                 })
             })
             .or_else(|| lacking(1).next().filter(|_| self.extends_run(candidate)));
+        if original.is_none() && !is_cnp {
+            let is_triggered = candidate.flow().is_none_or(|flow| candidate.follows_trigger(flow));
+            self.doubts = self.doubts.saturating_add(if is_triggered { 1 } else { MOST_DOUBTS });
+        }
         original.map_or(Verdict::Repeat, Verdict::Copy)
     }
 

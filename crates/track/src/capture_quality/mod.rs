@@ -7,7 +7,7 @@ mod recent;
 mod screen;
 mod tenants;
 
-pub use copies::{Candidate, Duplication, Gaps};
+pub use copies::{Candidate, Duplication, Gaps, MOST_COPIES, Pattern, REACTION_NS};
 pub use directions::Learnt;
 pub use health::{CaptureHealth, GAP_MEMORY_NS, GAP_SHOWS_NS};
 pub use recent::{Logged, fingerprint};

@@ -220,8 +220,9 @@ impl Tracker {
         if !self.look_ahead.may_survey(mirror.recent.packets()) {
             return Screened::Track;
         }
-        let is_known = (mirror.directions.get(cx, arrival.key))
-            .is_some_and(|direction| direction.surveyed.is_within(SURVEY_HOLDS_NS, arrival.time_ns));
+        let is_known = (mirror.directions.get(cx, arrival.key)).is_some_and(|direction| {
+            direction.surveyed.is_within(SURVEY_HOLDS_NS, arrival.time_ns) && !direction.copying.is_in_doubt()
+        });
         if is_known || !self.look_ahead.begin_survey(arrival.time_ns) {
             return Screened::Track;
         }

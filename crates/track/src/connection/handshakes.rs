@@ -220,8 +220,7 @@ impl Connections<'_> {
         for (id, psn) in ends {
             let flow = &mut self.cx.flows[id];
             flow.start_at(Seq::first(psn));
-            flow.flags |= Flags::PAIRED_BY_CM | Flags::CONFIRMED;
-            request.patience.inspect(|&patience| flow.set_patience(patience));
+            flow.set_paired_by_cm(request.patience);
             (flow.last_ns, flow.mtu_log2) =
                 (self.cx.now_ns, request.mtu.map_or(0, |mtu| mtu.trailing_zeros() as u8));
         }

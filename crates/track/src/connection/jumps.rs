@@ -51,6 +51,8 @@ impl Connections<'_> {
                 return Some(());
             }
             _ if is_short => fits_flow,
+            // After a read that is asked for again, so is all that followed it.
+            1.. if jump.segment.fetches() && past_next < 0 => true,
             // Of the two places that it could continue, the nearer.
             _ if fits_flow => distance.unsigned_abs() < past_next.unsigned_abs(),
             _ => (-NEAR.cast_signed()..=MAX_JUMP.cast_signed()).contains(&distance),
@@ -69,7 +71,12 @@ impl Connections<'_> {
         let is_short = jump.is_short;
         let reach = (jump.segment.latest_end() + NEAR).beyond(jump.segment.start).cast_signed();
         let follows = (0..reach).contains(&jump.distance_to(reply.psn));
-        if follows && (is_short || jump.segment.start > self.cx.flows[id].next || self.would_restart(id))
+        let is_answered = jump.segment.fetches() && matches!(reply.kind, ReplyKind::Response { .. });
+        if follows
+            && (is_short
+                || is_answered
+                || jump.segment.start > self.cx.flows[id].next
+                || self.would_restart(id))
             || (is_short && matches!(reply.kind, ReplyKind::Nak(_)))
         {
             self.confirm_jump(id, true, sink);
@@ -77,7 +84,7 @@ impl Connections<'_> {
     }
 
     fn would_restart(&mut self, id: Id) -> bool {
-        self.cx.flows[id].rests_on_one_packet()
+        self.rc.rests_on_one_packet(&self.cx.flows[id])
             || self.rc.jumps().of(self.cx, id).copied().is_some_and(|jump| self.begins_connection(id, &jump))
     }
 
@@ -124,7 +131,7 @@ impl Connections<'_> {
             || behind > MAX_JUMP
             // No link carries a packet in a nanosecond.
             || (ahead > MAX_JUMP && (port_moved || u64::from(ahead) > jump.quiet_ns))
-            || (may_reconnect(jump) && (behind > LONGEST_RECALL || is_before_origin))
+            || (may_reconnect(jump) && (behind > LONGEST_RECALL && !jump.segment.fetches() || is_before_origin))
     }
 
     /// `is_followed_closely` unless the packet that confirms it has jumped too, as under sampling.
@@ -132,12 +139,14 @@ impl Connections<'_> {
         let Some(mut jump) = self.rc.jumps().take(self.cx, id) else { return };
         let (psn, ahead) = (jump.segment.start.psn(), jump.segment.start.beyond(self.cx.flows[id].next));
         // Then it is the flow's first packet that is out of place.
-        let is_better_start =
-            self.cx.flows[id].rests_on_one_packet() && !jump.is_short && (is_followed_closely || ahead == 0);
+        let is_better_start = self.rc.rests_on_one_packet(&self.cx.flows[id])
+            && !jump.is_short
+            && (is_followed_closely || ahead == 0);
         if self.begins_connection(id, &jump) {
             self.disconnect(id, sink);
             self.restart(id, psn, &jump);
         } else if is_better_start {
+            self.cx.tally.frames.stray_packets += u64::from(is_followed_closely);
             self.stop(id, Ending::Interrupted, sink);
             self.restart(id, psn, &jump);
         } else if may_reconnect(&jump) {

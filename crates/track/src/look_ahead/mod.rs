@@ -7,6 +7,8 @@
 //!
 //! It owns the held frames, writes its findings to the [`Mirror`](crate::capture_quality::Mirror), and touches no flow.
 
+mod orphans;
+mod patchy;
 mod queue;
 mod skew;
 mod survey;
@@ -17,6 +19,7 @@ use std::io;
 use arrayvec::ArrayVec;
 use rocetap_wire::HostsKey;
 
+use self::patchy::Sighting;
 use self::queue::Queue;
 use self::survey::{Surveyed, arrival_of};
 use crate::arrival::Arrival;
@@ -62,6 +65,7 @@ pub struct LookAhead {
     queue: Option<Box<Queue>>,
     survey: Option<Survey>,
     surveyed: Vec<Surveyed>,
+    sightings: Vec<Sighting>,
     scratch: Vec<i64>,
     /// How far each direction's clock is behind the other's.
     lags_ns: Learnt<u64>,
@@ -88,6 +92,7 @@ impl LookAhead {
             queue: Some(Box::new(Queue::new(limits.held_frames, settings.memory)?)),
             survey: None,
             surveyed: Vec::with_capacity(reserved),
+            sightings: Vec::with_capacity(reserved),
             scratch: Vec::with_capacity(reserved),
             lags_ns: Learnt::new(settings.table_qp_pairs().clamp(1 << 10, 1 << 20), settings.memory),
             next_survey: 0,

@@ -12,6 +12,7 @@ use std::cmp::Reverse;
 use arrayvec::ArrayVec;
 use rocetap_wire::Psn;
 
+use super::orphans;
 use super::survey::{Role, Surveyed};
 use crate::capture_quality::SKEW_NS;
 
@@ -195,6 +196,7 @@ pub fn of_pair(pair: &mut [Surveyed], last: u32, is_likely: bool, scratch: &mut 
     }
     let (by_order, qps) = (leads_by_order(pair), follow_qps(pair));
     pair.sort_unstable_by_key(|packet| (packet.psn, packet.order));
+    (0..2).for_each(|side| orphans::set_aside(pair, side));
     let by_psn = || pair.chunk_by(|one, other| one.psn == other.psn);
     let (mut clocks, mut longest_ns, mut is_skewed) = (Clocks::default(), [None; 2], false);
     for side in 0..2 {

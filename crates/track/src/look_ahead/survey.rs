@@ -58,6 +58,7 @@ pub struct Surveyed {
     pub psn: u32,
     pub udp_port: u16,
     pub role: Role,
+    pub verb: Verb,
     pub is_copy: bool,
     /// A request with a PSN that its QP had passed.
     pub is_retry: bool,
@@ -135,21 +136,23 @@ impl Tracker {
 
     /// Returns whether it found anything new.
     fn apply_twins(&mut self) -> bool {
-        let (cx, mirror, surveyed) = (&mut self.cx, &mut self.mirror, &mut self.look_ahead.surveyed);
+        let (cx, mirror) = (&mut self.cx, &mut self.mirror);
+        let LookAhead { surveyed, sightings, .. } = &mut self.look_ahead;
         let latest_ns = |packets: &[Surveyed]| packets.iter().map(|packet| packet.time_ns).max().unwrap_or(0);
         let (end_ns, mut is_news) = (latest_ns(surveyed), false);
         surveyed.sort_unstable_by_key(|packet| (packet.pair(), packet.side(), packet.identity, packet.order));
         for pair in pairs(surveyed) {
-            let copied = twins::of_pair(pair, cx.settings.duplicate_window_ns, end_ns);
+            let copied = twins::of_pair(pair, cx.settings.duplicate_window_ns, end_ns, sightings);
             for (hosts, way) in sides(pair).into_iter().zip(&copied.ways) {
                 let direction = mirror.directions.entry(cx, hosts);
+                direction.copying.note_survey();
                 if pair.len() >= CONCLUSIVE {
                     direction.surveyed = Stamp::at(latest_ns(pair));
                 }
                 way.is_numbered.inspect(|&is_numbered| direction.copying.set_numbered(is_numbered));
-                if let Some((identical, gaps)) = way.identical {
+                if let Some(pattern) = way.identical {
                     is_news |= !direction.copying.is_copied();
-                    direction.copying.expect(identical, gaps);
+                    direction.copying.expect(pattern);
                     mirror.usual = Some(direction.copying);
                 } else if way.is_uncopied {
                     direction.copying.expect_none();
@@ -247,6 +250,7 @@ impl Tracker {
                 psn,
                 udp_port: arrival.packet.udp_port,
                 role,
+                verb: arrival.packet.opcode().verb(),
                 is_copy: false,
                 is_retry: false,
             });

@@ -2,25 +2,28 @@
 //! second tap nearly all.
 
 use arrayvec::ArrayVec;
+use rocetap_wire::Verb;
 
+use super::patchy::{self, Sighting};
 use super::survey::{Role, Surveyed};
-use crate::capture_quality::Gaps;
+use crate::capture_quality::{Gaps, MOST_COPIES, Pattern};
 
 /// No switch queues a packet for longer, so a twin that comes later was seen by another tap.
 const LONGEST_QUEUE_NS: u64 = 1_000_000;
 const SAMPLE: usize = 64;
-const MOST_COPIES: usize = 7;
 /// The fewest packets that say anything, and that do so on a pair that is losing some.
 const FEW: usize = 4;
 const FEW_AMID_LOSS: usize = 32;
 /// A requester may well send all of so few again.
 const ONE_WINDOW: usize = 128;
+/// No QP can have more reads open, and few have as many as the second.
+const MOST_OPEN_READS: usize = 255;
+const MANY_OPEN_READS: usize = 32;
 
 #[derive(Default)]
 pub struct Way {
     pub is_numbered: Option<bool>,
-    /// How many copies of each packet have its own TTL, and how late they come.
-    pub identical: Option<(u8, Gaps)>,
+    pub identical: Option<Pattern>,
     /// Nearly all of its packets came once.
     pub is_uncopied: bool,
 }
@@ -58,6 +61,24 @@ impl Alike<'_> {
     fn identical_gaps_ns(self, window_ns: u64) -> impl Iterator<Item = u64> {
         self.gaps_ns(move |packet| packet.ip.ttl() == self.0[0].first_ttl).filter(move |&ns| ns <= window_ns)
     }
+
+    fn sighting(self, window_ns: u64) -> Sighting {
+        let (packet, gaps_ns) = (&self.0[0], || self.identical_gaps_ns(window_ns));
+        Sighting {
+            side: packet.side(),
+            qpn: packet.qpn,
+            psn: packet.psn,
+            role: packet.role,
+            takes_one_psn: match packet.role {
+                Role::Request => packet.verb != Verb::ReadRequest,
+                role => matches!(role, Role::Response { last: false, .. }),
+            },
+            first_ns: self.first_ns(),
+            twins: gaps_ns().count().min(MOST_COPIES),
+            gaps_ns: [gaps_ns().min(), gaps_ns().max()].map(Option::unwrap_or_default),
+            neighbours: Default::default(),
+        }
+    }
 }
 
 fn alike(way: &[Surveyed]) -> impl Iterator<Item = Alike<'_>> + Clone {
@@ -65,7 +86,7 @@ fn alike(way: &[Surveyed]) -> impl Iterator<Item = Alike<'_>> + Clone {
 }
 
 /// `pair` is sorted by side, identity and order. Marks the copies among its packets.
-pub fn of_pair(pair: &mut [Surveyed], window_ns: u64, end_ns: u64) -> Copied {
+pub fn of_pair(pair: &mut [Surveyed], window_ns: u64, end_ns: u64, sightings: &mut Vec<Sighting>) -> Copied {
     if window_ns == 0 {
         return Copied::default();
     }
@@ -85,8 +106,9 @@ pub fn of_pair(pair: &mut [Surveyed], window_ns: u64, end_ns: u64) -> Copied {
         let due = || alike(packets).filter(|same| same.first_ns().saturating_add(window_ns) <= end_ns);
         let lone = due().filter(|same| same.identical_gaps_ns(window_ns).next().is_none()).count();
         way.is_uncopied = lone >= FEW && 10 * lone >= 9 * due().count();
-        let lag_ns =
-            second_tap(packets, way.is_numbered == Some(true), window_ns.max(LONGEST_QUEUE_NS), end_ns);
+        let longest_queue_ns = window_ns.max(LONGEST_QUEUE_NS);
+        let lag_ns = second_tap(packets, way.is_numbered == Some(true), longest_queue_ns, end_ns)
+            .or_else(|| second_tap_of_reads(packets, longest_queue_ns, end_ns));
         copied.second_tap_ns = copied.second_tap_ns.max(lag_ns.filter(|_| repeats_replies));
     }
     if may_lose {
@@ -97,14 +119,17 @@ pub fn of_pair(pair: &mut [Surveyed], window_ns: u64, end_ns: u64) -> Copied {
             .zip(doubted)
             .for_each(|(way, is_doubted)| _ = way.identical.take_if(|_| is_doubted));
     }
-    if copied.second_tap_ns.is_some() {
+    if copied.ways.iter().any(|way| way.is_numbered == Some(false)) {
+        add_patchy(pair, window_ns, end_ns, sightings, &mut copied.ways);
+    }
+    if let Some(lag_ns) = copied.second_tap_ns {
         for (packets, way) in [one, other].into_iter().zip(&mut copied.ways) {
-            way.identical = way.identical.or_else(|| Some((1, usual_gaps(packets)?)));
+            way.identical = way.identical.or_else(|| Some(Pattern::steady(1, usual_gaps(packets, lag_ns)?)));
         }
     }
     for same in pair.chunk_by_mut(|one, other| one.identity == other.identity) {
         let (first, way) = (same[0], &copied.ways[same[0].side()]);
-        let mut expected = way.identical.map_or(0, |(copies, _)| copies);
+        let mut expected = way.identical.map_or(0, |pattern| pattern.copies);
         for packet in &mut same[usize::from(first.earlier_ns.is_none())..] {
             let is_proven = way.is_numbered == Some(true) || packet.ip.ttl() < first.first_ttl;
             packet.is_copy = is_proven || expected > 0;
@@ -112,6 +137,33 @@ pub fn of_pair(pair: &mut [Surveyed], window_ns: u64, end_ns: u64) -> Copied {
         }
     }
     copied
+}
+
+/// Adds the copies that too few packets have for [`identical_copies`].
+fn add_patchy(
+    pair: &[Surveyed],
+    window_ns: u64,
+    end_ns: u64,
+    sightings: &mut Vec<Sighting>,
+    ways: &mut [Way; 2],
+) {
+    sightings.clear();
+    // CNPs all look alike.
+    sightings
+        .extend(alike(pair).filter(|same| same.0[0].verb != Verb::Cnp).map(|same| same.sighting(window_ns)));
+    let twinned = sightings.iter().filter(|packet| packet.twins > 0);
+    let Some(longest_ns) = twinned.map(|packet| packet.gaps_ns[0]).max() else { return };
+    sightings.retain(|packet| packet.twins > 0 || packet.first_ns.saturating_add(longest_ns) <= end_ns);
+    for (way, patchy) in ways.iter_mut().zip(patchy::of_pair(sightings)) {
+        let Some(patchy) = patchy.filter(|_| way.is_numbered == Some(false)) else { continue };
+        match &mut way.identical {
+            Some(steady) if steady.copies > patchy.copies => {}
+            Some(steady) if steady.copies == patchy.copies => {
+                *steady = Pattern { gaps: steady.gaps.with(patchy.gaps), ..patchy }
+            }
+            identical => *identical = Some(patchy),
+        }
+    }
 }
 
 /// Whether the twins of one side are few enough to be a retry's, and look like it.
@@ -135,10 +187,10 @@ fn is_resendable(way: &[Surveyed]) -> bool {
     way.iter().any(|packet| matches!(packet.role, Role::Request | Role::Response { .. }))
 }
 
-/// The middle half of the gaps to each packet's first twin, among the first packets in no particular order.
-fn usual_gaps(way: &[Surveyed]) -> Option<Gaps> {
-    let mut sample: ArrayVec<_, SAMPLE> =
-        alike(way).filter_map(|same| same.gaps_ns(|_| true).next()).take(SAMPLE).collect();
+/// The middle half of the gaps to each packet's twin at the second tap, among the first packets in no particular order.
+fn usual_gaps(way: &[Surveyed], lag_ns: u64) -> Option<Gaps> {
+    let nearest = |same: Alike<'_>| same.gaps_ns(|_| true).min_by_key(|ns| ns.abs_diff(lag_ns));
+    let mut sample: ArrayVec<_, SAMPLE> = alike(way).filter_map(nearest).take(SAMPLE).collect();
     sample.sort_unstable();
     let mut gaps = Gaps::default();
     gaps.add(*sample.get(sample.len() / 4)?);
@@ -159,7 +211,7 @@ fn identical_copies(
     end_ns: u64,
     is_resent: bool,
     repeats_acks: bool,
-) -> Option<(u8, Gaps)> {
+) -> Option<Pattern> {
     let latest = alike(way).filter_map(|same| same.identical_gaps_ns(window_ns).max());
     let (twinned, sum_ns) =
         latest.fold((0, 0_u64), |(count, sum_ns), ns| (count + 1, sum_ns.saturating_add(ns)));
@@ -189,7 +241,7 @@ fn identical_copies(
     let copies = (1..=MOST_COPIES)
         .rfind(|&copies| is_usual(if is_resent { in_multiples(copies) } else { with_at_least(copies) }));
     let copies = copies.filter(|_| with_at_least(0) >= fewest)?;
-    Some((copies as u8, by_copies[copies].1))
+    Some(Pattern::steady(copies as u8, by_copies[copies].1))
 }
 
 /// Without an identification only ACKs count, since retries repeat few of them, and most must have a steady lag.
@@ -203,4 +255,25 @@ fn second_tap(way: &[Surveyed], is_numbered: bool, longest_queue_ns: u64, end_ns
     let due = telling.filter(|same| same.first_ns().saturating_add(lag_ns) <= end_ns).count();
     let (fewest, quarters) = if is_numbered { (FEW, 1) } else { (4 * FEW, 3) };
     (steady >= fewest && 4 * steady >= quarters * due).then_some(lag_ns)
+}
+
+/// Reads have no ACKs, and a retry repeats their responses. But it repeats only the reads that are open, and all at once.
+fn second_tap_of_reads(way: &[Surveyed], longest_queue_ns: u64, end_ns: u64) -> Option<u64> {
+    let reads = alike(way).filter(|same| matches!(same.0[0].role, Role::Response { first: true, .. }));
+    let lags_of = |same| Alike::gaps_ns(same, |_| true).filter(move |&ns| ns > longest_queue_ns);
+    let mut sample: ArrayVec<_, SAMPLE> =
+        reads.clone().filter_map(|same| lags_of(same).next()).take(SAMPLE).collect();
+    sample.sort_unstable();
+    let lag_ns = *sample.get(sample.len() / 2)?;
+    let steady =
+        reads.clone().filter(|&same| lags_of(same).any(|ns| ns.abs_diff(lag_ns) <= longest_queue_ns));
+    let due = reads.filter(|same| same.first_ns().saturating_add(lag_ns) <= end_ns).count();
+    let outlasts_retry = |qpn: u32| {
+        let times_ns = steady.clone().filter(|same| same.0[0].qpn == qpn).map(Alike::first_ns);
+        let span_ns = times_ns.clone().max().unwrap_or(0) - times_ns.clone().min().unwrap_or(0);
+        times_ns.count() > if span_ns / 4 > longest_queue_ns { MANY_OPEN_READS } else { MOST_OPEN_READS }
+    };
+    (4 * steady.clone().count() >= 3 * due
+        && steady.clone().take(FEW).any(|same| outlasts_retry(same.0[0].qpn)))
+    .then_some(lag_ns)
 }

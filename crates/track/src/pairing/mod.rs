@@ -32,6 +32,8 @@ const SILENT_NS: u64 = 250_000_000;
 
 /// So many replies in a row do not fit the wrong flow.
 const REPLIES_OF_A_RIVAL: u8 = 8;
+/// Where the mirror misses a flow's own replies, a rival's are tried again and again, until some do fit by chance.
+const REPLIES_OF_A_PERSISTENT_RIVAL: u8 = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Attempt {
@@ -74,7 +76,13 @@ impl Flow {
     /// Whether its replies may yet turn out to be those of a flow that runs in step with it.
     #[inline(always)]
     pub fn may_be_crosswise(&self) -> bool {
-        self.is(Flags::IN_STEP) && self.replies <= REPLIES_OF_A_RIVAL
+        self.is(Flags::IN_STEP)
+            && self.replies
+                <= if self.is(Flags::MAY_BE_ORPHANED) {
+                    REPLIES_OF_A_PERSISTENT_RIVAL
+                } else {
+                    REPLIES_OF_A_RIVAL
+                }
     }
 
     /// Whether what its replies seem to show about the capture may come from a wrong pairing instead.
@@ -172,10 +180,12 @@ impl Pairing {
                 rc.disown_replies(cx, id, sink);
                 // The flow that it really answers has missed these replies.
                 cx.flows[id].confidence = Confidence::LostReplies;
+                cx.flows[id].suspect_orphaned();
             }
         }
         if let Some(id) = cx.flows[entry].peer {
             if self.still_holds(cx, rc, entry, id, reply) {
+                note_misfit(cx, rc, id, reply);
                 return None;
             }
             rc.forget_responses(&mut cx.flows[entry]);
@@ -255,6 +265,10 @@ impl Pairing {
         let was_joined = confidence == Confidence::Weak || reply.msn.is_some_and(|msn| msn.get() > seen_psns);
         let may_be_in_step = was_joined && (began_at_zero || requests.has_lookalikes);
         cx.flows[*id].flags.set(Flags::IN_STEP, may_be_in_step);
+        // Other QPs of these hosts answer from their requests' port.
+        if requests.port_symmetry >= 0 {
+            cx.flows[*id].suspect_orphaned();
+        }
         confidence
     }
 
@@ -275,8 +289,14 @@ impl Pairing {
             watch::apply(cx, id);
             crate::ulp::flag_peer(&mut cx.flows, id);
             while let Some(mut reply) = self.backlogs.pop(&mut cx.flows[entry].backlog) {
+                note_misfit(cx, rc, id, &reply);
                 if rc.believe_reply(cx, id, &mut reply) {
                     rc.apply_reply(cx, id, &reply, sink);
+                }
+                // A reply to what the tap never saw bears nothing out.
+                let flow = &mut cx.flows[id];
+                if flow.is(Flags::IN_STEP) && flow.acked <= flow.origin {
+                    flow.replies = 0;
                 }
             }
         }
@@ -315,6 +335,19 @@ impl Pairing {
         self.psn_index
             .flows_under(Self::hash_of(cx, reply))
             .for_each(|id| cx.flows.slab().prefetch_whole(id));
+    }
+}
+
+/// Doubts a pairing of QPs in step if the flow has sent nothing that draws this reply.
+#[inline]
+fn note_misfit(cx: &mut Context, rc: &Rc, id: Id, reply: &Reply) {
+    let flow = &mut cx.flows[id];
+    if flow.may_be_crosswise() {
+        let seq = flow.acked.nearest(reply.psn);
+        let fits = rc.answered_by(flow, seq).map_or(seq < flow.next, |segment| segment.admits(seq, reply));
+        if !fits {
+            flow.suspect_orphaned();
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use std::io;
 use rocetap_wire::{Packet, Psn, Transport, Verb};
 
 use super::requests::mtu_log2;
+use super::segment::{SMALLEST_MTU_LOG2, stated_len};
 use super::{Placed, Rc, Reply, ReplyKind, Segment, SegmentFlags};
 use crate::arrival::Arrival;
 use crate::capture_quality::GAP_MEMORY_NS;
@@ -86,22 +87,24 @@ impl Jumps {
     }
 }
 
-impl Flow {
-    /// Whether one packet is all that its PSNs rest on, so that it may be the damaged one.
-    pub fn rests_on_one_packet(&self) -> bool {
-        self.next == self.origin + 1 && !self.is(Flags::REPLIED | Flags::PAIRED_BY_CM)
-    }
-}
-
 impl Rc {
+    /// Whether one packet is all that a flow's PSNs rest on, so that it may be the damaged one.
+    pub fn rests_on_one_packet(&self, flow: &Flow) -> bool {
+        let is_all = |read: &Segment| read.fetches() && (read.start, read.end) == (flow.origin, flow.next);
+        !flow.is(Flags::REPLIED | Flags::PAIRED_BY_CM)
+            && (flow.next == flow.origin + 1
+                || flow.queue.list.head.is_some_and(|head| is_all(&self.segments[head])))
+    }
+
     /// Whether a request is too far from its flow's window to be believed on its own.
     pub fn is_jump(&self, flow: &Flow, packet: &Packet<'_>) -> bool {
         let seq = flow.next.nearest(packet.psn());
         // A read is asked for again from as far back as its responses were lost.
-        let is_read = packet.opcode().verb() == Verb::ReadRequest;
+        let is_long_read = packet.opcode().verb() == Verb::ReadRequest
+            && stated_len(packet) >> SMALLEST_MTU_LOG2 >= (flow.settled.min(flow.acked) - FAR).beyond(seq);
         let may_go_far_back =
-            is_read || !flow.is(Flags::REPLIED) || self.loss.is_retrying_near(flow, seq, FAR);
-        let (behind, ahead) = match flow.rests_on_one_packet() {
+            is_long_read || !flow.is(Flags::REPLIED) || self.loss.is_retrying_near(flow, seq, FAR);
+        let (behind, ahead) = match self.rests_on_one_packet(flow) {
             true => (NEAR, NEAR),
             false => (if may_go_far_back { MAX_JUMP } else { FAR }, FAR),
         };
@@ -137,7 +140,7 @@ impl Rc {
         let flow = &cx.flows[id];
         let seq = flow.next.nearest(arrival.packet.psn());
         // A flow's first packet leaves no hole, so the second marks where the flow may have begun.
-        let is_first = flow.rests_on_one_packet() && (NEAR / 8..=NEAR).contains(&flow.origin.beyond(seq));
+        let is_first = self.rests_on_one_packet(flow) && (NEAR / 8..=NEAR).contains(&flow.origin.beyond(seq));
         if is_first {
             self.queue_newest(cx, id, sink);
         }
@@ -198,7 +201,8 @@ impl Rc {
     /// Whether a reply is too far from its flow's window to be believed on its own.
     pub fn is_far_reply(&self, flow: &Flow, reply: &Reply) -> bool {
         let seq = flow.acked.nearest(reply.psn);
-        let may_be_resent = matches!(reply.kind, ReplyKind::Response { .. }) && !flow.rests_on_one_packet();
+        let may_be_resent =
+            matches!(reply.kind, ReplyKind::Response { .. }) && !self.rests_on_one_packet(flow);
         let behind = if may_be_resent { MAX_JUMP } else { NEAR };
         seq > self.latest_next(flow).max(flow.acked) + NEAR || seq < flow.settled.min(flow.acked) - behind
     }

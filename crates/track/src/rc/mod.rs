@@ -146,6 +146,7 @@ impl Rc {
     /// no times.
     pub fn disown_replies(&mut self, cx: &mut Context, id: Id, sink: &mut impl Sink) {
         self.for_each_queued(&cx.flows[id], |segment| {
+            segment.ack_latency_ns = None;
             if segment.fetches() {
                 segment.flags |= SegmentFlags::UNTIMED;
             }

@@ -166,6 +166,10 @@ impl Rc {
         let flow = &cx.flows[id];
         let holder = previous.filter(|&previous| repeats(&self.segments[previous], seq, &arrival.packet));
         if holder.is_some() || (seq < flow.settled && flow.is(Flags::ANCHORED)) {
+            // The late copy of a first packet that the mirror dropped.
+            if holder.is_none() && seq < flow.origin && cx.host_pairs[flow.host_pair].duplication.is_known {
+                return Placed::InHole;
+            }
             self.repeat(cx, id, holder, seq, arrival, sink);
             return Placed::Repeated;
         }

@@ -7,7 +7,7 @@ use super::{Reply, ReplyKind, Seq};
 use crate::Op;
 use crate::table::{Flags, Flow, Id};
 
-const SMALLEST_MTU_LOG2: u8 = 8;
+pub(super) const SMALLEST_MTU_LOG2: u8 = 8;
 const LARGEST_MTU_LOG2: u8 = 12;
 /// No verb moves more; a read that asks for more is refused, and takes no more PSNs than this would.
 const LARGEST_MESSAGE: u32 = 1 << 31;

@@ -66,7 +66,9 @@ bitflags! {
         const SENDS = 1 << 22;
         /// It was paired by PSN alone where QPs may run in step, so its first replies may be another's.
         const IN_STEP = 1 << 23;
-        /// Holds [`Flow::patience`], for which there is no other room.
+        /// Its own replies may be out of view, since some that were taken for them did not fit.
+        const MAY_BE_ORPHANED = 1 << 24;
+        /// On a flow that the CM has paired, which is never in doubt, these bits hold [`Flow::patience`] instead.
         const PATIENCE = 0xff << 24;
     }
 }
@@ -217,12 +219,20 @@ impl Flow {
 
     pub fn patience(&self) -> Option<cm::Patience> {
         let [byte, ..] = self.flags.bits().to_be_bytes();
-        (byte > 0).then_some(cm::Patience { retry_limit: byte & 7, timeout_exponent: byte >> 3 })
+        (byte > 0 && self.is(Flags::PAIRED_BY_CM))
+            .then_some(cm::Patience { retry_limit: byte & 7, timeout_exponent: byte >> 3 })
     }
 
-    pub fn set_patience(&mut self, patience: cm::Patience) {
-        self.flags |=
-            Flags::from_bits_retain(u32::from(patience.timeout_exponent << 3 | patience.retry_limit) << 24);
+    pub fn set_paired_by_cm(&mut self, patience: Option<cm::Patience>) {
+        let byte = patience.map_or(0, |patience| patience.timeout_exponent << 3 | patience.retry_limit);
+        let learnt = Flags::PAIRED_BY_CM | Flags::CONFIRMED | Flags::from_bits_retain(u32::from(byte) << 24);
+        self.flags = self.flags.difference(Flags::PATIENCE) | learnt;
+    }
+
+    pub fn suspect_orphaned(&mut self) {
+        if !self.is(Flags::PAIRED_BY_CM) {
+            self.flags |= Flags::MAY_BE_ORPHANED;
+        }
     }
 
     /// Every packet of a message but its last carries one path MTU.

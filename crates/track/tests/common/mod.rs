@@ -18,7 +18,7 @@ pub struct Seen {
     pub ios_started: usize,
     pub traced: Vec<TracedPacket>,
     pub connections: Vec<Connection>,
-    pub outstanding: Vec<Outstanding>,
+    pub hangs: Vec<Hang>,
     pub tally: Tally,
     /// Reliable flows that were never paired.
     pub unpaired_flows: u64,
@@ -42,8 +42,8 @@ impl Sink for Seen {
         self.connections.push(*connection);
     }
 
-    fn outstanding(&mut self, outstanding: &Outstanding) {
-        self.outstanding.push(*outstanding);
+    fn hang(&mut self, hang: &Hang) {
+        self.hangs.push(*hang);
     }
 
     fn pause(&mut self, _: &PauseFrame) {}
