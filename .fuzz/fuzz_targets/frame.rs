@@ -14,7 +14,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             black_box((packet.syndrome(), packet.msn(), packet.reth()));
         }
     }
-    let tunnelled = [usual::ipv4, usual::ipv6].map(|inner| usual::mirrored(data, inner).or(usual::overlaid(data, inner)));
+    let tunnelled =
+        [usual::ipv4, usual::ipv6].map(|inner| usual::mirrored(data, inner).or(usual::overlaid(data, inner)));
     for packet in [usual::ipv4(data), usual::ipv6(data)].into_iter().chain(tunnelled).flatten() {
         let (Ok(Parsed::Roce(full)), _) = parse(LinkType::Ethernet, data) else {
             panic!("the full parser refuses it")

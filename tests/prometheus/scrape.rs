@@ -43,6 +43,7 @@ fn store(rig: &mut Rig, host: u16, target: u16) {
             iol_ns: Some(iol_ns),
             dal_ns: Some(150_000),
             dpl_ns: Some(10_000),
+            command: rocetap_track::CommandKind::NVME_READ,
             command_ack_ns: Some(90_000),
             shortest_ns: 0,
             shared_vlan: None,

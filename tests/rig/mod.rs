@@ -148,6 +148,7 @@ impl Rig {
             end_ns,
             counts,
             vlan: None,
+            priorities: 0,
             peak_bytes_per_ms: message.bytes,
         };
         self.recorders[point].message(&Message { start_ns, ..message });
@@ -165,6 +166,7 @@ impl Rig {
             pair_number: message.pair_number,
             qpn: Some(message.qpn),
             udp_port: Some(message.udp_port),
+            dscp: None,
             psn: message.first_psn,
             time_ns: self.now_ns,
             watched: message.watched,

@@ -54,6 +54,7 @@ fn io() -> Io {
         iol_ns: Some(9),
         dal_ns: None,
         dpl_ns: None,
+        command: rocetap_track::CommandKind::NVME_READ,
         command_ack_ns: None,
         shortest_ns: 0,
         shared_vlan: None,
@@ -116,7 +117,7 @@ fn csv_has_the_keys_of_json_and_no_formulas() {
     fs::write(dir.path().join("names"), "address,host\n192.0.2.1,\"=SUM(1,2)\"").unwrap();
     let names = Names::load(&dir.path().join("names")).unwrap();
     let message = |name| written(name, &names, MessageRow::new("@leaf", &message(1), &names));
-    let io = |name| written(name, &names, IoRow::new("@leaf", &io(), &names));
+    let io = |name| written(name, &names, IoRow::new("@leaf", &io(), None, &names));
     for (csv, json) in [(message("a.CSV"), message("a.jsonl")), (io("a.csv"), io("a"))] {
         let json: serde_json::Map<_, _> = serde_json::from_str(&json).unwrap();
         let mut csv = csv::Reader::from_reader(csv.as_bytes());
@@ -158,7 +159,7 @@ fn a_full_disk_is_counted_and_records_resume_when_there_is_room() {
     let first = dir.path().join("messages-v1-00000001.jsonl");
     std::os::unix::fs::symlink("/dev/full", &first).unwrap();
     journal.message(0, &message(1));
-    journal.io(0, &io());
+    journal.io(0, &io(), None);
     wait_until(|| journal.counts()[0].dropped == 1 && journal.counts()[1].written == 1);
     files(dir.path()).iter().for_each(|path| fs::remove_file(path).unwrap());
     journal.message(0, &message(2));
@@ -190,6 +191,7 @@ fn tshark_reads_the_packets_around_each_nak_and_timeout() {
             pair_number: 0,
             qpn: Some(QPN),
             udp_port: None,
+            dscp: None,
             psn,
             time_ns,
             watched: true,

@@ -173,7 +173,8 @@ fn fnr_counts_retried_naks_over_messages_of_any_outcome() {
         rig.sink.message(&Message { outcome, fct_ns: None, ..message(pair, 1, START) });
     }
     Nak::ALL.into_iter().for_each(|kind| rig.sink.incident(&nak(pair, 1, START, kind)));
-    for kind in [IncidentKind::Timeout, IncidentKind::Unanswered { retries: 3, interval_ns: 1 }] {
+    for kind in [IncidentKind::Timeout, IncidentKind::Unanswered { retries: 3, silence: Default::default() }]
+    {
         rig.sink.incident(&Incident { kind, ..nak(pair, 1, START, Nak::Rnr) });
     }
     let stats = rig.finish();

@@ -78,6 +78,15 @@ pub struct MtuSign {
     pub fault: MtuFault,
 }
 
+impl MtuSign {
+    /// Of two signs of one QP the later counts, but a refusal stands.
+    pub fn after(self, earlier: Option<Self>) -> Self {
+        earlier
+            .filter(|sign| matches!(sign.fault, MtuFault::Differs { is_refused: true, .. }))
+            .unwrap_or(self)
+    }
+}
+
 /// Sizes are those of payloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MtuFault {

@@ -159,18 +159,22 @@ fn the_edge_of_a_time_slice_is_not_loss() {
 }
 
 #[test]
-fn a_going_back_is_a_timeout_unless_the_port_was_dropping() {
-    for (was_dropping, kind) in [(false, IncidentKind::Timeout), (true, IncidentKind::UnexplainedRetry)] {
+fn a_going_back_is_a_timeout_unless_the_port_was_dropping_just_before() {
+    let (timeout, unknown) = (IncidentKind::Timeout, IncidentKind::UnexplainedRetry);
+    for (drop_lead_ns, kind) in [(None, timeout), (Some(100 * US), unknown), (Some(500_000 * US), timeout)] {
         let mut wire = Wire::new();
         wire.acked_writes(0, 1);
         wire.write(3);
-        if was_dropping {
-            wire.run.tracker.note_drops();
+        let lead_ns = drop_lead_ns.unwrap_or(0);
+        wire.now_ns += 537_000 * US - lead_ns;
+        wire.run.tracker.idle(wire.now_ns, &mut wire.run.seen);
+        if drop_lead_ns.is_some() {
+            wire.run.tracker.note_drops(100 * US);
         }
-        wire.now_ns += 67_000 * US;
+        wire.now_ns += lead_ns;
         wire.acked_writes(3, 1);
         let seen = wire.run.finish();
-        assert_eq!((seen.incidents.len(), seen.count(kind)), (1, 1));
+        assert_eq!((seen.incidents.len(), seen.count(kind)), (1, 1), "{drop_lead_ns:?}");
     }
 }
 

@@ -51,10 +51,7 @@ fn set_up_is_timed_from_the_first_request_and_a_disconnect_is_reported_once() {
     let [made, ended] = wire.run.finish().connections[..] else { panic!("not two events") };
     assert_eq!(made.event, ConnectionEvent::Accepted { setup_ns: Some(SECOND + 2 * US) });
     assert_eq!((made.start_ns, made.port), (first_ns, Some(8080)));
-    assert_eq!(
-        (ended.event, ended.hosts),
-        (ConnectionEvent::Disconnected, made.hosts.reversed())
-    );
+    assert_eq!((ended.event, ended.hosts), (ConnectionEvent::Disconnected, made.hosts.reversed()));
 }
 
 #[test]

@@ -179,7 +179,7 @@ impl<L> Interface<L> {
             ..=SMALL_STEP_NS => {
                 (size_ns / 16..=SMALL_STEP_NS.min(16 * size_ns), self.small_steps, RECURRING_SMALL)
             }
-            ..=WILD_NS => (size_ns / 4..=4 * size_ns, 0, RECURRING_LARGE),
+            _ if size_ns <= WILD_NS => (size_ns / 4..=4 * size_ns, 0, RECURRING_LARGE),
             _ => {
                 // Bad stamps recur too, but only a second clock runs on from one to the next.
                 let runs_on = |&(_, later_ns, step_ns): &(usize, i64, i64)| {

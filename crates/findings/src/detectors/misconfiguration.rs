@@ -35,7 +35,7 @@ pub(super) struct Search {
 }
 
 /// Those among hosts with the same work that use none of the values that two thirds of them use.
-fn odd_ones<'a>(alike: &'a [Habits], marking: Marking) -> Vec<(&'a Habits, Difference)> {
+fn odd_ones(alike: &[Habits], marking: Marking) -> Vec<(&Habits, Difference)> {
     let known: Vec<_> =
         alike.iter().map(|host| (host, host.markings.of(marking))).filter(|&(_, own)| own != 0).collect();
     let used = known.iter().fold(0, |used, (_, own)| used | own);

@@ -62,7 +62,9 @@ impl Detector for Search {
     fn observe(&mut self, symptoms: &Symptoms, _: &PointStats) {
         for &(key, sign) in &symptoms.signs.mtu {
             match sign {
-                Some(sign) if self.signs.len() < MAX_AFFECTED => _ = self.signs.insert(key, sign),
+                Some(sign) if self.signs.len() < MAX_AFFECTED => {
+                    _ = self.signs.insert(key, sign.after(self.signs.get(&key).copied()));
+                }
                 _ => self.affected.unattributed += 1,
             }
         }

@@ -34,8 +34,8 @@ pub(super) struct Slot {
     pub sender_hints: [u32; 2],
     /// Until this second of packet time, its findings need its packet counts without delay.
     faulty_until: u32,
-    /// A message with this class and MTU, and fewer than so many bytes, has nothing new to show of either.
-    known: ([u8; 2], u32),
+    /// A message with this class and MTU, and fewer than so many bytes, shows nothing new. Reads have the second size.
+    known: ([u8; 2], [u32; 2]),
 }
 
 impl Slot {
@@ -56,10 +56,13 @@ impl Slot {
         let mtu = if message.mtu_log2 == 0 { LARGEST_MTU } else { 1 << message.mtu_log2 };
         let arrived =
             if message.is_answered && message.outcome == Outcome::Complete { message.bytes } else { 0 };
-        let largest = &mut self.delta.largest_packet[usize::from(message.op == Op::Read)];
+        let way = usize::from(message.op == Op::Read);
+        let largest = &mut self.delta.largest_packet[way];
         *largest = (*largest).max(arrived.min(mtu) as u16);
-        self.known =
-            ([message.traffic_class, message.mtu_log2], if arrived >= mtu { u32::MAX } else { arrived + 1 });
+        if self.known.0 != [message.traffic_class, message.mtu_log2] {
+            self.known = ([message.traffic_class, message.mtu_log2], [0; 2]);
+        }
+        self.known.1[way] = if arrived >= mtu { u32::MAX } else { arrived + 1 };
     }
 
     /// `None` unless all of it found room.
@@ -71,7 +74,9 @@ impl Slot {
         other_ops: &mut OtherOps,
         sketches: &mut Sketches,
     ) -> Option<()> {
-        if self.known.0 != [message.traffic_class, message.mtu_log2] || message.bytes >= self.known.1 {
+        if self.known.0 != [message.traffic_class, message.mtu_log2]
+            || message.bytes >= self.known.1[usize::from(message.op == Op::Read)]
+        {
             std::hint::cold_path();
             self.note_markings(message);
         }

@@ -110,7 +110,7 @@ impl PendingSigns {
     }
 
     pub fn mtu(&mut self, sign: &MtuSign, losses: &mut Losses) {
-        change(&mut self.mtu, ((sign.hosts, sign.qpn), None), losses, |row| *row = Some(*sign));
+        change(&mut self.mtu, ((sign.hosts, sign.qpn), None), losses, |row| *row = Some(sign.after(*row)));
     }
 
     #[inline(never)]

@@ -52,6 +52,7 @@ pub fn nak(hosts: HostPair, qpn: u32, time_ns: u64, nak: Nak) -> Incident {
         pair_number: pair_number(hosts),
         qpn: Some(Qpn::new(qpn)),
         udp_port: None,
+        dscp: None,
         psn: Psn::new(7),
         time_ns,
         watched: false,
@@ -68,6 +69,7 @@ pub fn traffic(hosts: HostPair, time_ns: u64, goodput_bytes: u64) -> Traffic {
         end_ns: time_ns,
         counts,
         vlan: None,
+        priorities: 0,
         peak_bytes_per_ms: goodput_bytes as u32,
     }
 }
@@ -153,6 +155,7 @@ pub fn io(index: u64, start_ns: u64, iol_ns: u64) -> rocetap_track::Io {
         iol_ns: Some(iol_ns),
         dal_ns: Some(iol_ns / 2),
         dpl_ns: None,
+        command: rocetap_track::CommandKind::NVME_READ,
         command_ack_ns: Some(900),
         shortest_ns: 0,
         shared_vlan: None,

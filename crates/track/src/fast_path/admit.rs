@@ -20,6 +20,7 @@ pub fn admit<'a>(cx: &mut Context, frames: &'a [Frame<'a>], burst: &mut Burst<'a
             }
         )*};
     }
+    #[expect(clippy::redundant_closure, reason = "only a closure takes the inline attribute")]
     loop {
         admit_runs!(
             |frame| usual::ipv4(frame),
