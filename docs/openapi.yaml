@@ -41,6 +41,7 @@ paths:
                   schema: { type: integer }
                   start_ns: { type: [integer, "null"] }
                   end_ns: { type: [integer, "null"] }
+                  verdict: { type: string, enum: [clean, incomplete, faults] }
                   points: { type: array, items: { $ref: "#/components/schemas/Point" } }
                   io_paths: { type: array, items: { type: object, additionalProperties: true } }
                   findings: { type: array, items: { $ref: "#/components/schemas/Finding" } }
@@ -266,8 +267,10 @@ components:
             - { $ref: "#/components/schemas/FrameCounts" }
             - { $ref: "#/components/schemas/PacketCounts" }
             - { $ref: "#/components/schemas/EventCounts" }
+            - { $ref: "#/components/schemas/ConnectionCounts" }
             - { $ref: "#/components/schemas/Measurements" }
           properties:
+            connection_setup: { $ref: "#/components/schemas/Times" }
             fnr: { type: [number, "null"] }
             queueing_delay: { $ref: "#/components/schemas/Times" }
         pairs: { type: array, items: { $ref: "#/components/schemas/Pair" } }
@@ -405,6 +408,8 @@ components:
         overflowed_gaps: { type: integer, x-unit: events, description: "Gaps in a PSN sequence that were forgotten because there was no room to keep them." }
         unclassified_retransmissions: { type: integer, x-unit: packets, description: "Retransmitted requests whose trigger is unknown because too many flows were retransmitting at once." }
         truncated_commands: { type: integer, x-unit: I/Os, description: "Sends that look like storage commands but that the capture cut too short to read." }
+        unread_commands: { type: integer, x-unit: I/Os, description: "Sends on a storage queue that rocetap cannot read as commands." }
+        unread_storage_connections: { type: integer, x-unit: events, description: "Connections to the usual port of a storage protocol that rocetap does not read." }
         dropped_commands: { type: integer, x-unit: I/Os, description: "Storage commands that were not measured because there was no room to keep them." }
         unfinished_commands: { type: integer, x-unit: I/Os, description: "Storage commands that were not measured because the capture ended or may have missed their completion." }
         orphan_completions: { type: integer, x-unit: I/Os, description: "Storage completions whose command was not seen." }
@@ -413,6 +418,13 @@ components:
       properties:
         ecn_marked_packets: { type: integer, x-unit: packets, description: "ECN-marked packets, by their DSCP." }
         cnps: { type: integer, x-unit: packets, description: "Congestion notification packets, by the DSCP of the traffic that they slow down." }
+    ConnectionCounts:
+      type: object
+      properties:
+        connections_made: { type: integer, x-unit: events, description: "Connections that the CM set up." }
+        connections_refused: { type: integer, x-unit: events, description: "Connections that the CM rejected." }
+        connections_unanswered: { type: integer, x-unit: events, description: "Connections whose request was sent again and again, or given up, with no answer." }
+        connections_ended: { type: integer, x-unit: events, description: "Connections that the CM ended." }
     JoinCounts:
       type: object
       properties:

@@ -1,6 +1,9 @@
 //! One reading of the captures, through an engine for each point.
 
-use std::hash::{BuildHasher, RandomState};
+use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
+use std::io::Read;
+use std::path::Path;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -61,6 +64,17 @@ fn progress_bar(total_len: Option<u64>) -> Result<ProgressBar> {
     Ok(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear))
 }
 
+/// One file always gives one report, yet no sender can aim at the hashes: it cannot know the capture's timestamps.
+fn seed_of(capture: &Path) -> u64 {
+    let mut start = Vec::new();
+    match capture.is_file()
+        && File::open(capture).and_then(|file| file.take(4096).read_to_end(&mut start)).is_ok()
+    {
+        true => BuildHasherDefault::<DefaultHasher>::new().hash_one(start),
+        false => RandomState::new().hash_one(0),
+    }
+}
+
 struct Pass {
     /// One for each point.
     engines: Vec<Engine>,
@@ -69,9 +83,8 @@ struct Pass {
 
 impl Pass {
     fn open(args: &Args, clock_offset_ns: Option<i64>) -> Result<Self> {
-        // The standard library keys its hashers from the operating system.
-        let seed = RandomState::new().hash_one(0);
         let (points, captures): (Vec<_>, Vec<_>) = args.points().into_iter().unzip();
+        let seed = seed_of(&captures[0][0]);
         let shows_all = args.messages.is_some() || args.ios.is_some();
         let config = Config { clock_offset_ns, shows_all, ..Config::file(points, seed) };
         let stats = Stats::new(config.clone(), Detectors::with_thresholds(&config, args.thresholds()));

@@ -47,7 +47,7 @@ impl Measured {
         totals
             .as_object_mut()
             .unwrap()
-            .retain(|key, _| !["fct", "fet", "ack_latency"].contains(&key.as_str()));
+            .retain(|key, _| !["fct", "fet", "ack_latency", "connection_setup"].contains(&key.as_str()));
         let ios =
             self.report["points"][0]["io"].as_array().unwrap().iter().map(|row| row["ios"].as_u64().unwrap());
         let findings = self.report["findings"].as_array().unwrap().iter().map(|finding| &finding["kind"]);
@@ -363,7 +363,9 @@ fn a_replay_gives_the_same_report() {
 #[cfg(feature = "dpdk")]
 #[test]
 fn excerpts_give_the_verdict_that_they_were_saved_for() {
-    for (scenario, points) in [("lossy-link", 1), ("lossy-link", 2), ("silent-loss", 1), ("black-hole", 1)] {
+    for (scenario, points) in
+        [("lossy-link", 1), ("lossy-link", 2), ("silent-loss", 1), ("black-hole", 1), ("bad-path", 1)]
+    {
         let scratch = Scratch::new();
         stdout(
             rocetap().args(["simulate", scenario, "--out"]).arg(scratch.path("whole.pcap")).output().unwrap(),

@@ -121,7 +121,7 @@ fn five_senders() -> Rig {
 fn pairs_and_flows_are_sorted_filtered_and_paged() {
     let rig = five_senders();
     for (list, query, total, senders) in [
-        ("pairs", "", 5, vec![2, 5, 4, 3, 1]),
+        ("pairs", "", 5, vec![3, 2, 5, 4, 1]),
         ("pairs", "sort=goodput", 5, vec![5, 4, 3, 2, 1]),
         ("pairs", "sort=goodput&offset=1&limit=2", 5, vec![4, 3]),
         ("pairs", "offset=5", 5, vec![]),

@@ -181,6 +181,7 @@ fn the_generated_schemas_and_tables_of_counters_are_fresh() {
         ("EventCounts", declared::<EventCounts>()),
         ("FrameCounts", declared::<FrameCounts>()),
         ("DscpCounts", declared::<DscpCounts>()),
+        ("ConnectionCounts", declared::<rocetap_stats::ConnectionCounts>()),
         ("JoinCounts", declared::<JoinCounts>()),
         ("Losses", declared::<Losses>()),
     ] {

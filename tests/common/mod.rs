@@ -101,7 +101,11 @@ impl Frame {
 
 /// The frames of a file in tests/captures.
 pub fn frames(name: &str) -> Vec<Frame> {
-    let mut reader = Reader::open(&[capture(name)], |_| Some(())).unwrap();
+    frames_of(&capture(name))
+}
+
+pub fn frames_of(path: &Path) -> Vec<Frame> {
+    let mut reader = Reader::open(&[path.to_owned()], |_| Some(())).unwrap();
     let own = |record: Record<()>| Frame {
         time_ns: record.time_ns,
         data: record.data.to_vec(),

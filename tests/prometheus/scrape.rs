@@ -159,8 +159,12 @@ fn the_generated_tables_of_metrics_are_fresh() {
     let mut blocks =
         tables.map(|(table, ..)| (table, "| Metric | Labels | Meaning |\n|---|---|---|\n".to_owned()));
     for (name, (kind, help)) in families(&scrape) {
-        let is_histogram = kind == "histogram";
-        let series = if is_histogram { format!("{name}_count") } else { name.to_owned() };
+        let kind = match kind {
+            "histogram" => "Histogram. ",
+            "summary" => "Summary. ",
+            _ => "",
+        };
+        let series = if !kind.is_empty() { format!("{name}_count") } else { name.to_owned() };
         let line = scrape.values.keys().find(|line| line.split('{').next() == Some(&series)).unwrap();
         let before_values = line.split("=\"").collect::<Vec<_>>();
         let labels: Vec<_> = before_values[..before_values.len() - 1]
@@ -176,7 +180,6 @@ fn the_generated_tables_of_metrics_are_fresh() {
         let own = labels.iter().filter(|label| !tables[table].2.contains(label));
         let own = own.map(|label| format!("`{label}`")).collect::<Vec<_>>().join(", ");
         let (meaning, _tier) = help.rsplit_once(" Per ").unwrap_or((help, ""));
-        let kind = if is_histogram { "Histogram. " } else { "" };
         blocks[table].1 += &format!("| `{name}` | {own} | {kind}{meaning} |\n");
     }
     rig::generated::check("docs/metrics.md", &blocks);
@@ -198,6 +201,12 @@ fn every_host_counter_sums_to_that_of_the_point() {
         above_zero += usize::from(total > 0.0);
     }
     assert!(above_zero >= 4, "{above_zero}");
+    for series in ["fct_seconds_sum", "fet_bytes_per_second_sum", "fet_bytes_per_second_count"] {
+        let sum = |tier: &str, labels| {
+            scrape.select(&format!("rocetap_{tier}{series}"), labels).iter().sum::<f64>()
+        };
+        assert!((sum("host_", "sent") / sum("", "") - 1.0).abs() < 1e-9, "{series}");
+    }
 }
 
 #[test]

@@ -135,7 +135,7 @@ fn churn_shows_no_false_spike() {
     for (round, faulty) in rounds.into_iter().enumerate() {
         in_crowd(&mut rig, STEP);
         for index in faulty {
-            (0..3_u32.pow(round as u32)).for_each(|_| rig.nak(write(pair(index))));
+            (0..5_u32.pow(round as u32)).for_each(|_| rig.nak(write(pair(index))));
         }
         rig.merge();
         scrapes.extend([rig.scrape(), rig.scrape()]);

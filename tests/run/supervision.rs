@@ -40,6 +40,12 @@ fn start_with_writers(scratch: &Scratch) -> Appliance {
 fn halt_and_see_it_fail(mut appliance: Appliance, thread: &str, name: &str) -> Requirement {
     assert_eq!(appliance.get("/healthz").0, 200);
     let id = appliance.thread(thread);
+    // A writer is allowed minutes for a step that may wait for the disk, so it is halted between two.
+    let waits = || match std::fs::read_to_string(format!("/proc/{id}/status")).unwrap() {
+        status if thread == "findings" && !status.contains("(sleeping)") => Err(status),
+        _ => Ok(()),
+    };
+    wait_for(waits);
     ptrace::attach(id).map_err(|error| format!("cannot halt a thread with ptrace: {error}"))?;
     // A traced thread is collected by its tracer, or its process never ends. The main thread is `wait`'s.
     let is_main = id == appliance.pid();

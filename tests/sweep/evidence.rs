@@ -18,6 +18,13 @@ pub fn is_partial(faults: &MirrorFaults) -> bool {
         || faults.replies_elsewhere > 0.0
 }
 
+fn keeps_nearly_all(faults: &MirrorFaults) -> bool {
+    !is_partial(&MirrorFaults {
+        drops: if faults.drops < 0.01 { 0.0 } else { faults.drops },
+        ..faults.clone()
+    })
+}
+
 /// How far off a time from a request to its reply can be.
 fn blur_ns(faults: &MirrorFaults) -> u64 {
     faults.tick_ns.unwrap_or(0) + faults.skew_ns.unsigned_abs()
@@ -53,6 +60,14 @@ pub fn shows_fault(truth: &Truth, faults: &MirrorFaults) -> bool {
         "incast" | "in_network_congestion" => congested().count() >= 3 && congested().sum::<u64>() >= 100,
         "pfc_storm" => tap.pause_frames > 100,
         "straggler" => shows_speeds(tap, hosts[0], faults),
+        "slowdown" => {
+            shows_speeds(tap, tap.messages.first().map_or(IpAddr::from([0; 4]), |it| it.src), faults)
+        }
+        // These rest on a few packets, or on a fair share of all.
+        "connection_failed" | "mtu_mismatch" | "io_error" | "io_hang" | "misconfiguration" | "imbalance" => {
+            keeps_nearly_all(faults)
+                && !(*kind == "imbalance" && tap.totals.duplicate_packets > 0 || faults.two_taps)
+        }
         "slow_storage" | "slow_compute" | "slow_network" => {
             blur_ns(faults) <= IO_PRECISION_NS && !faults.two_taps && shows_ios(truth, hosts[0])
         }

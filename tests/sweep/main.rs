@@ -18,7 +18,7 @@ use common::{Scratch, analyze};
 use rocetap_sim::{MirrorFaults, Scenario, Truth};
 use serde_json::Value;
 
-const QUICK_SEEDS: u64 = 60;
+const QUICK_SEEDS: u64 = 64;
 const LOSS: [&str; 3] = ["packet_loss", "silent_loss", "bad_path"];
 
 struct Trial {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
-use rocetap_stats::{Config, SECOND_NS, Source};
+use rocetap_stats::{Config, SECOND_NS, Source, Span};
 use rocetap_track::HostPair;
 
 use crate::affected::Extent;
@@ -50,6 +50,7 @@ impl Open {
 
 struct Closed {
     point: usize,
+    subject: Subject,
     quiet_ns: u64,
     finding: Finding,
 }
@@ -86,7 +87,12 @@ impl OpenFindings {
         };
         self.closed.retain_mut(|closed| age(closed.point, &mut closed.quiet_ns) <= self.keep_ns);
         let over = self.open.extract_if(.., |open| age(open.point, &mut open.quiet_ns) > CLOSE_NS);
-        self.closed.extend(over.map(|open| Closed { point, quiet_ns: CLOSE_NS, finding: open.finding }));
+        self.closed.extend(over.map(|open| Closed {
+            point,
+            subject: open.subject,
+            quiet_ns: CLOSE_NS,
+            finding: open.finding,
+        }));
         while self.closed.len() > MAX_CLOSED {
             let mildest = (0..self.closed.len()).min_by_key(|&index| self.closed[index].finding.severity);
             self.closed.remove(mildest.unwrap_or(0));
@@ -113,7 +119,11 @@ impl OpenFindings {
         mut evidence: E,
     ) {
         let is_told = |open: &Open| open.is_ongoing() && open.takes_in::<E>(subject);
-        if subject != Subject::Fabric && !self.is_open::<E>(point, subject) && self.open.iter().any(is_told) {
+        if subject != Subject::Fabric
+            && !self.is_open::<E>(point, subject)
+            && (self.open.iter().any(is_told)
+                || self.was_told_elsewhere(point, E::KIND, subject, extent.span))
+        {
             return;
         }
         let place = self.finding_for(point, subject, &extent, &evidence);
@@ -140,6 +150,16 @@ impl OpenFindings {
         let evidence = Box::new(evidence);
         let open = Open { id, point, subject, extent, evidence, finding, resembles, quiet_ns: 0, counted };
         self.open.insert(place.unwrap_or(self.open.len()), open);
+    }
+
+    /// One file can be read far ahead of another.
+    fn was_told_elsewhere(&self, point: usize, kind: Kind, subject: Subject, span: Span) -> bool {
+        let open = self.open.iter().map(|open| (open.point, open.subject, &open.finding));
+        let closed = self.closed.iter().map(|closed| (closed.point, closed.subject, &closed.finding));
+        open.chain(closed).any(|(at, told, finding)| {
+            let overlaps = finding.start_ns <= span.end_ns && span.start_ns <= finding.end_ns;
+            at != point && finding.kind == kind && told.includes(subject) && overlaps
+        })
     }
 
     /// The point's finding that this evidence extends, widens or takes over.

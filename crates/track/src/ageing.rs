@@ -116,7 +116,7 @@ impl Tracker {
         let from_ns = std::mem::replace(&mut self.sweeps.aged_ns, to_ns);
         let leap_ns = (to_ns - from_ns).min(LONGEST_LEAP_NS);
         let most = (leap_ns / LEAP_NS) as usize * LONGEST_STEP;
-        self.cx.now_ns = from_ns + leap_ns;
+        (self.cx.now_ns, self.cx.silence_ns) = (from_ns + leap_ns, from_ns..to_ns);
         for position in self.sweeps.flows.next(self.cx.flows.slab().extent(), most) {
             self.age_flow(Id::at(position), sink);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rocetap_wire::{HashKeys, Psn};
@@ -32,6 +33,8 @@ pub struct Context {
     /// The time of the latest packet, and its millisecond. Captures step back, so these can too.
     pub now_ns: u64,
     pub millisecond: Millisecond,
+    /// The latest stretch of a second or more with no frame.
+    pub silence_ns: Range<u64>,
 }
 
 /// Adds to a packet counter of a host pair, and to the point's.
@@ -61,6 +64,7 @@ impl Context {
             held_pauses: VecDeque::with_capacity(HELD_PAUSES),
             now_ns: 0,
             millisecond: Millisecond::around(0),
+            silence_ns: 0..0,
         })
     }
 

@@ -28,6 +28,11 @@ impl LinkSampler {
         }
     }
 
+    /// For input that is itself no fair sample.
+    pub fn stop(&mut self) {
+        self.skip = usize::MAX;
+    }
+
     #[cold]
     fn sample(&mut self, frames: &[Frame<'_>], watch: &Watch, sink: &mut impl Sink) {
         while let Some(frame) = frames.get(self.skip) {

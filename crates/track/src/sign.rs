@@ -51,6 +51,8 @@ pub struct Hang {
     pub time_ns: u64,
     /// The connection ends with them open.
     pub is_reset: bool,
+    /// The end of a silence of the whole capture, if only that makes them old. A clock that steps forward looks the same.
+    pub silence_end_ns: Option<u64>,
 }
 
 impl Hang {

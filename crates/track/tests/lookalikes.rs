@@ -132,11 +132,13 @@ fn a_send_behind_a_read_of_unknown_length_is_acknowledged() {
 #[test]
 fn a_reply_of_the_wrong_length_does_not_pair() {
     let mut wire = Wire::new();
-    wire.on(0, false).read(5, 100);
+    // Far from 0, where QPs may run in step and one reply settles nothing.
+    const PSN: u32 = 0x50_0005;
+    wire.on(0, false).read(PSN, 100);
     // This one's request crossed before the tap was looking.
-    wire.on(1, true).respond(RESPONSE_ONLY, 5, 64);
+    wire.on(1, true).respond(RESPONSE_ONLY, PSN, 64);
     wire.now_ns += 10 * US;
-    wire.on(0, true).respond(RESPONSE_ONLY, 5, 100);
+    wire.on(0, true).respond(RESPONSE_ONLY, PSN, 100);
     let latencies: Vec<_> = wire.run.finish().messages.iter().map(|message| message.ack_latency_ns).collect();
     assert_eq!(latencies, [Some(12 * US)]);
 }

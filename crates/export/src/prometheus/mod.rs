@@ -20,7 +20,7 @@ use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Q
 
 use self::limiter::{Candidates, CardinalityLimiter};
 use self::scrape::{ScrapeBuilder, Tier, counter, gauge};
-use self::tiers::{MIN_SERIES_PER_IO, min_series_per_flow, min_series_per_pair, series_per_host};
+use self::tiers::{HostTimes, MIN_SERIES_PER_IO, min_series_per_flow, min_series_per_pair, series_per_host};
 use crate::api::Shared;
 use crate::lock;
 
@@ -41,6 +41,7 @@ pub(crate) struct Metrics {
 #[derive(Default)]
 struct Tiers {
     hosts: CardinalityLimiter<HostRow>,
+    host_times: CardinalityLimiter<HostTimes>,
     flows: CardinalityLimiter<QpRow>,
     ios: CardinalityLimiter<IoDetail>,
     pairs: CardinalityLimiter<PairDetail>,
@@ -138,6 +139,14 @@ impl Tiers {
             )
         });
         builder.add(Tier::prefixed("host_"), &[], infos);
+
+        let times = candidates.into_iter().map(|Candidates { point, entities, total }| Candidates {
+            point,
+            entities: entities.into_iter().map(HostTimes).collect(),
+            total,
+        });
+        let budget = (builder.room() / 2).min(builder.room().saturating_sub(AFTER_HOSTS)).max(points.len());
+        self.host_times.write(builder, budget, &Vec::from_iter(times), |_, _| false);
     }
 
     fn write_flows(&mut self, builder: &mut ScrapeBuilder, points: &[PointStats]) {

@@ -40,24 +40,17 @@ fn host_labels(hosts: &HostPair, src: &'static str, dst: &'static str) -> Labels
 }
 
 fn host_samples(counts: &HostCounts) -> impl Iterator<Item = Sample> + use<> {
-    let HostCounts { timed_messages, fct_sum_ns, fet_sum_bps, .. } = *counts;
-    let means = [
-        mean(
-            "fct_seconds",
-            "Sum and count of the FCTs. Their ratio is the mean.",
-            timed_messages,
-            fct_sum_ns,
-            NANOSECONDS,
-        ),
-        mean(
-            "fet_bytes_per_second",
-            "Sum and count of the FETs. Their ratio is the mean.",
-            timed_messages,
-            fet_sum_bps,
-            BITS,
-        ),
-    ];
-    counts::samples(&counts.packets).chain(counts::samples(&counts.events)).chain(means)
+    counts::samples(&counts.packets).chain(counts::samples(&counts.events))
+}
+
+fn in_both_directions<S: IntoIterator<Item = Sample>>(
+    row: &HostRow,
+    samples: impl Fn(&HostCounts) -> S,
+) -> Vec<Sample> {
+    let of_direction = |(direction, counts)| {
+        samples(counts).into_iter().map(move |sample| sample.with("direction", direction))
+    };
+    [("sent", &row.sent), ("received", &row.received)].into_iter().flat_map(of_direction).collect()
 }
 
 fn pair_samples(packets: &PacketCounts, events: &EventCounts, peak_goodput_bps: u64) -> Vec<Sample> {
@@ -91,9 +84,48 @@ impl Entity for HostRow {
     }
 
     fn samples(&self) -> Vec<Sample> {
-        let of_direction =
-            |(direction, counts)| host_samples(counts).map(move |sample| sample.with("direction", direction));
-        [("sent", &self.sent), ("received", &self.received)].into_iter().flat_map(of_direction).collect()
+        in_both_directions(self, host_samples)
+    }
+}
+
+/// A host's FCT and FET. They have a share of their own, so that they cost no host its counters.
+pub(super) struct HostTimes(pub HostRow);
+
+impl Entity for HostTimes {
+    type Key = Endpoint;
+    const TIER: Tier = HostRow::TIER;
+    const OMITTED: (&'static str, &'static str) = (
+        "timed_hosts_omitted",
+        "Hosts whose FCT and FET are left out of this scrape to keep within the series limit.",
+    );
+
+    fn key(&self) -> Endpoint {
+        self.0.key()
+    }
+
+    fn generation(&self) -> u64 {
+        self.0.generation()
+    }
+
+    fn priority(&self) -> (Rank, u64) {
+        self.0.priority()
+    }
+
+    fn labels(&self) -> Labels {
+        self.0.labels()
+    }
+
+    fn samples(&self) -> Vec<Sample> {
+        in_both_directions(&self.0, |&HostCounts { timed_messages, fct_sum_ns, fet_sum_bps, .. }| {
+            let helps = [
+                "Sum and count of the FCTs. Their ratio is the mean.",
+                "Sum and count of the FETs. Their ratio is the mean.",
+            ];
+            [
+                mean("fct_seconds", helps[0], timed_messages, fct_sum_ns, NANOSECONDS),
+                mean("fet_bytes_per_second", helps[1], timed_messages, fet_sum_bps, BITS),
+            ]
+        })
     }
 }
 

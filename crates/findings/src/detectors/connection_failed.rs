@@ -63,13 +63,10 @@ fn either_way(hosts: HostPair) -> (HostPair, usize) {
 
 impl History {
     /// Many QPs that end together and then come back are one reconnect.
-    fn add(&mut self, made: Occurrences, ended: Occurrences) {
-        let take_turns = made.span.start_ns < ended.span.end_ns && ended.span.start_ns < made.span.end_ns;
-        let has_ended_before = self.ended_ns > self.made[0].end_ns.max(self.made[1].end_ns);
-        let reconnects = match take_turns {
-            true => made.count.min(ended.count).saturating_sub((!has_ended_before).into()),
-            false => (made.count > 0 && (has_ended_before || ended.span.start_ns < made.span.end_ns)).into(),
-        };
+    fn add(&mut self, made: Occurrences, ended: Occurrences, turns: u64) {
+        let follows_end = self.ended_ns > self.made[0].end_ns.max(self.made[1].end_ns)
+            || ended.count > 0 && ended.span.start_ns < made.span.start_ns;
+        let reconnects = turns + u64::from(made.count > 0 && follows_end);
         if reconnects > 0 {
             if !self.is_storm && made.span.end_ns.saturating_sub(self.reconnects.span.start_ns) > CLOSE_NS {
                 self.reconnects = Occurrences::default();
@@ -90,7 +87,7 @@ impl Search {
     fn take_failure(
         &mut self,
         ConnectionKey { hosts, port, fate }: ConnectionKey,
-        Connections { seen, requests }: Connections,
+        Connections { seen, requests, .. }: Connections,
     ) {
         let (key, asker) = either_way(hosts);
         let made = self.histories.get(&key).map(|history| history.made).unwrap_or_default();
@@ -120,11 +117,15 @@ impl Detector for Search {
     }
 
     fn observe(&mut self, symptoms: &Symptoms, _: &PointStats) {
-        let mut changes = HashMap::<HostPair, ([Occurrences; 2], Occurrences)>::default();
-        for &(key, Connections { seen, requests }) in &symptoms.signs.connections {
+        let mut changes = HashMap::<HostPair, ([Occurrences; 2], Occurrences, u64)>::default();
+        for &(key, Connections { seen, requests, turns }) in &symptoms.signs.connections {
             let (pair, asker) = either_way(key.hosts);
             match key.fate {
-                Fate::Made => changes.entry(pair).or_default().0[asker].add(seen.count, seen.span),
+                Fate::Made => {
+                    let (made, _, all_turns) = changes.entry(pair).or_default();
+                    made[asker].add(seen.count, seen.span);
+                    *all_turns += turns;
+                }
                 Fate::Ended => changes.entry(pair).or_default().1.add(seen.count, seen.span),
                 _ => {
                     let fits = self.failures.len() < MAX_PAIRS || self.failures.contains_key(&key);
@@ -139,14 +140,14 @@ impl Detector for Search {
                 }
             }
         }
-        for (pair, (by_asker @ [mut made, other], ended)) in changes {
+        for (pair, (by_asker @ [mut made, other], ended, turns)) in changes {
             if self.histories.len() >= MAX_PAIRS && !self.histories.contains_key(&pair) {
                 self.affected.unattributed += 1;
                 continue;
             }
             made.add(other.count, other.span);
             let history = self.histories.entry(pair).or_default();
-            history.add(made, ended);
+            history.add(made, ended, turns);
             for (latest, made) in history.made.iter_mut().zip(by_asker).filter(|(_, made)| made.count > 0) {
                 *latest = made.span;
             }

@@ -127,7 +127,7 @@ impl Detector for Search {
                 self.unattributed += part.frames;
             }
         }
-        for (address, sending) in &symptoms.senders {
+        for ((address, _), sending) in &symptoms.senders {
             if self.hosts.len() < self.max_hosts || self.hosts.contains_key(address) {
                 let host = self.hosts.entry(*address).or_default();
                 host.fet.iter_mut().zip(&sending.fet).for_each(|(all, (more, _))| *all += more);

@@ -58,6 +58,8 @@ pub struct Connections {
     pub seen: Occurrences,
     /// Those that went unanswered.
     pub requests: u64,
+    /// How often one between the same hosts was ended between two that were made.
+    pub turns: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

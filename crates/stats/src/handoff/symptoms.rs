@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use rocetap_track::{Endpoint, HostPair, IncidentKind, Message, Nak, NakCause, Qpn, Silence};
+use rocetap_track::{Endpoint, HostPair, IncidentKind, Message, Nak, NakCause, Qpn, Silence, Vni};
 
 use crate::index::PairKey;
 use crate::{LogMoments, PointStats, Signs};
@@ -43,7 +43,7 @@ pub struct Symptoms {
     /// For pairs that lost packets lately, by UDP source port: kibibytes sent, and one for each message. That is
     /// about in proportion to packets.
     pub port_loads: Vec<((HostPair, u16), u64)>,
-    pub senders: Vec<(Endpoint, Sending)>,
+    pub senders: Vec<((Endpoint, Vni), Sending)>,
     pub io_times: Vec<(IoClass, IoTimes)>,
     /// Parts of the runs that last [`PauseRun::LONG_NS`] or more, by port and by the start of the whole run.
     pub pause_runs: Vec<((PausePort, u64), PauseRun)>,

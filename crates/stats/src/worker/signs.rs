@@ -89,7 +89,11 @@ impl PendingSigns {
         let is_failure = !matches!(fate, Fate::Made | Fate::Ended);
         let without_hosts =
             is_failure.then(|| ConnectionKey { hosts: HostPair::default(), port: None, fate });
+        let ended = |hosts| self.connections.get(&ConnectionKey { hosts, port: None, fate: Fate::Ended });
+        let ended_ns =
+            [hosts, hosts.reversed()].into_iter().filter_map(ended).map(|row| row.seen.span.end_ns).max();
         change(&mut self.connections, (ConnectionKey { hosts, port, fate }, without_hosts), losses, |row| {
+            row.turns += u64::from(row.seen.count > 0 && ended_ns > Some(row.seen.span.end_ns));
             row.seen.add(count, Span { start_ns, end_ns: time_ns });
             row.requests += u64::from(requests);
         });

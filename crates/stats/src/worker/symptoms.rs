@@ -1,6 +1,6 @@
 //! Sums up the [`crate::Symptoms`] that the findings are made from.
 
-use rocetap_track::{Endpoint, HostPair, Io, IoOp, IoOutcome, Memory, Message, Op, Silence, Traffic};
+use rocetap_track::{Endpoint, HostPair, Io, IoOp, IoOutcome, Memory, Message, Op, Silence, Traffic, Vni};
 
 use super::containers::Pending;
 use super::signs::PendingSigns;
@@ -35,7 +35,7 @@ pub(super) struct PendingSymptoms {
     pub faults: Pending<FaultKey, Faults>,
     pub congestion: Pending<HostPair, Congestion>,
     pub port_loads: Pending<(HostPair, u16), u64>,
-    pub senders: Pending<Endpoint, Sending>,
+    pub senders: Pending<(Endpoint, Vni), Sending>,
     pub io_times: Pending<IoClass, IoTimes>,
     pub signs: PendingSigns,
     port_messages: u64,
@@ -133,7 +133,7 @@ impl PendingSymptoms {
             return;
         }
         let is_read = message.op == Op::Read;
-        let host = if is_read { &message.hosts.dst } else { &message.hosts.src };
+        let host = &(if is_read { message.hosts.dst } else { message.hosts.src }, message.hosts.vni);
         let Some(sending) = self.senders.hinted_row(&mut hints[usize::from(is_read)], host) else {
             return losses.unattributed_samples += 1;
         };
@@ -164,7 +164,7 @@ impl PendingSymptoms {
     #[inline(never)]
     pub fn waited(&mut self, hosts: &HostPair, ack_latency_ns: u64, hints: &mut [u32; 2]) {
         for (hint, host) in hints.iter_mut().zip([&hosts.src, &hosts.dst]) {
-            if let Some(sending) = self.senders.hinted_row(hint, host) {
+            if let Some(sending) = self.senders.hinted_row(hint, &(*host, hosts.vni)) {
                 sending.waits.record(ack_latency_ns);
                 sending.longest_wait_ns = sending.longest_wait_ns.max(ack_latency_ns);
             }

@@ -4,6 +4,8 @@
 pub const GAP_SHOWS_NS: u64 = 20_000_000;
 /// How long a capture gap makes causes ambiguous, and the period over which gaps are weighed against packets.
 pub const GAP_MEMORY_NS: u64 = 1_000_000_000;
+/// Light traffic shows a mirror's loss only now and then.
+const IDLE_MEMORY_NS: u64 = 60 * GAP_MEMORY_NS;
 /// Gaps on other host pairs count once they are one packet in this many.
 const LOSSY_ONE_IN: u64 = 10_000;
 
@@ -61,6 +63,12 @@ impl CaptureHealth {
 
     pub fn note_interruption(&mut self) {
         self.resumed_ns = Some(None);
+    }
+
+    /// Whether an idle QP can have lost a packet and its ACK since this time, which leaves no hole to find.
+    pub fn may_hide_exchange(&self, since_ns: u64) -> bool {
+        self.lossy_ns.is_some_and(|lossy_ns| since_ns.saturating_sub(lossy_ns) < IDLE_MEMORY_NS)
+            || self.port_dropped(since_ns, u64::MAX)
     }
 
     /// Whether the mirror can have missed a packet at about this time.

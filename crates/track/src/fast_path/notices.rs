@@ -52,6 +52,7 @@ impl Tracker {
     fn restart_flow(&mut self, frame: &Frame<'_>, sink: &mut impl Sink) {
         while self.drain(sink).is_some() {}
         self.look_ahead.forgo_surveys();
+        self.link_sampler.stop();
         let (Ok(Parsed::Roce(packet)), _) = rocetap_wire::parse(frame.link, frame.data) else { return };
         let arrival = admit::arrive(&self.cx, packet, frame);
         let host_pair = self.cx.host_pairs.find_or_add(&self.cx.keys, &arrival);

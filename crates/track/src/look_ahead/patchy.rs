@@ -1,5 +1,5 @@
 //! Finds copies that differ in nothing where only some packets have one: the mirror also drops packets, or it copies
-//! for a part of the time.
+//! for a part of the time. It looks for one copy of each, since more look too much like a storm of retries.
 //!
 //! A retry follows a NAK, repeats a run of PSNs, and repeats hardly any ACK. A mirror leaves twins at random, as many
 //! as its holes predict, and of ACKs as of the rest.
@@ -7,7 +7,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::survey::Role;
-use crate::capture_quality::{Gaps, MOST_COPIES, Pattern, REACTION_NS};
+use crate::capture_quality::{Gaps, Pattern, REACTION_NS};
 
 /// The fewest packets whose share of twins says anything, counting those that the mirror dropped.
 const FEWEST_PACKETS: usize = 32;
@@ -68,6 +68,10 @@ fn count(packets: &[Sighting], test: impl Fn(&Sighting) -> bool) -> usize {
 
 /// How each side of one host pair is copied. Reorders `pair`.
 pub fn of_pair(pair: &mut [Sighting]) -> [Option<Pattern>; 2] {
+    // A mirror leaves one twin, and a storm of retries several.
+    if 8 * count(pair, |packet| packet.twins > 1) > count(pair, Sighting::has_twin) {
+        return [None; 2];
+    }
     note_neighbours(pair);
     note_retries(pair);
     pair.sort_unstable_by_key(|packet| (packet.side, packet.first_ns, packet.qpn, packet.psn));
@@ -140,9 +144,7 @@ impl Losses {
             return false;
         }
         // A retry is copied too.
-        let copies = copies_of(packets);
-        let whole = count(packets, |packet| (packet.twins + 1) % (copies + 1) == 0);
-        let share = self.twinned.powi(copies as i32);
+        let (whole, share) = (count(packets, |packet| packet.twins % 2 == 1), self.twinned);
         let are_enough = whole as f64 >= 0.8 * all * share - 2.0 * (all * share * (1.0 - share)).sqrt();
         // The Wald-Wolfowitz test.
         let mixing = twins as f64 / all * (1.0 - twins as f64 / all);
@@ -233,21 +235,11 @@ fn densest(packets: &[Sighting]) -> Range<usize> {
     best
 }
 
-/// Drops leave every number of twins below the mirror's own, where retries leave multiples.
-fn copies_of(packets: &[Sighting]) -> usize {
-    let with = |copies: usize| count(packets, |packet| packet.twins == copies);
-    let twinned = count(packets, Sighting::has_twin);
-    let is_common =
-        |&copies: &usize| with(copies) >= 2 && 8 * with(copies) * packets.len() >= twinned * twinned;
-    let fewest = (1..=MOST_COPIES).find(|&copies| 16 * with(copies) >= twinned).unwrap_or(1);
-    (fewest + 1..=MOST_COPIES).take_while(is_common).last().unwrap_or(fewest)
-}
-
 fn pattern(way: &[Sighting], part: Range<usize>) -> Pattern {
     let packets = &way[part.clone()];
-    let (copies, twinned) = (copies_of(packets), count(packets, Sighting::has_twin));
+    let twinned = count(packets, Sighting::has_twin);
     let mut gaps = Gaps::default();
-    let copied = packets.iter().filter(|packet| (1..=copies).contains(&packet.twins));
+    let copied = packets.iter().filter(|packet| packet.twins == 1);
     copied.flat_map(|packet| packet.gaps_ns).for_each(|ns| gaps.add(ns));
     let is_uncopied = |outside: &[Sighting]| {
         let share = twinned as f64 / (packets.len() + 2) as f64;
@@ -258,5 +250,5 @@ fn pattern(way: &[Sighting], part: Range<usize>) -> Pattern {
     let (before, after) = (&way[..part.start], &way[part.end..]);
     let from_ns = before.last().filter(|_| is_uncopied(before)).map_or(0, |last| last.first_ns);
     let until_ns = after.first().filter(|_| is_uncopied(after)).map_or(u64::MAX, |first| first.first_ns);
-    Pattern { copies: copies as u8, gaps, during_ns: [from_ns, until_ns] }
+    Pattern { copies: 1, gaps, during_ns: [from_ns, until_ns] }
 }

@@ -1,6 +1,6 @@
 //! Sorts the held frames by host pair, and applies what each pair shows.
 
-use rocetap_wire::{HostsKey, IpFields, Nak, Parsed, Syndrome, Verb, cm};
+use rocetap_wire::{HashKeys, HostsKey, IpFields, Nak, Parsed, Syndrome, Verb, cm};
 
 use super::queue::Queue;
 use super::{LookAhead, lag_hash, skew, twins};
@@ -34,6 +34,8 @@ pub enum Role {
 #[derive(Clone, Copy)]
 pub struct Surveyed {
     pub hosts: HostsKey,
+    /// Its pair's rank and its side. They come from the addresses alone, so that no result depends on the hash's seed.
+    place: (u64, bool),
     /// Equal for the copies of one packet on one VLAN.
     pub identity: u64,
     pub order: u32,
@@ -67,11 +69,11 @@ pub struct Surveyed {
 impl Surveyed {
     /// 0 or 1, for the two directions of its pair.
     pub fn side(&self) -> usize {
-        usize::from(self.hosts.bits() > self.hosts.reversed().bits())
+        self.place.1.into()
     }
 
-    fn pair(&self) -> u64 {
-        self.hosts.bits().min(self.hosts.reversed().bits())
+    fn pair(&self) -> (u64, u64) {
+        (self.place.0, self.hosts.bits().min(self.hosts.reversed().bits()))
     }
 }
 
@@ -109,6 +111,11 @@ fn role_and_psn(arrival: &Arrival<'_>) -> (Role, u32) {
     (role, packet.psn().get())
 }
 
+/// An order in which the first packets are a fair sample.
+fn scattered(packet: &Surveyed) -> u32 {
+    (packet.psn ^ packet.qpn << 8).wrapping_mul(0x9e37_79b9)
+}
+
 fn pairs(surveyed: &mut [Surveyed]) -> impl Iterator<Item = &mut [Surveyed]> {
     surveyed.chunk_by_mut(|one, other| one.pair() == other.pair())
 }
@@ -140,7 +147,9 @@ impl Tracker {
         let LookAhead { surveyed, sightings, .. } = &mut self.look_ahead;
         let latest_ns = |packets: &[Surveyed]| packets.iter().map(|packet| packet.time_ns).max().unwrap_or(0);
         let (end_ns, mut is_news) = (latest_ns(surveyed), false);
-        surveyed.sort_unstable_by_key(|packet| (packet.pair(), packet.side(), packet.identity, packet.order));
+        surveyed.sort_unstable_by_key(|packet| {
+            (packet.pair(), packet.side(), scattered(packet), packet.identity, packet.order)
+        });
         for pair in pairs(surveyed) {
             let copied = twins::of_pair(pair, cx.settings.duplicate_window_ns, end_ns, sightings);
             for (hosts, way) in sides(pair).into_iter().zip(&copied.ways) {
@@ -215,6 +224,7 @@ impl Tracker {
         let (cx, mirror, surveyed) = (&self.cx, &mut self.mirror, &mut self.look_ahead.surveyed);
         mirror.recent.catch_up_to_end();
         surveyed.clear();
+        let unseeded = HashKeys::new(0);
         for (order, held) in (0..).zip(queue.arrived()) {
             let frame = held.frame();
             let Some(mut arrival) = arrival_of(cx, &frame) else { continue };
@@ -228,12 +238,13 @@ impl Tracker {
                 || arrival.packet.network().vlan().is_some()
                 || tagging().is_some_and(|tagging| tagging.vlan() == vlan);
             let earlier = mirror.recent.twins(print, ip).first().copied().filter(|_| is_on_own_vlan);
-            let (role, psn) = role_and_psn(&arrival);
+            let (hosts, (role, psn)) = (arrival.packet.hosts(), role_and_psn(&arrival));
             arrival.guess = cx.flows.index().guess(arrival.hash as u32, || ());
             let flow = Candidate::new(cx, &self.rc, cx.guessed_entry(&arrival), &arrival).flow();
             let was_sent = flow.is_some_and(|flow| flow.next.nearest(arrival.packet.psn()) < flow.next);
             surveyed.push(Surveyed {
                 hosts: arrival.key,
+                place: (unseeded.either_way(unseeded.hosts(&hosts)), hosts.src > hosts.dst),
                 identity: cx.keys.within(print, u64::from(vlan) << 32 | u64::from(ip.identity())),
                 order,
                 time_ns: arrival.time_ns,

@@ -90,8 +90,10 @@ pub fn of_pair(pair: &mut [Surveyed], window_ns: u64, end_ns: u64, sightings: &m
     if window_ns == 0 {
         return Copied::default();
     }
-    // A response that is lost downstream is asked for again with no NAK.
-    let may_lose = pair.iter().any(|packet| matches!(packet.role, Role::Trigger | Role::Response { .. }));
+    // Where the replies are out of view, so are the NAKs. A response that is lost downstream is asked for again with none.
+    let is_blind = !alike(pair).any(Alike::is_reply);
+    let may_lose =
+        is_blind || pair.iter().any(|packet| matches!(packet.role, Role::Trigger | Role::Response { .. }));
     let twinned = |role: fn(Alike<'_>) -> bool| {
         alike(pair).filter(|&same| role(same) && same.gaps_ns(|_| true).next().is_some()).count()
     };
@@ -112,14 +114,14 @@ pub fn of_pair(pair: &mut [Surveyed], window_ns: u64, end_ns: u64, sightings: &m
         copied.second_tap_ns = copied.second_tap_ns.max(lag_ns.filter(|_| repeats_replies));
     }
     if may_lose {
-        let doubted = [0, 1].map(|side| may_be_retries([one, other], &copied.ways, side));
+        let doubted = [0, 1].map(|side| may_be_retries([one, other], &copied.ways, side, is_blind));
         copied
             .ways
             .iter_mut()
             .zip(doubted)
             .for_each(|(way, is_doubted)| _ = way.identical.take_if(|_| is_doubted));
     }
-    if copied.ways.iter().any(|way| way.is_numbered == Some(false)) {
+    if !is_blind && copied.ways.iter().any(|way| way.is_numbered == Some(false)) {
         add_patchy(pair, window_ns, end_ns, sightings, &mut copied.ways);
     }
     if let Some(lag_ns) = copied.second_tap_ns {
@@ -157,17 +159,15 @@ fn add_patchy(
     for (way, patchy) in ways.iter_mut().zip(patchy::of_pair(sightings)) {
         let Some(patchy) = patchy.filter(|_| way.is_numbered == Some(false)) else { continue };
         match &mut way.identical {
-            Some(steady) if steady.copies > patchy.copies => {}
-            Some(steady) if steady.copies == patchy.copies => {
-                *steady = Pattern { gaps: steady.gaps.with(patchy.gaps), ..patchy }
-            }
+            Some(steady) if steady.copies > 1 => {}
+            Some(steady) => *steady = Pattern { gaps: steady.gaps.with(patchy.gaps), ..patchy },
             identical => *identical = Some(patchy),
         }
     }
 }
 
 /// Whether the twins of one side are few enough to be a retry's, and look like it.
-fn may_be_retries(packets: [&[Surveyed]; 2], ways: &[Way; 2], side: usize) -> bool {
+fn may_be_retries(packets: [&[Surveyed]; 2], ways: &[Way; 2], side: usize, is_blind: bool) -> bool {
     let (own, opposite, both) = (packets[side], packets[1 - side], || packets.into_iter().flatten());
     let is_one_sided = ways[1 - side].identical.is_none();
     if is_one_sided && !is_resendable(own) {
@@ -180,7 +180,8 @@ fn may_be_retries(packets: [&[Surveyed]; 2], ways: &[Way; 2], side: usize) -> bo
     let is_felt = both().any(|packet| packet.role == Role::Trigger)
         || alike(opposite).any(|same| same.gaps_ns(|_| true).next().is_some());
     let count = alike(own).filter(|same| same.is_new()).count();
-    goes_back && count < ONE_WINDOW || is_one_sided && is_felt && count < FEW_AMID_LOSS
+    (goes_back || is_blind && is_resendable(own)) && count < ONE_WINDOW
+        || is_one_sided && is_felt && count < FEW_AMID_LOSS
 }
 
 fn is_resendable(way: &[Surveyed]) -> bool {

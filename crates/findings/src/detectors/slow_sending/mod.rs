@@ -7,7 +7,7 @@ mod straggler;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rocetap_stats::{Flow, LogMoments, PointStats, SECOND_NS, Sending, Span, Symptoms, units};
-use rocetap_track::{Endpoint, HostPair};
+use rocetap_track::{Endpoint, HostPair, Vni};
 
 use self::pace::{Messages, Pace, Past};
 use self::slowdown::Slowdown;
@@ -21,6 +21,9 @@ const MIN_HOSTS: usize = 4;
 const SERVER_NICS: usize = 16;
 /// A host that sends nothing for so long loses its past.
 const FORGET_NS: u64 = 900 * SECOND_NS;
+
+/// Tenants that share an address are different hosts.
+type SenderKey = ((Endpoint, Vni), usize);
 
 /// One host's messages of one of [`Sending`]'s classes.
 #[derive(Default)]
@@ -42,7 +45,7 @@ struct Laggard {
 
 impl Laggard {
     fn new(
-        (host, class): (Endpoint, usize),
+        ((host, _), class): SenderKey,
         messages: &Messages,
         usual: Pace,
         against: Against,
@@ -91,7 +94,7 @@ fn hosts_of(laggards: &[Laggard]) -> BTreeSet<Endpoint> {
 }
 
 pub(super) struct Search {
-    senders: HashMap<(Endpoint, usize), Sender>,
+    senders: HashMap<SenderKey, Sender>,
     max_senders: usize,
     straggler_factor: f64,
     slowdown_factor: f64,
@@ -101,7 +104,7 @@ pub(super) struct Search {
 
 impl Search {
     /// `alike` are the hosts with enough messages of one class.
-    fn behind_peers(&self, alike: &[((Endpoint, usize), Messages)]) -> Vec<Laggard> {
+    fn behind_peers(&self, alike: &[(SenderKey, Messages)]) -> Vec<Laggard> {
         let paces: Vec<_> = alike.iter().filter_map(|(_, messages)| messages.pace()).collect();
         let Some(usual) = Pace::typical(&paces, MIN_HOSTS) else { return Vec::new() };
         let (factor, count) = (self.straggler_factor, alike.len());
@@ -113,7 +116,7 @@ impl Search {
             .filter_map(|(key, messages)| Laggard::new(*key, messages, usual, Against::Peers));
         let laggards = less_victims(slow.collect());
         // One that is only busy still counts towards a class of slower hardware.
-        let lagging = hosts_of(&laggards).into_iter().chain(busy.iter().map(|((host, _), _)| *host));
+        let lagging = hosts_of(&laggards).into_iter().chain(busy.iter().map(|(((host, _), _), _)| *host));
         if is_a_class(lagging, count) { Vec::new() } else { laggards }
     }
 

@@ -40,7 +40,13 @@ impl<K: Copy + Eq + Hash, V: Default> Pending<K, V> {
         self.row_leaving(0, key)
     }
 
-    /// Likewise, but makes no row in the last `spared` places.
+    pub fn get(&self, key: &K) -> Option<&V> {
+        let number =
+            self.index.find(self.index.hash(key), |number| self.holds(self.place_of(number), key))?;
+        self.rows[self.place_of(number)].as_ref().map(|(_, value)| value)
+    }
+
+    /// Like [`Pending::row`], but makes no row in the last `spared` places.
     #[inline(always)]
     pub fn row_leaving(&mut self, spared: usize, key: &K) -> Option<&mut V> {
         let place = self.find_or_push(spared, key)?;

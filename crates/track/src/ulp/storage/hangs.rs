@@ -7,6 +7,15 @@ use crate::context::Context;
 use crate::table::{Flags, Flow, Id};
 use crate::{Hang, Owed, Sink};
 
+/// No mirror misses the completions of so many, and their ACKs, and nothing else.
+const SURE_COMMANDS: u32 = 4;
+
+fn ageing_silence_end_ns(cx: &Context, command: &Command) -> Option<u64> {
+    let silent_ns =
+        cx.silence_ns.end.min(cx.now_ns).saturating_sub(cx.silence_ns.start.max(command.start_ns));
+    (command.age_ns(cx.now_ns) - silent_ns < Hang::AFTER_NS).then_some(cx.silence_ns.end)
+}
+
 /// What a command waits for, if the capture shows that the network is not what holds it up.
 fn owed(cx: &Context, host: &Flow, target: &Flow, command: &Command) -> Option<Owed> {
     let has_arrived = host.is(Flags::REPLIED) && host.acked > host.next.nearest(command.psn);
@@ -55,9 +64,16 @@ impl Commands {
                 start_ns: command.start_ns,
                 time_ns: cx.now_ns,
                 is_reset,
+                silence_end_ns: ageing_silence_end_ns(cx, command).filter(|_| !is_reset),
             };
             hang.get_or_insert(oldest).commands += 1;
         }
-        hang.inspect(|hang| sink.hang(hang));
+        // A later packet of the target's would have shown a hole.
+        let is_sure = |hang: &Hang| {
+            hang.commands >= SURE_COMMANDS
+                || target.last_ns > hang.start_ns.saturating_add(Hang::AFTER_NS)
+                || !cx.capture.may_hide_exchange(hang.start_ns)
+        };
+        hang.filter(is_sure).inspect(|hang| sink.hang(hang));
     }
 }
