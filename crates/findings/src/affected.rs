@@ -156,8 +156,9 @@ impl<E: Evidence, S: Default> Affected<E, S> {
 
     /// Forgets the pairs that another fault explains, and gives the recent events of the rest, in order.
     pub fn unexplained(&mut self, end: &mut WindowEnd) -> Vec<(HostPair, u64)> {
-        self.pairs
-            .retain(|hosts, pair| !end.signs.explain(pair.evidence.kind(), hosts, &pair.extent, end.open));
+        self.pairs.retain(|hosts, pair| {
+            !end.signs.explain(pair.evidence.kind(), hosts, &pair.extent, (end.point, end.open))
+        });
         let mut recent: Vec<_> = self.recent().collect();
         recent.sort_unstable();
         recent

@@ -143,10 +143,16 @@ impl Signs {
     }
 
     /// Whether some cause explains the events of a kind on a pair.
-    pub fn explain(&mut self, effect: Kind, hosts: &HostPair, extent: &Extent, open: &OpenFindings) -> bool {
+    pub fn explain(
+        &mut self,
+        effect: Kind,
+        hosts: &HostPair,
+        extent: &Extent,
+        (point, open): (usize, &OpenFindings),
+    ) -> bool {
         let mut rules = EXPLAINS.iter().filter(|(_, effects, _)| effects.contains(&effect));
         rules.any(|&(causes, _, when)| match when {
-            When::Reported => open.is_reported(causes, hosts),
+            When::Reported => open.is_reported(point, causes, hosts, extent.span),
             _ => causes
                 .iter()
                 .any(|cause| self.0.get_mut(cause).is_some_and(|sign| sign.fits(when, hosts, extent))),

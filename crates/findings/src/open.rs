@@ -100,10 +100,12 @@ impl OpenFindings {
         }
     }
 
-    /// Whether an ongoing finding of one of `kinds` that is above info, at any point, takes in the pair.
-    pub fn is_reported(&self, kinds: &[Kind], hosts: &HostPair) -> bool {
-        let mut ongoing = self.open.iter().filter(|open| open.matters());
-        ongoing.any(|open| kinds.contains(&open.finding.kind) && open.subject.includes(Subject::pair(*hosts)))
+    /// Whether a finding of one of `kinds` that is above info takes in the pair: one that is ongoing at any point, or
+    /// another point's of the same time.
+    pub fn is_reported(&self, point: usize, kinds: &[Kind], hosts: &HostPair, span: Span) -> bool {
+        let (mut ongoing, pair) = (self.open.iter().filter(|open| open.matters()), Subject::pair(*hosts));
+        ongoing.any(|open| kinds.contains(&open.finding.kind) && open.subject.includes(pair))
+            || kinds.iter().any(|&kind| self.was_told_elsewhere(point, kind, pair, span))
     }
 
     /// Whether any evidence at all would extend a finding.
@@ -158,7 +160,11 @@ impl OpenFindings {
         let closed = self.closed.iter().map(|closed| (closed.point, closed.subject, &closed.finding));
         open.chain(closed).any(|(at, told, finding)| {
             let overlaps = finding.start_ns <= span.end_ns && span.start_ns <= finding.end_ns;
-            at != point && finding.kind == kind && told.includes(subject) && overlaps
+            at != point
+                && finding.kind == kind
+                && finding.severity > Severity::Info
+                && told.includes(subject)
+                && overlaps
         })
     }
 

@@ -11,7 +11,7 @@ use crate::handoff::{
     ConnectionKey, Connections, Fate, IoClass, IoError, IoErrors, IoStall, IoStalls, LinkLoad, Occurrences,
     Signs, Span,
 };
-use crate::{Losses, Split};
+use crate::{Losses, Part, Split};
 
 const ROWS: usize = 1 << 14;
 /// Of those, the ones that are kept for rows without their hosts.
@@ -35,9 +35,11 @@ fn change<K: Copy + Eq + Hash, V: Default>(
     losses: &mut Losses,
     change: impl FnOnce(&mut V),
 ) {
-    let fits = table.row_leaving(POINT_ROWS, &key).is_some();
-    losses.unattributed_samples += u64::from(!fits);
-    if let Some(row) = fits.then_some(key).or(without_hosts).and_then(|key| table.row(&key)) {
+    if let Some(row) = table.row_leaving(POINT_ROWS, &key) {
+        return change(row);
+    }
+    losses.unattributed_samples += 1;
+    if let Some(row) = without_hosts.and_then(|key| table.row(&key)) {
         change(row);
     }
 }
@@ -119,8 +121,9 @@ impl PendingSigns {
 
     #[inline(never)]
     pub fn io_stall(&mut self, class: IoClass, split: &Split, start_ns: u64, losses: &mut Losses) {
-        let part = Split { transfer: 0, ..*split }.dominant();
-        let sum_ns = split.parts()[part as usize];
+        let longer = |one: (Part, u64), other: (Part, u64)| if other.1 > one.1 { other } else { one };
+        let near = longer((Part::Storage, split.storage), (Part::Compute, split.compute));
+        let (part, sum_ns) = longer(near, (Part::Network, split.network));
         let stalls = IoStalls { seen: Occurrences { count: 1, span: Span::at(start_ns) }, sum_ns };
         let key = IoStall { class, part, log2: (sum_ns | 1).ilog2() as u8 };
         change(&mut self.io_stalls, (key, None), losses, |row| row.add(&stalls));
