@@ -7,7 +7,9 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use common::*;
-use rocetap_sim::{Effect, Fabric, Fault, Scenario, Truth, host_address};
+use rocetap_sim::{
+    Connection, Effect, End, Fabric, Fault, Op, Scenario, Tap, Truth, Verbs, Workload, host_address,
+};
 use serde_json::{Value, json};
 
 const MS: u64 = 1_000_000;
@@ -154,8 +156,8 @@ fn a_slowdown_is_dated() {
         let (report, _) = report_of(fabric);
         let since_ns =
             report["findings"][0]["start_ns"].as_u64().unwrap() - report["start_ns"].as_u64().unwrap();
-        // It takes sixteen of a host's messages, 20 ms apart, to know its pace.
-        assert!(since_ns.abs_diff(from_ns) < 16 * 25 * MS, "{since_ns} for {from_ns}");
+        // Rates are summed up ten times a second, and a host sends every 25 ms.
+        assert!(since_ns.abs_diff(from_ns) < 125 * MS, "{since_ns} for {from_ns}");
     }
 }
 
@@ -196,7 +198,7 @@ fn a_pause_storm_hides_no_fault_of_other_hosts() {
         let (first, hosts) = (fabric.connections.len(), 16);
         for mut connection in apart.connections {
             (connection.active, connection.passive) = (connection.active + hosts, connection.passive + hosts);
-            if let rocetap_sim::Workload::Verbs(ends) = &mut connection.workload {
+            if let Workload::Verbs(ends) = &mut connection.workload {
                 ends.iter_mut()
                     .flatten()
                     .for_each(|verbs| verbs.follows = verbs.follows.map(|it| it + first));
@@ -259,4 +261,56 @@ fn a_clock_that_steps_forward_hangs_no_target() {
         let (paths, _) = recorded(&scratch, scenario("spdk", seed), "clock-step=7s");
         assert_eq!(kinds(&report(&[&paths[0]])), [""; 0]);
     }
+}
+
+#[test]
+fn a_slowdown_shows_in_a_short_capture_and_at_the_end_of_a_long_one() {
+    for (think_ns, from_ns) in [(MS / 2, 40 * MS), (200 * MS, 25_500 * MS)] {
+        let mut fabric = scenario("job-slows-down", 1);
+        for connection in &mut fabric.connections {
+            let Workload::Verbs([Some(verbs), _]) = &mut connection.workload else { panic!("no verbs") };
+            (verbs.think_ns, verbs.messages) = (think_ns / 4..=think_ns / 4, 600);
+        }
+        fabric.faults.iter_mut().for_each(|fault| fault.during.start = from_ns);
+        assert_eq!(kinds(&report_of(fabric).0), ["slowdown"], "from {from_ns}");
+    }
+}
+
+#[test]
+fn two_slow_nics_do_not_excuse_each_other() {
+    let mut fabric = scenario("even-uplinks", 1);
+    fabric.connections = Vec::from_iter(
+        (0..12).map(|host| Connection::new(host, (host + 1) % 12, Verbs::new(Op::Write, 40, 1 << 16))),
+    );
+    let effect = Effect::Throttle(fabric.network.link_gbps / 10);
+    fabric.faults = [2, 8].map(|host| Fault { effect, host: Some(host), during: 0..u64::MAX }).into();
+    assert_eq!(kinds(&report_of(fabric).0), ["straggler"; 2]);
+}
+
+#[test]
+fn storms_at_two_ports_one_after_the_other_are_two_findings() {
+    let mut fabric = scenario("pfc-storm", 1);
+    fabric.connections.clear();
+    let verbs = Verbs { think_ns: MS..=MS, ..Verbs::new(Op::Send, 500, 64) };
+    fabric.connections.extend([0, 2].map(|host| Connection::new(host, host + 1, verbs.clone())));
+    let storm = |host, from_ns| Fault {
+        effect: Effect::PauseStorm(0.9),
+        host: Some(host),
+        during: from_ns..from_ns + 100 * MS,
+    };
+    fabric.faults = vec![storm(1, 10 * MS), storm(3, 200 * MS)];
+    let (report, _) = report_of(fabric);
+    assert_eq!(kinds(&report), ["pfc_storm"; 2]);
+    assert_ne!(report["findings"][0]["summary"], report["findings"][1]["summary"]);
+}
+
+#[test]
+fn where_small_packets_vanish_too_it_is_no_mtu() {
+    let mut fabric = scenario("path-mtu", 1);
+    let slow = |bytes| Verbs { think_ns: 5 * MS..=5 * MS, ..Verbs::new(Op::Write, 20, bytes) };
+    let large = Connection { start_ns: 30 * MS, ..Connection::new(0, 1, slow(1 << 14)) };
+    fabric.connections = vec![Connection::new(0, 1, slow(64)), large];
+    fabric.faults = vec![Fault { effect: Effect::Loss(1.0), host: Some(1), during: 22 * MS..u64::MAX }];
+    fabric.taps = vec![Tap::at(End::Active)];
+    assert_eq!(kinds(&report_of(fabric).0), ["black_hole"]);
 }

@@ -34,6 +34,8 @@ pub(crate) enum Subject {
     /// Either way round.
     Pair(HostPair),
     Host(Endpoint),
+    /// By its MAC address.
+    Port([u8; 6]),
     Fabric,
 }
 

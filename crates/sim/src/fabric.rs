@@ -130,6 +130,8 @@ pub enum Effect {
     Class(u8),
     /// The host sends no faster than this many Gb/s.
     Throttle(u32),
+    /// Its peers are held to this many Gb/s when they send to it.
+    Backpressure(u32),
     /// The host has no receive buffer for this share of the attempts that need one.
     NotReady(f64),
     /// The host pauses its link for this share of the time.

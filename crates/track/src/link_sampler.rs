@@ -7,6 +7,7 @@ use crate::{Frame, Link, LinkSample, Sink, Watch};
 const FIRST_STRIDE: usize = 8;
 /// After so many samples the stride doubles, until the next second begins.
 const SAMPLES_PER_STRIDE: usize = 128;
+const MANAGEMENT_QPN: u32 = 1;
 const SECOND_SHIFT: u32 = 30;
 
 #[derive(Default)]
@@ -59,7 +60,7 @@ fn sample_of(frame: &Frame<'_>, frames: usize) -> Option<LinkSample> {
     let next_hop = packet.next_hop_in(frame.link, frame.data);
     let link = Link { port: frame.port, switch: outer.switch, session: outer.erspan_session, next_hop };
     let bytes = u64::from(packet.payload_len) * frames as u64;
-    (bytes > 0).then(|| LinkSample {
+    (bytes > 0 && packet.qpn().get() > MANAGEMENT_QPN).then(|| LinkSample {
         hosts: packet.hosts(),
         qpn: packet.qpn(),
         link,

@@ -51,8 +51,8 @@ pub struct Hang {
     pub time_ns: u64,
     /// The connection ends with them open.
     pub is_reset: bool,
-    /// The end of a silence of the whole capture, if only that makes them old. A clock that steps forward looks the same.
-    pub silence_end_ns: Option<u64>,
+    /// Only a silence of the whole capture makes them old, and they may yet complete. A clock that steps forward does that too.
+    pub is_in_silence: bool,
 }
 
 impl Hang {
@@ -94,6 +94,8 @@ impl MtuSign {
 pub enum MtuFault {
     /// The requester keeps going back to a packet that a plain Ethernet frame cannot hold.
     Stuck { bytes: Option<u16>, packet: StuckPacket },
+    /// It keeps going back to one that any frame can hold, so size is not what the path minds.
+    SmallOneStuck,
     /// The requester cuts its messages at one size, and the other end of its QP at another.
     Differs { own: u16, peer: u16, is_refused: bool },
 }

@@ -10,6 +10,7 @@ use rocetap_track::*;
 const REQ: u16 = 0x10;
 const REJ: u16 = 0x12;
 const REP: u16 = 0x13;
+const RTU: u16 = 0x14;
 const DREQ: u16 = 0x15;
 const INVALID_SERVICE_ID: u16 = 8;
 
@@ -46,6 +47,7 @@ fn set_up_is_timed_from_the_first_request_and_a_disconnect_is_reported_once() {
     wire.wait(1);
     request(&mut wire, 5);
     accept(&mut wire, 5);
+    cm(&mut wire, false, RTU, &[(0, &5_u32.to_be_bytes())]);
     cm(&mut wire, true, DREQ, &[(8, &[0, 0, 0x11])]);
     cm(&mut wire, false, DREQ, &[(8, &[0, 0, 0x22])]);
     let [made, ended] = wire.run.finish().connections[..] else { panic!("not two events") };
@@ -73,6 +75,39 @@ fn each_request_ends_in_one_way() {
         ConnectionEvent::Unfinished,
     ];
     assert_eq!(events(wire), expected);
+}
+
+#[test]
+fn a_reply_that_never_arrives_or_is_turned_down_makes_no_connection() {
+    let mut wire = Wire::new();
+    for _ in 0..3 {
+        request(&mut wire, 1);
+        accept(&mut wire, 1);
+        wire.wait(4);
+    }
+    request(&mut wire, 2);
+    accept(&mut wire, 2);
+    cm(&mut wire, false, REJ, &[(0, &2_u32.to_be_bytes()), (8, &[0x40, 0, 0, 28])]);
+    assert_eq!(
+        events(wire),
+        [ConnectionEvent::Unanswered { requests: 3 }, ConnectionEvent::Rejected { reason: 28 }]
+    );
+}
+
+#[test]
+fn commands_hang_on_a_queue_that_has_completed_none_in_view() {
+    for (commands, hangs) in [(2, false), (8, true)] {
+        let mut wire = Wire::new();
+        for tag in 0..commands {
+            let read =
+                [&[2, 0x40, tag, 0, 1][..], &[0; 27], &[0, 0x10, 0, tag, 0, 0, 0, 0x40], &[0; 24]].concat();
+            wire.packet(false, SEND_ONLY, 0x50_0000 + u32::from(tag), &read, 0);
+        }
+        wire.ack(0x50_0000 + u32::from(commands) - 1);
+        wire.wait(4);
+        let hang = wire.run.seen.hangs.last().map(|hang| (hang.commands, hang.owed));
+        assert_eq!(hang, hangs.then_some((commands.into(), Owed::TargetData)));
+    }
 }
 
 #[test]

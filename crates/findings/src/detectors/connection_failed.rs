@@ -88,14 +88,17 @@ impl Search {
         &mut self,
         ConnectionKey { hosts, port, fate }: ConnectionKey,
         Connections { seen, requests, .. }: Connections,
+        stats: &PointStats,
     ) {
         let (key, asker) = either_way(hosts);
         let made = self.histories.get(&key).map(|history| history.made).unwrap_or_default();
         // Where two hosts ask each other at once, as MPI ranks do, one of them turns the other down.
         let has_crossed = made[1 - asker].start_ns <= seen.span.start_ns.saturating_add(SECOND_NS)
             && seen.span.end_ns <= made[1 - asker].end_ns.saturating_add(SECOND_NS);
+        let may_have_crossed =
+            !stats.is_seen_whole() && stats.pair_packets(&hosts.reversed()) > 2 * seen.count;
         let reason = match fate {
-            Fate::Rejected { reason: cm::APPLICATION } if has_crossed => return,
+            Fate::Rejected { reason: cm::APPLICATION } if has_crossed || may_have_crossed => return,
             Fate::Rejected { reason } => Reason::Rejected(reason),
             _ => Reason::Unanswered,
         };
@@ -164,7 +167,7 @@ impl Detector for Search {
     fn judge(&mut self, end: &mut WindowEnd) {
         let mut failures: Vec<_> = self.failures.drain().collect();
         failures.sort_unstable_by_key(|(key, failures)| (failures.seen.span.start_ns, key.hosts, key.port));
-        failures.into_iter().for_each(|(key, failures)| self.take_failure(key, failures));
+        failures.into_iter().for_each(|(key, failures)| self.take_failure(key, failures, end.stats));
         let mut storms = Vec::new();
         self.histories.retain(|&pair, history| {
             history.is_storm |= history.reconnects.count >= self.storm_reconnects;
@@ -226,7 +229,7 @@ impl Reason {
                 "The network is not at fault. Check the subsystem's NQN, its allowed hosts and the authentication keys on the target."
             }
             Self::Unanswered => {
-                "Check that the host is up and has RDMA on that address, that both use one RoCE version, and routes and ACLs for UDP port 4791."
+                "Check that the host is up and has RDMA on that address, that both use one RoCE version, and routes and ACLs for UDP port 4791 in both directions."
             }
             Self::Reconnected => "Look in the connecting host's log for why it ends each connection.",
         }

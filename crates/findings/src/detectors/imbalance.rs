@@ -83,9 +83,9 @@ impl Search {
                 .filter(|load| load.samples.count >= MIN_SAMPLES && load.qps.count_ones() >= MIN_QPS)?;
             let others = &used_beside(receivers, link) & &used_beside(senders, link);
             let other_bytes: u64 = others.iter().map(|other| totals[other].bytes).sum();
-            if others.is_empty()
-                || (load.bytes as f64) < self.factor * other_bytes as f64 / others.len() as f64
-            {
+            let idle =
+                others.iter().filter(|other| load.bytes as f64 >= self.factor * totals[*other].bytes as f64);
+            if 2 * idle.count() <= others.len() {
                 return None;
             }
             let busiest = |loads: &Loads| {

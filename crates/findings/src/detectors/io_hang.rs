@@ -23,8 +23,6 @@ pub(super) struct Search {
     affected: Affected<Hung>,
     /// What has been counted of each queue.
     queues: HashMap<(HostPair, Qpn), Hang>,
-    /// The end of the latest silence in which several targets seemed to hang.
-    step_ns: Option<u64>,
     least_ns: u64,
     is_live: bool,
 }
@@ -38,7 +36,6 @@ impl Detector for Search {
         Self {
             affected: Affected::new(setting),
             queues: HashMap::default(),
-            step_ns: None,
             least_ns: (setting.thresholds.io_hang_seconds * 1e9) as u64,
             is_live: setting.config.source == Source::Live,
         }
@@ -48,19 +45,12 @@ impl Detector for Search {
         // When our own link goes down, every command that was in flight stays open.
         let last_frame_ns = stats.totals().tally.span_ns.map_or(0, |(_, end_ns)| end_ns);
         let is_hung = |hang: &Hang| {
+            // Several pairs do not fall silent as one.
             open_ns(hang) >= self.least_ns
+                && !(hang.is_in_silence && stats.pair_count() > 2)
                 && (!self.is_live || last_frame_ns >= hang.start_ns.saturating_add(Hang::AFTER_NS))
         };
-        let hangs = symptoms.signs.hangs.iter().filter_map(|(_, hang)| hang.filter(is_hung));
-        // Targets do not stall as one, with all other traffic. It is the clock that has stepped.
-        let mut silenced = hangs.clone().filter(|hang| hang.silence_end_ns.is_some());
-        if let Some(first) = silenced.next()
-            && silenced.any(|hang| hang.hosts.dst != first.hosts.dst)
-        {
-            self.step_ns = first.silence_end_ns;
-        }
-        let step_ns = self.step_ns;
-        for hang in hangs.filter(|hang| hang.silence_end_ns.is_none() || hang.silence_end_ns != step_ns) {
+        for hang in symptoms.signs.hangs.iter().filter_map(|(_, hang)| hang.filter(is_hung)) {
             let key = (hang.hosts, hang.qpn);
             let known = self
                 .queues

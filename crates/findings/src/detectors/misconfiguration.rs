@@ -35,31 +35,40 @@ pub(super) struct Search {
 }
 
 /// Those among hosts with the same work that use none of the values that two thirds of them use.
-fn odd_ones(alike: &[Habits], marking: Marking) -> Vec<(&Habits, Difference)> {
-    let known: Vec<_> =
-        alike.iter().map(|host| (host, host.markings.of(marking))).filter(|&(_, own)| own != 0).collect();
+fn odd_ones(alike: &[Habits], marking: Marking, is_seen_whole: bool) -> Vec<(&Habits, Difference)> {
+    // A QP takes the smaller MTU of its ends, so only a host's largest is its own.
+    let own = |host: &Habits| match host.markings.of(marking) {
+        bits @ 1.. if marking == Marking::PathMtu => 1 << bits.ilog2(),
+        bits => bits,
+    };
+    let known: Vec<_> = alike.iter().map(|host| (host, own(host))).filter(|&(_, own)| own != 0).collect();
     let used = known.iter().fold(0, |used, (_, own)| used | own);
     let is_usual = |&bit: &u64| {
         used & bit != 0 && 3 * known.iter().filter(|(_, own)| own & bit != 0).count() >= 2 * known.len()
     };
     let usual = (0..u64::BITS).map(|bit| 1 << bit).filter(is_usual).sum::<u64>();
-    let odd: Vec<_> = known.iter().filter(|(_, own)| own & usual == 0).collect();
-    // A few hosts can be given a class on purpose, but hardly the one that is left when nothing is set.
-    let is_chosen =
-        matches!(marking, Marking::Dscp | Marking::Priority) && odd.iter().any(|(_, own)| *own != 1);
-    if known.len() < MIN_HOSTS
-        || usual == 0
-        || odd.len() > (known.len() / if is_chosen { 8 } else { 4 }).clamp(1, MAX_ODD)
-    {
+    if known.len() < MIN_HOSTS || usual == 0 {
         return Vec::new();
     }
-    // Hosts that talk only to each other are a job of their own.
-    let mixes = |host: &Habits| odd.iter().all(|(other, _)| other.pair.src != host.pair.dst);
+    let odd: Vec<_> = known.iter().filter(|(_, own)| own & usual == 0).collect();
+    let receivers: BTreeMap<_, _> = odd.iter().map(|(host, _)| (host.pair.src, host.pair.dst)).collect();
+    // Hosts that talk only to each other are a job of their own. An MTU can also be the receiver's.
+    let hops = if marking == Marking::PathMtu { 1 } else { odd.len().min(MAX_ODD) };
+    let mixes =
+        |host: &Habits| (0..hops).try_fold(host.pair.dst, |at, _| receivers.get(&at).copied()).is_none();
+    // A partial view can hide what the receiver itself sends.
+    let meets_usual = |host: &Habits| {
+        known
+            .iter()
+            .any(|(peer, own)| own & usual != 0 && [peer.pair.src, peer.pair.dst].contains(&host.pair.dst))
+    };
     let peers = known.len() - odd.len();
-    odd.iter()
-        .filter(|(host, _)| mixes(host))
+    let found: Vec<_> = odd
+        .iter()
+        .filter(|(host, _)| mixes(host) && (is_seen_whole || meets_usual(host)))
         .map(|&&(host, own)| (host, Difference { own, usual, peers }))
-        .collect()
+        .collect();
+    if found.len() > (known.len() / 4).clamp(1, MAX_ODD) { Vec::new() } else { found }
 }
 
 impl Detector for Search {
@@ -78,7 +87,7 @@ impl Detector for Search {
         for (alike, marking) in
             by_work.values().flat_map(|alike| Marking::ALL.map(|marking| (alike, marking)))
         {
-            for (host, difference) in odd_ones(alike, marking) {
+            for (host, difference) in odd_ones(alike, marking, end.stats.is_seen_whole()) {
                 if host.span.end_ns > self.judged_ns {
                     let oddity = &mut self.affected.add(Flow::any_of(host.pair), 1, host.span).evidence;
                     oddity.merge(Oddity {

@@ -1,5 +1,7 @@
 //! `mtu_mismatch`: small packets pass and large ones vanish, or the two ends of a QP use different path MTUs.
 
+use std::collections::BTreeSet;
+
 use rocetap_stats::{Flow, PointStats, Span, Symptoms, units};
 use rocetap_track::{HostPair, MtuFault, MtuSign, Qpn, StuckPacket};
 
@@ -32,24 +34,32 @@ pub(super) struct Search {
 }
 
 /// `None` if packets of about the stuck one's size have passed, or none at all.
-fn sizes(sign: &MtuSign, stats: &PointStats) -> Option<Sizes> {
+fn sizes(sign: &MtuSign, stats: &PointStats, loses_small: bool) -> Option<Sizes> {
     let (large, packet) = match sign.fault {
         MtuFault::Differs { own, peer, is_refused } => {
             return Some(Sizes { small: peer, large: Some(own), vanish: false, is_fatal: is_refused });
         }
-        MtuFault::Stuck { bytes, packet } => (bytes, packet),
+        MtuFault::Stuck { bytes, packet } if !loses_small => (bytes, packet),
+        _ => return None,
     };
     let largest = |hosts| stats.largest_packets(hosts).into_iter().max().unwrap_or(0);
     let passed = match packet {
         StuckPacket::Request | StuckPacket::Overtaken { .. } => largest(&sign.hosts),
-        StuckPacket::Response => largest(&sign.hosts.reversed()),
+        StuckPacket::Response => stats.largest_packets(&sign.hosts.reversed())[1],
         StuckPacket::CrossingResponse => stats.largest_packets(&sign.hosts.reversed())[0],
     };
-    let is_smaller =
-        passed <= large.map_or(PLAIN_BYTES, |large| PLAIN_BYTES.max(large.next_power_of_two() / 2));
+    let is_narrow = |passed: u16| {
+        passed <= large.map_or(PLAIN_BYTES, |large| PLAIN_BYTES.max(large.next_power_of_two() / 2))
+    };
     let small = match packet {
-        StuckPacket::Overtaken { by_bytes } => by_bytes.max(if is_smaller { passed } else { 0 }),
-        _ => Some(passed).filter(|&passed| passed > 0 && is_smaller)?,
+        StuckPacket::Overtaken { by_bytes } => by_bytes.max(if is_narrow(passed) { passed } else { 0 }),
+        // A peer that has died looks the same, and few paths are narrow one way only.
+        _ if packet != StuckPacket::CrossingResponse
+            && !is_narrow(largest(&sign.hosts).max(largest(&sign.hosts.reversed()))) =>
+        {
+            return None;
+        }
+        _ => Some(passed).filter(|&passed| passed > 0 && is_narrow(passed))?,
     };
     Some(Sizes { small, large, vanish: true, is_fatal: true })
 }
@@ -73,8 +83,10 @@ impl Detector for Search {
     fn judge(&mut self, end: &mut WindowEnd) {
         let mut signs: Vec<_> = self.signs.drain().collect();
         signs.sort_unstable_by_key(|&(key, _)| key);
+        let small = signs.iter().filter(|(_, sign)| sign.fault == MtuFault::SmallOneStuck);
+        let dead: BTreeSet<_> = small.map(|(_, sign)| Subject::pair(sign.hosts)).collect();
         for ((hosts, qpn), sign) in signs {
-            if let Some(sizes) = sizes(&sign, end.stats) {
+            if let Some(sizes) = sizes(&sign, end.stats, dead.contains(&Subject::pair(hosts))) {
                 let span = Span { start_ns: sign.start_ns, end_ns: sign.time_ns };
                 self.affected
                     .add(Flow { qpn: Some(qpn), ..Flow::any_of(hosts) }, 1, span)

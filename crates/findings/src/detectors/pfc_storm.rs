@@ -1,9 +1,12 @@
 //! `pfc_storm`: a port keeps a link paused.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem::take;
 
-use rocetap_stats::{LogMoments, PausePort, PauseRun, PointStats, SECOND_NS, Sending, Span, Symptoms, units};
+use rocetap_stats::{
+    LogMoments, Party, PausePort, PauseRun, PointStats, SECOND_NS, Sending, Span, Symptoms, units,
+};
 use rocetap_track::Endpoint;
 
 use crate::Kind;
@@ -23,7 +26,6 @@ const STALLED_LOG: f64 = 1.0;
 
 #[derive(Default)]
 struct Storm {
-    /// Of the first storm in the finding.
     port: Option<PausePort>,
     paused_ns: u64,
     length_ns: u64,
@@ -45,7 +47,9 @@ pub(super) struct Search {
     /// Of this window.
     runs: BTreeMap<(PausePort, u64), PauseRun>,
     hosts: HashMap<Endpoint, Host>,
-    found: Option<(Storm, Extent)>,
+    found: Vec<(Storm, Extent)>,
+    /// Those that were named in the window before.
+    named: Vec<PausePort>,
     /// Of the window before, since timeouts are judged a little after they happen.
     earlier_stall: Option<Stall>,
     unattributed: u64,
@@ -84,9 +88,11 @@ impl Search {
         }
     }
 
-    /// That of the port that paused longest: pauses spread from port to port.
-    fn worst_storm(&self) -> Option<(Storm, Extent)> {
-        self.runs.first_key_value()?;
+    /// Pauses spread from port to port, so of those that pause at one time only the longest counts.
+    fn storms(&self) -> Vec<(Storm, Extent)> {
+        if self.runs.is_empty() {
+            return Vec::new();
+        }
         let seen_bps = || Some(self.fastest_bps()?.max(PauseRun::SLOWEST_BPS));
         let bps = self.link_bps.or_else(seen_bps).unwrap_or(ASSUMED_BPS);
         let mut storms = BTreeMap::<PausePort, (Storm, u64, Span)>::new();
@@ -101,8 +107,22 @@ impl Search {
                 span.cover(run.span);
             }
         }
-        let (storm, frames, span) = storms.into_values().max_by_key(|(storm, ..)| storm.paused_ns)?;
-        Some((Storm { stalled: self.stalled(), ..storm }, Extent::at_point(frames, span)))
+        let mut longest_first = Vec::from_iter(storms);
+        longest_first
+            .sort_by_key(|(port, (storm, ..))| Reverse((self.named.contains(port), storm.paused_ns)));
+        let mut found = Vec::<(Storm, Extent)>::new();
+        for (_, (storm, frames, span)) in longest_first {
+            let is_apart = |(_, other): &(_, Extent)| {
+                other.span.end_ns < span.start_ns || span.end_ns < other.span.start_ns
+            };
+            if found.iter().all(is_apart) {
+                found.push((storm, Extent::at_point(frames, span)));
+            }
+        }
+        if let [(only, _)] = &mut found[..] {
+            only.stalled = self.stalled();
+        }
+        found
     }
 }
 
@@ -113,7 +133,8 @@ impl Detector for Search {
             max_hosts: config.limits.hosts,
             runs: BTreeMap::new(),
             hosts: HashMap::default(),
-            found: None,
+            found: Vec::new(),
+            named: Vec::new(),
             earlier_stall: None,
             unattributed: 0,
         }
@@ -127,7 +148,9 @@ impl Detector for Search {
                 self.unattributed += part.frames;
             }
         }
-        for ((address, _), sending) in &symptoms.senders {
+        for (Party { host: address, .. }, sending) in
+            symptoms.senders.iter().filter(|(party, _)| !party.receives)
+        {
             if self.hosts.len() < self.max_hosts || self.hosts.contains_key(address) {
                 let host = self.hosts.entry(*address).or_default();
                 host.fet.iter_mut().zip(&sending.fet).for_each(|(all, (more, _))| *all += more);
@@ -138,8 +161,9 @@ impl Detector for Search {
     }
 
     fn show_signs(&mut self, signs: &mut Signs) {
-        self.found = self.worst_storm();
-        let stall = self.found.as_ref().map(|(storm, extent)| self.stall(storm, extent));
+        self.found = self.storms();
+        self.named = self.found.iter().filter_map(|(storm, _)| storm.port).collect();
+        let stall = self.found.first().map(|(storm, extent)| self.stall(storm, extent));
         let earlier = std::mem::replace(&mut self.earlier_stall, stall.clone());
         if let Some(mut stall) = stall.or_else(|| earlier.clone()) {
             stall.span.cover(earlier.map(|earlier| earlier.span).unwrap_or_default());
@@ -150,8 +174,8 @@ impl Detector for Search {
     fn judge(&mut self, end: &mut WindowEnd) {
         self.runs.clear();
         self.hosts.clear();
-        if let Some((storm, extent)) = take(&mut self.found) {
-            end.report(Subject::Fabric, extent, storm);
+        for (storm, extent) in take(&mut self.found) {
+            end.report(storm.port.map_or(Subject::Fabric, |port| Subject::Port(port.source)), extent, storm);
         }
     }
 

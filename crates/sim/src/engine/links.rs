@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use rand::Rng;
 
 use super::{At, Event, Packet, Simulation, encode};
-use crate::{Effect, Kind, Label, Op};
+use crate::{Effect, Fault, Kind, Label, Op};
 
 /// Preamble, frame check sequence and the gap between frames.
 const FRAMING_LEN: usize = 24;
@@ -92,9 +92,18 @@ impl Simulation {
             }
         }
         let packet = Box::new(Packet { headers, label });
-        let gbps = self.fabric.faults_on([host], now).fold(self.fabric.network.link_gbps, |gbps, fault| {
-            if let Effect::Throttle(limit) = fault.effect { gbps.min(limit) } else { gbps }
-        });
+        let connection = &self.fabric.connections[label.connection];
+        let peer = if connection.active == host { connection.passive } else { connection.active };
+        let limit = |fault: &Fault| match fault.effect {
+            Effect::Throttle(gbps) if fault.host.is_none_or(|hit| hit == host) => Some(gbps),
+            Effect::Backpressure(gbps) if fault.host == Some(peer) => Some(gbps),
+            _ => None,
+        };
+        let gbps = self
+            .fabric
+            .faults_on([host, peer], now)
+            .filter_map(limit)
+            .fold(self.fabric.network.link_gbps, u32::min);
         let (duration, at) = (duration_ns(&packet, gbps), At(label.connection, label.from));
         if matches!(label.kind, Kind::Request { .. } | Kind::Response { .. }) {
             self.endpoint(at).pace.on_send(duration, now);

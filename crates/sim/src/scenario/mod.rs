@@ -29,7 +29,7 @@ const fn scenario(name: &'static str, about: &'static str, stage: fn(&mut Stage)
 }
 
 impl Scenario {
-    pub const ALL: [Self; 43] = [
+    pub const ALL: [Self; 45] = [
         scenario("healthy", "Sends, writes, reads and atomics among eight hosts", network::healthy),
         scenario("ring-all-reduce", "A ring of eight hosts whose QPs all start at PSN 0", |stage| {
             stage.ring(2)
@@ -113,6 +113,12 @@ impl Scenario {
         ),
         scenario("two-classes", "A small job has a DSCP and a path MTU of its own", set_up::two_classes),
         scenario("half-rate", "One host of a ring sends at half the rate", slowness::half_rate),
+        scenario(
+            "trained-down",
+            "One host of an all-to-all sends and receives at half the rate",
+            slowness::trained_down,
+        ),
+        scenario("slow-ingress", "One host of an all-to-all receives slowly", slowness::slow_ingress),
         scenario("slow-server", "The eight NICs of one server turn five times slower", slowness::slow_server),
         scenario("job-slows-down", "All 24 NICs of a job turn slower", slowness::job_slows_down),
         scenario("even-uplinks", "Four pairs spread their QPs over four routers", network::even_uplinks),

@@ -27,8 +27,8 @@ pub(crate) use rows::{
 };
 pub use signs::{ConnectionKey, Connections, Fate, IoError, IoErrors, IoStall, IoStalls, LinkLoad, Signs};
 pub use symptoms::{
-    Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoTimes, Judge, Occurrences, PausePort, PauseRun,
-    Sending, Span, Symptoms, Window,
+    Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoTimes, Judge, Occurrences, Party, PausePort,
+    PauseRun, Sending, Span, Symptoms, Window,
 };
 
 pub(crate) const HAND_OVER_NS: u64 = crate::SECOND_NS / 10;

@@ -43,7 +43,7 @@ pub struct Symptoms {
     /// For pairs that lost packets lately, by UDP source port: kibibytes sent, and one for each message. That is
     /// about in proportion to packets.
     pub port_loads: Vec<((HostPair, u16), u64)>,
-    pub senders: Vec<((Endpoint, Vni), Sending)>,
+    pub senders: Vec<(Party, Sending)>,
     pub io_times: Vec<(IoClass, IoTimes)>,
     /// Parts of the runs that last [`PauseRun::LONG_NS`] or more, by port and by the start of the whole run.
     pub pause_runs: Vec<((PausePort, u64), PauseRun)>,
@@ -200,7 +200,15 @@ fn size_class(bytes: u32, least_log: u32, classes: usize) -> usize {
     ((bytes | 1).ilog2().saturating_sub(least_log) as usize / 2).min(classes - 1)
 }
 
-/// How fast a host sent the messages that show a rate and were sent only once.
+/// A host as the sender of data, or as their receiver. Tenants that share an address are different hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Party {
+    pub host: Endpoint,
+    pub vni: Vni,
+    pub receives: bool,
+}
+
+/// How fast a host sent, or received, the messages that show a rate and were sent only once.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Sending {
@@ -208,6 +216,8 @@ pub struct Sending {
     pub bytes: u64,
     /// The time during which at least one message was under way. Messages that come out of order shorten it.
     pub busy_ns: u64,
+    /// A bit for each host at the other end. Some share one.
+    pub peers: u64,
     /// The lowest FET, and its flow.
     pub slowest: Option<(u64, Flow)>,
     /// In bits per second, by [`Sending::class`], each with the highest.
@@ -226,6 +236,30 @@ impl Sending {
     #[inline(always)]
     pub(crate) fn class(is_read: bool, bytes: u32) -> usize {
         usize::from(is_read) * Self::SIZES + size_class(bytes, Self::LEAST_BYTES.ilog2(), Self::SIZES)
+    }
+
+    #[inline(always)]
+    pub(crate) fn add(&mut self, message: &Message, class: usize, fct_ns: u64, fet_bps: u64) {
+        let (start_ns, end_ns) = (message.start_ns, message.start_ns.saturating_add(fct_ns));
+        self.bytes += u64::from(message.bytes);
+        if end_ns > self.span.end_ns {
+            self.busy_ns += end_ns - start_ns.max(self.span.end_ns);
+            self.span.end_ns = end_ns;
+        }
+        if start_ns < self.span.start_ns {
+            std::hint::cold_path();
+            self.span.start_ns = start_ns;
+        }
+        let (logs, fastest_bps) = &mut self.fet[class];
+        logs.record(fet_bps);
+        if fet_bps > *fastest_bps {
+            std::hint::cold_path();
+            *fastest_bps = fet_bps;
+        }
+        if self.slowest.as_ref().is_none_or(|(slowest_bps, _)| fet_bps < *slowest_bps) {
+            std::hint::cold_path();
+            self.slowest = Some((fet_bps, Flow::of(message)));
+        }
     }
 
     /// Whether a class holds read responses rather than sends and writes, and its least size.

@@ -202,6 +202,12 @@ impl PointStats {
         }
     }
 
+    /// Whether the capture has missed no more than one packet in a thousand.
+    pub fn is_seen_whole(&self) -> bool {
+        let packets = &self.totals.tally.packets;
+        packets.capture_lost_packets + packets.unverified_packets <= packets.roce_packets / 1000
+    }
+
     pub fn losses(&self) -> Losses {
         Losses { unlisted_hosts: self.pairs.hosts().unlisted, ..self.losses }
     }

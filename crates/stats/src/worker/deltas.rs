@@ -58,6 +58,7 @@ impl Progress {
         &[Pairs, IoSeries, Faults, Qps, IoTails, Signs, Congestion, PortLoads, Senders, IoTimes, PauseRuns]
     };
     pub const ALL_TABLES: Self = Self { tables: Self::TABLES, weight: 0 };
+    pub const SENDERS: Self = Self { tables: &[Table::Senders], weight: 0 };
     /// The tables that can make a worker crowded.
     pub const CROWDED_TABLES: Self = Self { tables: Self::TABLES.split_at(3).0, weight: 0 };
 }

@@ -30,8 +30,8 @@ pub(super) struct Slot {
     other_ops: u32,
     sketch: Chain,
     pub listed: Listed,
-    /// Where the rows of its two hosts were last found among the senders.
-    pub sender_hints: [u32; 2],
+    /// Where the rows of its two hosts were last found, as senders and as receivers.
+    pub sender_hints: [[u32; 2]; 2],
     /// Until this second of packet time, its findings need its packet counts without delay.
     faulty_until: u32,
     /// A message with this class and MTU, and fewer than so many bytes, shows nothing new. Reads have the second size.

@@ -18,6 +18,9 @@ use crate::{Config, Source};
 const EFFORT: usize = 64 * ROW_WEIGHT;
 /// A file's goodput is read this many times over its length so far, which is finer than its history.
 const GOODPUT_STEPS: u64 = 512;
+/// Likewise its senders' rates, so that a fall shows in a capture of a fraction of a second.
+const SENDER_STEPS: u64 = 8;
+const SHORTEST_STEP_NS: u64 = 2_000_000;
 /// So many of the tracker's steps are worth waking a thread for, and leave few records waiting.
 const FINISHING_STEPS: usize = 16;
 
@@ -47,6 +50,8 @@ pub struct Recorder {
     first_ns: Option<u64>,
     tallied_ns: u64,
     handed_over_ns: u64,
+    /// When a young file's senders are next due, ahead of the other tables.
+    senders_due_ns: u64,
 }
 
 /// What a recorder has ready for the statistics side in its own thread.
@@ -84,6 +89,7 @@ impl Recorder {
             first_ns: None,
             tallied_ns: 0,
             handed_over_ns: 0,
+            senders_due_ns: u64::MAX,
         }
     }
 
@@ -147,12 +153,31 @@ impl Recorder {
         if now_ns.abs_diff(self.tallied_ns) >= (elapsed_ns / GOODPUT_STEPS).clamp(1, HAND_OVER_NS) {
             self.tally(tracker);
         }
-        self.is_time() || self.deltas.is_crowded()
+        self.is_time() || self.deltas.is_crowded() || now_ns >= self.senders_due_ns
     }
 
     #[inline(always)]
     fn is_time(&self) -> bool {
         self.now_ns.abs_diff(self.handed_over_ns) >= HAND_OVER_NS
+    }
+
+    /// The tables that cannot wait for their time.
+    fn early_tables(&mut self) -> Option<Progress> {
+        if self.deltas.is_crowded() {
+            return Some(Progress::CROWDED_TABLES);
+        }
+        (self.now_ns >= self.senders_due_ns).then(|| {
+            self.deltas.apply_waiting();
+            self.pace_senders();
+            Progress::SENDERS
+        })
+    }
+
+    fn pace_senders(&mut self) {
+        let step_ns =
+            (self.now_ns.abs_diff(self.first_ns.unwrap_or(self.now_ns)) / SENDER_STEPS).max(SHORTEST_STEP_NS);
+        let is_young = self.may_wait && step_ns < HAND_OVER_NS;
+        self.senders_due_ns = if is_young { self.now_ns.saturating_add(step_ns) } else { u64::MAX };
     }
 
     #[inline(never)]
@@ -168,6 +193,7 @@ impl Recorder {
     /// Brings the totals up to date.
     fn sum_up(&mut self, tracker: &mut Tracker) {
         self.handed_over_ns = self.now_ns;
+        self.pace_senders();
         self.deltas.apply_waiting();
         self.deltas.age(self.now_ns);
         self.tally(tracker);
@@ -195,10 +221,10 @@ impl Recorder {
         if self.progress.is_none() && self.is_time() {
             self.begin(tracker);
         }
+        let early = if self.progress.is_none() { self.early_tables() } else { None };
         let Some(channel) = &self.channel else { return };
-        if self.progress.is_none() && self.deltas.is_crowded() {
-            self.progress =
-                has_room(channel, &channel.rows, self.may_wait).then_some(Progress::CROWDED_TABLES);
+        if early.is_some() && has_room(channel, &channel.rows, self.may_wait) {
+            self.progress = early;
         }
         if let Some(progress) = &mut self.progress
             && self.deltas.fill(&mut self.rows, progress, self.now_ns, effort)
@@ -226,11 +252,11 @@ impl Recorder {
 
     /// For the statistics side in the same thread: one hand-over.
     pub(crate) fn ready(&mut self, tracker: &mut Tracker) -> Ready<'_> {
-        let is_early = !self.is_time() && self.deltas.is_crowded();
-        let mut progress = if is_early { Progress::CROWDED_TABLES } else { Progress::ALL_TABLES };
-        if !is_early {
+        let early = if self.is_time() { None } else { self.early_tables() };
+        let mut progress = early.unwrap_or_else(|| {
             self.sum_up(tracker);
-        }
+            Progress::ALL_TABLES
+        });
         self.deltas.fill(&mut self.rows, &mut progress, self.now_ns, usize::MAX);
         Ready { records: &mut self.records, totals: &mut self.deltas.totals, rows: &mut self.rows }
     }

@@ -1,11 +1,11 @@
 //! Sums up the [`crate::Symptoms`] that the findings are made from.
 
-use rocetap_track::{Endpoint, HostPair, Io, IoOp, IoOutcome, Memory, Message, Op, Silence, Traffic, Vni};
+use rocetap_track::{HostPair, Io, IoOp, IoOutcome, Memory, Message, Op, Silence, Traffic};
 
 use super::containers::Pending;
 use super::signs::PendingSigns;
 use crate::handoff::{
-    Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoStall, IoTimes, Occurrences, Sending, Span,
+    Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoStall, IoTimes, Occurrences, Party, Sending, Span,
     Symptoms,
 };
 use crate::{Config, Losses, Split};
@@ -35,7 +35,7 @@ pub(super) struct PendingSymptoms {
     pub faults: Pending<FaultKey, Faults>,
     pub congestion: Pending<HostPair, Congestion>,
     pub port_loads: Pending<(HostPair, u16), u64>,
-    pub senders: Pending<(Endpoint, Vni), Sending>,
+    pub senders: Pending<Party, Sending>,
     pub io_times: Pending<IoClass, IoTimes>,
     pub signs: PendingSigns,
     port_messages: u64,
@@ -126,45 +126,35 @@ impl PendingSymptoms {
         message: &Message,
         fct_ns: u64,
         fet_bps: u64,
-        hints: &mut [u32; 2],
+        hints: &mut [[u32; 2]; 2],
         losses: &mut Losses,
     ) {
         if message.bytes < Sending::LEAST_BYTES || message.retransmitted_packets > 0 {
             return;
         }
         let is_read = message.op == Op::Read;
-        let host = &(if is_read { message.hosts.dst } else { message.hosts.src }, message.hosts.vni);
-        let Some(sending) = self.senders.hinted_row(&mut hints[usize::from(is_read)], host) else {
-            return losses.unattributed_samples += 1;
-        };
-        let (start_ns, end_ns) = (message.start_ns, message.start_ns.saturating_add(fct_ns));
-        sending.bytes += u64::from(message.bytes);
-        let span = &mut sending.span;
-        if end_ns > span.end_ns {
-            sending.busy_ns += end_ns - start_ns.max(span.end_ns);
-            span.end_ns = end_ns;
-        }
-        if start_ns < span.start_ns {
-            std::hint::cold_path();
-            span.start_ns = start_ns;
-        }
-        let (logs, fastest_bps) = &mut sending.fet[Sending::class(is_read, message.bytes)];
-        logs.record(fet_bps);
-        if fet_bps > *fastest_bps {
-            std::hint::cold_path();
-            *fastest_bps = fet_bps;
-        }
-        if sending.slowest.as_ref().is_none_or(|(slowest_bps, _)| fet_bps < *slowest_bps) {
-            std::hint::cold_path();
-            sending.slowest = Some((fet_bps, Flow::of(message)));
+        let (class, ends) =
+            (Sending::class(is_read, message.bytes), [&message.hosts.src, &message.hosts.dst]);
+        for (hints, receives) in hints.iter_mut().zip([false, true]) {
+            let end = usize::from(is_read != receives);
+            let party = Party { host: *ends[end], vni: message.hosts.vni, receives };
+            match self.senders.hinted_row(&mut hints[end], &party) {
+                Some(sending) => {
+                    sending.add(message, class, fct_ns, fet_bps);
+                    sending.peers |= if receives { 1 << (ends[1 - end].gid()[15] % 64) } else { 0 };
+                }
+                None => losses.unattributed_samples += 1,
+            }
         }
     }
 
     /// A paused host holds up the requests to it and the replies to it alike.
     #[inline(never)]
-    pub fn waited(&mut self, hosts: &HostPair, ack_latency_ns: u64, hints: &mut [u32; 2]) {
+    pub fn waited(&mut self, hosts: &HostPair, ack_latency_ns: u64, [hints, _]: &mut [[u32; 2]; 2]) {
         for (hint, host) in hints.iter_mut().zip([&hosts.src, &hosts.dst]) {
-            if let Some(sending) = self.senders.hinted_row(hint, &(*host, hosts.vni)) {
+            if let Some(sending) =
+                self.senders.hinted_row(hint, &Party { host: *host, vni: hosts.vni, receives: false })
+            {
                 sending.waits.record(ack_latency_ns);
                 sending.longest_wait_ns = sending.longest_wait_ns.max(ack_latency_ns);
             }

@@ -10,7 +10,7 @@ use crate::rc::Seq;
 use crate::table::{Flags, HostPairId, Id, Index, List, Pool};
 use crate::{Connection, ConnectionEvent, Memory, Sink};
 
-/// Requests that wait for their reply. One that has to make room leaves its QPs to be paired by PSN.
+/// Requests that wait for their reply, or for the word that it has arrived. One that has to make room leaves its QPs to be paired by PSN.
 const CAPACITY: usize = 1 << 14;
 /// Ended in one call, which bounds the pause between two bursts.
 const EXPIRED_AT_ONCE: usize = 64;
@@ -32,6 +32,8 @@ struct Request {
     last_ns: u64,
     /// How often it has been sent.
     count: u8,
+    /// When the reply to the latest crossed. The connecting end may yet miss it, or turn it down.
+    reply_ns: Option<u64>,
 }
 
 pub struct Handshakes {
@@ -51,10 +53,20 @@ impl Request {
         sink.connection(&Connection { hosts, port, start_ns: self.first_ns, time_ns: cx.now_ns, event });
     }
 
-    /// Ends it with no reply seen.
+    fn accept(&self, cx: &Context, sink: &mut impl Sink) {
+        let shortest_ns = cx.clock.shortest_round_trip_ns(cx.keys.hosts(&self.hosts), self.first_ns);
+        let setup_ns =
+            cx.clock.measured(self.first_ns, self.reply_ns.and_then(|ns| ns.checked_sub(self.first_ns)));
+        let event = ConnectionEvent::Accepted { setup_ns: setup_ns.filter(|&ns| ns >= shortest_ns) };
+        let (hosts, port, time_ns) = (self.hosts, self.service.port(), self.reply_ns.unwrap_or(cx.now_ns));
+        sink.connection(&Connection { hosts, port, start_ns: self.first_ns, time_ns, event });
+    }
+
+    /// Ends it with no further word from either end.
     fn drop_out(&self, cx: &Context, has_timed_out: bool, sink: &mut impl Sink) {
         match has_timed_out {
             _ if self.count >= UNANSWERED_REQUESTS => {}
+            _ if self.reply_ns.is_some() => self.accept(cx, sink),
             true => self.report(cx, ConnectionEvent::Unanswered { requests: self.count }, sink),
             false => self.report(cx, ConnectionEvent::Unfinished, sink),
         }
@@ -100,17 +112,16 @@ impl Handshakes {
                         first_ns,
                         last_ns,
                         count,
+                        reply_ns: None,
                     },
                     sink,
                 );
             }
             cm::Message::Reply { request_id, qpn, starting_psn } => {
-                if let Some(request) = self.remove_request(cx, &hosts.reversed(), request_id) {
-                    let shortest_ns =
-                        cx.clock.shortest_round_trip_ns(cx.keys.hosts(&request.hosts), request.first_ns);
-                    let setup_ns = cx.clock.measured(request.first_ns, now_ns.checked_sub(request.first_ns));
-                    let setup_ns = setup_ns.filter(|&ns| ns >= shortest_ns);
-                    request.report(cx, ConnectionEvent::Accepted { setup_ns }, sink);
+                let waiting = self.find(cx, &hosts.reversed(), request_id);
+                if let Some(at) = waiting.filter(|&at| self.requests[at].reply_ns.is_none()) {
+                    self.requests[at].reply_ns = Some(now_ns);
+                    let request = self.requests[at];
                     connections.connect(cx.host_pairs.reverse(host_pair), &request, qpn, starting_psn, sink);
                 }
             }
@@ -119,16 +130,22 @@ impl Handshakes {
                     request.report(cx, ConnectionEvent::Rejected { reason }, sink);
                 } else if let Some(withdrawn) = self.remove_request(cx, &hosts, sender_id) {
                     let has_waited = now_ns.saturating_sub(withdrawn.first_ns) >= SHORTEST_WAIT_NS;
-                    withdrawn.drop_out(cx, reason == cm::TIMEOUT && has_waited, sink);
+                    match withdrawn.reply_ns {
+                        Some(_) if reason != cm::TIMEOUT => {
+                            withdrawn.report(cx, ConnectionEvent::Rejected { reason }, sink)
+                        }
+                        _ => Request { reply_ns: None, ..withdrawn }.drop_out(
+                            cx,
+                            reason == cm::TIMEOUT && has_waited,
+                            sink,
+                        ),
+                    }
                 } else if is_answer && reason != cm::TIMEOUT {
                     report_alone(cx, hosts.reversed(), ConnectionEvent::Rejected { reason }, sink);
                 }
             }
             cm::Message::ReadyToUse { id } => {
-                // The reply took another path.
-                if let Some(request) = self.remove_request(cx, &hosts, id) {
-                    request.report(cx, ConnectionEvent::Accepted { setup_ns: None }, sink);
-                }
+                self.remove_request(cx, &hosts, id).inspect(|request| request.accept(cx, sink));
             }
             cm::Message::Disconnect { receiver_qpn } => connections.close(host_pair, receiver_qpn, sink),
         }
@@ -139,7 +156,7 @@ impl Handshakes {
             let is_copy = request.last_ns.abs_diff(sent.last_ns) <= cx.settings.duplicate_window_ns;
             (request.first_ns, request.count) = (sent.first_ns, sent.count.saturating_add((!is_copy).into()));
             match request.count {
-                _ if is_copy => {}
+                _ if is_copy => request.reply_ns = sent.reply_ns,
                 ..UNANSWERED_REQUESTS => {}
                 requests @ UNANSWERED_REQUESTS => {
                     request.report(cx, ConnectionEvent::Unanswered { requests }, sink)
@@ -162,7 +179,7 @@ impl Handshakes {
     }
 
     pub fn awaits_reply(&self, cx: &Context, hosts: &HostPair, id: u32) -> bool {
-        self.find(cx, hosts, id).is_some()
+        self.find(cx, hosts, id).is_some_and(|at| self.requests[at].reply_ns.is_none())
     }
 
     fn remove_request(&mut self, cx: &Context, hosts: &HostPair, id: u32) -> Option<Request> {
@@ -237,7 +254,7 @@ impl Connections<'_> {
         };
         if !self.cx.flows[entry].is(Flags::DISCONNECTED) {
             report_alone(self.cx, self.cx.host_pairs[host_pair].hosts, ConnectionEvent::Disconnected, sink);
-            self.ends(entry).for_each(|id| self.rc.ulp_mut().report_hang(self.cx, id, true, sink));
+            self.ends(entry).for_each(|id| self.rc.ulp_mut().report_reset(self.cx, id, sink));
         }
         self.ends(entry).for_each(|id| self.cx.flows[id].flags |= Flags::DISCONNECTED);
     }

@@ -66,7 +66,7 @@ impl Repeats {
                     true => return None,
                 }
             }
-            false => return None,
+            false => return (!is_read).then_some(MtuFault::SmallOneStuck),
         };
         bytes.is_none_or(|bytes| u32::from(bytes) > PLAIN_BYTES).then_some(MtuFault::Stuck { bytes, packet })
     }

@@ -207,9 +207,15 @@ impl Ulp {
         }
     }
 
-    pub fn report_hang(&mut self, cx: &Context, id: Id, is_reset: bool, sink: &mut impl Sink) {
+    pub fn report_reset(&mut self, cx: &Context, id: Id, sink: &mut impl Sink) {
         if let Some(session) = cx.flows[id].ulp {
-            self.commands.report_hang(cx, id, &self.sessions[session].queue, is_reset, sink);
+            self.commands.report_hang(
+                cx,
+                id,
+                &self.sessions[session].queue,
+                Some(Ending::Disconnected),
+                sink,
+            );
         }
     }
 

@@ -231,7 +231,10 @@ impl Evidence for Loss {
         let description = bad_path::describe(self, &phrases)
             .or_else(|| silent_loss::describe(self, &phrases))
             .unwrap_or_else(|| packet_loss::describe(&phrases));
+        // An adaptive timer retries with nothing lost, and only the replies would show that.
+        let is_doubtful = self.unexplained == extent.events && extent.events < CRITICAL_LOSSES;
         Description {
+            severity: if is_doubtful { Severity::Info } else { description.severity },
             resembles: self.may_be_silent().then_some(Kind::SilentLoss),
             ..self.with_class(description, extent)
         }
@@ -255,7 +258,7 @@ impl Phrases {
         let packets = loss.packets.max(match subject {
             Subject::Pair(_) => 0,
             Subject::Host(_) => loss.host_packets,
-            Subject::Fabric => loss.fabric_packets,
+            Subject::Port(_) | Subject::Fabric => loss.fabric_packets,
         });
         let naks = loss.sequence_naks();
         let between = |end: fn(&HostPair) -> Endpoint, several: &str| {
@@ -277,7 +280,7 @@ impl Phrases {
             Subject::Host(_) => {
                 "Check this host's cable, optics and switch port for FCS errors and discards.".into()
             }
-            Subject::Fabric => {
+            Subject::Port(_) | Subject::Fabric => {
                 "Check the switches that these pairs share for discards, their PFC settings, and \
                                 whether adaptive routing reorders packets."
                     .into()

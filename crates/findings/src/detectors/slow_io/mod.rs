@@ -78,10 +78,10 @@ impl Times {
     }
 
     fn judge_tail(&mut self, class: &IoClass, thresholds: &Thresholds) -> Option<Grown> {
-        let times = self.parts.map(|gauge| gauge.mean().map(LogMoments::value_of));
-        let Stalled { part, stalls, share } =
-            self.tail.judge(self.parts[0].logs.count, times.into_iter().sum::<Option<f64>>()?, thresholds)?;
-        let (value, usual) = (stalls.sum_ns as f64 / stalls.seen.count as f64, times[part as usize]?);
+        let [storage, compute, network] = self.parts.map(|gauge| gauge.mean().map(LogMoments::value_of));
+        let times = [storage?, compute?, network?];
+        let Stalled { part, stalls, share } = self.tail.judge(self.parts[0].logs.count, times, thresholds)?;
+        let (value, usual) = (stalls.sum_ns as f64 / stalls.seen.count as f64, times[part as usize]);
         let (what, bytes) = (if class.is_write { "writes" } else { "reads" }, class.least_bytes());
         Some(Grown {
             part,
@@ -244,6 +244,13 @@ impl<P: SlowPart> Evidence for SlowIo<P> {
         } else {
             ""
         };
+        // A delay that only some packets meet need not show in the ACKs that the estimate rests on.
+        let place = match P::KIND {
+            Kind::SlowStorage if self.is_estimate && self.tail_share.is_some() => {
+                "in the target or on the way back from it"
+            }
+            _ => P::PLACE,
+        };
         let mut numbers = lag.numbers(extent, ["part_ns", "usual_part_ns", "ios"]);
         numbers.extend(self.tail_share.map(|share| ("tail_share", share)));
         let (opening, some) = match self.tail_share {
@@ -257,7 +264,7 @@ impl<P: SlowPart> Evidence for SlowIo<P> {
                 "I/O {opening}{}: {some}{like} spend {} {}, against {} {reference}.",
                 spread(subject, extent),
                 time(lag.value),
-                P::PLACE,
+                place,
                 time(lag.usual)
             ),
             numbers,

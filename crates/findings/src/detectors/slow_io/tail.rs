@@ -31,14 +31,17 @@ impl Tail {
         self.stalls.entry((key.part, key.log2)).or_default().add(stalls);
     }
 
-    /// Ends a window with so many I/Os, of which most took about `usual_ns`.
-    pub fn judge(&mut self, ios: u64, usual_ns: f64, thresholds: &Thresholds) -> Option<Stalled> {
+    /// Ends a window with so many I/Os, of which most took about `usual_ns` in each part.
+    pub fn judge(&mut self, ios: u64, usual_ns: [f64; 3], thresholds: &Thresholds) -> Option<Stalled> {
         self.ios += ios;
         // From one point, a delay in the network also lengthens what looks like the target's or the host's time.
         let found = [Part::Network, Part::Storage, Part::Compute].into_iter().find_map(|part| {
-            let least_ns = usual_ns
-                * thresholds.tail_factor
-                * if part == Part::Storage { STORAGE_ALLOWANCE } else { 1.0 };
+            let whole_ns: f64 = usual_ns.iter().sum();
+            let least_ns = match part {
+                Part::Storage => whole_ns * thresholds.tail_factor * STORAGE_ALLOWANCE,
+                _ => (usual_ns[part as usize] * thresholds.tail_factor)
+                    .max(whole_ns * thresholds.tail_factor / 2.0),
+            };
             let mut stalls = IoStalls::default();
             let steps = self.stalls.range((part, 0)..=(part, u8::MAX)).map(|(_, step)| step);
             steps

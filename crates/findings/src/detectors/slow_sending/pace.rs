@@ -6,8 +6,12 @@ use crate::slowness::{least_mean, mean, typical};
 
 /// Sharing a link with traffic that is out of view slows some messages by up to so much.
 const SHARING_FACTOR: f64 = 3.0;
-/// The past is learned, and a fall is dated, in steps of at least this long.
+/// The past is learned in steps of an eighth of its length, within these bounds.
+const SHORTEST_STEP_NS: u64 = SECOND_NS / 1000;
 const STEP_NS: u64 = SECOND_NS / 20;
+/// Where even the fastest message is slow, the others need show only this power of the factor: messages to and from a
+/// slow NIC lower its peers' means too.
+const CAPPED_POWER: f64 = 0.75;
 const LEARNING_STEPS: u32 = 3;
 /// After so long the past has mostly followed a small change, and a fall.
 const MEMORY_NS: u64 = 80 * SECOND_NS;
@@ -28,6 +32,7 @@ pub(super) struct Messages {
     /// A lower bound.
     busy_ns: u64,
     pub slowest: Option<(u64, Flow)>,
+    pub peers: u64,
 }
 
 /// Logarithms of rates, negated, so that more is slower.
@@ -42,15 +47,16 @@ pub(super) struct Pace {
 
 impl Messages {
     pub fn of(sending: &Sending, class: usize) -> Self {
-        let (Sending { span, bytes, busy_ns, slowest, .. }, (logs, fastest_bps)) =
+        let (Sending { span, bytes, busy_ns, slowest, peers, .. }, (logs, fastest_bps)) =
             (*sending, sending.fet[class]);
-        Self { logs: logs.inverted(), fastest_bps, span, bytes, busy_ns, slowest }
+        Self { logs: logs.inverted(), fastest_bps, span, bytes, busy_ns, slowest, peers }
     }
 
     pub fn add(&mut self, more: &Self) {
         self.logs += &more.logs;
         self.fastest_bps = self.fastest_bps.max(more.fastest_bps);
         self.bytes += more.bytes;
+        self.peers |= more.peers;
         // Another worker may have timed other messages of the same moments.
         self.busy_ns += more.busy_ns.min(more.span.end_ns.saturating_sub(self.span.end_ns));
         self.span.cover(more.span);
@@ -69,14 +75,22 @@ impl Messages {
 
     /// Whether each is slow, though the host may be as fast as usual with all of them together.
     pub fn are_each_slow(&self, usual: Pace, factor: f64, compared: usize) -> bool {
-        let (Some(pace), Some(least)) = (self.pace(), least_mean(&self.logs, compared)) else { return false };
-        let is_capped = pace.best - usual.best >= factor.log2();
-        least - usual.mean >= if is_capped { factor } else { factor.max(SHARING_FACTOR) }.log2()
+        let needed = if self.are_capped(usual, factor) {
+            factor.powf(CAPPED_POWER)
+        } else {
+            factor.max(SHARING_FACTOR)
+        };
+        least_mean(&self.logs, compared).is_some_and(|least| least - usual.mean >= needed.log2())
+    }
+
+    /// Whether even the fastest is slow.
+    pub fn are_capped(&self, usual: Pace, factor: f64) -> bool {
+        self.pace().is_some_and(|pace| pace.best - usual.best >= factor.log2())
     }
 
     pub fn are_slow(&self, usual: Pace, factor: f64, compared: usize) -> bool {
         self.are_each_slow(usual, factor, compared)
-            && self.pace().is_some_and(|pace| pace.busy - usual.busy >= factor.min(2.0).log2())
+            && self.pace().is_some_and(|pace| pace.busy - usual.busy >= CAPPED_POWER * factor.min(2.0).log2())
     }
 
     /// Whether sharing a link could be all that slows them.
@@ -105,6 +119,7 @@ pub(super) struct Fall {
     /// Those that no finding holds yet, but for the first step's, which can be from before it.
     pub messages: Messages,
     counts_from_ns: u64,
+    steps: u32,
 }
 
 #[derive(Default)]
@@ -115,16 +130,33 @@ pub(super) struct Past {
     learned_ns: u64,
     pub last_ns: u64,
     fall: Option<Fall>,
+    /// Since when every hand-over has been slow.
+    slow_since_ns: Option<u64>,
     /// The latest fall that has lasted long enough, until it is taken.
     pub confirmed: Option<Fall>,
 }
 
 impl Past {
+    pub fn is_known(&self) -> bool {
+        self.steps > LEARNING_STEPS
+    }
+
+    /// The input has ended. A fall that lasts to its end cannot be waited out.
+    pub fn conclude(&mut self) {
+        let has_lasted = |fall: &Fall| {
+            let length_ns = self.last_ns.saturating_sub(fall.start_ns);
+            fall.counts_from_ns > 0 && fall.steps > 1 && length_ns >= (self.learned_ns / 4).min(SECOND_NS)
+        };
+        self.confirmed = self.confirmed.or(self.fall.filter(has_lasted));
+    }
+
     pub fn add(&mut self, more: &Messages, factor: f64, compared: usize) {
         self.step.add(more);
+        let is_slow = self.steps > 0 && more.logs.mean() - self.pace.mean >= CAPPED_POWER * factor.log2();
+        self.slow_since_ns = self.slow_since_ns.or(Some(more.span.start_ns)).filter(|_| is_slow);
         let (step, Some(pace)) = (self.step, self.step.pace()) else { return };
         if step.span.end_ns.abs_diff(if self.steps == 0 { step.span.start_ns } else { self.last_ns })
-            < STEP_NS
+            < (self.learned_ns / 8).clamp(SHORTEST_STEP_NS, STEP_NS)
         {
             return;
         }
@@ -143,15 +175,20 @@ impl Past {
                 (self.pace, self.confirmed) = (fall.usual, Some(*fall));
                 return;
             }
-            Some(fall) => fall.messages.add(&step),
+            Some(fall) => {
+                fall.messages.add(&step);
+                fall.steps += 1;
+            }
             None => {
                 let wait_ns = (self.learned_ns / 4).clamp(SHORTEST_FALL_NS, LONGEST_WAIT_NS);
-                let (start_ns, messages) = (step.span.start_ns, Messages::default());
+                let (start_ns, messages) =
+                    (self.slow_since_ns.unwrap_or(step.span.start_ns), Messages::default());
                 self.fall = Some(Fall {
                     start_ns,
                     usual,
                     messages,
                     counts_from_ns: start_ns.saturating_add(wait_ns),
+                    steps: 1,
                 });
             }
         }

@@ -3,17 +3,18 @@
 use super::command::Command;
 use super::{CommandQueue, Commands};
 use crate::capture_quality::GAP_MEMORY_NS;
+use crate::connection::Ending;
 use crate::context::Context;
 use crate::table::{Flags, Flow, Id};
 use crate::{Hang, Owed, Sink};
 
-/// No mirror misses the completions of so many, and their ACKs, and nothing else.
+/// No mirror misses the completions of so many, and their ACKs, and nothing else. Nor do so many other sends look like commands.
 const SURE_COMMANDS: u32 = 4;
 
-fn ageing_silence_end_ns(cx: &Context, command: &Command) -> Option<u64> {
+fn is_in_silence(cx: &Context, command: &Command) -> bool {
     let silent_ns =
         cx.silence_ns.end.min(cx.now_ns).saturating_sub(cx.silence_ns.start.max(command.start_ns));
-    (command.age_ns(cx.now_ns) - silent_ns < Hang::AFTER_NS).then_some(cx.silence_ns.end)
+    command.age_ns(cx.now_ns) - silent_ns < Hang::AFTER_NS
 }
 
 /// What a command waits for, if the capture shows that the network is not what holds it up.
@@ -31,17 +32,17 @@ fn owed(cx: &Context, host: &Flow, target: &Flow, command: &Command) -> Option<O
 }
 
 impl Commands {
-    /// `is_reset` if the connection is about to end.
+    /// With an `ending`, this is the last word on them.
     pub fn report_hang(
         &mut self,
         cx: &Context,
         id: Id,
         queue: &CommandQueue,
-        is_reset: bool,
+        ending: Option<Ending>,
         sink: &mut impl Sink,
     ) {
         let is_old = |command: &Command| command.age_ns(cx.now_ns) >= Hang::AFTER_NS;
-        let mut cursor = queue.open.head.filter(|&at| queue.is_confirmed && is_old(&self.pool[at]));
+        let mut cursor = queue.open.head.filter(|&at| is_old(&self.pool[at]));
         let (host, Some(peer)) = (&cx.flows[id], cursor.and(cx.flows[id].peer)) else { return };
         let target = &cx.flows[peer];
         if [host, target].iter().any(|flow| flow.recovery.is_some() || flow.is(Flags::ENDED)) {
@@ -50,8 +51,9 @@ impl Commands {
         let mut hang = None;
         while let Some(at) = cursor.filter(|&at| is_old(&self.pool[at])) {
             cursor = self.pool.next(at);
-            let is_due =
-                !self.pool[at].capsule.kind.may_stay_open() && self.is_surely_open(&cx.flows, id, at);
+            let is_open =
+                !target.is(Flags::STARTED) || queue.is_confirmed && self.is_surely_open(&cx.flows, id, at);
+            let is_due = is_open && !self.pool[at].capsule.kind.may_stay_open();
             let command = &mut self.pool[at];
             let Some(owed) = owed(cx, host, target, command).filter(|_| is_due) else { continue };
             command.has_hung = true;
@@ -63,16 +65,19 @@ impl Commands {
                 owed,
                 start_ns: command.start_ns,
                 time_ns: cx.now_ns,
-                is_reset,
-                silence_end_ns: ageing_silence_end_ns(cx, command).filter(|_| !is_reset),
+                is_reset: ending == Some(Ending::Disconnected),
+                is_in_silence: ending.is_none() && is_in_silence(cx, command),
             };
             hang.get_or_insert(oldest).commands += 1;
         }
         // A later packet of the target's would have shown a hole.
         let is_sure = |hang: &Hang| {
-            hang.commands >= SURE_COMMANDS
-                || target.last_ns > hang.start_ns.saturating_add(Hang::AFTER_NS)
-                || !cx.capture.may_hide_exchange(hang.start_ns)
+            let (are_many, is_whole) =
+                (hang.commands >= SURE_COMMANDS, !cx.capture.may_hide_exchange(hang.start_ns));
+            match queue.is_confirmed {
+                true => are_many || is_whole || target.last_ns > hang.start_ns.saturating_add(Hang::AFTER_NS),
+                false => are_many && is_whole,
+            }
         };
         hang.filter(is_sure).inspect(|hang| sink.hang(hang));
     }

@@ -282,7 +282,7 @@ impl Commands {
         if cx.now_ns.saturating_sub(cx.flows[id].last_ns) > Hang::AFTER_NS {
             self.settle_doubts(cx, id, queue, Evidence::NoMore, sink);
         }
-        self.report_hang(cx, id, queue, false, sink);
+        self.report_hang(cx, id, queue, None, sink);
         while let Some(at) =
             queue.open.head.filter(|&at| self.pool[at].age_ns(cx.now_ns) > cx.settings.reply_wait_ns)
         {
@@ -300,7 +300,7 @@ impl Commands {
     ) {
         self.settle_doubts(cx, id, queue, Evidence::NoMore, sink);
         if ending == Ending::Finished {
-            self.report_hang(cx, id, queue, false, sink);
+            self.report_hang(cx, id, queue, Some(ending), sink);
         }
         let is_over = ending == Ending::Disconnected || cx.flows[id].is(Flags::DISCONNECTED);
         while let Some(at) = queue.open.head {
