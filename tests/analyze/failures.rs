@@ -298,7 +298,7 @@ fn storms_at_two_ports_one_after_the_other_are_two_findings() {
         host: Some(host),
         during: from_ns..from_ns + 100 * MS,
     };
-    fabric.faults = vec![storm(1, 10 * MS), storm(3, 200 * MS)];
+    fabric.faults = vec![storm(0, 10 * MS), storm(2, 200 * MS)];
     let (report, _) = report_of(fabric);
     assert_eq!(kinds(&report), ["pfc_storm"; 2]);
     assert_ne!(report["findings"][0]["summary"], report["findings"][1]["summary"]);

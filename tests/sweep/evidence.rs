@@ -59,6 +59,12 @@ pub fn shows_fault(truth: &Truth, faults: &MirrorFaults) -> bool {
         }
         "incast" | "in_network_congestion" => congested().count() >= 3 && congested().sum::<u64>() >= 100,
         "pfc_storm" => tap.pause_frames > 100,
+        // A message whose reply is out of view is settled too late to date a change by.
+        "straggler" | "slowdown"
+            if hosts.len() != 1 && (faults.lag_share.is_some() || faults.replies_elsewhere > 0.0) =>
+        {
+            false
+        }
         "straggler" => shows_speeds(tap, hosts[0], faults),
         "slowdown" => {
             shows_speeds(tap, tap.messages.first().map_or(IpAddr::from([0; 4]), |it| it.src), faults)

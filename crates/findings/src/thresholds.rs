@@ -39,7 +39,7 @@ thresholds! {
     io_hang_seconds = 2.0 in 1.0..=30.0;
     io_errors = 1.0 in 1.0..=1e9;
     reconnects = 10.0 in 2.0..=1e9;
-    imbalance_factor = 8.0 in 1.5..=1e6;
+    imbalance_factor = 6.0 in 1.5..=1e6;
     loss_warning_share = 0.000_01 in 0.0..=1.0;
     loss_critical_share = 0.001 in 0.0..=1.0;
 }

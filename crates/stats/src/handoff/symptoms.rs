@@ -216,12 +216,12 @@ pub struct Sending {
     pub bytes: u64,
     /// The time during which at least one message was under way. Messages that come out of order shorten it.
     pub busy_ns: u64,
-    /// A bit for each host at the other end. Some share one.
-    pub peers: u64,
     /// The lowest FET, and its flow.
     pub slowest: Option<(u64, Flow)>,
     /// In bits per second, by [`Sending::class`], each with the highest.
     pub fet: [(LogMoments, u64); Self::CLASSES],
+    /// Of a receiver, by class: a bit for each sender. Some share one.
+    pub peers: [u32; Self::CLASSES],
     /// ACK latencies of the messages from and to the host, while a port at the point keeps pausing.
     pub waits: LogMoments,
     pub longest_wait_ns: u64,

@@ -141,7 +141,7 @@ impl PendingSymptoms {
             match self.senders.hinted_row(&mut hints[end], &party) {
                 Some(sending) => {
                     sending.add(message, class, fct_ns, fet_bps);
-                    sending.peers |= if receives { 1 << (ends[1 - end].gid()[15] % 64) } else { 0 };
+                    sending.peers[class] |= if receives { 1 << (ends[1 - end].gid()[15] % 32) } else { 0 };
                 }
                 None => losses.unattributed_samples += 1,
             }

@@ -161,6 +161,9 @@ impl SwitchClocks {
         if self.state == State::Comparing && is_better && self.score <= STRAY_SCORE * CONFIRMING {
             self.state = State::InUse;
         }
+        // So far both clocks may agree, as they do on the first packet.
+        self.has_timed_any =
+            has_timed_any || self.is_in_use() || leads.iter().any(|lead| !matches!(lead, Lead::Stamped(0)));
         if has_timed_any && self.is_in_use() != (before == State::InUse) {
             let lead_ns = self.switches.iter().map(|switch| switch.lead_ns.unsigned_abs()).max().unwrap_or(0);
             blind_around(blind_spots, burst[0].time_ns, lead_ns.max(self.jitter_ns));

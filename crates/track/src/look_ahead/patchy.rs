@@ -73,6 +73,9 @@ pub fn of_pair(pair: &mut [Sighting]) -> [Option<Pattern>; 2] {
         return [None; 2];
     }
     note_neighbours(pair);
+    if 32 * count(pair, Sighting::shows_retry) > count(pair, Sighting::has_twin) {
+        return [None; 2];
+    }
     note_retries(pair);
     pair.sort_unstable_by_key(|packet| (packet.side, packet.first_ns, packet.qpn, packet.psn));
     let (one, other) = pair.split_at(pair.partition_point(|packet| packet.side == 0));

@@ -149,6 +149,10 @@ fn add_patchy(
     sightings: &mut Vec<Sighting>,
     ways: &mut [Way; 2],
 ) {
+    // One retry can repeat most of a few, and a packet from before the survey is here only because it came again.
+    if alike(pair).filter(|same| same.is_new()).count() < ONE_WINDOW / 2 {
+        return;
+    }
     sightings.clear();
     // CNPs all look alike.
     sightings

@@ -32,7 +32,7 @@ pub(super) struct Messages {
     /// A lower bound.
     busy_ns: u64,
     pub slowest: Option<(u64, Flow)>,
-    pub peers: u64,
+    pub peers: u32,
 }
 
 /// Logarithms of rates, negated, so that more is slower.
@@ -49,7 +49,7 @@ impl Messages {
     pub fn of(sending: &Sending, class: usize) -> Self {
         let (Sending { span, bytes, busy_ns, slowest, peers, .. }, (logs, fastest_bps)) =
             (*sending, sending.fet[class]);
-        Self { logs: logs.inverted(), fastest_bps, span, bytes, busy_ns, slowest, peers }
+        Self { logs: logs.inverted(), fastest_bps, span, bytes, busy_ns, slowest, peers: peers[class] }
     }
 
     pub fn add(&mut self, more: &Self) {
