@@ -204,7 +204,9 @@ fn usual_gaps(way: &[Surveyed], lag_ns: u64) -> Option<Gaps> {
 }
 
 fn is_numbered(way: &[Surveyed]) -> Option<bool> {
-    let ids = alike(way).map(|same| same.0[0].ip.id());
+    // A copy on another VLAN is not alike, and has its original's number.
+    let ids =
+        way.chunk_by(|one, other| (one.qpn, one.psn) == (other.qpn, other.psn)).map(|same| same[0].ip.id());
     let (steps, repeated) = (ids.clone().zip(ids.skip(1)))
         .fold((0, 0), |(steps, repeated), (one, other)| (steps + 1, repeated + usize::from(one == other)));
     (steps > 0).then_some(8 * repeated < steps)
