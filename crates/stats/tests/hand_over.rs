@@ -94,7 +94,8 @@ fn naks_of_more_pairs_than_there_is_room_for_still_reach_the_judge() {
     let merger = after_stall(|recorder, tracker| {
         for index in 0..FLOOD {
             let pair = hosts(1, 2 + index as u32);
-            recorder.message(&message(pair, 1, START));
+            // Too short to be judged for its pace, so only the NAKs can go unattributed.
+            recorder.message(&Message { bytes: 64, ..message(pair, 1, START) });
             recorder.incident(&nak(pair, 1, START, Nak::RemoteAccess));
             recorder.poll(tracker, START + index * 10_000);
         }

@@ -16,6 +16,7 @@ const FEW: usize = 4;
 const FEW_AMID_LOSS: usize = 32;
 /// A requester may well send all of so few again.
 const ONE_WINDOW: usize = 128;
+const MANY_RETRIES: u64 = 12;
 /// No QP can have more reads open, and few have as many as the second.
 const MOST_OPEN_READS: usize = 255;
 const MANY_OPEN_READS: usize = 32;
@@ -184,8 +185,15 @@ fn may_be_retries(packets: [&[Surveyed]; 2], ways: &[Way; 2], side: usize, is_bl
     let is_felt = both().any(|packet| packet.role == Role::Trigger)
         || alike(opposite).any(|same| same.gaps_ns(|_| true).next().is_some());
     let count = alike(own).filter(|same| same.is_new()).count();
-    (goes_back || is_blind && is_resendable(own)) && count < ONE_WINDOW
+    (goes_back || is_blind && is_resendable(own)) && count < ONE_WINDOW && !outlasts_retries(own)
         || is_one_sided && is_felt && count < FEW_AMID_LOSS
+}
+
+/// Whether the packets span so many times their twins' gap that only a retry for each few could have made those.
+fn outlasts_retries(way: &[Surveyed]) -> bool {
+    let times_ns = alike(way).map(Alike::first_ns);
+    let span_ns = times_ns.clone().max().unwrap_or(0) - times_ns.min().unwrap_or(0);
+    alike(way).flat_map(|same| same.gaps_ns(|_| true)).all(|ns| ns < span_ns / MANY_RETRIES)
 }
 
 fn is_resendable(way: &[Surveyed]) -> bool {
