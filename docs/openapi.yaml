@@ -28,7 +28,12 @@ paths:
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/report:
     get:
-      summary: The report that `rocetap analyze --json` prints, for all traffic so far
+      summary: The report that `rocetap analyze --json` prints, for a period
+      parameters:
+        - $ref: "#/components/parameters/since"
+        - $ref: "#/components/parameters/until"
+        - { name: baseline_since, in: query, description: The period to compare with., schema: { type: string } }
+        - { name: baseline_until, in: query, schema: { type: string } }
       responses:
         "200":
           description: docs/report.md describes every key.
@@ -45,10 +50,11 @@ paths:
                   points: { type: array, items: { $ref: "#/components/schemas/Point" } }
                   io_paths: { type: array, items: { type: object, additionalProperties: true } }
                   findings: { type: array, items: { $ref: "#/components/schemas/Finding" } }
+        "400": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/pairs:
     get:
-      summary: The host pairs of one point
+      summary: Host pairs
       parameters:
         - name: sort
           in: query
@@ -58,8 +64,13 @@ paths:
             default: worst
             enum: [worst, watched, goodput, messages, naks, fnr, timeouts, retransmissions, fct, fet, ack_latency,
                    peak_goodput, ecn_marks, cnps, coverage]
+        - $ref: "#/components/parameters/since"
+        - $ref: "#/components/parameters/until"
         - $ref: "#/components/parameters/point"
         - $ref: "#/components/parameters/host"
+        - $ref: "#/components/parameters/job"
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/finding"
         - $ref: "#/components/parameters/src"
         - $ref: "#/components/parameters/dst"
         - $ref: "#/components/parameters/vni"
@@ -75,13 +86,15 @@ paths:
                 type: object
                 allOf: [{ $ref: "#/components/schemas/Page" }]
                 properties:
-                  pairs: { type: array, items: { $ref: "#/components/schemas/Pair" } }
+                  pairs:
+                    type: array
+                    items: { type: object, allOf: [{ $ref: "#/components/schemas/Pair" }], properties: { point: { type: string } } }
         "400": { $ref: "#/components/responses/Refused" }
         "404": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/flows:
     get:
-      summary: The watched and faulty QPs of one point, and a few healthy ones of each pair
+      summary: The watched and faulty QPs, and a few healthy ones of each pair
       parameters:
         - name: sort
           in: query
@@ -94,8 +107,13 @@ paths:
           in: query
           description: The destination QP of the requests; hexadecimal after `0x`.
           schema: { type: integer, minimum: 0, maximum: 16777215 }
+        - $ref: "#/components/parameters/since"
+        - $ref: "#/components/parameters/until"
         - $ref: "#/components/parameters/point"
         - $ref: "#/components/parameters/host"
+        - $ref: "#/components/parameters/job"
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/finding"
         - $ref: "#/components/parameters/src"
         - $ref: "#/components/parameters/dst"
         - $ref: "#/components/parameters/vni"
@@ -119,14 +137,14 @@ paths:
     get:
       summary: The faults found, worst first
       parameters:
-        - name: since
-          in: query
-          description: Nanoseconds or seconds since 1970, or an RFC 3339 time.
-          schema: { type: string }
-        - name: until
-          in: query
-          description: In the same forms as since.
-          schema: { type: string }
+        - $ref: "#/components/parameters/since"
+        - $ref: "#/components/parameters/until"
+        - $ref: "#/components/parameters/point"
+        - $ref: "#/components/parameters/host"
+        - $ref: "#/components/parameters/job"
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/finding"
+        - { name: kind, in: query, description: One of those in docs/findings.md., schema: { type: string } }
       responses:
         "200":
           description: The current findings or, with since or until, the recorded ones that overlap that period.
@@ -138,6 +156,74 @@ paths:
                   findings: { type: array, items: { $ref: "#/components/schemas/Finding" } }
                   omitted: { type: integer }
         "400": { $ref: "#/components/responses/Refused" }
+        "404": { $ref: "#/components/responses/Refused" }
+        "503": { $ref: "#/components/responses/Busy" }
+  /api/v1/history:
+    get:
+      summary: Traffic over time, of a point, of some hosts or of a pair
+      parameters:
+        - $ref: "#/components/parameters/since"
+        - $ref: "#/components/parameters/until"
+        - $ref: "#/components/parameters/point"
+        - $ref: "#/components/parameters/host"
+        - $ref: "#/components/parameters/job"
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/finding"
+        - { name: src, in: query, description: "With dst, the address of a pair's sender.", schema: { type: string } }
+        - { name: dst, in: query, schema: { type: string } }
+        - { name: step, in: query, description: The least length of a step in seconds., schema: { type: integer } }
+      responses:
+        "200":
+          description: Oldest first, with no step left out.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  points:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        point: { type: string }
+                        of: { type: string, enum: [point, hosts, pair] }
+                        step_ns: { type: integer }
+                        steps: { $ref: "#/components/schemas/Steps" }
+                        reverse_steps: { $ref: "#/components/schemas/Steps", description: "What the hosts received, or what came back." }
+        "400": { $ref: "#/components/responses/Refused" }
+        "404": { $ref: "#/components/responses/Refused" }
+        "503": { $ref: "#/components/responses/Busy" }
+  /api/v1/bundle:
+    get:
+      summary: A period's report, with the headers and flows of its findings
+      parameters:
+        - $ref: "#/components/parameters/since"
+        - $ref: "#/components/parameters/until"
+        - $ref: "#/components/parameters/point"
+        - $ref: "#/components/parameters/host"
+        - $ref: "#/components/parameters/job"
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/finding"
+        - { name: anonymize, in: query, description: Replaces names and addresses., schema: { type: boolean, default: false } }
+      responses:
+        "200": { description: docs/history.md lists its files., content: { application/zip: {} } }
+        "400": { $ref: "#/components/responses/Refused" }
+        "404": { $ref: "#/components/responses/Refused" }
+        "503": { $ref: "#/components/responses/Busy" }
+  /api/v1/capture:
+    post:
+      summary: The next headers of a watched host
+      security: [{ token: [] }]
+      parameters:
+        - { name: host, in: query, required: true, description: "A name, an address or a prefix.", schema: { type: string } }
+        - { name: seconds, in: query, schema: { type: number, minimum: 0.1, maximum: 20, default: 5 } }
+        - { name: packets, in: query, schema: { type: integer, maximum: 200000, default: 200000 } }
+      responses:
+        "200": { description: It ends at the first of the two limits., content: { application/x-pcapng: {} } }
+        "400": { $ref: "#/components/responses/Refused" }
+        "401": { $ref: "#/components/responses/Refused", description: No bearer token was sent. }
+        "403": { $ref: "#/components/responses/Refused", description: "The token is wrong, or none is configured." }
+        "409": { $ref: "#/components/responses/Refused", description: "The host is not watched or is silent, or another capture is under way." }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/mode:
     get:
@@ -185,8 +271,17 @@ components:
     token: { type: http, scheme: bearer }
 
   parameters:
-    point: { name: point, in: query, description: The first point by default., schema: { type: string } }
-    host: { name: host, in: query, description: An address or prefix at either end., schema: { type: string } }
+    since:
+      name: since
+      in: query
+      description: An RFC 3339 time, seconds or nanoseconds since 1970, a time before now such as -15m, or `start`.
+      schema: { type: string }
+    until: { name: until, in: query, description: "As since, but for `start`.", schema: { type: string } }
+    point: { name: point, in: query, description: All points by default., schema: { type: string } }
+    host: { name: host, in: query, description: "A name, an address or a prefix, at either end.", schema: { type: string } }
+    job: { name: job, in: query, description: The hosts that the job had at that time., schema: { type: string } }
+    search: { name: search, in: query, description: "Part of a host's name, rack, job or address.", schema: { type: string } }
+    finding: { name: finding, in: query, description: "A finding's id, for its hosts and its period.", schema: { type: string } }
     src: { name: src, in: query, description: An address or prefix., schema: { type: string } }
     dst: { name: dst, in: query, description: An address or prefix., schema: { type: string } }
     vni: { name: vni, in: query, schema: { type: integer, minimum: 0, maximum: 16777215 } }
@@ -232,7 +327,9 @@ components:
     Page:
       type: object
       properties:
-        point: { type: string }
+        point: { type: [string, "null"], description: Null for several. }
+        since_ns: { type: integer, description: The period that the rows cover. }
+        until_ns: { type: integer }
         total: { type: integer, description: "How many rows match, on all pages." }
         offset: { type: integer }
         names:
@@ -290,6 +387,7 @@ components:
         - { $ref: "#/components/schemas/Measurements" }
       properties:
         peak_goodput_bps: { type: integer }
+        partial: { type: boolean, description: The history kept it for only part of the period. }
     Measurements:
       type: object
       properties:
@@ -307,6 +405,7 @@ components:
       type: object
       allOf: [{ $ref: "#/components/schemas/Row" }]
       properties:
+        point: { type: string }
         qpn: { type: integer }
         retransmitted_packets: { type: integer }
         udp_port: { type: [integer, "null"] }
@@ -357,6 +456,18 @@ components:
         summary: { type: string }
         evidence: { type: object, additionalProperties: true }
         advice: { type: string }
+        mac: { type: [string, "null"] }
+        filter: { type: string, description: A Wireshark display filter for its frames. }
+    Steps:
+      type: [array, "null"]
+      items:
+        type: object
+        description: The other keys are in docs/history.md. They are null where the time was not measured, or not kept.
+        additionalProperties: { type: [number, "null"] }
+        properties:
+          start_ns: { type: integer }
+          end_ns: { type: integer }
+          measured_share: { type: number }
     # generated: counters
     PacketCounts:
       type: object

@@ -29,7 +29,7 @@ const VERSION: &str = concat!(
 #[command(name = "rocetap", version = VERSION)]
 enum Command {
     /// Measure capture files.
-    Analyze(analyze::Args),
+    Analyze(Box<analyze::Args>),
     /// Measure live traffic, or a replayed file, through DPDK, and serve the results.
     Run(run::Args),
     /// Write a capture of a simulated fabric, with the true answers beside it.
@@ -44,16 +44,17 @@ enum Command {
 fn main() -> ExitCode {
     let command = Command::parse();
     let log = log::start();
+    let done = |()| ExitCode::SUCCESS;
     let result = match command {
-        Command::Analyze(args) => analyze::main(args),
-        Command::Run(args) => run::main(args),
-        Command::Simulate(args) => simulate::main(args),
-        Command::Doctor(args) => doctor::main(args),
-        Command::WriteManual(args) => manual::main(args, Command::command()),
+        Command::Analyze(args) => analyze::main(*args),
+        Command::Run(args) => run::main(args).map(done),
+        Command::Simulate(args) => simulate::main(args).map(done),
+        Command::Doctor(args) => doctor::main(args).map(done),
+        Command::WriteManual(args) => manual::main(args, Command::command()).map(done),
     };
     if let Err(error) = &result {
         log.line(format!("rocetap: {error:#}\n"));
     }
     log.close();
-    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    result.unwrap_or(ExitCode::FAILURE)
 }

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rocetap_appliance::config::{Config, MAX_WORKERS, Point};
@@ -22,6 +22,9 @@ pub struct Args {
     /// Worker threads; host pairs are spread over them [default: one for each point]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_WORKERS as i64))]
     workers: Option<u16>,
+    /// Keep the history in this file [default: for live ports, one in the state directory]
+    #[arg(long, value_name = "FILE")]
+    history: Option<PathBuf>,
     /// When the file ends or a signal comes, print the report and exit
     #[arg(long)]
     exit_at_end: bool,
@@ -62,7 +65,24 @@ impl Args {
         };
         config.listen = self.listen.unwrap_or(config.listen);
         config.workers = self.workers.map(usize::from).or(config.workers);
+        config.history.file = self.history.clone().or(config.history.file);
         Ok(config)
+    }
+
+    /// It is named after the config or the interface, so that two appliances on one server have one each.
+    fn default_history_file(&self) -> Option<PathBuf> {
+        let directory =
+            |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+        let of_user =
+            || directory("XDG_STATE_HOME").or(std::env::home_dir().map(|home| home.join(".local/state")));
+        let of_config =
+            self.input.config.as_deref().and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
+        let name = of_config.or(self.input.interface.as_deref().map(Into::into))?;
+        Some(
+            directory("STATE_DIRECTORY")
+                .or(of_user().map(|state| state.join("rocetap")))?
+                .join(format!("{name}.history")),
+        )
     }
 }
 
@@ -85,7 +105,12 @@ pub fn main(args: Args) -> Result<()> {
         commit: env!("ROCETAP_COMMIT").into(),
         dpdk: env!("ROCETAP_DPDK").into(),
     };
-    let options = Options { config_path: args.input.config.clone(), exit_at_end: args.exit_at_end, build };
+    let options = Options {
+        config_path: args.input.config.clone(),
+        history_file: args.default_history_file(),
+        exit_at_end: args.exit_at_end,
+        build,
+    };
     let Outcome { report, names } = rocetap_appliance::run(&args.config()?, options)?;
     if !args.exit_at_end && !args.json {
         return Ok(());

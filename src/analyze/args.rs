@@ -9,15 +9,19 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rocetap_capture::Reader;
-use rocetap_findings::Thresholds;
+use rocetap_findings::{Severity, Thresholds};
 use rocetap_stats::{Point, Side};
 use rocetap_track::Settings;
+
+use super::narrowing::Narrowing;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rocetap analyze roce.pcap
   tcpdump -i mlx5_0 -s 256 -c 1000000 -w - | rocetap analyze - --json
-  rocetap analyze --compute host.pcap --storage target.pcap --ios ios.csv")]
+  rocetap analyze --compute host.pcap --storage target.pcap --ios ios.csv
+  rocetap analyze roce.pcap --since +10 --until +12.5 --host gpu-07 --names hosts.csv
+  rocetap analyze new.pcap --baseline good.json --fail-on warning")]
 pub struct Args {
     /// pcap or pcapng files of one point, plain, gzip or zstd, merged by time; - is standard input
     #[arg(value_name = "CAPTURE", required_unless_present_any = ["compute", "storage"])]
@@ -40,6 +44,20 @@ pub struct Args {
     /// Write the report with its charts as one HTML file; - replaces the text
     #[arg(long, value_name = "FILE")]
     pub(super) html: Option<PathBuf>,
+    /// Write a zip file for a vendor: the report, the headers of its findings, their 5-tuples and MAC addresses
+    #[arg(long, value_name = "FILE")]
+    pub(super) bundle: Option<PathBuf>,
+    /// In the bundle, replace every name and address, alike in all of its files
+    #[arg(long, requires = "bundle")]
+    pub(super) anonymize: bool,
+    #[command(flatten)]
+    pub(super) narrowing: Narrowing,
+    /// Say what has changed since this --json report of a good day, and take it as the usual for findings
+    #[arg(long, value_name = "REPORT.json")]
+    pub(super) baseline: Option<PathBuf>,
+    /// After the report, exit with 3 if a finding is this severe, and with 1 if nothing could be measured
+    #[arg(long, value_name = "info|warning|critical", value_parser = severity)]
+    pub(super) fail_on: Option<Severity>,
     /// Name addresses from a CSV file with the columns address, host, rack and job
     #[arg(long, value_name = "FILE")]
     pub(super) names: Option<PathBuf>,
@@ -67,6 +85,13 @@ fn threshold(text: &str) -> Result<(String, f64), String> {
         .and_then(|(key, value)| Some((key.trim().to_owned(), value.trim().parse().ok()?)));
     let (key, value) = parts.ok_or("give a key and a number, as in io_hang_seconds=10")?;
     Thresholds::default().set(&key, value).map(|()| (key, value))
+}
+
+fn severity(text: &str) -> Result<Severity, &'static str> {
+    Severity::ALL
+        .into_iter()
+        .find(|it| it.name().eq_ignore_ascii_case(text))
+        .ok_or("give info, warning or critical")
 }
 
 fn within(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
@@ -119,7 +144,7 @@ impl Args {
     }
 
     pub(super) fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
-        self.record_files().chain(&self.html)
+        self.record_files().chain(&self.html).chain(&self.bundle)
     }
 
     /// Wrong usage that takes a look at the files to find.
@@ -131,6 +156,9 @@ impl Args {
                 if is_dash(path) && std::io::stdin().is_terminal() {
                     return Err("standard input is a terminal; pipe a capture in, or name a file".to_owned());
                 }
+                if self.bundle.is_some() && (is_dash(path) || path.exists() && !path.is_file()) {
+                    return Err("--bundle reads the captures twice; save them to files first".to_owned());
+                }
                 let identity = Identity::of(if is_dash(path) { Path::new("/dev/stdin") } else { path });
                 if !seen.insert(identity.clone()) || is_dash(path) && inputs.contains(&identity) {
                     return Err(format!("{} is given twice; give each capture once", path.display()));
@@ -138,7 +166,7 @@ impl Args {
             }
             inputs.extend(seen);
         }
-        inputs.extend(self.names.as_deref().map(Identity::of));
+        inputs.extend(self.names.iter().chain(&self.baseline).map(|path| Identity::of(path)));
 
         let mut outputs = HashSet::new();
         for path in self.outputs() {

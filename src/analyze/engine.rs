@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use rocetap_capture::{Reader, Record, Upcoming};
 use rocetap_findings::Detectors;
 use rocetap_stats::{Observer, Recorder, Stats};
-use rocetap_track::{Frame, LinkType, Settings, Tracker};
+use rocetap_track::{Frame, LinkType, Settings, Tracker, Watch, WatchRule};
 use rocetap_wire::Sharding;
 
 use super::sample::is_worth_sharding;
@@ -137,28 +137,38 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn open(
-        captures: &[PathBuf],
-        most_workers: usize,
-        point: usize,
-        settings: &Settings,
-        stats: &Stats<Detectors>,
-    ) -> Result<Self> {
+    pub fn open(captures: &[PathBuf], most_workers: usize) -> Result<Self> {
         let is_sharded = is_worth_sharding(captures);
-        let shards = if is_sharded { SHARDS } else { 1 };
-        let count = most_workers.clamp(1, shards);
-        let shard = |number| {
-            let tracker = Tracker::new(settings).context("no memory for the flow table")?;
-            Ok(Shard { number, recorder: stats.recorder(point, &tracker), tracker })
-        };
-        let worker = |index| {
+        let worker = |_| {
             let inlet = |number| Some((LinkType::from_pcap(number)?, 0));
             let reader = Reader::open_with_ports(captures, inlet, |(link, _), port| (link, port))?;
-            let numbers = shards * index / count..shards * (index + 1) / count;
-            Ok(Worker { reader, shards: numbers.map(shard).collect::<Result<_>>()? })
+            Ok(Worker { reader, shards: Vec::new() })
         };
-        let workers = (0..count).map(worker).collect::<Result<_>>()?;
+        let workers = (0..most_workers.clamp(1, if is_sharded { SHARDS } else { 1 }))
+            .map(worker)
+            .collect::<Result<_>>()?;
         Ok(Self { workers, is_sharded, last_round: Round::default() })
+    }
+
+    /// Gives the workers their trackers.
+    pub fn start(&mut self, point: usize, settings: &Settings, stats: &Stats<Detectors>) -> Result<()> {
+        let (shards, count) = (if self.is_sharded { SHARDS } else { 1 }, self.workers.len());
+        let qpn = stats.config().selection.as_ref().and_then(|selection| selection.qpn);
+        let shard = |number| {
+            let mut tracker = Tracker::new(settings).context("no memory for the flow table")?;
+            if qpn.is_some() {
+                tracker.set_watch(
+                    Watch { rules: vec![WatchRule { qpn, ..WatchRule::default() }], ignore_others: false }
+                        .into(),
+                );
+            }
+            Ok(Shard { number, recorder: stats.recorder(point, &tracker), tracker })
+        };
+        for (index, worker) in self.workers.iter_mut().enumerate() {
+            worker.shards =
+                (shards * index / count..shards * (index + 1) / count).map(shard).collect::<Result<_>>()?;
+        }
+        Ok(())
     }
 
     pub fn reader(&self) -> &Reader<Inlet> {

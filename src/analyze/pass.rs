@@ -4,30 +4,38 @@ use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rocetap_control::Names;
-use rocetap_export::Report;
+use rocetap_export::{Report, Selected, bundle, page};
 use rocetap_findings::{Detectors, Snapshot};
-use rocetap_stats::{Config, Side, Stats, Warning, WarningKind};
+use rocetap_stats::{Config, Observer, Side, Stats, Warning, WarningKind};
 
 use super::args::Args;
+use super::baseline::Baseline;
 use super::engine::{Engine, SHARDS};
-use super::html::Html;
+use super::outputs::{self, Output};
 use super::records::Records;
 
 /// Frames between two looks at the progress bar and the outputs.
 const FRAMES_PER_LOOK: usize = 1 << 16;
+/// Two sides whose I/Os begin closer together than this have one clock.
+const SAME_CLOCK_NS: u64 = 10_000_000;
 
-pub fn measure(args: &Args, names: &Names) -> Result<Report> {
+pub fn measure(args: &Args, names: &Arc<Names>, baseline: Option<&Baseline>) -> Result<Report> {
     let workers = args.workers().min(SHARDS);
     rayon::ThreadPoolBuilder::new().num_threads(workers).use_current_thread().build_global()?;
-    let mut clock_offset_ns = None;
+    let mut clock_offset_ns =
+        if args.narrowing.has_period() { find_clock_offset(args, names)? } else { None };
     loop {
-        let mut pass = Pass::open(args, clock_offset_ns)?;
-        let mut records = Records::create(args, names)?;
-        let html = args.html.as_deref().map(Html::create).transpose()?;
+        let mut pass = Pass::open(args, names, clock_offset_ns)?;
+        let selection = pass.stats.config().selection.clone();
+        let mut records = Records::create(args, names, selection.as_ref())?;
+        let [html, bundle] =
+            [&args.html, &args.bundle].map(|path| path.as_deref().map(Output::create).transpose());
+        let (html, bundle) = (html?, bundle?);
         let total_len: Option<u64> = pass.engines.iter().map(|engine| engine.reader().total_len()).sum();
         // Two captures that overlap only far from their starts are read again, once the offset is known.
         let may_restart = clock_offset_ns.is_none()
@@ -41,16 +49,48 @@ pub fn measure(args: &Args, names: &Names) -> Result<Report> {
             progress.set_position(pass.engines.iter().map(|engine| engine.reader().bytes_read()).sum());
         }
         clock_offset_ns = pass.stats.restart_offset_ns().filter(|_| may_restart);
-        if clock_offset_ns.is_none() {
-            records.finish()?;
-            let snapshot = Snapshot::of(&pass.stats);
-            let report = pass.report(&snapshot);
-            html.map(|html| html.write(args, &snapshot.stats, &report, names)).transpose()?;
-            // The process is about to end, and a million pairs would be freed one by one.
-            std::mem::forget((pass.stats, snapshot));
-            return Ok(report);
+        if clock_offset_ns.is_some() {
+            continue;
         }
+        records.finish()?;
+        let snapshot = Snapshot::of(&pass.stats);
+        let mut report = pass.report(&snapshot);
+        baseline.map(|baseline| baseline.apply(&mut report, &args.thresholds())).transpose()?;
+        if let Some(html) = html {
+            html.write(
+                page::render(
+                    &snapshot.stats,
+                    pass.stats.breakdowns(),
+                    &report,
+                    names,
+                    &outputs::title(args),
+                )?
+                .as_bytes(),
+            )?;
+        }
+        if let Some(bundle) = bundle {
+            bundle.write(&bundle::zip(
+                &report,
+                names,
+                outputs::headers(args, &report, selection.as_ref())?,
+                args.anonymize,
+            )?)?;
+        }
+        // The process is about to end, and a million pairs would be freed one by one.
+        std::mem::forget((pass.stats, snapshot));
+        return Ok(report);
     }
+}
+
+/// Reads two sides up to the first I/O that both show, so that one period can hold for both.
+fn find_clock_offset(args: &Args, names: &Arc<Names>) -> Result<Option<i64>> {
+    let points = args.points();
+    if points.len() < 2 || !points.iter().flat_map(|(_, captures)| *captures).all(|path| path.is_file()) {
+        return Ok(None);
+    }
+    let mut pass = Pass::open(args, names, None)?;
+    while pass.stats.clock_offset_ns().is_none() && pass.advance(&mut ())? {}
+    Ok(pass.stats.clock_offset_ns())
 }
 
 /// Draws only where standard error is a terminal.
@@ -79,22 +119,36 @@ struct Pass {
     /// One for each point.
     engines: Vec<Engine>,
     stats: Stats<Detectors>,
+    selected: Option<Selected>,
 }
 
 impl Pass {
-    fn open(args: &Args, clock_offset_ns: Option<i64>) -> Result<Self> {
+    fn open(args: &Args, names: &Arc<Names>, clock_offset_ns: Option<i64>) -> Result<Self> {
         let (points, captures): (Vec<_>, Vec<_>) = args.points().into_iter().unzip();
         let seed = seed_of(&captures[0][0]);
-        let shows_all = args.messages.is_some() || args.ios.is_some();
-        let config = Config { clock_offset_ns, shows_all, ..Config::file(points, seed) };
+        let mut engines =
+            captures.into_iter().map(|it| Engine::open(it, args.workers())).collect::<Result<Vec<_>>>()?;
+        let starts_ns = Vec::from_iter(engines.iter().map(|engine| engine.reader().next_ns()));
+        let offsets_ns = [0, clock_offset_ns.filter(|ns| ns.unsigned_abs() > SAME_CLOCK_NS).unwrap_or(0)];
+        let narrowed = args.narrowing.resolve(&starts_ns, &offsets_ns[..engines.len()], names);
+        let (selection, selected) = narrowed.unwrap_or_else(|mistake| super::refuse(mistake)).unzip();
+        let config = Config {
+            clock_offset_ns,
+            shows_all: args.messages.is_some() || args.ios.is_some(),
+            has_timeline: args.html.is_some(),
+            has_breakdown: args.html.is_some(),
+            selection,
+            ..Config::file(points, seed)
+        };
         let stats = Stats::new(config.clone(), Detectors::with_thresholds(&config, args.thresholds()));
-        let engine =
-            |(point, captures)| Engine::open(captures, args.workers(), point, &args.settings(seed), &stats);
-        Ok(Self { engines: captures.into_iter().enumerate().map(engine).collect::<Result<_>>()?, stats })
+        for (point, engine) in engines.iter_mut().enumerate() {
+            engine.start(point, &args.settings(seed), &stats)?;
+        }
+        Ok(Self { engines, stats, selected })
     }
 
     /// Returns `false` once every capture has ended.
-    fn advance(&mut self, records: &mut Records) -> Result<bool> {
+    fn advance(&mut self, records: &mut impl Observer) -> Result<bool> {
         let mut frames = 0;
         while frames < FRAMES_PER_LOOK {
             let storage_is_next = self.engines.len() > 1 && self.stats.next_side() == Side::Storage;
@@ -117,6 +171,6 @@ impl Pass {
                 message: format!("{file}: {warning}"),
             }));
         }
-        report
+        self.selected.iter().cloned().fold(report, Report::of)
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rocetap_control::Names;
 use rocetap_export::records::{IoRow, MessageRow, RecordFile, Row};
-use rocetap_stats::{IoSplit, Observer};
+use rocetap_stats::{IoSplit, Observer, Selection};
 use rocetap_track::{Io, Message};
 
 use super::args::{Args, is_dash};
@@ -14,6 +14,7 @@ use super::args::{Args, is_dash};
 pub struct Records<'a> {
     points: Vec<String>,
     names: &'a Names,
+    selection: Option<&'a Selection>,
     messages: Option<Output<'a>>,
     ios: Option<Output<'a>>,
 }
@@ -26,8 +27,9 @@ struct Output<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub fn create(args: &'a Args, names: &'a Names) -> Result<Self> {
+    pub fn create(args: &'a Args, names: &'a Names, selection: Option<&'a Selection>) -> Result<Self> {
         Ok(Self {
+            selection,
             points: args.points().into_iter().map(|(point, _)| point.name).collect(),
             names,
             messages: args
@@ -79,14 +81,20 @@ fn advice(path: &Path) -> String {
 impl Observer for Records<'_> {
     #[inline]
     fn message(&mut self, point: usize, message: &Message) {
-        if let Some(output) = &mut self.messages {
+        if let Some(output) = &mut self.messages
+            && self
+                .selection
+                .is_none_or(|it| it.holds(point, message.start_ns, &message.hosts, Some(message.qpn)))
+        {
             output.attempt(|file| file.write(MessageRow::new(&self.points[point], message, self.names)));
         }
     }
 
     #[inline]
     fn io(&mut self, point: usize, io: &Io, split: Option<IoSplit>) {
-        if let Some(output) = &mut self.ios {
+        if let Some(output) = &mut self.ios
+            && self.selection.is_none_or(|it| it.holds(point, io.start_ns, &io.key.hosts, Some(io.qpn)))
+        {
             output.attempt(|file| file.write(IoRow::new(&self.points[point], io, split, self.names)));
         }
     }

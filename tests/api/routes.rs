@@ -121,19 +121,19 @@ fn five_senders() -> Rig {
 fn pairs_and_flows_are_sorted_filtered_and_paged() {
     let rig = five_senders();
     for (list, query, total, senders) in [
-        ("pairs", "", 5, vec![3, 2, 5, 4, 1]),
-        ("pairs", "sort=goodput", 5, vec![5, 4, 3, 2, 1]),
-        ("pairs", "sort=goodput&offset=1&limit=2", 5, vec![4, 3]),
-        ("pairs", "offset=5", 5, vec![]),
-        ("pairs", "sort=fct&limit=1", 5, vec![3]),
-        ("pairs", "sort=fet&limit=1", 5, vec![3]),
+        ("pairs", "point=a", 5, vec![3, 2, 5, 4, 1]),
+        ("pairs", "sort=goodput", 6, vec![5, 4, 3, 2, 1, 9]),
+        ("pairs", "sort=goodput&offset=1&limit=2", 6, vec![4, 3]),
+        ("pairs", "offset=6", 6, vec![]),
+        ("pairs", "sort=fct&limit=1", 6, vec![3]),
+        ("pairs", "sort=fet&limit=1", 6, vec![3]),
         ("pairs", "src=10.0.0.4/31", 2, vec![5, 4]),
         ("pairs", "host=10.0.0.1", 1, vec![1]),
         ("pairs", "dst=10.0.0.1", 0, vec![]),
         ("pairs", "only=faulty", 1, vec![2]),
         ("pairs", "point=b&vni=7", 1, vec![9]),
         ("pairs", "point=b&vni=8", 0, vec![]),
-        ("flows", "sort=naks&limit=1", 15, vec![2]),
+        ("flows", "sort=naks&limit=1", 16, vec![2]),
         ("flows", "qpn=0x4", 2, vec![4, 5]),
         ("flows", "only=watched", 3, vec![3, 3, 3]),
     ] {
@@ -150,7 +150,7 @@ fn a_wrong_request_gets_its_cause() {
     for (path, status, cause) in [
         ("pairs?sort=colour", 400, "`goodput`"),
         ("pairs?srot=naks", 400, "`sort`"),
-        ("pairs?host=gpu-7", 400, "not an address"),
+        ("pairs?host=gpu-7", 400, "is no address"),
         ("pairs?limit=4097", 400, "4096"),
         ("pairs?limit=-1", 400, "limit"),
         ("pairs?offset=18446744073709551615", 400, "100000"),

@@ -126,22 +126,38 @@ fn answers_are_as_described() {
         assert_eq!(answer.0, status, "{}", answer.1);
         spec.check_answer("/api/v1/mode", "put", answer);
     }
-    for path in spec.0["paths"].as_object().unwrap().keys() {
-        for query in ["", "?limit=x", "?point=nowhere"] {
+    for (token, query, status) in [
+        ("x", "host=::1", 403),
+        ("sesame", "host=::1&seconds=21", 400),
+        ("sesame", "host=192.0.2.9&seconds=0.1", 409),
+    ] {
+        let request = rig::agent().post(rig.url(&format!("/api/v1/capture?{query}")));
+        let answer = rig::status_and_text(
+            request.header("Authorization", format!("Bearer {token}")).send_empty().unwrap(),
+        );
+        assert_eq!(answer.0, status, "{}", answer.1);
+        spec.check_answer("/api/v1/capture", "post", answer);
+    }
+    for (path, _) in
+        spec.0["paths"].as_object().unwrap().iter().filter(|(_, methods)| methods["get"].is_object())
+    {
+        for query in ["", "?since=-1h", "?limit=x", "?point=nowhere"] {
             spec.check_answer(path, "get", rig.get(&format!("{path}{query}")));
         }
     }
 }
 
 #[test]
-fn list_parameters_are_those_that_are_accepted() {
+fn parameters_are_those_that_are_accepted() {
     let (spec, scratch) = (Spec::load(), common::Scratch::new());
     let rig = busy_rig(&scratch);
-    for path in ["/api/v1/pairs", "/api/v1/flows"] {
+    for path in
+        ["pairs", "flows", "findings", "history", "report", "bundle"].map(|name| format!("/api/v1/{name}"))
+    {
         let accepts = |name: &str, value: &str| rig.get(&format!("{path}?{name}={value}")).0 == 200;
         let refusal = |name: &str| rig.get(&format!("{path}?{name}=nonsense")).1;
         let mut described = BTreeSet::new();
-        for parameter in spec.0["paths"][path]["get"]["parameters"].as_array().unwrap() {
+        for parameter in spec.0["paths"][&path]["get"]["parameters"].as_array().unwrap() {
             let parameter = spec.resolve(parameter);
             let (name, schema) = (parameter["name"].as_str().unwrap(), &parameter["schema"]);
             described.insert(name);
@@ -168,6 +184,13 @@ fn list_parameters_are_those_that_are_accepted() {
 fn declared<C: Counters + Default>() -> Vec<(Counter, Vec<&'static str>)> {
     let readings = C::default().readings();
     let counters = readings.chunk_by(|a, b| a.counter == b.counter);
+    let keys =
+        BTreeSet::from_iter(readings.iter().map(|reading| rocetap_counters::key_of(reading.counter.name)));
+    assert_eq!(
+        keys.len(),
+        counters.clone().count(),
+        "two names share their key in the history: rename the new one"
+    );
     counters
         .map(|parts| (parts[0].counter, parts.iter().filter_map(|part| Some(part.label?.1)).collect()))
         .collect()

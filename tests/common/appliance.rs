@@ -9,6 +9,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -37,7 +38,14 @@ pub fn wait_for<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
 pub fn command(args: &[&dyn AsRef<OsStr>]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rocetap"));
     command.args(["run", "--listen", "127.0.0.1:0"]).args(args).stdin(Stdio::null());
+    command.env("STATE_DIRECTORY", state_directory());
     command
+}
+
+/// An empty one, so that no run meets the history of another, or of the user.
+pub fn state_directory() -> PathBuf {
+    let builder = tempfile::Builder::new().prefix("state-").tempdir_in(env!("CARGO_TARGET_TMPDIR"));
+    builder.unwrap().keep()
 }
 
 /// One scrape.
@@ -222,7 +230,7 @@ impl Drop for Appliance {
     }
 }
 
-fn agent() -> ureq::Agent {
+pub fn agent() -> ureq::Agent {
     ureq::Agent::config_builder()
         .http_status_as_error(false)
         .proxy(None)

@@ -14,6 +14,10 @@ use crate::rig::{agent, wait_for};
 /// The key under which WebDriver names an element.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
+pub const SHIFT: char = '\u{e008}';
+pub const ENTER: char = '\u{e007}';
+pub const RIGHT: &str = "\u{e014}";
+
 pub struct Browser {
     driver: Child,
     url: String,
@@ -103,7 +107,48 @@ impl Browser {
     /// Types `text`, then Enter.
     #[track_caller]
     pub fn enter(&self, selector: &str, text: &str) {
-        self.act(selector, "value", json!({ "text": format!("{text}\u{e007}") }));
+        self.act(selector, "value", json!({ "text": format!("{text}{ENTER}") }));
+    }
+
+    /// Types into whatever has the focus. A modifier stays down until the end.
+    pub fn press(&self, keys: &str) {
+        let strokes = keys.chars().flat_map(|key| {
+            let kinds = if key == SHIFT { &["keyDown"][..] } else { &["keyDown", "keyUp"] };
+            kinds.iter().map(move |kind| json!({ "type": kind, "value": key }))
+        });
+        let strokes = Vec::from_iter(strokes.chain([json!({ "type": "keyUp", "value": SHIFT })]));
+        self.post("/actions", json!({ "actions": [{ "type": "key", "id": "keys", "actions": strokes }] }))
+            .unwrap();
+    }
+
+    pub fn focus(&self, selector: &str) {
+        self.evaluate(&format!("document.querySelector({}).focus()", json!(selector)));
+    }
+
+    /// With the mouse, between two shares of an element's width.
+    pub fn drag(&self, selector: &str, shares: [f64; 2]) {
+        let element = format!("document.querySelector({})", json!(selector));
+        let area = self.evaluate(&format!(
+            "({element}.scrollIntoView({{block: 'center'}}), {element}.getBoundingClientRect())"
+        ));
+        let [x, y, width, height] = ["x", "y", "width", "height"].map(|key| area[key].as_f64().unwrap());
+        let to = |share: f64| json!({ "type": "pointerMove", "x": (x + share * width) as u32, "y": (y + height / 2.0) as u32 });
+        let button = |kind| json!({ "type": kind, "button": 0 });
+        let moves = [to(shares[0]), button("pointerDown"), to(shares[1]), button("pointerUp")];
+        self.post("/actions", json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": moves }] }))
+            .unwrap();
+    }
+
+    /// A method of DevTools' Emulation domain.
+    pub fn emulate(&self, method: &str, params: Value) {
+        self.post("/goog/cdp/execute", json!({ "cmd": format!("Emulation.{method}"), "params": params }))
+            .unwrap();
+    }
+
+    /// Whether the first match is drawn, and lies within the window's width.
+    pub fn shows(&self, selector: &str) -> bool {
+        let test = "(it) => it?.checkVisibility() && it.getBoundingClientRect().right <= innerWidth";
+        self.evaluate(&format!("({test})(document.querySelector({}))", json!(selector))) == true
     }
 
     /// Script errors, failed requests and breaches of the content security policy all reach the console.

@@ -3,8 +3,10 @@
 // Each test binary uses a part of this.
 #![allow(dead_code)]
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -61,6 +63,34 @@ pub fn warning<'a>(report: &'a Value, kind: &str) -> Option<&'a str> {
 
 pub fn json_lines(path: &Path) -> Vec<Value> {
     fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+pub fn rows(list: &Value) -> &[Value] {
+    list.as_array().unwrap_or_else(|| panic!("{list} is no list"))
+}
+
+pub fn sum_of(list: &Value, key: &str) -> u64 {
+    rows(list).iter().filter_map(|row| row[key].as_u64()).sum()
+}
+
+/// The files of a zip archive, by name.
+pub fn unzip(bytes: Vec<u8>) -> BTreeMap<String, Vec<u8>> {
+    let mut archive = zip::ZipArchive::new(io::Cursor::new(bytes)).unwrap();
+    let read = |index| {
+        let (mut file, mut bytes) = (archive.by_index(index).unwrap(), Vec::new());
+        file.read_to_end(&mut bytes).unwrap();
+        (file.name().unwrap().to_string(), bytes)
+    };
+    (0..4).map(read).collect()
+}
+
+/// These fields of each frame that passes the display filter.
+pub fn tshark(capture: &Path, filter: &str, fields: &[&str]) -> Vec<Vec<String>> {
+    let mut command = Command::new("tshark");
+    command.arg("-nr").arg(capture).args(["-Y", filter, "-T", "fields"]);
+    command.args(fields.iter().flat_map(|field| ["-e", field]));
+    let text = stdout(command.output().expect("tshark is installed"));
+    text.lines().map(|line| line.split('\t').map(str::to_owned).collect()).collect()
 }
 
 /// One line for each value of `expected` that `actual` does not have. `actual` may have more keys.
@@ -142,6 +172,15 @@ impl Scratch {
     pub fn file(&self, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
         fs::write(self.path(name), bytes).unwrap();
         self.path(name)
+    }
+
+    /// The capture, and the simulator's answers.
+    pub fn simulate(&self, scenario: &str, seed: u64, options: &[&str]) -> (PathBuf, Value) {
+        let out = self.path(&format!("{scenario}-{seed}.pcap"));
+        let args = ["simulate", scenario, "--seed", &seed.to_string(), "--out"].map(str::to_owned);
+        stdout(rocetap().args(args).arg(&out).args(options).output().unwrap());
+        let truth = serde_json::from_slice(&fs::read(out.with_extension("json")).unwrap()).unwrap();
+        (out, truth)
     }
 
     pub fn pcap(&self, name: &str, frames: &[Frame]) -> PathBuf {

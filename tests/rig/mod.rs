@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use rocetap_control::Store;
 use rocetap_export::{Appliance, Server, Sources};
 use rocetap_findings::Publisher;
+use rocetap_history::{Archivist, History};
 use rocetap_stats::{Config, Point, Recorder};
 use rocetap_track::{
     Endpoint, Frame, HostPair, Incident, IncidentKind, LinkType, Message, Nak, NakCause, Op, Outcome,
@@ -51,8 +52,9 @@ pub fn agent() -> ureq::Agent {
     config.timeout_global(Some(PATIENCE)).build().into()
 }
 
-fn status_and_text(mut response: ureq::http::Response<ureq::Body>) -> (u16, String) {
-    (response.status().as_u16(), response.body_mut().with_config().limit(1 << 30).read_to_string().unwrap())
+pub fn status_and_text(mut response: ureq::http::Response<ureq::Body>) -> (u16, String) {
+    let body = response.body_mut().with_config().limit(1 << 30).read_to_vec().unwrap();
+    (response.status().as_u16(), String::from_utf8_lossy(&body).into_owned())
 }
 
 /// Host `n` is 10.0.0.0 + `n`.
@@ -91,6 +93,8 @@ pub struct Rig {
     pub now_ns: u64,
     trackers: Vec<Tracker>,
     publisher: Publisher,
+    archivist: Archivist,
+    pub history: Arc<History>,
     unmerged: usize,
 }
 
@@ -100,12 +104,31 @@ impl Rig {
         Self::with(Config::live(vec![Point::named("p")], 1), Arc::default())
     }
 
+    /// One whose input has not ended.
+    pub fn live() -> Self {
+        let rig = Self::new();
+        rig.server.publish(Appliance::default());
+        rig
+    }
+
     pub fn with(config: Config, control: Arc<Store>) -> Self {
+        Self::keeping(config, control, &rocetap_history::Settings::default())
+    }
+
+    pub fn keeping(config: Config, control: Arc<Store>, history: &rocetap_history::Settings) -> Self {
+        let history = Arc::new(History::open(history, config.points.clone(), config.source).unwrap());
         let settings = Settings { qp_pairs: 1 << 12, ..Settings::offline(1) };
         let trackers: Vec<_> = config.points.iter().map(|_| Tracker::new(&settings).unwrap()).collect();
         let mut publisher = Publisher::new(config);
-        let sources =
-            Sources { stats: publisher.reader(), control: control.clone(), findings: Arc::default() };
+        let names = control.clone();
+        let job_of = move |host| Some(names.names().get(host).and_then(|it| it.job).unwrap_or("").to_owned());
+        let archivist = Archivist::new(history.clone(), &mut publisher, Box::new(job_of)).unwrap();
+        let sources = Sources {
+            stats: publisher.reader(),
+            control: control.clone(),
+            history: history.clone(),
+            demand: Arc::default(),
+        };
         // A test may take its time, which the health check must not read as a stuck thread.
         let appliance = Appliance { input_ended: true, ..Appliance::default() };
         Self {
@@ -119,6 +142,8 @@ impl Rig {
             now_ns: 1_700_000_000 * SECOND_NS,
             control,
             publisher,
+            archivist,
+            history,
             unmerged: 0,
         }
     }
@@ -130,10 +155,13 @@ impl Rig {
             let mut is_all = false;
             while !is_all {
                 is_all = recorder.flush(tracker);
-                while self.publisher.poll(&mut ()) {}
+                while self.publisher.poll(&mut ()) {
+                    self.archivist.take_waiting();
+                }
             }
         }
         self.publisher.publish();
+        self.archivist.flush();
         self.unmerged = 0;
     }
 

@@ -42,7 +42,7 @@ fn halt_and_see_it_fail(mut appliance: Appliance, thread: &str, name: &str) -> R
     let id = appliance.thread(thread);
     // A writer is allowed minutes for a step that may wait for the disk, so it is halted between two.
     let waits = || match std::fs::read_to_string(format!("/proc/{id}/status")).unwrap() {
-        status if thread == "findings" && !status.contains("(sleeping)") => Err(status),
+        status if thread == "history" && !status.contains("(sleeping)") => Err(status),
         _ => Ok(()),
     };
     wait_for(waits);
@@ -75,7 +75,7 @@ fn any_thread_that_sticks_fails_the_health_check_and_the_process(_: Scratch) -> 
         ("worker-0", "worker 0"),
         ("stats", "the statistics thread"),
         ("records", "the records writer"),
-        ("findings", "the findings writer"),
+        ("history", "the history writer"),
         ("http", "the HTTP server"),
         ("rocetap", "the supervisor"),
         ("feed", "the simulator"),
@@ -123,6 +123,7 @@ fn with_a_broken_log_records_resume_after_a_failed_write(_: Scratch) {
         command
             .args(["run", "--json", "--config"])
             .arg(scratch.file("config.toml", config))
+            .env("STATE_DIRECTORY", scratch.path("state"))
             .stderr(log.stdio());
         let mut appliance = Appliance::spawn_without_log(command, ([127, 0, 0, 1], 9791).into());
 

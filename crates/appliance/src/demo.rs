@@ -8,6 +8,7 @@ use rocetap_control::Names;
 use rocetap_dpdk::{Eal, EalOptions, Feeder, Memory, Port, PortOptions};
 use rocetap_sim::Demo;
 use rocetap_stats::Source as Pace;
+use rocetap_track::Endpoint;
 use rocetap_watchdog::Heartbeat;
 
 use crate::Outcome;
@@ -37,7 +38,12 @@ pub fn run(service: Service, config: &Config, plan: &Plan) -> Result<Outcome> {
         feeders.extend(feeder);
     }
     eal.take_log();
-    service.control().set_names(Names::from_hosts(Demo::hosts()));
+    let named = |(host, name): (_, String)| {
+        let job = if name.starts_with("gpu") { "training" } else { "storage" };
+        (Endpoint::from(host), [Some(name), None, Some(job.to_owned())])
+    };
+    service.control().set_names(Names::made_up(Demo::hosts().map(named)));
+    tracing::info!("to watch a host from the page, give it the token {}", service.control().make_token());
     tracing::info!("the traffic is simulated, with a fault every half minute");
     let setup = Setup { config, plan, pace: Pace::Live, eal: &eal, ports: &ports, notices: &[] };
     service.run_beside(setup, Some(|shared: &SharedState| feed(feeders, shared)))

@@ -33,6 +33,8 @@ use rocetap_export::{Build, Report};
 pub struct Options {
     /// What SIGHUP reads again.
     pub config_path: Option<PathBuf>,
+    /// Where live ports keep their history, unless the configuration says.
+    pub history_file: Option<PathBuf>,
     pub exit_at_end: bool,
     pub build: Build,
 }

@@ -149,6 +149,11 @@ impl<L: Copy> Reader<L> {
         Ok((upcoming, self.notices.drain(..)))
     }
 
+    /// The time of the next record.
+    pub fn next_ns(&self) -> Option<u64> {
+        self.queue.peek().map(|&Reverse((time_ns, _))| time_ns)
+    }
+
     /// Before decompression.
     pub fn bytes_read(&self) -> u64 {
         self.progress.load(Ordering::Relaxed)

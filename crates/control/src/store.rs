@@ -87,6 +87,13 @@ impl Store {
         self.names.send_replace(Arc::new(names));
     }
 
+    /// Gives a new token, which holds until the next [`Store::reload`].
+    pub fn make_token(&self) -> String {
+        let (token, text) = Token::random();
+        self.token.send_replace(Some(token));
+        text
+    }
+
     /// For a transport that has no authentication of its own.
     pub fn authorize(&self, offered: Option<&[u8]>) -> Result<(), Refusal> {
         self.token.borrow().as_ref().ok_or(Refusal::NotConfigured)?.check(offered.ok_or(Refusal::Missing)?)

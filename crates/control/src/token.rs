@@ -1,5 +1,6 @@
 //! The bearer token that a change of mode needs.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 use subtle::ConstantTimeEq;
@@ -32,6 +33,12 @@ impl Token {
         } else {
             Ok(Self(token.into()))
         }
+    }
+
+    /// With its text. The standard library keys its hashes from the operating system.
+    pub fn random() -> (Self, String) {
+        let text = format!("{:016x}{:016x}", RandomState::new().hash_one(0), RandomState::new().hash_one(1));
+        (Self(text.clone()), text)
     }
 
     pub fn check(&self, offered: &[u8]) -> Result<(), Refusal> {

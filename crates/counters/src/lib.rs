@@ -18,8 +18,11 @@
 //! assert_eq!(doors.readings()[1].counter.name, "slammed");
 //! ```
 
+mod stored;
+
 #[doc(hidden)]
 pub use serde;
+pub use stored::{Sparse, key_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Counter {
@@ -68,6 +71,16 @@ pub struct Reading {
 pub trait Counters {
     /// In the order of the declaration, zeros included.
     fn readings(&self) -> Vec<Reading>;
+
+    /// Shows `visit` each counter's [`key_of`] and its values.
+    fn each_mut(&mut self, visit: impl FnMut(u32, &mut [u64]))
+    where
+        Self: Sized;
+
+    /// What has been added to `earlier`.
+    fn since(self, earlier: Self) -> Self
+    where
+        Self: Sized;
 }
 
 /// Counters of which some are also kept per host.
@@ -80,6 +93,9 @@ pub trait PerHost {
 pub trait Count {
     fn parts(&self) -> impl Iterator<Item = (Option<Label>, u64)>;
 
+    /// They are stored by position, so a new one goes last.
+    fn values_mut(&mut self) -> &mut [u64];
+
     #[inline]
     fn sum(&self) -> u64 {
         self.parts().map(|(_, value)| value).sum()
@@ -90,6 +106,11 @@ impl Count for u64 {
     #[inline]
     fn parts(&self) -> impl Iterator<Item = (Option<Label>, u64)> {
         std::iter::once((None, *self))
+    }
+
+    #[inline]
+    fn values_mut(&mut self) -> &mut [u64] {
+        std::slice::from_mut(self)
     }
 }
 
@@ -141,6 +162,19 @@ macro_rules! counters {
                     readings.extend(parts.map(|(label, value)| $crate::Reading { counter, label, value }));
                 )*
                 readings
+            }
+
+            #[inline]
+            fn each_mut(&mut self, mut visit: impl FnMut(u32, &mut [u64])) {
+                $(visit(const { $crate::key_of(stringify!($field)) }, $crate::Count::values_mut(&mut self.$field));)*
+            }
+
+            fn since(mut self, mut earlier: Self) -> Self {
+                $(
+                    let [own, earlier_values] = [&mut self.$field, &mut earlier.$field].map($crate::Count::values_mut);
+                    own.iter_mut().zip(earlier_values).for_each(|(own, earlier)| *own = own.saturating_sub(*earlier));
+                )*
+                self
             }
         }
 

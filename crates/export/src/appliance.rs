@@ -1,11 +1,12 @@
 //! What the appliance knows about itself, apart from the traffic that it measures.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use rocetap_stats::Warning;
 use serde::Serialize;
 
-use crate::Report;
+use crate::{Report, Selected};
 
 /// Handed to [`Server::publish`](crate::Server::publish) about once a second. Counts are totals since the start.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -19,14 +20,19 @@ pub struct Appliance {
     pub input_ended: bool,
     /// The traffic comes from the simulator.
     pub simulated: bool,
-    /// What its ports, files and workers make doubtful.
+    /// What its ports, files and workers make doubtful, each with the time that it bears on.
     #[serde(skip)]
-    pub warnings: Vec<Warning>,
+    pub warnings: Vec<(Warning, Range<u64>)>,
 }
 
 impl Appliance {
     pub fn with_warnings(&self, mut report: Report) -> Report {
-        report.add_warnings(self.warnings.iter().cloned());
+        let period = report.selection.as_ref().map_or(0..u64::MAX, Selected::time_ns);
+        let own = self
+            .warnings
+            .iter()
+            .filter(|(_, time_ns)| time_ns.start < period.end && period.start < time_ns.end);
+        report.add_warnings(own.map(|(warning, _)| warning.clone()));
         report
     }
 }

@@ -69,8 +69,19 @@ fn sight(journal: &mut Journal, psn: u32, kind: PacketKind) {
     let udp_and_bth = [0xc0, 0, 0x12, 0xb7, 4, 24, 0, 0, 7, 0, 0xff, 0xff, 0, 0, 0, 7];
     let headers = [&ethernet[..], &ip, &udp_and_bth, &psn.to_be_bytes()].concat();
     let (time_ns, psn, link) = (u64::from(psn) * 1000, Psn::new(psn), LinkType::Ethernet);
-    let traced =
-        TracedPacket { hosts: HOSTS, qpn: QPN, psn, time_ns, kind, watched: true, link, frame_len: 1082 };
+    let traced = TracedPacket {
+        hosts: HOSTS,
+        qpn: QPN,
+        psn,
+        time_ns,
+        kind,
+        watched: true,
+        link,
+        frame_len: 1082,
+        payload_len: 1024,
+        is_reply: false,
+        is_marked: false,
+    };
     journal.traced_packet(0, &traced, &headers);
 }
 
@@ -230,4 +241,25 @@ fn tshark_reads_the_packets_around_each_nak_and_timeout() {
         format!("{psn}\t54\t1082\tleaf\t{comment}\n")
     });
     assert_eq!(String::from_utf8(output.stdout).unwrap(), expected.collect::<String>());
+}
+
+#[test]
+fn the_packets_around_a_slow_message_or_io_are_saved() {
+    let dir = TempDir::new().unwrap();
+    let mut journal = start(dir.path());
+    for psn in 0..3000 {
+        // A second apart, since a flow is saved no oftener.
+        let (psn, is_slow) = (psn + psn / 1500 * 2_000_000, psn % 1500 == 1000);
+        sight(&mut journal, psn, PacketKind::Data);
+        let (start_ns, took_ns) = (u64::from(psn) * 1000, Some(if is_slow { 500_000 } else { 1000 }));
+        match psn < 1500 {
+            true => journal.message(0, &Message { fct_ns: took_ns, ..message(start_ns) }),
+            false => journal.io(0, &Io { start_ns, iol_ns: took_ns, ..io() }, None),
+        }
+    }
+    wait_until(|| journal.counts()[2].written >= 2 * 192);
+    let file = files(dir.path()).into_iter().find(|path| path.extension().unwrap() == "pcapng").unwrap();
+    let fields = ["-Yframe.comment", "-Tfields", "-einfiniband.bth.psn", "-eframe.comment"];
+    let output = Command::new("tshark").arg("-r").arg(file).args(fields).output().unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), "1000\tslow message\n2002500\tslow I/O\n");
 }

@@ -2,17 +2,19 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use rocetap_stats::{Warning, WarningKind};
 use rocetap_track::Endpoint;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::Kind;
 use crate::affected::Extent;
 use crate::blame::Subject;
 use crate::detector::{Culprit, Description};
+use crate::text::mac_address;
+use crate::{EVIDENCE, Kind};
 
-const WORST_QPS: usize = 8;
+pub(crate) const WORST_QPS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -34,8 +36,8 @@ impl Severity {
     }
 }
 
-/// A fault that has been named, as the report gives it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// A fault that has been named, as the report gives it and the history stores it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     /// Stays the same while the finding grows, even if more evidence changes its kind or hosts.
     pub id: String,
@@ -47,15 +49,28 @@ pub struct Finding {
     pub dst: Option<Endpoint>,
     /// The hosts to look at.
     pub hosts: Vec<Endpoint>,
+    /// The port that sends the pause frames.
+    pub mac: Option<String>,
     pub start_ns: u64,
     pub end_ns: u64,
     /// It showed in the last few windows, and the input has not ended.
+    #[serde(skip_deserializing)]
     pub ongoing: bool,
     pub summary: String,
-    pub evidence: BTreeMap<&'static str, f64>,
+    #[serde(deserialize_with = "numbers")]
+    pub evidence: BTreeMap<String, f64>,
     /// Worst first.
     pub qps: Vec<FindingQp>,
     pub advice: String,
+    /// A Wireshark display filter for its frames.
+    #[serde(default)]
+    pub filter: String,
+}
+
+/// JSON holds what is not a number as `null`.
+fn numbers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, f64>, D::Error> {
+    let all = BTreeMap::<String, Option<f64>>::deserialize(deserializer)?;
+    Ok(all.into_iter().map(|(key, value)| (key, value.unwrap_or(f64::NAN))).collect())
 }
 
 impl Finding {
@@ -85,7 +100,11 @@ impl Finding {
             udp_port: flow.udp_port,
             events,
         });
-        Self {
+        debug_assert!(
+            numbers.iter().all(|(key, _)| EVIDENCE.iter().any(|known| known.0 == *key)),
+            "{numbers:?}"
+        );
+        let finding = Self {
             id: format!("{:012x}", id >> 16),
             kind,
             severity,
@@ -93,14 +112,25 @@ impl Finding {
             src,
             dst,
             hosts,
+            mac: if let Subject::Port(mac) = subject { Some(mac_address(mac)) } else { None },
             start_ns: extent.span.start_ns.min(extent.span.end_ns),
             end_ns: extent.span.end_ns,
             ongoing: false,
             summary,
-            evidence: numbers.into_iter().collect(),
+            evidence: numbers.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
             qps: qps.collect(),
             advice,
-        }
+            filter: String::new(),
+        };
+        finding.with_filter()
+    }
+
+    pub fn with_filter(self) -> Self {
+        Self { filter: self.frames().to_string(), ..self }
+    }
+
+    pub fn overlaps(&self, time_ns: &Range<u64>) -> bool {
+        self.start_ns < time_ns.end && self.end_ns >= time_ns.start
     }
 
     /// Every host that it mentions, some more than once.
@@ -137,6 +167,11 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// Those of a period, which have no counts.
+    pub fn of_list(list: Vec<Finding>, omitted: u64) -> Self {
+        Self { list, counts: Vec::new(), omitted }
+    }
+
     pub fn warning(&self) -> Option<Warning> {
         (self.omitted > 0).then(|| {
             let message =
@@ -156,7 +191,7 @@ pub struct FindingCount {
     pub ongoing: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FindingQp {
     pub src: Endpoint,
     pub dst: Endpoint,

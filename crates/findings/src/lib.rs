@@ -10,21 +10,28 @@
 #![forbid(unsafe_code)]
 
 mod affected;
+mod baseline;
 mod blame;
 mod chance;
 mod correlate;
 mod detector;
 mod detectors;
+mod evidence;
 mod finding;
+mod frames;
 mod judge;
+mod narrowed;
 mod open;
 mod publish;
 mod slowness;
 mod text;
 mod thresholds;
 
+pub use baseline::{Change, Measure, Profile};
 pub use detectors::Kind;
+pub use evidence::EVIDENCE;
 pub use finding::{Finding, FindingCount, FindingQp, Findings, Severity};
+pub use frames::Frames;
 pub use judge::Detectors;
 pub use publish::{Publisher, Reader, Snapshot};
 pub use thresholds::Thresholds;

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use rocetap_stats::{Config, JoinShard, Merger, Observer, Recorder, Stats};
+use rocetap_stats::{Config, JoinShard, Merger, Observer, Recorder, Stats, Update};
 use rocetap_track::Tracker;
 
 use crate::{Detectors, Findings, Thresholds};
 
 /// Everything that is known, at one moment.
+#[derive(Clone)]
 pub struct Snapshot {
     pub stats: rocetap_stats::Snapshot,
     pub findings: Arc<Findings>,
@@ -17,7 +18,11 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn of(stats: &Stats<Detectors>) -> Self {
-        Self { stats: stats.snapshot(), findings: stats.judge().findings() }
+        let (snapshot, mut findings) = (stats.snapshot(), stats.judge().findings());
+        if let Some(selection) = &stats.config().selection {
+            findings = Arc::new(findings.narrowed(selection, snapshot.points()));
+        }
+        Self { stats: snapshot, findings }
     }
 }
 
@@ -58,6 +63,11 @@ impl Publisher {
     /// See [`Merger::recorder`].
     pub fn recorder(&mut self, point: usize, tracker: &Tracker) -> Recorder {
         self.merger.recorder(point, tracker)
+    }
+
+    /// See [`Merger::chronicle`].
+    pub fn chronicle(&mut self, send: impl FnMut(Update) + Send + 'static) {
+        self.merger.chronicle(send);
     }
 
     /// See [`Merger::take_join_shards`].

@@ -9,6 +9,8 @@ use crate::Severity;
 use crate::affected::Extent;
 
 pub(crate) const MIN_SAMPLES: u64 = 16;
+/// Sharing a link with traffic that is out of view slows some messages by up to so much.
+pub(crate) const SHARING_FACTOR: f64 = 3.0;
 /// The mean must be slow by this many standard errors, and by more where several are compared.
 const STANDARD_ERRORS: f64 = 2.0;
 /// The windows that make a past.

@@ -1,12 +1,12 @@
-//! The journal on disk: JSON Lines, in which a finding's last line counts.
+//! The findings file: JSON Lines, in which a finding's last line counts.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
+use rocetap_findings::Finding;
 use serde::Deserialize;
-use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tempfile::NamedTempFile;
 
 const FORMAT: u32 = 1;
@@ -20,7 +20,7 @@ const SPARE_LINES: usize = 1000;
 struct Line {
     format: u32,
     #[serde(default)]
-    finding: Map<String, Value>,
+    finding: Value,
 }
 
 pub(super) struct JournalFile {
@@ -35,13 +35,14 @@ fn refusal(cause: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause)
 }
 
-fn text<'a>(findings: impl Iterator<Item = &'a RawValue>) -> String {
-    findings.map(|finding| format!("{LINE_START}{FORMAT},\"finding\":{finding}}}\n")).collect()
+fn text<'a>(findings: impl Iterator<Item = &'a Finding>) -> String {
+    let json = findings.filter_map(|finding| serde_json::to_string(finding).ok());
+    json.map(|finding| format!("{LINE_START}{FORMAT},\"finding\":{finding}}}\n")).collect()
 }
 
 impl JournalFile {
-    /// Shows `take` each finding in order. It returns whether it understood.
-    pub fn open(path: &Path, mut take: impl FnMut(Map<String, Value>) -> bool) -> io::Result<Self> {
+    /// Shows `take` each finding in order.
+    pub fn open(path: &Path, mut take: impl FnMut(Finding)) -> io::Result<Self> {
         path.parent().map(fs::create_dir_all).transpose()?;
         let file = File::options().read(true).append(true).create(true).open(path)?;
         if !file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() <= MAX_BYTES) {
@@ -51,7 +52,9 @@ impl JournalFile {
         let (mut reader, mut line, mut damaged) = (BufReader::new(file), Vec::new(), 0);
         while reader.read_until(b'\n', &mut line)? > 0 {
             match serde_json::from_slice(&line) {
-                Ok(Line { format: FORMAT, finding }) => damaged += usize::from(!take(finding)),
+                Ok(Line { format: FORMAT, finding }) => {
+                    damaged += usize::from(Finding::deserialize(finding).map(&mut take).is_err())
+                }
                 Ok(_) => return Err(refusal("another version of rocetap wrote it")),
                 Err(_) if line.trim_ascii().is_empty() => {}
                 // Another program's file would be lost at the first rewrite. A crash can leave zeros.
@@ -83,7 +86,7 @@ impl JournalFile {
     }
 
     /// Returns whether it worked. If not, the file is as it was.
-    pub fn append<'a>(&mut self, findings: impl ExactSizeIterator<Item = &'a RawValue>) -> bool {
+    pub fn append<'a>(&mut self, findings: impl ExactSizeIterator<Item = &'a Finding>) -> bool {
         let lines = self.lines + findings.len();
         let text = if self.is_torn { "\n" } else { "" }.to_owned() + &text(findings);
         let result = File::options().append(true).open(&self.path).and_then(|mut file| {
@@ -95,7 +98,7 @@ impl JournalFile {
     }
 
     /// Replaces the file in one step, and returns whether it worked.
-    pub fn rewrite<'a>(&mut self, findings: impl ExactSizeIterator<Item = &'a RawValue>) -> bool {
+    pub fn rewrite<'a>(&mut self, findings: impl ExactSizeIterator<Item = &'a Finding>) -> bool {
         let lines = findings.len();
         let result =
             NamedTempFile::new_in(self.path.parent().unwrap_or(Path::new("."))).and_then(|mut file| {

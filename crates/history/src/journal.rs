@@ -1,46 +1,26 @@
-//! The journal of findings, which answers for the night and for earlier runs.
+//! The findings of this run and of earlier ones. They are searched in memory, and saved to the store and the findings file.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::ops::RangeInclusive;
+use std::mem::take;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rocetap_findings::{Finding, Severity};
-use serde::Deserialize;
-use serde_json::value::{RawValue, to_raw_value};
 
 use crate::file::JournalFile;
+use crate::lock;
 
-const MAX_FINDINGS: usize = 10_000;
-
-/// What a finding is looked up by.
-#[derive(Deserialize)]
-struct Head {
-    id: String,
-    severity: Severity,
-    start_ns: u64,
-    end_ns: u64,
-}
-
-/// A finding stays JSON, so that keys from other versions pass through.
-struct Entry {
-    head: Head,
-    json: Box<RawValue>,
-}
-
-impl Entry {
-    fn new(finding: &impl serde::Serialize) -> Option<Arc<Self>> {
-        let json = to_raw_value(finding).ok()?;
-        Some(Arc::new(Self { head: Head::deserialize(&*json).ok()?, json }))
-    }
-}
+/// Twice what a findings file held at most, so that one can be taken in whole.
+pub(crate) const MAX_FINDINGS: usize = 20_000;
 
 #[derive(Default)]
 struct Entries {
-    by_id: BTreeMap<String, Arc<Entry>>,
-    unsaved: BTreeSet<String>,
+    by_id: BTreeMap<String, Arc<Finding>>,
+    /// Those that have changed or gone since the store, and the file, were written.
+    unstored: BTreeSet<String>,
+    unfiled: BTreeSet<String>,
     failed_writes: u64,
 }
 
@@ -48,18 +28,17 @@ impl Entries {
     /// Past the limit, the mild go first, and among those the old.
     fn trim(&mut self) {
         if let excess @ 1.. = self.by_id.len().saturating_sub(MAX_FINDINGS) {
-            let mut entries: Vec<_> = self.by_id.values().cloned().collect();
-            entries.sort_by_key(|entry| (entry.head.severity > Severity::Info, entry.head.end_ns));
-            for entry in &entries[..excess] {
-                self.by_id.remove(&entry.head.id);
-                self.unsaved.remove(&entry.head.id);
+            let mut all: Vec<_> = self.by_id.values().cloned().collect();
+            all.sort_by_key(|finding| (finding.severity > Severity::Info, finding.end_ns));
+            for finding in &all[..excess] {
+                self.by_id.remove(&finding.id);
+                self.unfiled.remove(&finding.id);
+                self.unstored.insert(finding.id.clone());
             }
         }
     }
 }
 
-/// The default has no file, and lasts as long as the process.
-#[derive(Default)]
 pub struct FindingsJournal {
     entries: Mutex<Entries>,
     /// Under a lock of its own, so that a slow disk holds up no query.
@@ -67,40 +46,55 @@ pub struct FindingsJournal {
 }
 
 impl FindingsJournal {
-    /// Reads the file, or creates it.
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let mut entries = Entries::default();
-        let file = JournalFile::open(path, |mut finding| {
-            finding.insert("ongoing".into(), false.into());
-            let Some(entry) = Entry::new(&finding) else { return false };
-            entries.by_id.insert(entry.head.id.clone(), entry);
-            true
-        })?;
+    /// Reads the findings file, or creates it.
+    pub(crate) fn open(stored: Vec<Finding>, path: Option<&Path>) -> io::Result<Self> {
+        let by_id = stored.into_iter().map(|finding| (finding.id.clone(), Arc::new(finding))).collect();
+        let mut entries = Entries { by_id, ..Entries::default() };
+        let mut filed = BTreeMap::new();
+        let take_in = |finding: Finding| _ = filed.insert(finding.id.clone(), finding.with_filter());
+        let file = path.map(|path| {
+            JournalFile::open(path, take_in).map_err(|error| {
+                io::Error::other(format!(
+                    "cannot keep findings in {}: {error}; name another findings_file",
+                    path.display()
+                ))
+            })
+        });
+        let file = file.transpose()?.map(Mutex::new);
+        for (id, finding) in filed {
+            if entries.by_id.get(&id).is_none_or(|known| known.end_ns < finding.end_ns) {
+                entries.unstored.insert(id.clone());
+                entries.by_id.insert(id, Arc::new(finding));
+            }
+        }
         entries.trim();
-        Ok(Self { entries: Mutex::new(entries), file: Some(Mutex::new(file)) })
+        Ok(Self { entries: Mutex::new(entries), file })
     }
 
     /// Takes the latest state of some findings.
     pub fn update(&self, findings: &[Finding]) {
         let mut entries = lock(&self.entries);
-        for entry in findings.iter().filter_map(Entry::new) {
-            let id = entry.head.id.clone();
-            if entries.by_id.get(&id).is_none_or(|known| known.json.get() != entry.json.get()) {
-                entries.unsaved.insert(id.clone());
-                entries.by_id.insert(id, entry);
+        for finding in findings {
+            if entries.by_id.get(&finding.id).is_none_or(|known| **known != *finding) {
+                entries.unstored.insert(finding.id.clone());
+                entries.unfiled.extend(self.file.as_ref().map(|_| finding.id.clone()));
+                entries.by_id.insert(finding.id.clone(), Arc::new(finding.clone()));
             }
         }
         entries.trim();
     }
 
-    /// Up to `limit` findings that overlap the period, worst first and then latest, and how many are left out.
-    pub fn during(&self, period: RangeInclusive<u64>, limit: usize) -> (Vec<Box<RawValue>>, usize) {
-        let overlaps = |head: &Head| head.start_ns <= *period.end() && head.end_ns >= *period.start();
-        let mut found: Vec<_> =
-            lock(&self.entries).by_id.values().filter(|entry| overlaps(&entry.head)).cloned().collect();
-        found.sort_by_key(|entry| Reverse((entry.head.severity, entry.head.end_ns)));
+    pub fn get(&self, id: &str) -> Option<Arc<Finding>> {
+        lock(&self.entries).by_id.get(id).cloned()
+    }
+
+    /// Up to `limit` of those that are wanted, worst first and then latest, and how many are left out.
+    pub fn find(&self, is_wanted: impl Fn(&Finding) -> bool, limit: usize) -> (Vec<Finding>, usize) {
+        let mut found: Vec<_> = lock(&self.entries).by_id.values().cloned().collect();
+        found.retain(|finding| is_wanted(finding));
+        found.sort_by_key(|finding| Reverse((finding.severity, finding.end_ns)));
         (
-            found.iter().take(limit).map(|entry| entry.json.clone()).collect(),
+            found.iter().take(limit).map(|finding| Finding::clone(finding)).collect(),
             found.len().saturating_sub(limit),
         )
     }
@@ -109,12 +103,25 @@ impl FindingsJournal {
         lock(&self.entries).failed_writes
     }
 
+    /// `write` gets each id with its finding, unless that is gone. If it fails, they are offered again.
+    pub(crate) fn store<E>(
+        &self,
+        write: impl FnOnce(&[(String, Option<Arc<Finding>>)]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let changed = {
+            let Entries { by_id, unstored, .. } = &mut *lock(&self.entries);
+            Vec::from_iter(take(unstored).into_iter().map(|id| (id.clone(), by_id.get(&id).cloned())))
+        };
+        write(&changed)
+            .inspect_err(|_| lock(&self.entries).unstored.extend(changed.into_iter().map(|(id, _)| id)))
+    }
+
     /// What cannot be written now is tried again the next time.
-    pub(crate) fn save(&self) {
+    pub(crate) fn save_to_file(&self) {
         let Some(mut file) = self.file.as_ref().map(lock) else { return };
         let (ids, changed, all) = {
             let mut entries = lock(&self.entries);
-            let ids = std::mem::take(&mut entries.unsaved);
+            let ids = take(&mut entries.unfiled);
             let changed: Vec<_> = ids.iter().filter_map(|id| entries.by_id.get(id).cloned()).collect();
             let rewrites = !ids.is_empty() && file.is_due_for_rewrite(entries.by_id.len());
             (ids, changed, rewrites.then(|| entries.by_id.values().cloned().collect::<Vec<_>>()))
@@ -123,18 +130,13 @@ impl FindingsJournal {
             return;
         }
         let written = match all {
-            Some(all) => file.rewrite(all.iter().map(|entry| &*entry.json)),
-            None => file.append(changed.iter().map(|entry| &*entry.json)),
+            Some(all) => file.rewrite(all.iter().map(|finding| &**finding)),
+            None => file.append(changed.iter().map(|finding| &**finding)),
         };
         if !written {
             let mut entries = lock(&self.entries);
-            entries.unsaved.extend(ids);
+            entries.unfiled.extend(ids);
             entries.failed_writes += 1;
         }
     }
-}
-
-/// One failed request must not take the later ones with it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

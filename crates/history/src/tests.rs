@@ -3,7 +3,6 @@ use std::fs;
 use std::path::Path;
 
 use rocetap_findings::{Finding, Kind, Severity};
-use serde_json::Value;
 use tempfile::TempDir;
 
 use super::*;
@@ -17,6 +16,7 @@ fn finding(id: u64, end_ns: u64) -> Finding {
         src: None,
         dst: None,
         hosts: Vec::new(),
+        mac: None,
         start_ns: id,
         end_ns,
         ongoing: true,
@@ -24,36 +24,37 @@ fn finding(id: u64, end_ns: u64) -> Finding {
         evidence: BTreeMap::new(),
         qps: Vec::new(),
         advice: String::new(),
+        filter: String::new(),
     }
 }
 
 fn note(journal: &FindingsJournal, id: u64, end_ns: u64) {
     journal.update(&[finding(id, end_ns)]);
-    journal.save();
+    journal.save_to_file();
 }
 
 /// The ends of the findings that a new run reads, latest first.
 fn ends(path: &Path) -> Vec<u64> {
-    let (found, _) = FindingsJournal::open(path).unwrap().during(0..=u64::MAX, usize::MAX);
-    let found = found.iter().map(|json| serde_json::from_str::<Value>(json.get()).unwrap());
-    found
-        .inspect(|found| assert_eq!(found["ongoing"], false))
-        .map(|found| found["end_ns"].as_u64().unwrap())
-        .collect()
+    let (found, _) = open(path).unwrap().find(|_| true, usize::MAX);
+    found.iter().inspect(|found| assert!(!found.ongoing)).map(|found| found.end_ns).collect()
+}
+
+fn open(path: &Path) -> io::Result<FindingsJournal> {
+    FindingsJournal::open(Vec::new(), Some(path))
 }
 
 #[test]
 fn a_torn_line_costs_only_itself() {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join("new/findings.jsonl");
-    let journal = FindingsJournal::open(&path).unwrap();
+    let journal = open(&path).unwrap();
     note(&journal, 1, 10);
     note(&journal, 1, 20);
     let whole = fs::read(&path).unwrap();
     let first_line = whole.len() / 2;
     for (len, expected) in [(4, &[30][..]), (first_line + 50, &[30, 10]), (whole.len() - 1, &[30, 20])] {
         fs::write(&path, &whole[..len]).unwrap();
-        note(&FindingsJournal::open(&path).unwrap(), 2, 30);
+        note(&open(&path).unwrap(), 2, 30);
         assert_eq!(ends(&path), expected);
     }
 }
@@ -62,14 +63,14 @@ fn a_torn_line_costs_only_itself() {
 fn what_a_full_disk_refuses_is_written_later() {
     let directory = TempDir::new().unwrap();
     let (path, aside) = (directory.path().join("findings"), directory.path().join("aside"));
-    let journal = FindingsJournal::open(&path).unwrap();
+    let journal = open(&path).unwrap();
     note(&journal, 1, 10);
     fs::rename(&path, &aside).unwrap();
     std::os::unix::fs::symlink("/dev/full", &path).unwrap();
     note(&journal, 2, 20);
-    assert_eq!((journal.failed_writes(), journal.during(0..=99, 9).0.len()), (1, 2));
+    assert_eq!((journal.failed_writes(), journal.find(|_| true, 9).0.len()), (1, 2));
     fs::rename(&aside, &path).unwrap();
-    journal.save();
+    journal.save_to_file();
     assert_eq!(ends(&path), [20, 10]);
 
     fs::remove_file(&path).unwrap();
@@ -81,13 +82,13 @@ fn what_a_full_disk_refuses_is_written_later() {
 fn the_journal_and_its_file_are_bounded() {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join("findings");
-    let journal = FindingsJournal::open(&path).unwrap();
-    for round in 0..10 {
+    let journal = open(&path).unwrap();
+    for round in 0..20 {
         journal.update(&Vec::from_iter((round * 4000..(round + 1) * 4000).map(|id| finding(id, id))));
-        journal.save();
+        journal.save_to_file();
     }
-    assert!(fs::read_to_string(&path).unwrap().lines().count() <= 25_000);
-    assert!(ends(&path).into_iter().eq((30_000..40_000).rev()));
+    assert!(fs::read_to_string(&path).unwrap().lines().count() <= 45_000);
+    assert!(ends(&path).into_iter().eq((60_000..80_000).rev()));
 }
 
 #[test]
@@ -96,7 +97,7 @@ fn other_files_are_refused_and_left_alone() {
     let path = directory.path().join("findings");
     for (text, cause) in [("listen = 1\n", "not a journal"), (r#"{"format":2}"#, "another version")] {
         fs::write(&path, text).unwrap();
-        assert!(FindingsJournal::open(&path).err().unwrap().to_string().contains(cause));
+        assert!(open(&path).err().unwrap().to_string().contains(cause));
         assert_eq!(fs::read_to_string(&path).unwrap(), text);
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::SECOND_NS;
+use crate::{SECOND_NS, Selection};
 
 /// Which end of the storage path a point is near.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,9 +43,9 @@ impl Point {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
-    /// Recorders never wait, what goes idle expires, and the history covers 15 minutes.
+    /// Recorders never wait, and what goes idle expires.
     Live,
-    /// Recorders never drop, nothing expires, and the history covers the whole capture.
+    /// Recorders never drop, and nothing expires.
     File,
 }
 
@@ -91,7 +91,7 @@ impl Default for Limits {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Config {
     pub points: Vec<Point>,
     pub source: Source,
@@ -104,6 +104,12 @@ pub struct Config {
     pub shows_all: bool,
     /// How many [`crate::JoinShard`]s match I/Os between the sides. With none, they are matched as they are merged.
     pub join_shards: usize,
+    /// Keeps each point's [`crate::PointStats::timeline`]. For files only, as are the next two.
+    pub has_timeline: bool,
+    /// Keeps each point's [`crate::Breakdown`].
+    pub has_breakdown: bool,
+    /// Snapshots then hold this part of the traffic alone. All of it is still tracked and judged.
+    pub selection: Option<Selection>,
 }
 
 impl Config {
@@ -116,6 +122,9 @@ impl Config {
             clock_offset_ns: None,
             shows_all: false,
             join_shards: 0,
+            has_timeline: false,
+            has_breakdown: false,
+            selection: None,
         }
     }
 
@@ -124,6 +133,11 @@ impl Config {
         [Side::Compute, Side::Storage]
             .iter()
             .all(|&side| self.points.iter().any(|point| point.side == Some(side)))
+    }
+
+    /// Whether every event crosses on its own, beside the sums.
+    pub(crate) fn is_itemised(&self) -> bool {
+        self.has_breakdown || self.selection.is_some()
     }
 
     /// Whether a point's I/Os are matched with those of the other side.

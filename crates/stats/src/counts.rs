@@ -29,6 +29,10 @@ macro_rules! counter_per_variant {
             fn parts(&self) -> impl Iterator<Item = (Option<Label>, u64)> {
                 self.iter().map(|(kind, count)| (Some(($label, kind.name())), count))
             }
+
+            fn values_mut(&mut self) -> &mut [u64] {
+                &mut self.0
+            }
         }
 
         impl Index<$kind> for $name {

@@ -3,6 +3,7 @@
 //! ```text
 //! worker/ -> handoff/ -> tables/ -> snapshot/ -> readers
 //!               |-> join/ ---^
+//!               |-> over_time/ -> a history, or a selection's own tables
 //!               `-> symptoms -> a Judge
 //! ```
 //!
@@ -64,10 +65,10 @@ mod handoff;
 mod index;
 mod join;
 mod markings;
+mod over_time;
 mod snapshot;
 mod stats;
 mod tables;
-mod timeline;
 pub mod units;
 mod worker;
 
@@ -81,16 +82,19 @@ pub use handoff::{
 };
 pub use join::{IoPath, IoSplit, JoinShard, Part, Split, Tail};
 pub use markings::{Marking, Markings};
+pub use over_time::{
+    Activity, Breakdown, Cells, PairFilter, RowKey, Selection, Sighting, Slice, Slicer, Step, StepRow, Steps,
+    StoredSlice, Update,
+};
 pub use snapshot::{
-    DscpRow, MarkingsRow, Measure, Page, PairRow, PointReport, Query, Snapshot, TotalsRow, Warning,
-    WarningKind,
+    DscpRow, HostActivity, HostReport, MarkingsRow, Measure, Page, PairRow, PointReport, Query, Snapshot,
+    TotalsRow, Warning, WarningKind,
 };
 pub use stats::Stats;
 pub use tables::{
-    Class, Habits, HostCounts, HostRow, IoDetail, IoRow, PairDetail, PauseRow, PointStats, QpRow, SizeClass,
-    SizeRow, Totals, TraceEntry, TraceKind,
+    Class, Habits, Heat, HeatCell, HostCounts, HostRow, IoDetail, IoRow, PairDetail, PauseRow, PointStats,
+    QpRow, SizeClass, SizeRow, Totals, TraceEntry, TraceKind,
 };
-pub use timeline::{History, HistoryStep};
 pub use worker::Recorder;
 
 pub const SECOND_NS: u64 = 1_000_000_000;

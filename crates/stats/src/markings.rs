@@ -64,6 +64,16 @@ impl Markings {
     }
 }
 
+impl Markings {
+    pub(crate) fn stored(self) -> (u64, [u8; 3]) {
+        (self.dscps, [self.priorities, self.ecn, self.mtus])
+    }
+
+    pub(crate) fn from_stored((dscps, [priorities, ecn, mtus]): (u64, [u8; 3])) -> Self {
+        Self { dscps, priorities, ecn, mtus }
+    }
+}
+
 impl BitOrAssign for Markings {
     fn bitor_assign(&mut self, other: Self) {
         self.dscps |= other.dscps;

@@ -4,13 +4,17 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rocetap_track::{Memory, Tracker};
+use rocetap_track::{Io, Memory, Tracker};
 
 use crate::distribution::sketch::Scratch;
 use crate::handoff::{Channel, Record, Records, Rows, Signals};
 use crate::join::{Join, JoinSummary, Matches};
+use crate::over_time::{Chronicle, Lens};
 use crate::worker::{Deltas, TotalsDelta};
-use crate::{Config, Judge, Observer, PointStats, Recorder, Side, Snapshot, Source, Window};
+use crate::{
+    Breakdown, Config, JoinCounts, Judge, Observer, PointStats, Recorder, SECOND_NS, Side, Snapshot, Source,
+    Update, Window,
+};
 
 /// What merging keeps of a point beside its tables.
 #[derive(Default)]
@@ -35,6 +39,10 @@ pub struct Stats<J> {
     /// The latest from each shard.
     shard_summaries: Vec<Option<JoinSummary>>,
     judge: J,
+    lens: Option<Lens>,
+    chronicle: Option<Chronicle>,
+    /// When the latest I/O that was matched began.
+    matched_second: u64,
     scratch: Scratch,
     is_finished: bool,
 }
@@ -48,6 +56,9 @@ impl<J: Judge> Stats<J> {
             joined_rows: Rows::new(Memory::Growing),
             shard_summaries: vec![None; config.join_shards],
             judge,
+            lens: config.is_itemised().then(|| Lens::new(&config)),
+            chronicle: None,
+            matched_second: 0,
             scratch: Scratch::default(),
             is_finished: false,
             config,
@@ -72,6 +83,11 @@ impl<J: Judge> Stats<J> {
         let signals = if channel.is_some() { self.intakes[point].signals.clone() } else { Arc::default() };
         let deltas = Deltas::new(&self.config, point, pair_numbers, memory, signals.clone());
         Recorder::new(&self.config, point, deltas, memory, signals, channel)
+            .chronicled(self.chronicle.is_some())
+    }
+
+    pub(crate) fn set_chronicle(&mut self, send: Box<dyn FnMut(Update) + Send>) {
+        self.chronicle = Some(Chronicle::new(self.points.len(), send));
     }
 
     /// Call it after each burst, with the time of its last frame.
@@ -151,6 +167,7 @@ impl<J: Judge> Stats<J> {
         for point in 0..self.points.len() {
             self.end_window(point, Window { end_ns: self.intakes[point].read_ns, elapsed_ns: 0 });
         }
+        self.lens.iter_mut().for_each(|lens| lens.finish(&self.points));
         self.is_finished = true;
     }
 
@@ -174,20 +191,49 @@ impl<J: Judge> Stats<J> {
 
     pub(crate) fn take_records(&mut self, point: usize, records: &mut Records, observer: &mut impl Observer) {
         records.show(point, &self.config, observer);
-        self.points[point].trace(records);
-        if let (Some(join), Some(side)) = (&mut self.join, self.config.points[point].side) {
-            for record in &records.list {
-                if let Record::Io(io) = record {
-                    join.offer(point, side, io);
-                }
+        self.chronicle.iter_mut().for_each(|chronicle| chronicle.records(point, records));
+        for record in &records.list {
+            self.points[point].trace(record);
+            self.lens.iter_mut().for_each(|lens| lens.take(point, record));
+            if let (Record::Io(io), Some(side)) = (record, self.config.points[point].side) {
+                self.offer(point, side, io);
             }
-            join.show(observer);
         }
+        self.join.iter_mut().for_each(|join| join.show(observer));
         records.clear();
     }
 
+    fn offer(&mut self, point: usize, side: Side, io: &Io) {
+        let Some(matched) = self.join.as_mut().and_then(|join| join.find(point, side, io)) else { return };
+        self.lens.iter_mut().for_each(|lens| lens.matched(&matched));
+        // One file can be read far ahead of the other, so a history cannot go by when matches are handed over.
+        let second = matched.io.start_ns / SECOND_NS;
+        if self.chronicle.is_some() && std::mem::replace(&mut self.matched_second, second) != second {
+            self.take_all_joined();
+        }
+        self.join.iter_mut().for_each(|join| join.add(&matched));
+    }
+
     pub(crate) fn take_totals(&mut self, point: usize, totals: &mut TotalsDelta) {
-        self.points[point].take_totals(totals);
+        let sums = self.points[point].take_totals(totals);
+        let joined = self.chronicle.as_ref().and_then(|_| self.join_summary());
+        if let Some(chronicle) = &mut self.chronicle {
+            let join = JoinCounts { unmatched_ios: joined.map_or(0, |joined| joined.unmatched[point]) };
+            chronicle.sums(point, totals.now_ns, sums, &self.points[point], join);
+        }
+    }
+
+    fn merge(&mut self, point: usize, rows: &mut Rows, moves_time: bool) {
+        let stats = &mut self.points[point];
+        stats.merge(rows, &mut self.scratch);
+        self.judge.observe(point, &rows.symptoms, stats);
+        self.chronicle.iter_mut().for_each(|chronicle| chronicle.rows(point, rows, stats, moves_time));
+        rows.clear();
+    }
+
+    fn join_summary(&self) -> Option<JoinSummary> {
+        let of_shards = self.shard_summaries.iter().flatten().cloned();
+        of_shards.chain(self.join.as_ref().map(Join::summary)).reduce(JoinSummary::plus)
     }
 
     /// Also moves the point's packet time to that of the rows. It can step back, and rows can be older than it by
@@ -196,7 +242,7 @@ impl<J: Judge> Stats<J> {
         if let Some(since_ns) = rows.since_ns {
             self.move_time(point, since_ns);
         }
-        merge(point, rows, &mut self.points[point], &mut self.judge, &mut self.scratch);
+        self.merge(point, rows, true);
         self.move_time(point, rows.now_ns);
     }
 
@@ -228,16 +274,17 @@ impl<J: Judge> Stats<J> {
     /// Merges one hand-over of the I/Os that were matched for a point. Returns whether there was any.
     fn take_joined(&mut self, point: usize) -> bool {
         let Some(join) = self.join.as_mut().filter(|join| join.has_matches(point)) else { return false };
-        let rows = &mut self.joined_rows;
-        self.points[point].add_losses(&join.hand_over(point, self.intakes[point].read_ns, rows));
-        merge(point, rows, &mut self.points[point], &mut self.judge, &mut self.scratch);
+        let mut rows = std::mem::replace(&mut self.joined_rows, Rows::new(Memory::Growing));
+        self.points[point].add_losses(&join.hand_over(point, self.intakes[point].read_ns, &mut rows));
+        self.merge(point, &mut rows, false);
+        self.joined_rows = rows;
         true
     }
 
     pub(crate) fn take_matches(&mut self, shard: usize, matches: &mut Matches) {
         let Matches { point, rows, losses, summary } = matches;
         self.points[*point].add_losses(losses);
-        merge(*point, rows, &mut self.points[*point], &mut self.judge, &mut self.scratch);
+        self.merge(*point, rows, false);
         self.shard_summaries[shard] = Some(summary.clone());
     }
 
@@ -282,6 +329,16 @@ impl<J: Judge> Stats<J> {
         self.join.as_ref()?.restart_offset_ns()
     }
 
+    /// The storage side's clock less the compute side's, once an I/O has shown at both.
+    pub fn clock_offset_ns(&self) -> Option<i64> {
+        self.join.as_ref()?.offset_ns()
+    }
+
+    /// By point. There are none without [`Config::has_breakdown`].
+    pub fn breakdowns(&self) -> &[Breakdown] {
+        self.lens.as_ref().map_or(&[], |lens| &lens.breakdowns)
+    }
+
     pub fn config(&self) -> &Config {
         &self.config
     }
@@ -292,25 +349,16 @@ impl<J: Judge> Stats<J> {
 
     /// What has been merged so far. It shares the tables' rows, so a million pairs cost it a few thousand pointers.
     pub fn snapshot(&self) -> Snapshot {
-        let of_shards = self.shard_summaries.iter().flatten().cloned();
-        let joined = of_shards.chain(self.join.as_ref().map(Join::summary)).reduce(JoinSummary::plus);
+        let joined = self.join_summary();
         let point = |(index, point): (usize, &PointStats)| {
             let unmatched_ios = joined.as_ref().map_or(0, |joined| joined.unmatched[index]);
             point.with_outside_counts(unmatched_ios, self.judge.unattributed(index))
         };
         let points = self.points.iter().enumerate().map(point).collect();
-        Snapshot::new(points, joined, self.is_finished)
+        let whole = Snapshot::new(points, joined, self.is_finished);
+        match self.lens.as_ref().and_then(Lens::points) {
+            Some(selected) => whole.narrowed_to(selected),
+            None => whole,
+        }
     }
-}
-
-fn merge(
-    point: usize,
-    rows: &mut Rows,
-    stats: &mut PointStats,
-    judge: &mut impl Judge,
-    scratch: &mut Scratch,
-) {
-    stats.merge(rows, scratch);
-    judge.observe(point, &rows.symptoms, stats);
-    rows.clear();
 }

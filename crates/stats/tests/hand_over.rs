@@ -24,6 +24,9 @@ fn traced_packet(psn: u32) -> TracedPacket {
         watched: true,
         link: LinkType::default(),
         frame_len: 1000,
+        payload_len: 942,
+        is_reply: false,
+        is_marked: false,
     }
 }
 

@@ -207,7 +207,7 @@ fn extreme_times_keep_exact_extremes() {
     for fct in [point.totals.counts.fct, point.pairs[0].counts.fct] {
         assert_eq!((fct.min_ns, fct.max_ns, fct.sum_ns), (Some(0), Some(u64::MAX), u64::MAX));
     }
-    assert_eq!(stats.points()[0].history().steps.iter().map(|step| step.messages).sum::<u64>(), 4);
+    assert_eq!(stats.points()[0].timeline().steps.iter().flat_map(|step| step.messages).sum::<u64>(), 4);
 }
 
 #[test]

@@ -105,9 +105,6 @@ fn live_what_goes_idle_expires_and_comes_back_from_zero() {
     assert_eq!(point.hosts().iter().map(|host| host.received.events.messages).collect::<Vec<_>>(), [2002, 0]);
     let qps = point.qps(&Query::top(Measure::Worst, 10)).rows;
     assert_eq!(qps.iter().map(|qp| (qp.hosts, qp.has_trace)).collect::<Vec<_>>(), [(busy, false)]);
-    let history = point.history();
-    assert!((895..=905).contains(&(history.steps.len() as u64 * history.step_ns / SECOND)));
-    assert!(end_ns - history.steps.last().unwrap().start_ns < history.step_ns);
 
     rig.sink.message(&message(quiet, 1, end_ns));
     let after = rig.finish().points()[0].pair(&quiet).unwrap();
@@ -139,20 +136,23 @@ fn watched_and_faulty_qps_are_listed_however_many_healthy_ones_there_are() {
 }
 
 #[test]
-fn a_files_history_fits_its_span_and_keeps_every_message_in_its_step() {
+fn a_files_timeline_fits_its_span_and_keeps_every_message_in_its_step() {
     for span_ns in [SECOND / 500, 3 * SECOND, 5 * 3600 * SECOND] {
         let (mut rig, mut random) = (Rig::new(file_config()), Random(span_ns));
         let times: Vec<_> = (0..5000).map(|index| START + random.below(span_ns / 5000 * index + 1)).collect();
         times.iter().for_each(|&time_ns| rig.sink.message(&message(hosts(1, 2), 1, time_ns)));
-        let history = rig.finish().points()[0].history();
+        let history = rig.finish().points()[0].timeline();
         assert!((120..=256).contains(&history.steps.len()), "{}", history.steps.len());
-        assert_eq!(history.steps.iter().map(|step| step.messages).sum::<u64>(), 5000);
+        assert_eq!(history.steps.iter().flat_map(|step| step.messages).sum::<u64>(), 5000);
         for step in &history.steps {
-            let within = step.start_ns..step.start_ns + history.step_ns;
-            assert_eq!(step.messages, times.iter().filter(|time_ns| within.contains(time_ns)).count() as u64);
+            let within = step.start_ns..step.end_ns;
+            assert_eq!(
+                step.messages,
+                Some(times.iter().filter(|time_ns| within.contains(time_ns)).count() as u64)
+            );
             assert_eq!(
                 step.fct_p50_ns.map(|ns| ns.abs_diff(10_000) <= 400),
-                (step.messages > 0).then_some(true)
+                (step.messages > Some(0)).then_some(true)
             );
         }
     }

@@ -123,7 +123,7 @@ impl Tracker {
         for position in self.sweeps.host_pairs.next(self.cx.host_pairs.slab().extent(), most) {
             self.age_host_pair(position, sink);
         }
-        sink.leap(from_ns, to_ns);
+        sink.leap(from_ns, to_ns, &mut self.cx.tally);
     }
 
     /// The same after a burst whose frames span this long.

@@ -23,7 +23,7 @@ pub struct Arrival<'a> {
 impl Arrival<'_> {
     /// Where the payload starts in the frame.
     pub fn headers_len(&self) -> usize {
-        self.frame.data.len() - self.packet.after_bth().len() + self.packet.opcode().extension_len()
+        self.packet.headers_len_in(self.frame.data)
     }
 }
 

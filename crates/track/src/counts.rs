@@ -199,6 +199,12 @@ impl Tally {
         }
     }
 
+    /// What is found out about the clocks holds for every part of a capture.
+    pub fn take_clocks_of(&mut self, whole: &Self) {
+        (self.tick_ns, self.skew_ns, self.second_tap_ns) =
+            (whole.tick_ns, whole.skew_ns, whole.second_tap_ns);
+    }
+
     pub(crate) fn cover(&mut self, (start, end): (u64, u64)) {
         let (known_start, known_end) = self.span_ns.unwrap_or((start, end));
         self.span_ns = Some((known_start.min(start), known_end.max(end)));

@@ -1,8 +1,8 @@
 //! What the tracker reports. Every event has a fixed size and stands alone.
 
-use rocetap_wire::{HostPair, LinkType, Nak, Pause, Psn, Qpn, Vni, cm};
+use rocetap_wire::{HostPair, LinkType, Nak, Packet, Pause, Psn, Qpn, Vni, cm};
 
-use crate::{CommandKind, Connection, Hang, LinkSample, MtuSign, PacketCounts};
+use crate::{CommandKind, Connection, Frame, Hang, LinkSample, Mark, MtuSign, PacketCounts, Tally};
 
 /// Takes the tracker's events. It is called on the packet path, so it must not allocate, lock or wait.
 pub trait Sink {
@@ -28,8 +28,14 @@ pub trait Sink {
     fn mtu_sign(&mut self, _sign: &MtuSign) {}
     /// A few thousand times a second at most.
     fn link_sample(&mut self, _sample: &LinkSample) {}
+    /// The same packets, as in [`Sink::traced_packet`] but under their own sender and destination QP.
+    fn sampled_packet(&mut self, _packet: &TracedPacket, _headers: &[u8]) {}
     /// Packet time moves on by a second or more at once, as in a sparse file. The events so far belong before that.
-    fn leap(&mut self, _from_ns: u64, _to_ns: u64) {}
+    fn leap(&mut self, _from_ns: u64, _to_ns: u64, _tally: &mut Tally) {}
+    /// Comes just before the first RoCE packet, and before the first from each time on that it returns.
+    fn mark(&mut self, _mark: Mark<'_>) -> u64 {
+        u64::MAX
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -295,6 +301,31 @@ pub struct TracedPacket {
     pub link: LinkType,
     /// The frame's length on the wire, from its headers.
     pub frame_len: u32,
+    pub payload_len: u16,
+    /// It goes from `hosts.dst` to `hosts.src`.
+    pub is_reply: bool,
+    /// With ECN's Congestion Experienced.
+    pub is_marked: bool,
+}
+
+impl TracedPacket {
+    /// An unwatched packet as it stands, with its headers.
+    pub(crate) fn of<'a>(packet: &Packet<'_>, frame: &Frame<'a>, time_ns: u64) -> (Self, &'a [u8]) {
+        let traced = Self {
+            hosts: packet.hosts(),
+            qpn: packet.qpn(),
+            psn: packet.psn(),
+            time_ns,
+            kind: PacketKind::Data,
+            watched: false,
+            link: frame.link,
+            frame_len: packet.wire_len_in(frame.data),
+            payload_len: packet.payload_len,
+            is_reply: false,
+            is_marked: packet.congestion_experienced(),
+        };
+        (traced, frame.data.get(..packet.headers_len_in(frame.data)).unwrap_or(frame.data))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -305,4 +336,8 @@ pub enum PacketKind {
     Retransmission,
     Ack,
     Nak(Nak),
+    /// Under the flow that it slows, as far as that is known.
+    Cnp,
+    /// A management datagram, or an opcode that is not understood.
+    Other,
 }

@@ -35,7 +35,7 @@ pub use event::{
     Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, Message, NakCause, Op, Outcome, PacketKind,
     PauseFrame, Silence, Sink, TracedPacket, Traffic,
 };
-pub use fast_path::Frame;
+pub use fast_path::{Frame, Mark};
 pub use rocetap_wire::{Endpoint, HostPair, LinkType, Nak, Notice, Pause, Psn, Qpn, Unread, Vni, cm};
 pub use settings::{Memory, Settings};
 pub use sign::{Connection, ConnectionEvent, Hang, Link, LinkSample, MtuFault, MtuSign, Owed, StuckPacket};

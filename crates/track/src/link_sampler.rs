@@ -1,8 +1,8 @@
 //! Picks a few packets to show which links the traffic takes, at no cost to the others.
 
-use rocetap_wire::Parsed;
+use rocetap_wire::{Packet, Parsed};
 
-use crate::{Frame, Link, LinkSample, Sink, Watch};
+use crate::{Frame, Link, LinkSample, Sink, TracedPacket, Watch};
 
 const FIRST_STRIDE: usize = 8;
 /// After so many samples the stride doubles, until the next second begins.
@@ -37,10 +37,12 @@ impl LinkSampler {
     #[cold]
     fn sample(&mut self, frames: &[Frame<'_>], watch: &Watch, sink: &mut impl Sink) {
         while let Some(frame) = frames.get(self.skip) {
-            if let Some(sample) = sample_of(frame, self.gap)
+            if let Some((sample, packet)) = sample_of(frame, self.gap)
                 && (!watch.ignore_others || watch.matches_hosts(&sample.hosts))
             {
                 sink.link_sample(&sample);
+                let (traced, headers) = TracedPacket::of(&packet, frame, frame.time_ns);
+                sink.sampled_packet(&traced, headers);
             }
             let second = frame.time_ns >> SECOND_SHIFT;
             self.samples =
@@ -55,16 +57,11 @@ impl LinkSampler {
     }
 }
 
-fn sample_of(frame: &Frame<'_>, frames: usize) -> Option<LinkSample> {
+fn sample_of<'a>(frame: &Frame<'a>, frames: usize) -> Option<(LinkSample, Packet<'a>)> {
     let (Ok(Parsed::Roce(packet)), outer) = rocetap_wire::parse(frame.link, frame.data) else { return None };
     let next_hop = packet.next_hop_in(frame.link, frame.data);
     let link = Link { port: frame.port, switch: outer.switch, session: outer.erspan_session, next_hop };
     let bytes = u64::from(packet.payload_len) * frames as u64;
-    (bytes > 0 && packet.qpn().get() > MANAGEMENT_QPN).then(|| LinkSample {
-        hosts: packet.hosts(),
-        qpn: packet.qpn(),
-        link,
-        time_ns: frame.time_ns,
-        bytes,
-    })
+    let sample = LinkSample { hosts: packet.hosts(), qpn: packet.qpn(), link, time_ns: frame.time_ns, bytes };
+    (bytes > 0 && packet.qpn().get() > MANAGEMENT_QPN).then_some((sample, packet))
 }

@@ -29,6 +29,8 @@ pub struct Tracker {
     pub(crate) link_sampler: LinkSampler,
     pub(crate) prefetcher: Prefetcher,
     pub(crate) sweeps: Sweeps,
+    /// When the sink next wants a [`crate::Mark`].
+    pub(crate) mark_ns: u64,
 }
 
 impl Tracker {
@@ -48,6 +50,7 @@ impl Tracker {
             link_sampler: LinkSampler::default(),
             prefetcher: Prefetcher::default(),
             sweeps: Sweeps::default(),
+            mark_ns: 0,
         })
     }
 

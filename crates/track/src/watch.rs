@@ -96,20 +96,28 @@ pub fn report_packet(
     kind: PacketKind,
     sink: &mut impl Sink,
 ) {
-    const ICRC_LEN: usize = 4;
-    let (flow, packet) = (&mut cx.flows[id], &arrival.packet);
+    let flow = &mut cx.flows[id];
     flow.traced_packets_left = flow.traced_packets_left.saturating_sub(1);
     flow.flags.set(Flags::TRACED, flow.traced_packets_left > 0);
-    let headers_len = arrival.headers_len();
-    let traced = TracedPacket {
-        hosts: cx.host_pairs[flow.host_pair].hosts,
-        qpn: flow.qpn,
-        psn: packet.psn(),
-        time_ns: arrival.time_ns,
-        kind,
-        watched: flow.is(Flags::WATCHED),
-        link: arrival.frame.link,
-        frame_len: (headers_len + usize::from(packet.payload_len).next_multiple_of(4) + ICRC_LEN) as u32,
-    };
-    sink.traced_packet(&traced, arrival.frame.data.get(..headers_len).unwrap_or(arrival.frame.data));
+    let (traced, headers) = TracedPacket::of(&arrival.packet, arrival.frame, arrival.time_ns);
+    let (hosts, is_reply) = (cx.host_pairs[flow.host_pair].hosts, arrival.packet.opcode().is_reply());
+    let watched = flow.is(Flags::WATCHED);
+    sink.traced_packet(&TracedPacket { hosts, qpn: flow.qpn, kind, watched, is_reply, ..traced }, headers);
+}
+
+/// Reports a packet that has no flow of its own, if it is watched. A CNP comes with the QP that it slows.
+#[cold]
+pub fn report_datagram(
+    cx: &Context,
+    arrival: &Arrival<'_>,
+    kind: PacketKind,
+    slowed: Option<Qpn>,
+    sink: &mut impl Sink,
+) {
+    let (traced, headers) = TracedPacket::of(&arrival.packet, arrival.frame, arrival.time_ns);
+    if cx.watch.matches_flow(&traced.hosts, [Some(traced.qpn), slowed], Some(arrival.packet.dscp())) {
+        let (is_reply, qpn) = (slowed.is_some(), slowed.unwrap_or(traced.qpn));
+        let hosts = if is_reply { traced.hosts.reversed() } else { traced.hosts };
+        sink.traced_packet(&TracedPacket { hosts, qpn, kind, watched: true, is_reply, ..traced }, headers);
+    }
 }

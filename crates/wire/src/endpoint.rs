@@ -109,7 +109,7 @@ impl Vni {
     }
 
     #[inline(always)]
-    pub(crate) const fn from_bits(bits: u32) -> Self {
+    pub const fn from_bits(bits: u32) -> Self {
         Self(bits)
     }
 

@@ -43,6 +43,7 @@ pub struct Config {
     pub token_file: Option<PathBuf>,
     pub state_file: Option<PathBuf>,
     pub findings_file: Option<PathBuf>,
+    pub history: History,
     pub monitoring: ModeSetting,
     pub thresholds: Thresholds,
     pub records: Option<Records>,
@@ -59,6 +60,24 @@ pub struct Records {
     pub directory: PathBuf,
     pub file_mib: Option<u32>,
     pub files: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct History {
+    pub file: Option<PathBuf>,
+    pub on_disk: bool,
+    pub max_mib: u32,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self {
+            file: None,
+            on_disk: true,
+            max_mib: (rocetap_history::Settings::default().max_bytes >> 20) as u32,
+        }
+    }
 }
 
 impl Records {
@@ -90,6 +109,7 @@ impl Default for Config {
             token_file: None,
             state_file: None,
             findings_file: None,
+            history: History::default(),
             monitoring: ModeSetting::default(),
             thresholds: Thresholds::default(),
             records: None,
@@ -126,6 +146,7 @@ impl Config {
             self.token_file.as_mut(),
             self.state_file.as_mut(),
             self.findings_file.as_mut(),
+            self.history.file.as_mut(),
             records,
         ];
         let captures = self.points.iter_mut().flat_map(|point| &mut point.files);
@@ -146,6 +167,16 @@ impl Config {
         Plan::new(self)
     }
 
+    /// As the statistics know them.
+    pub fn measuring_points(&self) -> Vec<rocetap_stats::Point> {
+        let point = |point: &Point| rocetap_stats::Point {
+            name: point.name.clone(),
+            side: point.side,
+            link_bps: point.link_bps(),
+        };
+        self.points.iter().map(point).collect()
+    }
+
     pub fn sources(&self) -> impl Iterator<Item = Source> {
         self.points.iter().flat_map(Point::sources)
     }
@@ -159,17 +190,32 @@ impl Config {
         self.hugepages.unwrap_or_else(|| self.has_pci_devices())
     }
 
+    /// Only live ports have a history on disk unless they are given a file. Theirs is `default_file`.
+    pub fn history_settings(&self, default_file: Option<PathBuf>) -> rocetap_history::Settings {
+        let History { file, on_disk, max_mib } = self.history.clone();
+        rocetap_history::Settings {
+            insists_on_file: file.is_some(),
+            file: file
+                .or(default_file.filter(|_| !self.replays_files() && !self.simulated))
+                .filter(|_| on_disk),
+            max_bytes: u64::from(max_mib) << 20,
+            findings_file: self.findings_file.clone(),
+        }
+    }
+
     /// What SIGHUP applies.
     pub fn control(&self) -> Configured {
         let Self { monitoring, names_file, token_file, state_file, .. } = self.clone();
         Configured { monitoring, names_file, token_file, state_file }
     }
 
-    /// Whether it differs from `running` in more than SIGHUP applies. `listen` and `workers` may have come
-    /// from flags, and so are not compared.
+    /// Whether it differs from `running` in more than SIGHUP applies. `listen`, `workers` and the history's
+    /// file may have come from flags, and so are not compared.
     pub fn needs_restart_after(&self, running: &Self) -> bool {
         let Self { listen, workers, monitoring, names_file, token_file, state_file, .. } = running.clone();
-        Self { listen, workers, monitoring, names_file, token_file, state_file, ..self.clone() } != *running
+        let history = History { file: running.history.file.clone(), ..self.history.clone() };
+        Self { listen, workers, history, monitoring, names_file, token_file, state_file, ..self.clone() }
+            != *running
     }
 
     fn has_pci_devices(&self) -> bool {
@@ -184,6 +230,7 @@ impl Config {
         within("qp_pairs", Some(self.qp_pairs), 1..=Settings::MAX_QP_PAIRS)?;
         within("duplicate_window_ns", Some(self.duplicate_window_ns), 0..=1_000_000)?;
         within("slice_seconds", self.slice_seconds.filter(|&seconds| seconds != 0.0), 0.1..=3600.0)?;
+        within("history.max_mib", Some(self.history.max_mib), 64..=1 << 20)?;
         within("file_mib", records.and_then(|records| records.file_mib), 1..=1 << 20)?;
         within("files", records.and_then(|records| records.files), 1..=10_000)
     }

@@ -19,6 +19,7 @@ use crossbeam::channel::{Receiver, RecvTimeoutError};
 use port_monitor::PortMonitors;
 use rocetap_control::Store;
 use rocetap_export::{Appliance, PointState, RecordState, Server};
+use rocetap_history::History;
 use rocetap_watchdog::Heartbeat;
 pub use service::Service;
 use signal_hook::consts::SIGHUP;
@@ -39,6 +40,7 @@ struct Supervisor<'a> {
     shared: &'a SharedState,
     control: &'a Store,
     records: &'a RecordCounts,
+    history: &'a History,
     ports: PortMonitors<'a>,
     workers: WorkerMonitor<'a>,
     warnings: Warnings<'a>,
@@ -52,12 +54,23 @@ impl<'a> Supervisor<'a> {
         shared: &'a SharedState,
         control: &'a Store,
         records: &'a RecordCounts,
+        history: &'a History,
     ) -> Self {
         let mut warnings = Warnings::new(setup.config);
         let (ports, workers) =
             (PortMonitors::new(setup, shared, &mut warnings), WorkerMonitor::new(setup, shared));
-        let mut supervisor =
-            Self { setup, options, shared, control, records, ports, workers, warnings, input_ended: false };
+        let mut supervisor = Self {
+            setup,
+            options,
+            shared,
+            control,
+            records,
+            history,
+            ports,
+            workers,
+            warnings,
+            input_ended: false,
+        };
         supervisor.sample();
         supervisor
     }
@@ -97,7 +110,22 @@ impl<'a> Supervisor<'a> {
     fn sample(&mut self) {
         self.ports.sample(&mut self.warnings);
         self.workers.sample(&mut self.warnings);
+        self.note_watched_points();
         self.setup.eal.take_log().iter().for_each(|line| tracing::warn!("DPDK: {line}"));
+    }
+
+    fn note_watched_points(&self) {
+        let Setup { config, plan, .. } = self.setup;
+        for (group, shared) in
+            plan.groups.iter().zip(self.shared.groups()).filter(|_| !config.replays_files())
+        {
+            let has_link = self
+                .ports
+                .states()
+                .any(|port| port.link_up && port.point == config.points[group.points[0]].name);
+            let is_watched = has_link && shared.slice_edges() % 2 == 1;
+            group.points.iter().for_each(|&point| self.history.set_watched(point, is_watched));
+        }
     }
 
     fn appliance(&self) -> Appliance {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::thread::{self, Scope};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use crossbeam::channel::{Sender, bounded};
 use rocetap_control::Store;
-use rocetap_export::records::Journal;
+use rocetap_export::records::{Demand, Journal};
 use rocetap_export::{Report, Server, Sources};
-use rocetap_history::{FindingsJournal, JournalWriter};
+use rocetap_history::{Archivist, History};
+use rocetap_stats::Source as Pace;
 use rocetap_watchdog::Heartbeat;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -20,14 +21,14 @@ use crate::config::Config;
 use crate::worker::{Setup, SharedState};
 use crate::{Options, Outcome};
 
-/// What surrounds the workers: signals, the watchdog, the mode, names and records.
+/// What surrounds the workers: signals, the watchdog, the mode, names, records and the history.
 pub struct Service {
     options: Options,
     signals: Signals,
     heartbeat: Heartbeat,
     control: Arc<Store>,
     journal: Option<Journal>,
-    findings: Arc<FindingsJournal>,
+    history: Arc<History>,
 }
 
 impl Service {
@@ -47,13 +48,10 @@ impl Service {
                 )
             })
         });
-        let findings = config.findings_file.as_ref().map(|path| {
-            FindingsJournal::open(path).map_err(|error| {
-                anyhow!("cannot keep findings in {}: {error}; name another findings_file", path.display())
-            })
-        });
-        let findings = Arc::new(findings.transpose()?.unwrap_or_default());
-        Ok(Self { options, signals, heartbeat, control, journal: journal.transpose()?, findings })
+        let pace = if config.replays_files() { Pace::File } else { Pace::Live };
+        let settings = config.history_settings(options.history_file.clone());
+        let history = Arc::new(History::open(&settings, config.measuring_points(), pace)?);
+        Ok(Self { options, signals, heartbeat, control, journal: journal.transpose()?, history })
     }
 
     pub(crate) fn control(&self) -> &Store {
@@ -71,19 +69,29 @@ impl Service {
         setup: Setup<'_>,
         feed: Option<impl FnOnce(&SharedState) + Send>,
     ) -> Result<Outcome> {
-        let Self { options, mut signals, heartbeat, control, journal, findings } = self;
+        let Self { options, mut signals, heartbeat, control, journal, history } = self;
         let mut modes = control.mode_changes();
         let shared = SharedState::new(setup.plan, &modes.current());
         let mut publisher = setup.publisher();
+        let named = control.clone();
+        let job_of = move |host| {
+            let names = named.names();
+            (!names.is_empty())
+                .then(|| names.get(host).and_then(|name| name.job).unwrap_or_default().to_owned())
+        };
+        let archivist = Archivist::new(history.clone(), &mut publisher, Box::new(job_of))
+            .context("cannot read the history")?;
         let workers = setup.workers(&shared, &mut publisher)?;
         let (stats, records) = (publisher.reader(), RecordCounts::default());
         let join_shards = publisher.take_join_shards();
-        let statistics = StatisticsThread::new(publisher, &shared, modes, journal, &records);
+        let demand = Arc::new(Demand::default());
+        let statistics = StatisticsThread::new(publisher, &shared, modes, (journal, &demand), &records);
 
         let appliance = thread::scope(|scope| {
             let _stop_on_error = StopOnDrop(&shared);
             let (running, all_ended) = bounded(0);
             spawn(scope, "stats".into(), running.clone(), || statistics.run())?;
+            spawn(scope, "history".into(), running.clone(), || archivist.run())?;
             for (index, shard) in join_shards.into_iter().enumerate() {
                 spawn(scope, format!("match-{index}"), running.clone(), move || match_ios(shard, index))?;
             }
@@ -93,9 +101,13 @@ impl Service {
             while !shared.workers_have_started() && rocetap_watchdog::failure().is_none() {
                 thread::sleep(Duration::from_micros(200));
             }
-            let mut supervisor = Supervisor::new(setup, &options, &shared, &control, &records);
-            let _writer = JournalWriter::start(findings.clone(), stats.clone())?;
-            let sources = Sources { stats: stats.clone(), control: control.clone(), findings };
+            let mut supervisor = Supervisor::new(setup, &options, &shared, &control, &records, &history);
+            let sources = Sources {
+                stats: stats.clone(),
+                control: control.clone(),
+                history: history.clone(),
+                demand: demand.clone(),
+            };
             let server =
                 Server::start(preflight::listen(setup.config.listen)?, sources, supervisor.appliance())?;
             tracing::info!("listening on http://{}", server.address());
@@ -104,7 +116,6 @@ impl Service {
                 None => drop(running),
             }
             supervisor.run(&server, &mut signals, &all_ended, &heartbeat);
-            // The findings are saved once more as their writer is dropped.
             heartbeat.beat_slow();
             anyhow::Ok(supervisor.appliance())
         })?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crossbeam::atomic::AtomicCell;
 use rocetap_control::ModeChanges;
-use rocetap_export::records::{Journal, JournalCounts};
+use rocetap_export::records::{Demand, Journal, JournalCounts};
 use rocetap_findings::Publisher;
 use rocetap_stats::JoinShard;
 use rocetap_watchdog::Heartbeat;
@@ -34,7 +34,7 @@ pub struct StatisticsThread<'a> {
     publisher: Publisher,
     shared: &'a SharedState,
     modes: ModeChanges,
-    journal: Option<Journal>,
+    observers: (Option<Journal>, &'a Demand),
     record_counts: &'a RecordCounts,
     /// While the mode changes, the one that some workers still hold.
     old_config: Option<Arc<RuntimeConfig>>,
@@ -45,11 +45,11 @@ impl<'a> StatisticsThread<'a> {
         publisher: Publisher,
         shared: &'a SharedState,
         modes: ModeChanges,
-        journal: Option<Journal>,
+        observers: (Option<Journal>, &'a Demand),
         record_counts: &'a RecordCounts,
     ) -> Self {
-        record_counts.store(journal.as_ref().map(Journal::counts));
-        Self { publisher, shared, modes, journal, record_counts, old_config: None }
+        record_counts.store(observers.0.as_ref().map(Journal::counts));
+        Self { publisher, shared, modes, observers, record_counts, old_config: None }
     }
 
     /// Returns when every worker has ended, the numbers are final and the records are written.
@@ -57,21 +57,14 @@ impl<'a> StatisticsThread<'a> {
         let heartbeat = Heartbeat::start("the statistics thread");
         while !self.publisher.is_done() {
             heartbeat.beat();
-            self.record_counts.store(self.journal.as_ref().map(Journal::counts));
+            self.record_counts.store(self.observers.0.as_ref().map(Journal::counts));
             self.follow_mode();
-            if !self.poll() && !self.publisher.is_done() {
+            if !self.publisher.poll(&mut self.observers) && !self.publisher.is_done() {
                 thread::sleep(NAP);
             }
         }
         heartbeat.beat_slow();
-        self.record_counts.store(self.journal.map(Journal::close));
-    }
-
-    fn poll(&mut self) -> bool {
-        match &mut self.journal {
-            Some(journal) => self.publisher.poll(journal),
-            None => self.publisher.poll(&mut ()),
-        }
+        self.record_counts.store(self.observers.0.map(Journal::close));
     }
 
     fn follow_mode(&mut self) {

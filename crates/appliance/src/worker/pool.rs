@@ -13,7 +13,7 @@ use rocetap_track::{Memory, Settings, Tracker, Watch};
 use super::receive_context::{Inputs, ReceiveContext};
 use super::trackers::{PointTracker, Trackers};
 use super::{SharedState, Worker};
-use crate::config::{Config, Group, Plan, Point, Source};
+use crate::config::{Config, Group, Plan, Source};
 use crate::rx::{MergedQueues, Notices, TimeSlices, connect_workers};
 
 /// What the workers are built from.
@@ -37,13 +37,7 @@ fn random_seed() -> u64 {
 
 impl<'a> Setup<'a> {
     pub fn publisher(&self) -> Publisher {
-        let point = |point: &Point| rocetap_stats::Point {
-            name: point.name.clone(),
-            side: point.side,
-            link_bps: point.link_bps(),
-        };
-        let config =
-            rocetap_stats::Config::live(self.config.points.iter().map(point).collect(), random_seed());
+        let config = rocetap_stats::Config::live(self.config.measuring_points(), random_seed());
         let is_joined =
             |group: &&Group| group.points.iter().any(|&point| config.points[point].side.is_some());
         let workers: HashSet<_> =
@@ -52,7 +46,12 @@ impl<'a> Setup<'a> {
         let needs_shards = self.pace == Pace::Live && config.has_both_sides();
         let join_shards = if needs_shards { workers.len().div_ceil(JoinShard::WORKERS) } else { 0 };
         Publisher::with_thresholds(
-            rocetap_stats::Config { source: self.pace, join_shards, ..config },
+            rocetap_stats::Config {
+                source: self.pace,
+                join_shards,
+                has_timeline: self.pace == Pace::File,
+                ..config
+            },
             self.config.thresholds,
         )
     }

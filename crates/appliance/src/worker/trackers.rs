@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
+use rocetap_capture::BURST_SPAN_NS;
 use rocetap_dpdk::{Burst, Packet};
 use rocetap_stats::Recorder;
 use rocetap_track::{Frame, LinkType, Tracker, Watch};
@@ -35,9 +36,18 @@ impl PointTracker {
             port: packet.port(),
             data: packet.data(),
         }));
-        if let Some(last) = frames.last() {
-            self.tracker.process_while(&frames, meanwhile, &mut self.recorder);
-            self.recorder.poll(&mut self.tracker, last.time_ns);
+        let mut rest = &frames[..];
+        while let (Some(first), Some(last)) = (rest.first(), rest.last()) {
+            // A burst of a sparse file can span minutes, and the history needs a hand-over between them.
+            let is_near = |frame: &Frame| frame.time_ns.saturating_sub(first.time_ns) <= BURST_SPAN_NS;
+            let (burst, later) = rest.split_at(if is_near(last) {
+                rest.len()
+            } else {
+                rest.iter().take_while(|it| is_near(it)).count()
+            });
+            self.tracker.process_while(burst, meanwhile, &mut self.recorder);
+            self.recorder.poll(&mut self.tracker, burst[burst.len() - 1].time_ns);
+            rest = later;
         }
         frames.len()
     }

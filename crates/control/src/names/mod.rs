@@ -1,6 +1,7 @@
 //! The operator's names for addresses: host, rack and job.
 
 mod file;
+mod filter;
 mod table;
 
 use std::collections::{BTreeSet, HashMap};
@@ -9,6 +10,7 @@ use ipnet::IpNet;
 use rocetap_wire::Endpoint;
 use serde::Serialize;
 
+pub use self::filter::HostFilter;
 use crate::printable;
 
 /// Host, rack and job, in that order.
@@ -30,12 +32,12 @@ pub struct Name<'a> {
 }
 
 impl Names {
-    /// Names hosts that the program itself made up.
-    pub fn from_hosts(hosts: impl IntoIterator<Item = (impl Into<Endpoint>, String)>) -> Self {
-        let entry =
-            |host: Endpoint, name: &str| (host.ip().into(), [Some(printable(name).into()), None, None]);
-        let by_prefix: HashMap<IpNet, Fields> =
-            hosts.into_iter().map(|(host, name)| entry(host.into(), &name)).collect();
+    /// Names that the program itself made up: each address's host, rack and job.
+    pub fn made_up(hosts: impl IntoIterator<Item = (Endpoint, [Option<String>; 3])>) -> Self {
+        let entry = |(host, parts): (Endpoint, [Option<String>; 3])| {
+            (host.ip().into(), parts.map(|part| part.map(|name| printable(&name).into())))
+        };
+        let by_prefix: HashMap<IpNet, Fields> = hosts.into_iter().map(entry).collect();
         Self { prefix_lens: by_prefix.keys().map(IpNet::prefix_len).collect(), by_prefix }
     }
 

@@ -30,6 +30,18 @@ impl From<QueryRejection> for ApiError {
     }
 }
 
+impl From<rocetap_history::Error> for ApiError {
+    fn from(error: rocetap_history::Error) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, format!("cannot read the history: {error}"))
+    }
+}
+
+impl From<std::io::Error> for ApiError {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+}
+
 /// What a queue itself can fail with.
 impl From<BoxError> for ApiError {
     fn from(error: BoxError) -> Self {

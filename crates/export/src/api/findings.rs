@@ -1,66 +1,51 @@
-//! `/api/v1/findings`: those of the report or, for a period, those of the journal.
+//! `/api/v1/findings`: those of the last quarter of an hour, or of a period.
 
 use std::sync::Arc;
 
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::response::Response;
-use serde::{Deserialize, Serialize};
+use rocetap_findings::{Finding, Kind};
+use serde::Serialize;
 
 use super::error::ApiError;
-use super::{App, json};
+use super::period::Period;
+use super::scope::{Parsed, params};
+use super::{App, Shared, json};
 
-const LIMIT: usize = 1000;
-/// As nanoseconds these are moments after 1970 began, so they are what `date +%s` prints.
-const SECONDS: std::ops::Range<u64> = 1_000_000_000..10_000_000_000;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Params {
-    since: Option<String>,
-    until: Option<String>,
+params! {
+    struct Params {
+        kind: Option<Kind>,
+    }
 }
 
 #[derive(Serialize)]
-struct Answer<T> {
-    findings: Vec<T>,
+struct Answer {
+    findings: Vec<Finding>,
     omitted: usize,
 }
 
-/// `None` if it is absent or empty.
-fn instant_ns(name: &str, text: Option<&str>) -> Result<Option<u64>, ApiError> {
-    let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) else { return Ok(None) };
-    if let Ok(number) = text.parse::<u64>() {
-        return Ok(Some(if SECONDS.contains(&number) { number * 1_000_000_000 } else { number }));
-    }
-    // In a query string, the plus of an offset arrives as a space.
-    let time = text.parse::<jiff::Timestamp>().or_else(|_| text.replace(' ', "+").parse()).map_err(|_| {
-        ApiError::bad_request(format!(
-            "{name} is not a time: give nanoseconds or seconds since 1970, or a time with its zone such as \
-             2026-01-31T03:00:00Z"
-        ))
-    })?;
-    Ok(Some(time.as_nanosecond().clamp(0, u64::MAX.into()) as u64))
-}
-
-pub(super) async fn get(
-    State(app): State<Arc<App>>,
-    params: Result<Query<Params>, QueryRejection>,
-) -> Result<Response, ApiError> {
-    let Query(Params { since, until }) = params?;
-    let (since, until) = (instant_ns("since", since.as_deref())?, instant_ns("until", until.as_deref())?);
-    let period = since.unwrap_or(0)..=until.unwrap_or(u64::MAX);
-    if period.is_empty() {
-        return Err(ApiError::bad_request("since is after until: swap them"));
-    }
-    app.query(move |shared| {
-        let findings = shared.stats.latest().findings.list.clone();
-        if since.or(until).is_none() {
-            return Ok(json(&Answer { findings, omitted: 0 }));
-        }
-        shared.findings.update(&findings);
-        let (findings, omitted) = shared.findings.during(period, LIMIT);
+pub(super) async fn get(State(app): State<Arc<App>>, params: Parsed<Params>) -> Result<Response, ApiError> {
+    let params = params?.0;
+    let answer = move |shared: &Shared| {
+        let (scope, latest) = (params.scope(shared)?, shared.stats.latest());
+        let is_wanted = |finding: &Finding| {
+            scope.point.is_none_or(|point| latest.stats.points()[point].point().name == finding.point)
+                && params.kind.is_none_or(|kind| kind == finding.kind)
+                && scope.finding.as_ref().is_none_or(|only| only.id == finding.id)
+                && scope.picks_finding(finding)
+        };
+        let (findings, omitted) = match scope.period {
+            Period::Default => {
+                (latest.findings.list.iter().filter(|finding| is_wanted(finding)).cloned().collect(), 0)
+            }
+            period => {
+                let (_, mut times_ns) = shared.times_ns(period, &latest)?;
+                // Here `until` is within the period.
+                times_ns.iter_mut().for_each(|time_ns| time_ns.end = time_ns.end.saturating_add(1));
+                shared.findings_during(&latest, &times_ns, is_wanted)
+            }
+        };
         Ok(json(&Answer { findings, omitted }))
-    })
-    .await
+    };
+    app.query(answer).await
 }

@@ -3,17 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{self, State};
-use axum::http::StatusCode;
+use axum::extract::State;
 use axum::response::Response;
-use rocetap_control::Name;
-use rocetap_control::{Bits, Prefix};
-use rocetap_stats::{Measure, Page, PointStats, Query, Snapshot};
+use rocetap_control::{Bits, Name, Prefix};
+use rocetap_stats::{Measure, Page, Query, Snapshot};
 use rocetap_track::{Endpoint, Qpn};
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
+use super::scope::{Parsed, params};
 use super::{App, Shared, json};
 use crate::report::named;
 
@@ -23,19 +21,17 @@ const MAX_OFFSET: usize = 100_000;
 /// Sorting by a quantile works out a distribution per pair.
 const MAX_PAIRS_BY_QUANTILE: usize = 1 << 14;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Params {
-    point: Option<String>,
-    sort: Measure,
-    host: Option<Prefix>,
-    src: Option<Prefix>,
-    dst: Option<Prefix>,
-    vni: Option<Bits<24>>,
-    qpn: Option<Bits<24>>,
-    only: Option<Only>,
-    offset: usize,
-    limit: Option<usize>,
+params! {
+    struct Params {
+        sort: Measure,
+        src: Option<Prefix>,
+        dst: Option<Prefix>,
+        vni: Option<Bits<24>>,
+        qpn: Option<Bits<24>>,
+        only: Option<Only>,
+        offset: usize,
+        limit: Option<usize>,
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -44,8 +40,6 @@ enum Only {
     Watched,
     Faulty,
 }
-
-type Parsed = Result<extract::Query<Params>, QueryRejection>;
 
 impl Params {
     fn query(&self) -> Result<Query, ApiError> {
@@ -60,7 +54,6 @@ impl Params {
         }
         Ok(Query {
             by: self.sort,
-            host: self.host.map(|hosts| hosts.0),
             src: self.src.map(|hosts| hosts.0),
             dst: self.dst.map(|hosts| hosts.0),
             vni: self.vni.map(|vni| vni.0),
@@ -69,26 +62,28 @@ impl Params {
             faulty_only: self.only == Some(Only::Faulty),
             offset: self.offset,
             limit,
+            ..Query::default()
         })
     }
 }
 
-/// The point of that name, or the first.
-pub(super) fn point_named<'a>(stats: &'a Snapshot, name: Option<&str>) -> Result<&'a PointStats, ApiError> {
-    let found = stats.points().iter().find(|point| name.is_none_or(|name| point.point().name == name));
-    found.ok_or_else(|| {
-        let known: Vec<_> = stats.points().iter().map(|point| &point.point().name).collect();
-        ApiError::new(StatusCode::NOT_FOUND, format!("no such point: choose one of {known:?}"))
-    })
+#[derive(Serialize)]
+struct AtPoint<'a, Row> {
+    point: &'a str,
+    #[serde(flatten)]
+    row: Row,
 }
 
 #[derive(Serialize)]
 struct Listing<'a, Row> {
-    point: String,
+    /// Absent for several.
+    point: Option<&'a str>,
+    since_ns: u64,
+    until_ns: u64,
     total: usize,
     offset: usize,
     #[serde(flatten)]
-    rows: BTreeMap<&'static str, Vec<Row>>,
+    rows: BTreeMap<&'static str, Vec<AtPoint<'a, Row>>>,
     names: BTreeMap<Endpoint, Name<'a>>,
 }
 
@@ -96,26 +91,35 @@ fn list<Row: Serialize>(
     shared: &Shared,
     params: &Params,
     key: &'static str,
-    page: impl FnOnce(&PointStats, &Query) -> Result<Page<Row>, ApiError>,
+    page: impl FnOnce(&Snapshot, Option<usize>, &Query) -> Result<Page<(usize, Row)>, ApiError>,
     ends: fn(&Row) -> [Endpoint; 2],
 ) -> Result<Response, ApiError> {
-    let query = params.query()?;
-    let snapshot = shared.stats.latest();
-    let point = point_named(&snapshot.stats, params.point.as_deref())?;
-    let (Page { total, rows }, point) = (page(point, &query)?, point.point().name.clone());
-    let names = shared.names();
-    let names = named(&names, rows.iter().flat_map(ends));
-    Ok(json(&Listing { point, total, offset: query.offset, rows: [(key, rows)].into(), names }))
+    let (query, scope) = (params.query()?, params.scope(shared)?);
+    let (during, names) = (shared.during(scope.period)?, shared.names());
+    let (stats, query) = (&during.snapshot.stats, Query { among: scope.pairs(&during), ..query });
+    let (Page { total, rows }, name) =
+        (page(stats, scope.point, &query)?, |point: usize| &*stats.points()[point].point().name);
+    Ok(json(&Listing {
+        point: scope.point.or((stats.points().len() == 1).then_some(0)).map(name),
+        since_ns: during.time_ns().start,
+        until_ns: during.time_ns().end,
+        total,
+        offset: query.offset,
+        names: named(&names, rows.iter().flat_map(|(_, row)| ends(row))),
+        rows: [(key, rows.into_iter().map(|(point, row)| AtPoint { point: name(point), row }).collect())]
+            .into(),
+    }))
 }
 
-pub(super) async fn pairs(State(app): State<Arc<App>>, params: Parsed) -> Result<Response, ApiError> {
+pub(super) async fn pairs(State(app): State<Arc<App>>, params: Parsed<Params>) -> Result<Response, ApiError> {
     let params = params?.0;
     if params.qpn.is_some() {
         return Err(ApiError::bad_request("a pair has no qpn: ask /api/v1/flows"));
     }
-    let page = |point: &PointStats, query: &Query| {
-        let selected =
-            || point.rank_pairs(&Query { by: Measure::Goodput, offset: 0, limit: 0, ..query.clone() }).total;
+    let page = |stats: &Snapshot, point, query: &Query| {
+        let selected = || {
+            stats.pairs(point, &Query { by: Measure::Goodput, offset: 0, limit: 0, ..query.clone() }).total
+        };
         if matches!(query.by, Measure::Fct | Measure::Fet | Measure::AckLatency)
             && selected() > MAX_PAIRS_BY_QUANTILE
         {
@@ -123,16 +127,16 @@ pub(super) async fn pairs(State(app): State<Arc<App>>, params: Parsed) -> Result
                 "this sort takes at most {MAX_PAIRS_BY_QUANTILE} pairs: filter by host, src, dst or only"
             )));
         }
-        Ok(point.pairs(query))
+        Ok(stats.pairs(point, query))
     };
     app.query(move |shared| list(shared, &params, "pairs", page, |row| [row.src, row.dst])).await
 }
 
-pub(super) async fn flows(State(app): State<Arc<App>>, params: Parsed) -> Result<Response, ApiError> {
+pub(super) async fn flows(State(app): State<Arc<App>>, params: Parsed<Params>) -> Result<Response, ApiError> {
     let params = params?.0;
     if matches!(params.sort, Measure::PeakGoodput | Measure::EcnMarks | Measure::Cnps | Measure::Coverage) {
         return Err(ApiError::bad_request("that measure is kept per pair alone: ask /api/v1/pairs"));
     }
-    let page = |point: &PointStats, query: &Query| Ok(point.qps(query));
+    let page = |stats: &Snapshot, point, query: &Query| Ok(stats.qps(point, query));
     app.query(move |shared| list(shared, &params, "flows", page, |row| [row.src, row.dst])).await
 }

@@ -1,13 +1,18 @@
-//! The HTTP server, on a thread of its own. It reads snapshots and the history of findings, and hands changes
+//! The HTTP server, on a thread of its own. It reads snapshots and the history, and hands changes
 //! of mode to the control store.
 
 mod connections;
+mod downloads;
 mod error;
 mod findings;
+mod history;
 mod lists;
 mod mode;
 mod page;
+mod period;
 mod queue;
+mod report;
+mod scope;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -17,32 +22,38 @@ use std::thread::{self, JoinHandle};
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use prometheus::TextEncoder;
 use prometheus::core::Collector;
 use rocetap_control::{Names, Store};
 use rocetap_findings::Reader;
-use rocetap_history::FindingsJournal;
+use rocetap_history::History;
 use serde::Serialize;
 use tokio::sync::oneshot;
 
 use self::connections::Connections;
 use self::error::ApiError;
+pub(crate) use self::history::Series;
+use self::period::Cache;
 use self::queue::Queue;
 use crate::prometheus::Metrics;
-use crate::{Appliance, Report, lock, named_report};
+use crate::records::Demand;
+use crate::{Appliance, lock};
 
 /// What the server answers from.
 pub struct Sources {
-    pub findings: Arc<FindingsJournal>,
+    pub history: Arc<History>,
+    pub demand: Arc<Demand>,
     pub stats: Reader,
     pub control: Arc<Store>,
 }
 
 /// What handlers and the collector read.
 pub(crate) struct Shared {
-    pub findings: Arc<FindingsJournal>,
+    pub history: Arc<History>,
+    demand: Arc<Demand>,
+    periods: Cache,
     pub stats: Reader,
     pub control: Arc<Store>,
     appliance: Mutex<Arc<Appliance>>,
@@ -56,6 +67,13 @@ impl Shared {
 
     pub fn appliance(&self) -> Arc<Appliance> {
         lock(&self.appliance).clone()
+    }
+
+    /// What has died or is stuck. It takes no lock that slow work holds.
+    fn fault(&self) -> Option<String> {
+        let dead_worker = self.appliance().workers.iter().position(|worker| !worker.alive);
+        let failure = rocetap_watchdog::failure().map(|failure| failure.to_string());
+        failure.or(dead_worker.map(|worker| format!("worker {worker} has stopped")))
     }
 
     pub fn dropped_connections(&self) -> u64 {
@@ -88,10 +106,13 @@ fn router(app: App) -> Router {
         ("/", get(page::document)),
         ("/healthz", get(health)),
         ("/metrics", get(metrics)),
-        ("/api/v1/report", get(report)),
+        ("/api/v1/report", get(report::get)),
         ("/api/v1/pairs", get(lists::pairs)),
         ("/api/v1/flows", get(lists::flows)),
         ("/api/v1/findings", get(findings::get)),
+        ("/api/v1/history", get(history::get)),
+        ("/api/v1/bundle", get(downloads::bundle)),
+        ("/api/v1/capture", post(downloads::capture)),
         ("/api/v1/mode", get(mode::get).put(mode::put)),
     ];
     let paths = routes.each_ref().map(|(path, _)| format!("`{path}`")).join(", ");
@@ -122,23 +143,11 @@ async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
     app.scrapes.run(scrape).await
 }
 
-async fn report(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
-    let answer = |shared: &Shared| {
-        let report = shared.appliance().with_warnings(Report::new(&shared.stats.latest()));
-        Ok(json(&named_report(&report, &shared.names())))
-    };
-    app.query(answer).await
-}
-
-/// Takes no lock that slow work holds.
 async fn health(State(app): State<Arc<App>>) -> (StatusCode, String) {
-    let dead_worker = app.shared.appliance().workers.iter().position(|worker| !worker.alive);
-    let fault = match (rocetap_watchdog::failure(), dead_worker) {
-        (Some(failure), _) => failure.to_string(),
-        (None, Some(worker)) => format!("worker {worker} has stopped"),
-        (None, None) => return (StatusCode::OK, "ok\n".into()),
-    };
-    (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}: see the log, and restart\n"))
+    match app.shared.fault() {
+        Some(fault) => (StatusCode::SERVICE_UNAVAILABLE, format!("{fault}: see the log, and restart\n")),
+        None => (StatusCode::OK, "ok\n".into()),
+    }
 }
 
 /// Serves until it is dropped. Its threads inherit the CPU affinity of the thread that starts it.
@@ -156,7 +165,9 @@ impl Server {
             tokio::runtime::Builder::new_current_thread().thread_name("http-work").enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
         let shared = Arc::new(Shared {
-            findings: sources.findings,
+            history: sources.history,
+            demand: sources.demand,
+            periods: Cache::default(),
             stats: sources.stats,
             control: sources.control,
             appliance: Mutex::new(Arc::new(appliance)),

@@ -40,7 +40,7 @@ pub(super) async fn put(State(app): State<Arc<App>>, request: Request) -> Result
     app.changes.run(move || control.change(change).map(Json).map_err(ApiError::from)).await
 }
 
-fn bearer_token(request: &Request) -> Option<&[u8]> {
+pub(super) fn bearer_token(request: &Request) -> Option<&[u8]> {
     let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.as_bytes().split_at_checked(7)?;
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
 }

@@ -1,25 +1,27 @@
 //! The page at `/`, and the same views as one file.
 //!
 //! One script draws both. Live it asks the server for [`view::View`]s and lists; in a file they are embedded.
-//! Charts arrive as SVG that holds no text of the user's, and the script sets all other text as text.
+//! The script sets all of the user's text as text.
 
-mod charts;
 mod heat;
-mod plot;
 pub(crate) mod trace;
 pub(crate) mod view;
+mod zoom;
 
 use std::collections::BTreeMap;
 
-use rocetap_control::{Name, Names};
+use rocetap_control::Names;
+use rocetap_findings::EVIDENCE;
 use rocetap_stats::units::{BINARY_BYTES, BYTES, RATE, TIME};
-use rocetap_stats::{Measure, PairRow, QpRow, Query, Snapshot};
-use rocetap_track::{Endpoint, Qpn};
+use rocetap_stats::{Breakdown, Measure, PairRow, QpRow, Query, Snapshot};
+use rocetap_track::Qpn;
 use serde::Serialize;
 
 use self::trace::Trace;
 use self::view::View;
+use self::zoom::Zoom;
 use crate::Report;
+use crate::api::Series;
 use crate::report::named;
 
 const SHELL: &str = include_str!("assets/shell.html");
@@ -27,18 +29,29 @@ pub(crate) const STYLE: &str = include_str!("assets/style.css");
 const SCRIPT_FILES: &str = concat!(
     include_str!("assets/units.js"),
     include_str!("assets/dom.js"),
-    include_str!("assets/source.js"),
+    include_str!("assets/server.js"),
+    include_str!("assets/file.js"),
     include_str!("assets/status.js"),
+    include_str!("assets/findings.js"),
+    include_str!("assets/plot.js"),
     include_str!("assets/charts.js"),
+    include_str!("assets/heat.js"),
     include_str!("assets/tables.js"),
+    include_str!("assets/pair.js"),
+    include_str!("assets/mode.js"),
+    include_str!("assets/input.js"),
     include_str!("assets/app.js"),
 );
 
-/// Begins with the scales of units, so that the script has none of its own.
+/// Begins with the scales of units and the labels of numbers, so that the script has none of its own.
 pub(crate) fn script() -> String {
     let scales = [("time", TIME), ("bytes", BYTES), ("binaryBytes", BINARY_BYTES), ("rate", RATE)];
     let scales = BTreeMap::from(scales.map(|(name, scale)| (name, Vec::from_iter(scale.ranges()))));
-    format!("\"use strict\";\nconst SCALES = {};\n{SCRIPT_FILES}", serde_json::json!(scales))
+    let evidence = BTreeMap::from_iter(EVIDENCE.iter().map(|&(key, label, unit)| (key, (label, unit))));
+    let measures =
+        BTreeMap::from_iter(rocetap_findings::Measure::ALL.iter().map(|measure| (measure, measure.label())));
+    let known = serde_json::json!({ "SCALES": scales, "EVIDENCE": evidence, "MEASURES": measures });
+    format!("\"use strict\";\nconst {{ SCALES, EVIDENCE, MEASURES }} = {known};\n{SCRIPT_FILES}")
 }
 
 pub(crate) const LIVE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -49,6 +62,7 @@ const FILE_POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style
 /// Per point. They keep a file small enough to attach.
 const FILE_QPS: usize = 8192;
 const FILE_TRACES: usize = 32;
+const FILE_ROWS: usize = 2048;
 
 /// Its addresses are relative, so that it works behind a proxy under any path.
 pub(crate) fn live() -> String {
@@ -71,7 +85,6 @@ struct FilePoint<'a> {
     view: View<'a>,
     pairs: &'a [PairRow],
     flows: Vec<FileFlow>,
-    names: BTreeMap<Endpoint, Name<'a>>,
 }
 
 #[derive(Serialize)]
@@ -81,36 +94,45 @@ struct FileFlow {
     trace: Option<Trace>,
 }
 
-/// A self-contained HTML file. `report` is that of `stats`, and `title` says what was measured.
-pub fn render(stats: &Snapshot, report: &Report, names: &Names, title: &str) -> serde_json::Result<String> {
+/// A self-contained HTML file. `report` and `breakdowns` are those of `stats`, and `title` says what was measured.
+pub fn render(
+    stats: &Snapshot,
+    breakdowns: &[Breakdown],
+    report: &Report,
+    names: &Names,
+    title: &str,
+) -> serde_json::Result<String> {
     let point = |index: usize| {
         let (point, pairs) = (&stats.points()[index], &report.points[index].pairs);
+        let qps = point.qps(&Query::top(Measure::Worst, FILE_QPS)).rows;
+        let zoom =
+            breakdowns.get(index).and_then(|breakdown| Zoom::new(breakdown, &point.heat(), pairs, &qps));
         let mut traces_left = FILE_TRACES;
         let with_trace = |row: QpRow| {
             let is_drawn = row.has_trace && traces_left > 0;
             traces_left -= usize::from(is_drawn);
-            let trace = is_drawn.then(|| Trace::new(&point.qp_trace(&row.hosts, Qpn::new(row.qpn))));
+            let trace =
+                is_drawn.then(|| Trace::new(&point.qp_trace(&row.hosts, Qpn::new(row.qpn)))).flatten();
             FileFlow { row, trace }
         };
-        FilePoint {
-            view: View::new(stats, report.clone(), index, names),
-            pairs,
-            flows: point
-                .qps(&Query::top(Measure::Worst, FILE_QPS))
-                .rows
-                .into_iter()
-                .map(with_trace)
-                .collect(),
-            names: named(names, pairs.iter().flat_map(|pair| [pair.src, pair.dst])),
-        }
+        let time_ns = point.totals().tally.span_ns.map_or(0..0, |(start_ns, end_ns)| start_ns..end_ns);
+        let mut view =
+            View::new(point, report.clone(), index, time_ns, Series::of_timeline(point, &(0..u64::MAX)));
+        view.keep_rows(point, None, |_| true, FILE_ROWS);
+        view.names = named(names, view.addresses().chain(pairs.iter().flat_map(|pair| [pair.src, pair.dst])));
+        (FilePoint { view, pairs, flows: qps.into_iter().map(with_trace).collect() }, zoom)
     };
-    let file = File { title, points: (0..report.points.len()).map(point).collect() };
-    // With no `<`, nothing in the data can end its element.
-    let data = serde_json::to_string(&file)?.replace('<', "\\u003c");
+    let (points, zooms): (_, Vec<_>) = (0..report.points.len()).map(point).unzip();
+    // With no `<`, nothing in the data can end its element. The zoom is parsed only when it is needed.
+    let [data, zooms] = [serde_json::to_string(&File { title, points })?, serde_json::to_string(&zooms)?]
+        .map(|json| json.replace('<', "\\u003c"));
     Ok(document(
         &format!(
             r#"<meta http-equiv="Content-Security-Policy" content="{FILE_POLICY}"><style>{STYLE}</style>"#
         ),
-        &format!(r#"<script id="data" type="application/json">{data}</script><script>{}</script>"#, script()),
+        &format!(
+            r#"<script id="data" type="application/json">{data}</script><script id="zoom" type="application/json">{zooms}</script><script>{}</script>"#,
+            script()
+        ),
     ))
 }

@@ -1,9 +1,9 @@
 //! PSN against time for one QP: all that is kept, and its latest fault from close by.
 
+use std::ops::Range;
+
 use rocetap_stats::{TraceEntry, TraceKind};
 use serde::Serialize;
-
-use super::plot::{Axis, Chart, Ink, Layer, Plot, Shape, Spot, extent, time, whole};
 
 const PSN_BITS: u32 = 24;
 /// Entries to either side of a fault.
@@ -12,41 +12,37 @@ const CLOSE_UP: usize = 60;
 const SILENCE: u64 = 50;
 const MIN_CLOSE_UP_NS: u64 = 20_000;
 
-/// Later ones are drawn on top.
-const LOOKS: [(TraceKind, Shape, Ink); 6] = [
-    (TraceKind::Ack, Shape::Dots(2), Ink::Quiet),
-    (TraceKind::Data, Shape::Dots(2), Ink::Main),
-    (TraceKind::Late, Shape::Dots(3), Ink::Late),
-    (TraceKind::Retransmission, Shape::Dots(3), Ink::Tail),
-    (TraceKind::Timeout, Shape::Triangles, Ink::Strong),
-    (TraceKind::Nak, Shape::Crosses, Ink::Bad),
-];
-
 #[derive(Serialize)]
 pub(crate) struct Trace {
-    all: Option<Stretch>,
-    fault: Option<Stretch>,
+    start_ns: u64,
+    /// Each with its time since the start, and a PSN that does not wrap.
+    dots: Vec<(u64, i64, TraceKind)>,
+    /// Those around the latest fault, unless that is all of them.
+    fault: Option<Range<usize>>,
 }
 
-#[derive(Serialize)]
-struct Stretch {
-    start_ns: u64,
-    /// How many entries there are of each kind.
-    entries: Vec<(TraceKind, usize)>,
-    chart: Chart,
+fn is_fault(entry: &TraceEntry) -> bool {
+    matches!(entry.kind, TraceKind::Nak | TraceKind::Timeout)
 }
 
 impl Trace {
     /// `entries` are in order of time.
-    pub fn new(entries: &[TraceEntry]) -> Self {
-        let fault =
-            entries.iter().rposition(|entry| matches!(entry.kind, TraceKind::Nak | TraceKind::Timeout));
-        let close_up = fault.map(|fault| around(entries, fault)).filter(|near| near.len() < entries.len());
-        Self { all: Stretch::new(entries), fault: close_up.and_then(Stretch::new) }
+    pub fn new(entries: &[TraceEntry]) -> Option<Self> {
+        let start_ns = entries.first()?.time_ns;
+        let dots = entries
+            .iter()
+            .zip(unwrapped(entries))
+            .map(|(entry, psn)| (entry.time_ns - start_ns, psn, entry.kind));
+        let fault = entries.iter().rposition(is_fault).map(|fault| around(entries, fault));
+        Some(Self { start_ns, dots: dots.collect(), fault: fault.filter(|near| near.len() < entries.len()) })
+    }
+
+    pub fn shows_a_fault(entries: &[TraceEntry]) -> bool {
+        entries.iter().any(is_fault)
     }
 }
 
-fn around(entries: &[TraceEntry], fault: usize) -> &[TraceEntry] {
+fn around(entries: &[TraceEntry], fault: usize) -> Range<usize> {
     let reach = |neighbours: &mut dyn Iterator<Item = &TraceEntry>| {
         let distances = neighbours.take(CLOSE_UP).map(|entry| entry.time_ns.abs_diff(entries[fault].time_ns));
         let mut reached_ns: Option<u64> = None;
@@ -57,8 +53,7 @@ fn around(entries: &[TraceEntry], fault: usize) -> &[TraceEntry] {
             })
             .count()
     };
-    &entries
-        [fault - reach(&mut entries[..fault].iter().rev())..=fault + reach(&mut entries[fault + 1..].iter())]
+    fault - reach(&mut entries[..fault].iter().rev())..fault + 1 + reach(&mut entries[fault + 1..].iter())
 }
 
 /// PSNs that go on counting where the 24 bits wrap.
@@ -68,37 +63,6 @@ fn unwrapped(entries: &[TraceEntry]) -> impl Iterator<Item = i64> {
         let step = |last: i64| last + ((psn - last) << (64 - PSN_BITS) >> (64 - PSN_BITS));
         Some(*last.insert(last.map_or(psn, step)))
     })
-}
-
-impl Stretch {
-    fn new(entries: &[TraceEntry]) -> Option<Self> {
-        let start_ns = entries.first()?.time_ns;
-        let place =
-            |(entry, psn): (&TraceEntry, i64)| (entry.time_ns.saturating_sub(start_ns) as f64, psn as f64);
-        let spots: Vec<Spot> = entries.iter().zip(unwrapped(entries)).map(place).collect();
-        let layers = LOOKS.map(|(kind, shape, ink)| {
-            let of_kind = entries.iter().zip(&spots).filter(|(entry, _)| entry.kind == kind);
-            Layer(shape, ink, of_kind.map(|(_, &spot)| Some(spot)).collect())
-        });
-        let padded = |values: &mut dyn Iterator<Item = f64>, least: f64| {
-            let span = extent(values);
-            let margin = ((span.end - span.start) * 0.03).max(least);
-            span.start - margin..span.end + margin
-        };
-        let x = Axis {
-            range: padded(&mut spots.iter().map(|spot| spot.0), 10.0),
-            ticks: 8,
-            label: Box::new(time),
-        };
-        let y = Axis {
-            range: padded(&mut spots.iter().map(|spot| spot.1), 1.0),
-            ticks: 6,
-            label: whole(|psn| (psn as i64).rem_euclid(1 << PSN_BITS).to_string()),
-        };
-        let chart = Plot { size: (520, 270), x: &x, y, stops: &[] }.draw(&layers)?;
-        let entries = LOOKS.iter().zip(&layers).map(|(look, layer)| (look.0, layer.2.len())).collect();
-        Some(Self { start_ns, entries, chart })
-    }
 }
 
 #[cfg(test)]
@@ -119,6 +83,6 @@ mod tests {
     fn the_close_up_holds_the_burst_of_the_fault_alone() {
         let times = [0, 1_000, 100_000_000, 100_001_000, 100_002_000, 100_003_000, 200_000_000];
         let entries = times.map(|time_ns| data(time_ns, 0));
-        assert_eq!(around(&entries, 4), &entries[2..6]);
+        assert_eq!(around(&entries, 4), 2..6);
     }
 }

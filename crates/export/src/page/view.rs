@@ -1,91 +1,130 @@
-//! All that the page shows of one point, but for its lists of pairs and QPs.
+//! All that the page shows of one point in one period, but for its lists of pairs and QPs.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use rocetap_control::{Name, Names};
-use rocetap_findings::Finding;
-use rocetap_stats::{History, IoPath, PointReport, SizeRow, Snapshot, Warning};
-use rocetap_track::Endpoint;
+use rocetap_control::Name;
+use rocetap_findings::{Change, Finding, Severity};
+use rocetap_stats::{IoPath, PairFilter, PointReport, PointStats, SizeRow, Warning};
+use rocetap_track::{Endpoint, HostPair};
 use serde::Serialize;
 
-use super::charts::{self, Timelines};
 use super::heat::Heat;
-use super::plot::Chart;
-use crate::report::named;
-use crate::{Report, Verdict};
-
-/// Of storage series and of paths, the worst.
-const IO_ROWS: usize = 256;
+use crate::api::Series;
+use crate::{Report, Selected, Verdict};
 
 #[derive(Serialize)]
 pub(crate) struct View<'a> {
     points: Vec<String>,
+    since_ns: u64,
+    until_ns: u64,
+    selection: Option<Selected>,
     verdict: Verdict,
     findings: Vec<Finding>,
+    /// By id: the start in milliseconds, and the length. The script's numbers are too coarse to work them out.
+    finding_times: BTreeMap<String, (u64, u64)>,
+    /// Of all of the period's findings, listed or not.
+    finding_count: usize,
+    severity: Option<Severity>,
     warnings: Vec<Warning>,
-    /// `None` where the input is a file.
-    present_ns: Option<u64>,
+    changes: Option<Vec<Change>>,
     point: PointReport,
     pair_count: u64,
+    lacks_pairs: bool,
+    /// Of the rows that match, listed or not.
+    host_count: usize,
     io_count: usize,
-    io_paths: Vec<IoPath>,
     io_path_count: usize,
-    history: History,
-    timelines: Timelines,
+    io_paths: Vec<IoPath>,
+    charts: Series,
     sizes: Vec<SizeRow>,
-    size_chart: Option<Chart>,
     heat: Heat,
-    names: BTreeMap<Endpoint, Name<'a>>,
+    pub names: BTreeMap<Endpoint, Name<'a>>,
 }
 
-impl<'a> View<'a> {
-    pub fn new(stats: &Snapshot, report: Report, index: usize, names: &'a Names) -> Self {
-        let Report { mut points, mut io_paths, verdict, findings, warnings, .. } = report;
+impl View<'_> {
+    /// `stats` is the report's point at `index`.
+    pub fn new(
+        stats: &PointStats,
+        report: Report,
+        index: usize,
+        time_ns: Range<u64>,
+        charts: Series,
+    ) -> Self {
+        let Report { mut points, io_paths, verdict, findings, warnings, selection, changes, .. } = report;
         let point_names = points.iter().map(|point| point.name.clone()).collect();
         let mut point = points.swap_remove(index);
-        let pair_count = std::mem::take(&mut point.pairs).len() as u64 + point.pairs_omitted;
-
         point.markings.clear();
-        let (io_count, io_path_count) = (point.io.len(), io_paths.len());
-        point.io.sort_by_key(|row| Reverse((row.errors + row.abandoned, row.iol.p99_ns)));
-        point.io.truncate(IO_ROWS);
-        io_paths.sort_by_key(|path| Reverse(path.mean_ns.map(|split| split.total_ns())));
-        io_paths.truncate(IO_ROWS);
-
-        let stats = &stats.points()[index];
-        let (mut history, sizes, present_ns) = (stats.history(), stats.fct_by_size(), stats.present_ns());
-        // The step under way lacks the messages that still wait for a reply, and would show as a dip.
-        let step_ns = history.step_ns;
-        history
-            .steps
-            .retain(|step| present_ns.is_none_or(|now| step.start_ns.saturating_add(step_ns) <= now));
-
-        let heat = Heat::new(stats);
-        let hosts = (heat.hosts())
-            .chain(point.io.iter().flat_map(|row| [row.host, row.target]))
-            .chain(io_paths.iter().flat_map(|path| [path.host, path.target]))
-            .chain(findings.iter().flat_map(|finding| {
-                let ends = finding.qps.iter().flat_map(|qp| [qp.src, qp.dst]);
-                ends.chain(finding.src).chain(finding.dst).chain(finding.hosts.iter().copied())
-            }));
         Self {
-            names: named(names, hosts),
-            timelines: Timelines::new(&history, present_ns, point.start_ns),
-            size_chart: charts::sizes(&sizes),
             points: point_names,
+            since_ns: time_ns.start,
+            until_ns: time_ns.end,
+            selection,
             verdict,
+            finding_times: findings
+                .iter()
+                .map(|it| (it.id.clone(), (it.start_ns / 1_000_000, it.end_ns.saturating_sub(it.start_ns))))
+                .collect(),
+            finding_count: findings.len(),
+            severity: findings.iter().map(|finding| finding.severity).max(),
             findings,
             warnings,
-            present_ns,
+            changes,
+            pair_count: std::mem::take(&mut point.pairs).len() as u64 + point.pairs_omitted,
+            lacks_pairs: stats.lacks_pairs(),
+            host_count: 0,
+            io_count: 0,
+            io_path_count: 0,
             point,
-            pair_count,
-            io_count,
             io_paths,
-            io_path_count,
-            history,
-            sizes,
-            heat,
+            charts,
+            sizes: stats.fct_by_size(),
+            heat: Heat::new(&stats.heat()),
+            names: BTreeMap::new(),
         }
+    }
+
+    pub fn keep_findings(&mut self, is_wanted: impl Fn(&Finding) -> bool) {
+        self.findings.retain(is_wanted);
+    }
+
+    /// Of each table, the worst `most` that match.
+    pub fn keep_rows(
+        &mut self,
+        stats: &PointStats,
+        pairs: Option<&PairFilter>,
+        picks: impl Fn(Endpoint) -> bool,
+        most: usize,
+    ) {
+        let is_wanted =
+            |src, dst| pairs.is_none_or(|pairs| pairs.picks(&HostPair { src, dst, ..HostPair::default() }));
+        let (ios, paths) = (&mut self.point.io, &mut self.io_paths);
+        ios.retain(|row| is_wanted(row.host, row.target));
+        ios.sort_by_key(|row| Reverse((row.errors + row.abandoned, row.iol.p99_ns)));
+        paths.retain(|path| is_wanted(path.host, path.target));
+        paths.sort_by_key(|path| Reverse(path.mean_ns.map(|split| split.total_ns())));
+        self.point.hosts = stats.host_reports(&picks);
+        (self.host_count, self.io_count, self.io_path_count) =
+            (self.point.hosts.len(), ios.len(), paths.len());
+        self.point.hosts.truncate(most);
+        ios.truncate(most);
+        paths.truncate(most);
+        for changes in &mut self.changes.iter_mut() {
+            changes.retain(|it| {
+                it.point == self.point.name && (it.host.is_none_or(&picks) || it.target.is_some_and(&picks))
+            });
+            changes.truncate(most);
+        }
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = Endpoint> + use<> {
+        let all = (self.heat.hosts())
+            .chain(self.point.hosts.iter().map(|row| row.host))
+            .chain(self.point.io.iter().flat_map(|row| [row.host, row.target]))
+            .chain(self.io_paths.iter().flat_map(|path| [path.host, path.target]))
+            .chain(self.changes.iter().flatten().flat_map(|change| [change.host, change.target]).flatten())
+            .chain(self.findings.iter().flat_map(Finding::addresses));
+        Vec::from_iter(all).into_iter()
     }
 }

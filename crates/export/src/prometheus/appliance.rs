@@ -1,6 +1,7 @@
 //! The appliance's metrics about itself.
 
 use rocetap_control::{Mode, ModeSetting};
+use rocetap_history::History;
 
 use super::scrape::{BITS, Sample, ScrapeBuilder, Tier, counter, gauge, seconds};
 use crate::{Appliance, PortState};
@@ -68,6 +69,34 @@ pub(super) fn write(
         ];
         builder.add(Tier::PLAIN, &[("kind", records.kind.into())], samples);
     }
+}
+
+pub(super) fn write_history(builder: &mut ScrapeBuilder, history: &History) {
+    let health = history.health();
+    let samples = [
+        counter(
+            "findings_failed_writes",
+            "Times that `findings_file` could not be written.",
+            history.findings.failed_writes(),
+        ),
+        flag(
+            "history_failing",
+            "1 while the history should be on disk and cannot be written there.",
+            health.is_failing,
+        ),
+        gauge("history_bytes", "The size of the history, on disk or in memory.", health.bytes as f64),
+        counter(
+            "history_failed_writes",
+            "Times that the history could not be written.",
+            health.failed_writes,
+        ),
+        counter(
+            "history_dropped_updates",
+            "Updates that the history had no room or time for. It shows their time as not measured.",
+            health.dropped_updates,
+        ),
+    ];
+    builder.add(Tier::PLAIN, &[], samples);
 }
 
 fn port_samples(port: &PortState) -> impl Iterator<Item = Sample> {

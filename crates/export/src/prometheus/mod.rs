@@ -19,7 +19,7 @@ use rocetap_findings::Snapshot;
 use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Query};
 
 use self::limiter::{Candidates, CardinalityLimiter};
-use self::scrape::{ScrapeBuilder, Tier, counter, gauge};
+use self::scrape::{ScrapeBuilder, Tier, gauge};
 use self::tiers::{HostTimes, MIN_SERIES_PER_IO, min_series_per_flow, min_series_per_pair, series_per_host};
 use crate::api::Shared;
 use crate::lock;
@@ -68,12 +68,7 @@ impl Collector for Metrics {
         // Read before the statistics, so that a scrape that calls its numbers final holds the final ones.
         let appliance = shared.appliance();
         appliance::write(&mut builder, &appliance, &shared.control.mode(), shared.dropped_connections());
-        let help = "Times that `findings_file` could not be written.";
-        builder.add(
-            Tier::PLAIN,
-            &[],
-            [counter("findings_failed_writes", help, shared.findings.failed_writes())],
-        );
+        appliance::write_history(&mut builder, &shared.history);
         // Locked first, so that no scrape reads an older snapshot than the one before it.
         let mut tiers = lock(&self.tiers);
         let snapshot = shared.stats.latest();

@@ -1,8 +1,10 @@
-//! Picks, from the packets of watched flows, those around a NAK or a retry.
+//! Picks, from the packets of watched flows, those around a NAK, a retry, or a slow message or I/O.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use rocetap_track::{HostPair, Incident, PacketKind, Psn, Qpn, TracedPacket};
+use rocetap_track::{HostPair, Incident, Io, Message, PacketKind, Psn, Qpn, TracedPacket};
+
+use super::slow::Usual;
 
 /// A NAK comes a round trip after the loss, so more is kept before it than after.
 const PACKETS_BEFORE: usize = 128;
@@ -47,6 +49,7 @@ struct Flow {
     latest_ns: u64,
     /// An incident that came before its packet.
     due_ns: Option<u64>,
+    usual: Usual,
 }
 
 impl Excerpts {
@@ -106,6 +109,28 @@ impl Excerpts {
         }
     }
 
+    /// It is timed from its first packet to its ACK.
+    pub fn message(&mut self, point: usize, message: &Message, picks: &mut Vec<Pick>) {
+        let Message { hosts, qpn, op, bytes, start_ns, fct_ns, ack_latency_ns, .. } = *message;
+        let took_ns = fct_ns.into_iter().chain(ack_latency_ns).reduce(u64::saturating_add);
+        let flow = self.flow((point, hosts, qpn));
+        if took_ns.is_some_and(|ns| flow.usual.is_slow(("message", op.name()), bytes, start_ns, ns)) {
+            flow.release_since(start_ns, "slow message", picks);
+        }
+    }
+
+    /// Its data and its completion come back on a QP that is not known here, so the target's are all saved.
+    pub fn io(&mut self, point: usize, io: &Io, picks: &mut Vec<Pick>) {
+        let flow = self.flow((point, io.key.hosts, io.qpn));
+        if io
+            .iol_ns
+            .is_some_and(|ns| flow.usual.is_slow(("I/O", io.key.op.name()), io.bytes, io.start_ns, ns))
+        {
+            flow.release_since(io.start_ns, "slow I/O", picks);
+            self.release_siblings((point, io.key.hosts.reversed(), Qpn::default()), picks);
+        }
+    }
+
     fn flow(&mut self, key: Key) -> &mut Flow {
         let known = self.older.remove(&key);
         if self.recent.len() == FLOWS && !self.recent.contains_key(&key) {
@@ -117,6 +142,14 @@ impl Excerpts {
 }
 
 impl Flow {
+    /// Gives the reason to its first packet from that time on.
+    fn release_since(&mut self, start_ns: u64, reason: &'static str, picks: &mut Vec<Pick>) {
+        let earlier = picks.len();
+        self.release(picks);
+        let first = picks[earlier..].iter_mut().find(|pick| pick.packet.traced.time_ns >= start_ns);
+        first.into_iter().for_each(|pick| pick.reason = Some(reason));
+    }
+
     fn release(&mut self, picks: &mut Vec<Pick>) {
         while let Some(packet) = self.held.pop_front() {
             self.pick(packet, None, picks);

@@ -205,9 +205,13 @@ impl Writer {
         let name = |point: usize| self.points.get(point).map_or("", String::as_str);
         match entry {
             Entry::Message(point, message) => {
-                self.messages.push(&MessageRow::new(name(point), &message, &self.names))
+                self.messages.push(&MessageRow::new(name(point), &message, &self.names));
+                self.excerpts.message(point, &message, &mut self.picks);
             }
-            Entry::Io(point, io, split) => self.ios.push(&IoRow::new(name(point), &io, split, &self.names)),
+            Entry::Io(point, io, split) => {
+                self.ios.push(&IoRow::new(name(point), &io, split, &self.names));
+                self.excerpts.io(point, &io, &mut self.picks);
+            }
             Entry::Incident(point, incident) => self.excerpts.incident(point, &incident, &mut self.picks),
             Entry::Packet(packet) => self.excerpts.packet(packet, &mut self.picks),
         }

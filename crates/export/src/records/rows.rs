@@ -26,11 +26,16 @@ fn host_name(names: &Names, address: Endpoint) -> HostName<'_> {
 }
 
 fn defuse<'a>(point: &mut Cow<'a, str>, names: [&mut HostName<'a>; 2]) {
-    for text in names.into_iter().flatten().flatten().chain([point]) {
-        if text.trim_start().starts_with(['=', '+', '-', '@']) {
-            text.to_mut().insert(0, '\'');
-        }
-    }
+    names
+        .into_iter()
+        .flatten()
+        .flatten()
+        .chain([point])
+        .for_each(|text| *text = defused(std::mem::take(text)));
+}
+
+pub(crate) fn defused(text: Cow<'_, str>) -> Cow<'_, str> {
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}").into() } else { text }
 }
 
 #[derive(Serialize)]

@@ -2,12 +2,15 @@
 
 mod names;
 
-use rocetap_findings::{Finding, Kind, Severity, Snapshot};
+use std::ops::Range;
+
+use rocetap_findings::{Change, Finding, Kind, Profile, Severity, Snapshot, Thresholds};
 use rocetap_stats::{IoPath, PairRow, PointReport, PointStats, Warning, WarningKind};
-use serde::Serialize;
+use rocetap_track::Endpoint;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use names::named;
-pub use names::named_report;
+pub use names::write_json;
 
 const SCHEMA: u32 = 1;
 
@@ -17,11 +20,31 @@ pub struct Report {
     /// The first and last frame of any point.
     pub start_ns: Option<u64>,
     pub end_ns: Option<u64>,
+    /// Absent if it is about all of a capture or a run.
+    pub selection: Option<Selected>,
     pub verdict: Verdict,
     pub points: Vec<PointReport>,
     pub io_paths: Vec<IoPath>,
     pub findings: Vec<Finding>,
+    /// Absent without a baseline.
+    pub changes: Option<Vec<Change>>,
     pub warnings: Vec<Warning>,
+}
+
+/// The part of the traffic that a report is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Selected {
+    pub since_ns: Option<u64>,
+    pub until_ns: Option<u64>,
+    pub hosts: Vec<String>,
+    pub job: Option<String>,
+    pub qpn: Option<u32>,
+}
+
+impl Selected {
+    pub fn time_ns(&self) -> Range<u64> {
+        self.since_ns.unwrap_or(0)..self.until_ns.unwrap_or(u64::MAX)
+    }
 }
 
 /// The report in one word.
@@ -52,6 +75,62 @@ impl Report {
         };
     }
 
+    /// Why nothing can be said of some point, if that is so.
+    pub fn unmeasured(&self) -> Option<String> {
+        self.points.iter().find_map(|point| {
+            let counts = &point.totals.counts;
+            let is_partial = |warning: &Warning| {
+                warning.point.as_ref() == Some(&point.name)
+                    && matches!(warning.kind, WarningKind::Sampled | WarningKind::OneDirection)
+            };
+            match counts.events.messages.total() {
+                0 => Some(format!("no whole message was measured at {}", point.name)),
+                _ if counts.ack_latency.count == 0 && self.warnings.iter().any(is_partial) => {
+                    Some(format!("no message was seen with its reply at {}", point.name))
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// As a baseline for another.
+    pub fn profile(&self) -> serde_json::Result<Profile> {
+        Profile::deserialize(serde_json::to_value(self)?)
+    }
+
+    /// Says what has changed. With `thresholds`, the baseline is also the usual for findings.
+    pub fn compare(&mut self, baseline: &Profile, thresholds: Option<&Thresholds>) -> Result<(), String> {
+        let own = self.profile().map_err(|error| error.to_string())?;
+        own.check_against(baseline)?;
+        self.changes = Some(own.changes_from(baseline));
+        thresholds
+            .into_iter()
+            .for_each(|thresholds| own.judge_against(baseline, &mut self.findings, thresholds));
+        self.add_warnings([]);
+        Ok(())
+    }
+
+    /// Every host in it, most of them more than once.
+    pub fn addresses(&self) -> impl Iterator<Item = Endpoint> {
+        let of_points = self.points.iter().flat_map(|point| {
+            let pairs = point.pairs.iter().flat_map(|pair| [pair.src, pair.dst]);
+            let ios = point.io.iter().flat_map(|io| [io.host, io.target]);
+            point.hosts.iter().map(|row| row.host).chain(pairs).chain(ios)
+        });
+        let changes = self.changes.iter().flatten().flat_map(|change| [change.host, change.target]).flatten();
+        let paths = self.io_paths.iter().flat_map(|path| [path.host, path.target]);
+        of_points.chain(paths).chain(self.findings.iter().flat_map(Finding::addresses)).chain(changes)
+    }
+
+    /// Says what it is about. What is counted by host pair alone is unknown for one QP.
+    pub fn of(mut self, selection: Selected) -> Self {
+        for point in self.points.iter_mut().filter(|_| selection.qpn.is_some()) {
+            let all = point.pairs.iter_mut().map(|pair| &mut pair.counts).chain([&mut point.totals.counts]);
+            all.for_each(|counts| counts.coverage = None);
+        }
+        Self { selection: Some(selection), ..self }
+    }
+
     pub fn new(snapshot: &Snapshot) -> Self {
         Self::with_pairs(snapshot, PointStats::report_pairs)
     }
@@ -65,6 +144,8 @@ impl Report {
         let (points, io_paths) = stats.reports(pairs);
         let mut report = Self {
             schema: SCHEMA,
+            selection: None,
+            changes: None,
             verdict: Verdict::Incomplete,
             start_ns: points.iter().filter_map(|point| point.start_ns).min(),
             end_ns: points.iter().filter_map(|point| point.end_ns).max(),

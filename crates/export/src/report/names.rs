@@ -1,11 +1,12 @@
 //! The operator's names for the hosts in an answer.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 
 use rocetap_control::{Name, Names};
-use rocetap_findings::Finding;
 use rocetap_wire::Endpoint;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::Report;
 
@@ -14,8 +15,12 @@ pub(crate) fn named(names: &Names, hosts: impl Iterator<Item = Endpoint>) -> BTr
     hosts.filter_map(|host| Some((host, names.get(host)?))).collect()
 }
 
-/// The report for JSON. With a names file, its key `names` gives the name of each address in it.
-pub fn named_report<'a>(report: &'a Report, names: &'a Names) -> impl Serialize + 'a {
+/// A tracker has these for a host pair, and not for a QP.
+const OF_PAIRS_ALONE: [&str; 4] =
+    ["capture_lost_packets", "unverified_packets", "duplicate_packets", "peak_goodput_bps"];
+
+/// Writes one line. With a names file, its key `names` gives the name of each address in it.
+pub fn write_json(mut out: impl Write, report: &Report, names: &Names) -> io::Result<()> {
     #[derive(Serialize)]
     struct Annotated<'a> {
         #[serde(flatten)]
@@ -24,8 +29,27 @@ pub fn named_report<'a>(report: &'a Report, names: &'a Names) -> impl Serialize 
         names: Option<BTreeMap<Endpoint, Name<'a>>>,
     }
 
-    let pairs = report.points.iter().flat_map(|point| &point.pairs).flat_map(|pair| [pair.src, pair.dst]);
-    let ios = report.points.iter().flat_map(|point| &point.io).flat_map(|io| [io.host, io.target]);
-    let findings = report.findings.iter().flat_map(Finding::addresses);
-    Annotated { report, names: (!names.is_empty()).then(|| named(names, pairs.chain(ios).chain(findings))) }
+    let annotated =
+        Annotated { report, names: (!names.is_empty()).then(|| named(names, report.addresses())) };
+    if report.selection.as_ref().is_some_and(|selection| selection.qpn.is_some()) {
+        let mut json = serde_json::to_value(annotated)?;
+        blank(&mut json["points"]);
+        serde_json::to_writer(&mut out, &json)?;
+    } else {
+        serde_json::to_writer(&mut out, &annotated)?;
+    }
+    writeln!(out)
+}
+
+fn blank(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(blank),
+        Value::Object(fields) => {
+            fields.iter_mut().for_each(|(key, value)| match OF_PAIRS_ALONE.contains(&&**key) {
+                true => *value = Value::Null,
+                false => blank(value),
+            })
+        }
+        _ => {}
+    }
 }

@@ -195,7 +195,15 @@ fn congestion(point: &PointReport) -> String {
             count(row.counts.cnps)
         )
     });
-    list(by_dscp, "; ", "no ECN marks or CNPs")
+    let (mut marks, mut cnps) =
+        (point.totals.counts.packets.ecn_marked_packets, point.totals.counts.packets.cnps);
+    for row in &point.congestion {
+        (marks, cnps) =
+            (marks.saturating_sub(row.counts.ecn_marked_packets), cnps.saturating_sub(row.counts.cnps));
+    }
+    let rest =
+        (marks + cnps > 0).then(|| format!("DSCP unknown: {} ECN marks, {} CNPs", count(marks), count(cnps)));
+    list(by_dscp.chain(rest), "; ", "no ECN marks or CNPs")
 }
 
 fn pause(row: &PauseRow) -> String {

@@ -4,8 +4,9 @@
 //! [`crate::detector::WindowEnd`]. Kinds that share their symptoms share a detector and a folder.
 
 use std::fmt;
+use std::str::FromStr;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::detector::{Detector, Setting};
 
@@ -64,5 +65,24 @@ impl fmt::Display for Kind {
 impl Serialize for Kind {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.name())
+    }
+}
+
+impl FromStr for Kind {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Self::ALL.iter().copied().find(|kind| kind.name().eq_ignore_ascii_case(name.trim())).ok_or_else(
+            || {
+                let names = Vec::from_iter(Self::ALL.iter().map(|kind| format!("`{kind}`")));
+                format!("unknown kind `{name}`, expected one of {}", names.join(", "))
+            },
+        )
+    }
+}
+
+impl<'de> Deserialize<'de> for Kind {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }

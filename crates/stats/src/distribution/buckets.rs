@@ -1,11 +1,11 @@
 //! The buckets that values are counted in: 64 to each power of two, so a middle is within 0.8% of a value.
 
-use rocetap_track::Memory;
-
-use crate::index::reserved;
+use serde::{Deserialize, Serialize};
 
 const SUB_BITS: u32 = 6;
 pub(crate) const BUCKETS: usize = 1 << 12;
+/// Charts and a history's rows merge so many buckets into one.
+pub(crate) const COARSE: usize = 4;
 
 /// Numbers values with `2^sub_bits` steps to each power of two.
 #[inline(always)]
@@ -38,24 +38,51 @@ pub(crate) struct Measured {
 }
 
 /// Counts for a range of buckets, which widens to take what comes.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Gaps", into = "Gaps")]
 pub(crate) struct Counter {
     first: usize,
     counts: Vec<u64>,
 }
 
+/// As stored: each bucket in use, by its distance from the one before, with its count.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Gaps(Vec<(u16, u64)>);
+
+impl Gaps {
+    /// The buckets must ascend.
+    pub fn of(buckets: impl Iterator<Item = (usize, u64)>) -> Self {
+        let mut last = 0;
+        Self(
+            buckets
+                .map(|(bucket, count)| ((bucket - std::mem::replace(&mut last, bucket)) as u16, count))
+                .collect(),
+        )
+    }
+
+    pub fn buckets(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.0.iter().scan(0_u16, |bucket, &(gap, count)| {
+            *bucket = bucket.checked_add(gap)?;
+            Some((usize::from(*bucket), count))
+        })
+    }
+}
+
+impl From<Counter> for Gaps {
+    fn from(counter: Counter) -> Self {
+        Self::of(counter.used())
+    }
+}
+
+impl From<Gaps> for Counter {
+    fn from(gaps: Gaps) -> Self {
+        let mut counter = Self::default();
+        gaps.buckets().for_each(|(bucket, count)| counter.add(bucket, count));
+        counter
+    }
+}
+
 impl Counter {
-    /// One that takes `buckets` without widening.
-    pub fn spanning(buckets: usize) -> Self {
-        let mut counts = reserved(buckets, Memory::Fixed);
-        counts.resize(buckets, 0);
-        Self { first: 0, counts }
-    }
-
-    pub fn clear(&mut self) {
-        self.counts.fill(0);
-    }
-
     #[inline]
     pub fn add(&mut self, bucket: usize, count: u64) {
         match self.counts.get_mut(bucket.wrapping_sub(self.first)) {
@@ -80,7 +107,7 @@ impl Counter {
         self.counts[bucket - self.first] += count;
     }
 
-    fn used(&self) -> impl Iterator<Item = (usize, u64)> {
+    pub fn used(&self) -> impl Iterator<Item = (usize, u64)> {
         (self.first..).zip(self.counts.iter().copied()).filter(|&(_, count)| count > 0)
     }
 

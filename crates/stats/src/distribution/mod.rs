@@ -5,9 +5,9 @@ mod moments;
 mod ranks;
 pub(crate) mod sketch;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-pub(crate) use buckets::{BUCKETS, Counter, Measured, bucket_of, middle_of, span_of, step_of};
+pub(crate) use buckets::{BUCKETS, COARSE, Counter, Gaps, Measured, bucket_of, middle_of, span_of, step_of};
 pub use moments::LogMoments;
 pub(crate) use ranks::Ranks;
 
@@ -52,7 +52,8 @@ fn widen(min: &mut u64, max: &mut u64, value: u64) {
 }
 
 /// The exact sum and extremes of some values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredSummary", into = "StoredSummary")]
 pub(crate) struct Summary {
     /// 64 bits would last a busy fabric only days.
     pub sum: u128,
@@ -63,6 +64,21 @@ pub(crate) struct Summary {
 impl Default for Summary {
     fn default() -> Self {
         Self { sum: 0, min: u64::MAX, max: 0 }
+    }
+}
+
+/// With the minimum one higher, so that an empty one is all zeros.
+type StoredSummary = (u128, u64, u64);
+
+impl From<Summary> for StoredSummary {
+    fn from(Summary { sum, min, max }: Summary) -> Self {
+        (sum, min.wrapping_add(1), max)
+    }
+}
+
+impl From<StoredSummary> for Summary {
+    fn from((sum, min, max): StoredSummary) -> Self {
+        Self { sum, min: min.wrapping_sub(1), max }
     }
 }
 

@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use super::{BUCKETS, Ranks, middle_of};
+use super::{BUCKETS, COARSE, Gaps, Ranks, middle_of};
 
 const SERIES: usize = 8;
 pub(crate) const ROW_LEN: usize = 64;
@@ -86,6 +86,37 @@ impl Sketch {
         }
     }
 
+    pub fn merge(&mut self, other: &Self, scratch: &mut Scratch) {
+        match self {
+            Self::Few(0, _) => *self = other.clone(),
+            _ => self.add(other.values(), scratch),
+        }
+    }
+
+    /// Of each [`COARSE`] neighbouring buckets, the one with their median takes the counts of all.
+    pub fn stored(&self) -> Gaps {
+        let entries = self.entries();
+        Gaps::of(entries.chunk_by(|a, b| a.0 / COARSE == b.0 / COARSE).map(|near| {
+            let (all, mut seen) = (near.iter().map(|(_, count)| count).sum::<u64>(), 0);
+            let median = near.iter().find(|(_, count)| {
+                seen += count;
+                seen >= all.div_ceil(2)
+            });
+            (median.unwrap_or(&near[0]).0, all)
+        }))
+    }
+
+    pub fn from_stored(stored: &Gaps, scratch: &mut Scratch) -> Self {
+        scratch.rows.clear();
+        for (entry, count) in stored.buckets().filter(|&(entry, _)| entry < SERIES * BUCKETS) {
+            let digits = count.to_le_bytes().into_iter().enumerate().filter(|&(_, digit)| digit > 0);
+            digits.for_each(|(nth, digit)| {
+                scratch.row(entry / ROW_LEN + nth * ROWS_PER_DIGIT)[entry % ROW_LEN] = digit
+            });
+        }
+        if scratch.rows.is_empty() { Self::default() } else { scratch.take_rows() }
+    }
+
     /// Sorts every series into the one of `ranks` that `groups` names for it.
     pub fn sort_into(&self, ranks: &mut [Ranks], groups: [usize; SERIES]) {
         ranks.iter_mut().for_each(Ranks::clear);
@@ -107,27 +138,27 @@ impl Sketch {
         }
     }
 
-    /// For each series, the middle and count of each bucket, ascending.
-    pub fn buckets(&self) -> [Vec<(u64, u64)>; SERIES] {
+    /// Each log entry that it holds, with its count, ascending.
+    pub fn entries(&self) -> Vec<(usize, u64)> {
         let Values { log, rows } = self.values();
         let (mut log, mut rows) = (log.to_vec(), Vec::from_iter(rows));
         log.sort_unstable();
         rows.sort_unstable_by_key(|row| row.first_entry());
-        let mut all: [Vec<_>; SERIES] = Default::default();
-        for entries in log.chunk_by(|a, b| usize::from(*a) / BUCKETS == usize::from(*b) / BUCKETS) {
-            let buckets = &mut all[usize::from(entries[0]) / BUCKETS];
-            buckets.reserve(entries.len());
-            buckets.extend(
-                entries.chunk_by(u16::eq).map(|run| (middle_of(run[0] % BUCKETS as u16), run.len() as u64)),
-            );
-        }
+        let mut entries = Vec::from_iter(log.chunk_by(u16::eq).map(|run| (run[0].into(), run.len() as u64)));
         for digits in rows.chunk_by(|a, b| a.first_entry() == b.first_entry()) {
-            let first = digits[0].first_entry();
             let count = |column: usize| digits.iter().map(|row| row.count(column)).sum();
-            let used = (0..ROW_LEN)
-                .map(|column| ((first + column) % BUCKETS, count(column)))
-                .filter(|&(_, count)| count > 0);
-            all[first / BUCKETS].extend(used.map(|(bucket, count)| (middle_of(bucket as u16), count)));
+            let all = (digits[0].first_entry()..).zip((0..ROW_LEN).map(count));
+            entries.extend(all.filter(|&(_, count)| count > 0));
+        }
+        entries
+    }
+
+    /// For each series, the middle and count of each bucket, ascending.
+    pub fn buckets(&self) -> [Vec<(u64, u64)>; SERIES] {
+        let mut all: [Vec<_>; SERIES] = Default::default();
+        for series in self.entries().chunk_by(|a, b| a.0 / BUCKETS == b.0 / BUCKETS) {
+            let buckets = series.iter().map(|&(entry, count)| (middle_of((entry % BUCKETS) as u16), count));
+            all[series[0].0 / BUCKETS] = buckets.collect();
         }
         all
     }
@@ -162,6 +193,10 @@ impl Scratch {
         for log in [old.log, more.log] {
             log.iter().for_each(|&entry| self.count(entry.into()));
         }
+        self.take_rows()
+    }
+
+    fn take_rows(&mut self) -> Sketch {
         self.rows.iter().for_each(|row| self.places[usize::from(row.id)] = 0);
         Sketch::Rows(self.rows[..].into())
     }

@@ -9,7 +9,7 @@ use crossbeam::queue::ArrayQueue;
 use rocetap_track::Memory;
 
 use super::{Records, Rows};
-use crate::Source;
+use crate::Config;
 use crate::worker::TotalsDelta;
 
 /// At two million records a second, the statistics thread may be away for 65 ms.
@@ -64,9 +64,9 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
-    pub fn new(source: Source, memory: Memory) -> Self {
+    pub fn new(config: &Config, memory: Memory) -> Self {
         Self {
-            totals: Circuit::new(1, || TotalsDelta::new(source, memory)),
+            totals: Circuit::new(1, || TotalsDelta::new(config, memory)),
             rows: Circuit::new(2, || Box::new(Rows::new(memory))),
             records: Circuit::new(RECORD_BUFFERS, || Records::new(memory)),
             closed: AtomicBool::new(false),

@@ -7,7 +7,7 @@ use rocetap_track::{Memory, Occupancy, Tracker};
 use super::backlog::Backlog;
 use super::{Channel, Rows};
 use crate::join::{MatchQueue, has_hung_up};
-use crate::{Config, JoinShard, Judge, Observer, Recorder, SECOND_NS, Source, Stats};
+use crate::{Config, JoinShard, Judge, Observer, Recorder, SECOND_NS, Source, Stats, Update};
 
 /// Polls with no news, a millisecond or more apart, after which rows wait no longer for a silent worker.
 const PATIENCE: u32 = 1000;
@@ -44,7 +44,7 @@ impl<J: Judge> Merger<J> {
     pub fn recorder(&mut self, point: usize, tracker: &Tracker) -> Recorder {
         let source = self.stats.config().source;
         let memory = if source == Source::Live { Memory::Fixed } else { Memory::Growing };
-        let channel = Arc::new(Channel::new(source, memory));
+        let channel = Arc::new(Channel::new(self.stats.config(), memory));
         self.feeds.push(Feed {
             point,
             channel: channel.clone(),
@@ -56,6 +56,11 @@ impl<J: Judge> Merger<J> {
         let outbox = (config.is_joined(point) && !self.join_shards.is_empty())
             .then(|| JoinShard::connect(&mut self.join_shards, point, config.seed));
         self.stats.recorder_with(point, tracker, memory, Some(channel)).with_outbox(outbox)
+    }
+
+    /// `send` gets a copy of all that is merged, for a history. Call it before any recorder is made.
+    pub fn chronicle(&mut self, send: impl FnMut(Update) + Send + 'static) {
+        self.stats.set_chronicle(Box::new(send));
     }
 
     /// Take them once all recorders are made, and poll each in a thread of its own.

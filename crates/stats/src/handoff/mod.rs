@@ -20,7 +20,7 @@ mod symptoms;
 pub(crate) use channel::{Channel, Circuit, Signals};
 pub use merger::Merger;
 pub use records::Observer;
-pub(crate) use records::{Record, Records};
+pub(crate) use records::{Item, Record, Records};
 pub(crate) use rows::{
     IoDelta, IoSeriesKey, OpDelta, PairDelta, QpKey, Quota, ROW_WEIGHT, Rows, SketchBuffer, SketchLen,
     SplitSums, TailKey, io_series, pair_series,

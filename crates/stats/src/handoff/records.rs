@@ -1,11 +1,12 @@
 //! The few events that cross one by one: those of watched and traced flows, and a file's I/Os that are to be joined.
+//! Where a file is itemised, all do.
 
 use std::ops::Range;
 
-use rocetap_track::{Incident, Io, Memory, Message, TracedPacket};
+use rocetap_track::{Connection, Incident, Io, Memory, Message, PauseFrame, Tally, TracedPacket, Traffic};
 
 use crate::index::reserved;
-use crate::{Config, IoSplit, Side, Split};
+use crate::{Config, IoSplit, Side, Span, Split};
 
 /// Sees events on the statistics thread, in each tracker's order, to write records. `()` ignores them all.
 ///
@@ -21,6 +22,29 @@ pub trait Observer {
 
 impl Observer for () {}
 
+/// Shows events to the first, if there is one, and to the second.
+impl<A: Observer, B: Observer> Observer for (Option<A>, B) {
+    fn message(&mut self, point: usize, message: &Message) {
+        self.0.iter_mut().for_each(|first| first.message(point, message));
+        self.1.message(point, message);
+    }
+
+    fn incident(&mut self, point: usize, incident: &Incident) {
+        self.0.iter_mut().for_each(|first| first.incident(point, incident));
+        self.1.incident(point, incident);
+    }
+
+    fn io(&mut self, point: usize, io: &Io, split: Option<IoSplit>) {
+        self.0.iter_mut().for_each(|first| first.io(point, io, split));
+        self.1.io(point, io, split);
+    }
+
+    fn traced_packet(&mut self, point: usize, traced: &TracedPacket, headers: &[u8]) {
+        self.0.iter_mut().for_each(|first| first.traced_packet(point, traced, headers));
+        self.1.traced_packet(point, traced, headers);
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Record {
     Message(Message),
@@ -29,6 +53,21 @@ pub(crate) enum Record {
     Io(Io),
     /// With whether its QP has a trace, and the place of its headers.
     TracedPacket(TracedPacket, bool, Range<usize>),
+    /// Any packet, with the place of its headers.
+    Sample(TracedPacket, Range<usize>),
+    /// With when it happened. No bound of the selected period lies within that time.
+    Item(Span, Item),
+}
+
+/// What crosses only where a file is itemised.
+#[derive(Clone, Debug)]
+pub(crate) enum Item {
+    Traffic(Traffic),
+    /// With the power of two that its time is known to.
+    Tally(Box<Tally>, u32),
+    Pause(PauseFrame),
+    Connection(Connection),
+    QueueingDelay(u64),
 }
 
 /// In the order in which one tracker reported them.
@@ -59,7 +98,9 @@ impl Records {
         };
         for record in &self.list {
             match record {
-                Record::Message(message) => observer.message(point, message),
+                Record::Message(message) if message.watched || config.shows_all => {
+                    observer.message(point, message)
+                }
                 Record::Incident(incident, _) if incident.watched => observer.incident(point, incident),
                 // The join shows it, once it has its split.
                 Record::Io(_) if config.shows_all && is_joined && side == Some(Side::Compute) => {}

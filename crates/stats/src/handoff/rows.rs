@@ -226,6 +226,42 @@ impl Rows {
         self.since_ns.unwrap_or(self.now_ns)
     }
 
+    /// A copy of what a slice of time uses, under the first watch list.
+    pub fn for_slice(&self, watch_list: u32) -> Box<Self> {
+        let mut symptoms = Symptoms { faults: self.symptoms.faults.clone(), ..Symptoms::default() };
+        symptoms.signs.io_errors.clone_from(&self.symptoms.signs.io_errors);
+        let mut copy = Box::new(Self {
+            now_ns: self.now_ns,
+            since_ns: self.since_ns,
+            pairs: self.pairs.clone(),
+            ops: self.ops.clone(),
+            pair_sketches: self.pair_sketches.clone(),
+            qps: self.qps.clone(),
+            io_series: self.io_series.clone(),
+            io_sketches: self.io_sketches.clone(),
+            io_tails: self.io_tails.clone(),
+            symptoms,
+        });
+        let pairs = copy.pairs.iter_mut().map(|(delta, ..)| &mut delta.watched);
+        let watched = pairs.chain(copy.qps.iter_mut().map(|(_, qp)| &mut qp.watched));
+        watched.for_each(|watched| *watched = u32::from(*watched == watch_list));
+        copy.qps.iter_mut().for_each(|(_, qp)| qp.forget_earlier_faults());
+        copy
+    }
+
+    pub fn bytes(&self) -> usize {
+        let sketches =
+            [&self.pair_sketches, &self.io_sketches].map(|it| size_of_val(&*it.log) + size_of_val(&*it.rows));
+        size_of::<Self>()
+            + size_of_val(&*self.pairs)
+            + size_of_val(&*self.ops)
+            + size_of_val(&*self.qps)
+            + size_of_val(&*self.io_series)
+            + size_of_val(&*self.io_tails)
+            + size_of_val(&*self.symptoms.faults)
+            + sketches.iter().sum::<usize>()
+    }
+
     pub fn clear(&mut self) {
         let Self {
             now_ns: _,

@@ -109,7 +109,7 @@ pub(super) struct Matcher {
     /// By point.
     unmatched: Vec<u64>,
     /// The storage side's clock less the compute side's.
-    offset_ns: Option<i64>,
+    pub offset_ns: Option<i64>,
     restart_offset_ns: Option<i64>,
     /// The side and start of the I/Os whose digest is a multiple of `landmark_spacing`.
     landmarks: Option<Table<u64, (Side, u64)>>,

@@ -33,10 +33,17 @@ impl Join {
         Self { matcher: Matcher::new(config), deltas: (0..config.points.len()).map(deltas).collect() }
     }
 
+    /// If the other side has not shown it yet, it waits.
+    pub fn find(&mut self, point: usize, side: Side, io: &Io) -> Option<Matched> {
+        self.matcher.offer(point, side, io)
+    }
+
+    pub fn add(&mut self, matched: &Matched) {
+        self.deltas[matched.compute_point].matched(matched);
+    }
+
     pub fn offer(&mut self, point: usize, side: Side, io: &Io) {
-        if let Some(matched) = self.matcher.offer(point, side, io) {
-            self.deltas[matched.compute_point].matched(&matched);
-        }
+        self.find(point, side, io).iter().for_each(|matched| self.add(matched));
     }
 
     /// Shows the compute side's I/Os that have found their match, or never will.
@@ -69,6 +76,10 @@ impl Join {
     /// The side to read next, given the time that each has reached.
     pub fn behind(&self, compute_ns: u64, storage_ns: u64) -> Side {
         self.matcher.behind(compute_ns, storage_ns)
+    }
+
+    pub fn offset_ns(&self) -> Option<i64> {
+        self.matcher.offset_ns
     }
 
     pub fn restart_offset_ns(&self) -> Option<i64> {

@@ -7,6 +7,8 @@ use ipnet::IpNet;
 use rocetap_track::{Endpoint, HostPair, Qpn};
 use serde::{Deserialize, Serialize};
 
+use crate::PairFilter;
+
 /// What to order by, worst or largest first. Ties go to the busier, then to the lower address.
 /// A QP has no packet counts: where a measure needs them, QPs are ordered by their message bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +40,7 @@ pub enum Measure {
 }
 
 /// Selects what matches every part that is given.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Query {
     pub by: Measure,
     /// Either end.
@@ -46,6 +48,7 @@ pub struct Query {
     pub src: Option<IpNet>,
     pub dst: Option<IpNet>,
     pub vni: Option<u32>,
+    pub among: Option<PairFilter>,
     /// Applies to QPs alone.
     pub qpn: Option<Qpn>,
     pub watched_only: bool,
@@ -59,6 +62,12 @@ pub struct Page<T> {
     /// How many match, on all pages.
     pub total: usize,
     pub rows: Vec<T>,
+}
+
+impl<T> Page<T> {
+    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
+        Page { total: self.total, rows: self.rows.into_iter().map(convert).collect() }
+    }
 }
 
 /// The larger comes first. A float that is not negative orders as its bits do.
@@ -81,6 +90,7 @@ impl Query {
             && within(self.src, hosts.src)
             && within(self.dst, hosts.dst)
             && self.vni.is_none_or(|vni| hosts.vni.get() == Some(vni))
+            && self.among.as_ref().is_none_or(|among| among.picks(hosts))
             && (watched || !self.watched_only)
             && (!self.faulty_only || faulty())
     }
@@ -116,8 +126,15 @@ impl<K: Ord> Ranking<K> {
     }
 
     pub fn page(self) -> Page<K> {
+        self.scored_page().map(|(_, key)| key)
+    }
+
+    pub fn scored_page(self) -> Page<(Score, K)> {
         let mut best = self.best.into_vec();
         best.sort_unstable();
-        Page { total: self.total, rows: best.into_iter().skip(self.offset).map(|(_, key)| key).collect() }
+        Page {
+            total: self.total,
+            rows: best.into_iter().skip(self.offset).map(|(Reverse(score), key)| (score, key)).collect(),
+        }
     }
 }

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use rocetap_track::{DscpCounts, Endpoint, FrameCounts, HostPair};
+use rocetap_track::{DscpCounts, Endpoint, FrameCounts, HostPair, MEASURABLE_BLURS, Tally};
 use serde::Serialize;
 
-use rocetap_track::{MEASURABLE_BLURS, Tally};
-
 use crate::{
-    ConnectionCounts, Counts, IoPath, IoRow, JoinCounts, Losses, Marking, Markings, PauseRow, PointStats,
-    Side, Snapshot, Times,
+    Activity, ConnectionCounts, Counts, IoPath, IoRow, JoinCounts, Losses, Marking, Markings, PauseRow,
+    PointStats, Side, Snapshot, Step, Times,
 };
+
+const REPORT_HOSTS: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PointReport {
@@ -19,12 +19,17 @@ pub struct PointReport {
     /// On the point's own clock.
     pub start_ns: Option<u64>,
     pub end_ns: Option<u64>,
+    /// How much of a past period was measured.
+    pub measured_ns: Option<u64>,
     /// How far one direction's clock is behind the other's, where that shows.
     pub skew_ns: Option<u64>,
     pub totals: TotalsRow,
     /// Worst first, then busiest.
     pub pairs: Vec<PairRow>,
     pub pairs_omitted: u64,
+    /// Likewise.
+    pub hosts: Vec<HostReport>,
+    pub hosts_omitted: u64,
     pub io: Vec<IoRow>,
     #[serde(flatten)]
     pub join: JoinCounts,
@@ -49,6 +54,57 @@ pub struct TotalsRow {
     pub connection_setup: Times,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HostReport {
+    pub host: Endpoint,
+    /// The sums of the pairs whose `src` it is, and of those whose `dst` it is.
+    pub sent: HostActivity,
+    pub received: HostActivity,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HostActivity {
+    #[serde(flatten)]
+    pub activity: Activity,
+    /// Those that the means of FCT and FET are of.
+    pub timed_messages: u64,
+    pub fct_mean_ns: Option<u64>,
+    pub fet_mean_bps: Option<u64>,
+    pub iol_mean_ns: Option<u64>,
+}
+
+impl HostActivity {
+    fn of(step: &Step) -> Self {
+        let [fct_mean_ns, fet_mean_bps, iol_mean_ns] =
+            [&step.fct, &step.fet, &step.iol].map(|timed| timed.mean());
+        Self {
+            activity: step.activity.0,
+            timed_messages: step.fet.count,
+            fct_mean_ns,
+            fet_mean_bps,
+            iol_mean_ns,
+        }
+    }
+}
+
+impl PointStats {
+    /// Those with the most faults, then the busiest.
+    pub fn host_reports(&self, is_wanted: impl Fn(Endpoint) -> bool) -> Vec<HostReport> {
+        let wanted = self.hosts_by_address().iter().filter(|(host, _)| is_wanted(**host));
+        let mut rows = Vec::from_iter(wanted.map(|(&host, ([sent, received], _))| HostReport {
+            host,
+            sent: HostActivity::of(sent),
+            received: HostActivity::of(received),
+        }));
+        rows.sort_by_key(|HostReport { sent, received, .. }| {
+            let mut both = sent.activity;
+            both += &received.activity;
+            std::cmp::Reverse((both.faults() + both.io_errors, both.goodput_bytes))
+        });
+        rows
+    }
+}
+
 /// Each list is empty where no packet has shown that setting.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct MarkingsRow {
@@ -64,8 +120,10 @@ pub struct MarkingsRow {
 impl MarkingsRow {
     fn all_of(point: &PointStats) -> Vec<Self> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for row in point.hosts().into_iter().filter(|row| row.markings.of(Marking::Dscp) != 0) {
-            groups.entry(row.markings).or_default().push(row.host);
+        for (&host, (_, markings)) in
+            point.hosts_by_address().iter().filter(|(_, it)| it.1.of(Marking::Dscp) != 0)
+        {
+            groups.entry(*markings).or_default().push(host);
         }
         let row = |(markings, hosts): (Markings, _)| {
             let [dscps, priorities, ecn, path_mtus] =
@@ -90,6 +148,8 @@ pub struct PairRow {
     pub watched: bool,
     /// It had a NAK, a retry or a failed message; live, within the idle time.
     pub faulty: bool,
+    /// It may not have been kept for all of a past period.
+    pub partial: bool,
     #[serde(flatten)]
     pub counts: Counts,
     /// In its busiest millisecond.
@@ -110,6 +170,8 @@ impl PointReport {
         let of_pairs = self.pairs.iter_mut().map(|pair| &mut pair.counts.ack_latency);
         let of_ios = (self.io.iter_mut())
             .flat_map(|io| [&mut io.iol, &mut io.dal, &mut io.dpl].into_iter().chain(&mut io.rtt_estimate));
+        let of_hosts = self.hosts.iter_mut().flat_map(|host| [&mut host.sent, &mut host.received]);
+        of_hosts.for_each(|activity| activity.iol_mean_ns = None);
         for times in of_pairs
             .chain(of_ios)
             .chain([&mut self.totals.counts.ack_latency, &mut self.totals.connection_setup])
@@ -129,12 +191,16 @@ impl Snapshot {
             let (totals, side) = (point.totals(), point.point().side);
             let (start_ns, end_ns) = totals.tally.span_ns.unzip();
             let congestion = (0..).zip(totals.tally.by_dscp).map(|(dscp, counts)| DscpRow { dscp, counts });
-            let pairs = pairs(point);
+            let (pairs, mut hosts) = (pairs(point), point.host_reports(|_| true));
+            let hosts_omitted = hosts.drain(hosts.len().min(REPORT_HOSTS)..).len() as u64;
             PointReport {
                 name: point.point().name.clone(),
                 side,
                 start_ns,
                 end_ns,
+                measured_ns: point.measured_ns(),
+                hosts,
+                hosts_omitted,
                 skew_ns: totals.tally.skew_ns,
                 totals: TotalsRow {
                     frames: totals.tally.frames,

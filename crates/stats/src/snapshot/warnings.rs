@@ -31,6 +31,8 @@ pub enum WarningKind {
     SidesSwapped,
     /// For the caller to add: a capture file that ends inside a record, and the like.
     Input,
+    /// For a history to add: some of a period was not measured.
+    Gap,
     /// These three are for the appliance to add.
     Port,
     WorkerLimit,
@@ -47,6 +49,9 @@ pub struct Warning {
 
 impl Snapshot {
     pub fn warnings(&self) -> Vec<Warning> {
+        if let Some(warnings) = &self.warnings_of_whole {
+            return warnings.clone();
+        }
         let mut warnings = Vec::new();
         for point in &self.points {
             let named = |(kind, message)| Warning { kind, point: Some(point.point().name.clone()), message };

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 
 use foldhash::fast::SeedableRandomState;
-use rocetap_counters::PerHost;
+use rocetap_counters::{PerHost, Sparse};
 use rocetap_track::{Endpoint, HostPair, Op, PacketCounts};
 
 use crate::handoff::{OpDelta, PairDelta};
 use crate::index::hasher;
-use crate::{Config, EventCounts, Markings, Span};
+use crate::over_time::Timed;
+use crate::{Activity, Config, EventCounts, Markings, Span, Step};
 
 /// The place of a host that did not fit.
 const NOWHERE: u32 = u32::MAX;
@@ -56,6 +57,7 @@ struct Host {
     /// Sent and received, leaving out the directions that carry only replies.
     data_packets: u64,
     counts: [HostCounts; 2],
+    activity: [Activity; 2],
     markings: Markings,
     /// Of this period, and of the one before.
     habits: [Habits; 2],
@@ -115,11 +117,13 @@ impl Hosts {
     /// Counts for a pair's source and its destination.
     #[inline]
     pub fn count(&mut self, places: [u32; 2], packets: &PacketCounts, events: &EventCounts) {
+        let activity = Activity::of(packets, events);
         for (direction, place) in places.into_iter().enumerate() {
             if let Some(host) = self.slots.get_mut(place as usize) {
                 host.data_packets += if packets.goodput_bytes > 0 { packets.roce_packets } else { 0 };
                 host.counts[direction].packets += packets;
                 host.counts[direction].events += events;
+                host.activity[direction] += &activity;
             }
         }
     }
@@ -168,6 +172,25 @@ impl Hosts {
 
     pub fn data_packets(&self) -> impl Iterator<Item = (Endpoint, u64)> {
         self.slots.iter().filter(|host| host.pairs > 0).map(|host| (host.addr, host.data_packets))
+    }
+
+    /// What each sent and received, but for its I/Os; and its markings.
+    pub fn steps(&self) -> impl Iterator<Item = (Endpoint, ([Step; 2], Markings))> {
+        self.slots.iter().filter(|host| host.pairs > 0).map(|host| {
+            let step = |direction: usize| {
+                let HostCounts { timed_messages: count, fct_sum_ns, fet_sum_bps, .. } =
+                    host.counts[direction];
+                let [fct, fet] =
+                    [fct_sum_ns, fet_sum_bps].map(|sum| Timed { count, sum, ..Timed::default() });
+                Step { activity: Sparse(host.activity[direction]), fct, fet, ..Step::default() }
+            };
+            (host.addr, ([0, 1].map(step), host.markings))
+        })
+    }
+
+    /// By place. Some places are free.
+    pub fn addresses(&self) -> impl Iterator<Item = Endpoint> {
+        self.slots.iter().map(|host| host.addr)
     }
 
     pub fn rows(&self) -> Vec<HostRow> {

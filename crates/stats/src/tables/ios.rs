@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use rocetap_track::{Endpoint, HostPair, IoKey};
-use serde::Serialize;
+use rocetap_track::{Endpoint, HostPair, IoKey, IoOp};
+use serde::{Deserialize, Serialize};
 
 use super::Present;
 use super::table::Table;
 use crate::distribution::sketch::{Scratch, Sketch};
-use crate::distribution::{Ranks, Summary};
+use crate::distribution::{BUCKETS, Gaps, Ranks, Summary};
 use crate::handoff::io_series::{COMMAND_ACK, DAL, DPL, IOL, RTT};
 use crate::handoff::{IoDelta, IoSeriesKey, Rows, SplitSums};
+use crate::over_time::{Kept, Section, StoredPair};
 use crate::snapshot::Ranking;
-use crate::{Config, Distribution, IoError, Losses, Page, Query, Side, Source, Times};
+use crate::{Config, Distribution, IoError, Losses, Page, Query, Side, Source, Step, StoredSlice, Times};
 
 /// Further statuses count in `errors` alone.
 const MAX_STATUSES: usize = 32;
@@ -72,6 +73,8 @@ pub struct IoRow {
     pub side: Option<Side>,
     /// The command's ACK latency. `None` at the storage side, where it leaves out the network.
     pub rtt_estimate: Option<Times>,
+    /// It may not have been kept for all of a past period.
+    pub partial: bool,
 }
 
 #[derive(Clone, Default)]
@@ -92,9 +95,96 @@ struct Series {
     summaries: [Summary; RTT + 1],
     sketch: Sketch,
     splits: BTreeMap<u16, SplitSums>,
+    kept: Kept,
+}
+
+/// With its namespace, and its op by position.
+type StoredKey = (StoredPair, u32, u8);
+
+#[derive(Serialize, Deserialize)]
+struct StoredSeries {
+    is_partial: bool,
+    /// I/Os, bytes, errors, failovers, unfinished and abandoned.
+    counts: [u64; 6],
+    open: i64,
+    errors_by_status: BTreeMap<u16, u64>,
+    nearer: [u64; 2],
+    summaries: [Summary; RTT + 1],
+    sketch: Gaps,
+    splits: Vec<(u16, u64, [u128; 4])>,
+}
+
+/// The I/Os from a host to a target, from a stored section. `None` if they may have been left out.
+pub(crate) fn series_step(stored: &[u8], ends: (Endpoint, Endpoint)) -> Option<Step> {
+    let (section, mut step) = (Section::<StoredKey, _>::read(stored)?, Step::default());
+    let is_wanted = |&((host, target, _), ..): &StoredKey| (host, target) == ends;
+    for row in section.rows::<StoredSeries>(is_wanted) {
+        let (_, row) = row.filter(|(_, row)| !row.is_partial)?;
+        step.add(&Series::from_stored(row, false, &mut Scratch::default()).step());
+    }
+    (!section.is_cut || !step.is_empty()).then_some(step)
 }
 
 impl Series {
+    fn counts_mut(&mut self) -> [&mut u64; 6] {
+        [
+            &mut self.ios,
+            &mut self.bytes,
+            &mut self.errors,
+            &mut self.failovers,
+            &mut self.unfinished,
+            &mut self.abandoned,
+        ]
+    }
+
+    /// Adds the same series of a later slice of time.
+    fn absorb(&mut self, mut later: Self, scratch: &mut Scratch) {
+        self.counts_mut().into_iter().zip(later.counts_mut()).for_each(|(own, more)| *own += *more);
+        self.open = later.open;
+        self.kept.add(later.kept);
+        self.nearer = [0, 1].map(|side| self.nearer[side] + later.nearer[side]);
+        self.summaries.iter_mut().zip(&later.summaries).for_each(|(own, more)| own.merge(more));
+        self.sketch.merge(&later.sketch, scratch);
+        later.splits.iter().for_each(|(&step, sums)| self.splits.entry(step).or_default().add(sums));
+        for (status, errors) in later.errors_by_status {
+            *self.errors_by_status.entry(status).or_default() += errors;
+        }
+    }
+
+    fn stored(mut self, is_partial: bool) -> StoredSeries {
+        StoredSeries {
+            is_partial,
+            counts: self.counts_mut().map(|count| *count),
+            open: self.open,
+            errors_by_status: self.errors_by_status,
+            nearer: self.nearer,
+            summaries: self.summaries,
+            sketch: self.sketch.stored(),
+            splits: self.splits.into_iter().map(|(step, sums)| (step, sums.ios, sums.part_ns)).collect(),
+        }
+    }
+
+    fn from_stored(stored: StoredSeries, is_cut: bool, scratch: &mut Scratch) -> Self {
+        let StoredSeries { is_partial, counts, open, errors_by_status, nearer, summaries, sketch, splits } =
+            stored;
+        let splits =
+            splits.into_iter().map(|(step, ios, part_ns)| (step % 256, SplitSums { ios, part_ns })).collect();
+        let (kept, sketch) = (Kept::once_if(is_cut && !is_partial), Sketch::from_stored(&sketch, scratch));
+        let mut series =
+            Self { open, errors_by_status, nearer, summaries, sketch, splits, kept, ..Self::default() };
+        series.counts_mut().into_iter().zip(counts).for_each(|(own, count)| *own = count);
+        series
+    }
+
+    fn step(&self) -> Step {
+        let mut step = Step::default();
+        (step.activity.0.ios, step.activity.0.io_errors) = (self.ios, self.errors + self.abandoned);
+        step.iol.sum = self.summaries[IOL].sum;
+        let entries = self.sketch.entries().into_iter().filter(|(entry, _)| entry / BUCKETS == IOL);
+        entries.for_each(|(entry, count)| step.iol.count_in(entry % BUCKETS, count));
+        step
+    }
+
     fn add(&mut self, delta: &IoDelta, source: Source) {
         self.open += delta.open;
         self.ios += delta.ios;
@@ -139,6 +229,7 @@ impl Series {
             dpl: times(DPL),
             side,
             rtt_estimate: (side != Some(Side::Storage)).then(|| times(COMMAND_ACK)),
+            partial: false,
         }
     }
 
@@ -171,11 +262,61 @@ impl Series {
 }
 
 #[derive(Clone)]
-pub(super) struct Ios {
+pub(crate) struct Ios {
     table: Table<IoSeriesKey, Series, 1>,
     limit: usize,
     source: Source,
     created: u64,
+    cuts: Kept,
+}
+
+/// For slices of time.
+impl Ios {
+    pub fn set_outstanding(&mut self, open: impl Fn(&IoSeriesKey) -> i64) {
+        self.table.change_all(|key, series| series.open = open(key));
+    }
+
+    pub fn absorb(&mut self, later: &Self, scratch: &mut Scratch) {
+        self.cuts.add(later.cuts);
+        later.table.iter().for_each(|(key, series)| self.absorb_series(key, series.clone(), scratch));
+    }
+
+    fn absorb_series(&mut self, key: &IoSeriesKey, later: Series, scratch: &mut Scratch) {
+        if let Some(series) = self.table.row(key, || Some(Series::default())) {
+            series.absorb(later, scratch);
+        }
+    }
+
+    pub fn add_stored(&mut self, stored: &[u8], scratch: &mut Scratch) -> Option<()> {
+        const OPS: [IoOp; 4] = [IoOp::Read, IoOp::Write, IoOp::Flush, IoOp::Other];
+        let section = Section::<StoredKey, _>::read(stored)?;
+        self.cuts.add(Kept::once_if(section.is_cut));
+        section.rows(|_| true).try_for_each(|row| {
+            let (&(hosts, namespace, op), row) = row?;
+            let key =
+                IoKey { hosts: StoredSlice::hosts_of(&hosts), namespace, op: *OPS.get(usize::from(op))? };
+            self.absorb_series(&(&key).into(), Series::from_stored(row, section.is_cut, scratch), scratch);
+            Some(())
+        })
+    }
+
+    /// Those with errors, then those that take the most time, within so many bytes.
+    pub fn stored(&self, bytes: usize) -> Vec<u8> {
+        let mut all = Vec::from_iter(self.table.iter());
+        all.sort_by_key(|(_, it)| std::cmp::Reverse((it.errors + it.abandoned > 0, it.summaries[IOL].sum)));
+        let rows = all.iter().map(|(key, series)| {
+            let IoKey { hosts, namespace, op } = key.into();
+            (
+                (StoredSlice::key_of(&hosts), namespace, op as u8),
+                series.clone().stored(series.kept < self.cuts),
+            )
+        });
+        Section::write(rows, all.len(), self.cuts != Kept::default(), bytes)
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = (HostPair, Step)> {
+        self.table.iter().map(|(key, series)| (IoKey::from(key).hosts, series.step()))
+    }
 }
 
 impl Ios {
@@ -185,6 +326,7 @@ impl Ios {
             limit: config.limits.io_series,
             source: config.source,
             created: 0,
+            cuts: Kept::default(),
         }
     }
 
@@ -247,7 +389,11 @@ impl Ios {
         let mut all: Vec<_> = self.table.iter().map(|(key, series)| (IoKey::from(key), series)).collect();
         all.sort_unstable_by_key(|&(key, _)| key);
         let mut room: [Ranks; RTT + 1] = Default::default();
-        all.into_iter().map(|(key, series)| series.row(key, side, span_ns, &mut room)).collect()
+        let row = |(key, series): (IoKey, &Series)| IoRow {
+            partial: series.kept < self.cuts,
+            ..series.row(key, side, span_ns, &mut room)
+        };
+        all.into_iter().map(row).collect()
     }
 
     /// The series with I/Os that both sides have shown.

@@ -2,19 +2,23 @@
 
 use std::mem::take;
 
+use rocetap_counters::Sparse;
 use rocetap_track::{HostPair, Op, PacketCounts};
+use serde::{Deserialize, Serialize};
 
 use super::Present;
 use super::usual::{Likeness, Pace, Usual};
 use crate::coverage::Sample;
 use crate::distribution::sketch::{Scratch, Sketch, Values};
-use crate::distribution::{Ranks, Summary};
+use crate::distribution::{BUCKETS, Gaps, Ranks, Summary};
 use crate::handoff::pair_series::{ACK_LATENCY, FCT, FET, TIMED_OPS};
 use crate::handoff::{OpDelta, PairDelta};
+use crate::over_time::Kept;
 use crate::snapshot::{Score, score_of};
-use crate::{Counts, Distribution, EventCounts, Fet, Measure, PairRow, Times};
+use crate::{Activity, Counts, Distribution, EventCounts, Fet, Measure, PairRow, Step, Times};
 
-#[derive(Clone, Copy, Default)]
+/// Its fields are stored in this order.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct OpTotals {
     messages: u64,
     bytes: u64,
@@ -52,6 +56,21 @@ pub(super) struct Pair {
     pub watched: u32,
     first_op: Option<Op>,
     vlan: Option<u16>,
+    pub kept: Kept,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredRow {
+    pub is_partial: bool,
+    is_watched: bool,
+    vlan: Option<u16>,
+    packets: Sparse<PacketCounts>,
+    trouble: Option<(Sparse<EventCounts>, Option<u64>)>,
+    ops: Vec<(u8, OpTotals)>,
+    timed_messages: u64,
+    peak_bytes_per_ms: u32,
+    ack_latency: Summary,
+    sketch: Gaps,
 }
 
 /// Room to work out a pair's FCT, FET and ACK latency quantiles in.
@@ -95,15 +114,110 @@ impl Pair {
                 u64::from(delta.incomplete_messages);
         }
         for &(op, OpDelta { messages, bytes, fct, fet_sum }) in ops {
-            let totals = match *self.first_op.get_or_insert(op) == op {
-                true => &mut self.first,
-                false => &mut self.other_ops.get_or_insert_default()[op as usize],
-            };
+            let totals = self.op_mut(op);
             totals.messages += messages;
             totals.bytes += bytes;
             totals.fct.add(&fct);
             totals.fet_sum += fet_sum;
         }
+    }
+
+    #[inline(always)]
+    fn op_mut(&mut self, op: Op) -> &mut OpTotals {
+        match *self.first_op.get_or_insert(op) == op {
+            true => &mut self.first,
+            false => &mut self.other_ops.get_or_insert_default()[op as usize],
+        }
+    }
+
+    fn used_ops(&self) -> impl Iterator<Item = (Op, OpTotals)> {
+        Op::ALL.into_iter().map(|op| (op, self.op(op))).filter(|(_, totals)| totals.messages > 0)
+    }
+
+    /// Adds the same pair of another slice of time.
+    pub fn absorb(&mut self, other: &Self, scratch: &mut Scratch) {
+        self.packets += &other.packets;
+        self.peak_bytes_per_ms = self.peak_bytes_per_ms.max(other.peak_bytes_per_ms);
+        self.vlan = self.vlan.or(other.vlan);
+        self.timed_messages += other.timed_messages;
+        self.watched = self.watched.max(other.watched);
+        self.kept.add(other.kept);
+        self.ack_latency.merge(&other.ack_latency);
+        self.sketch.merge(&other.sketch, scratch);
+        if let Some(more) = &other.trouble {
+            let trouble = self.trouble.get_or_insert_default();
+            trouble.events += &more.events;
+            trouble.last_fault_ns = trouble.last_fault_ns.max(more.last_fault_ns);
+        }
+        for (op, OpTotals { messages, bytes, fct, fet_sum }) in other.used_ops() {
+            let totals = self.op_mut(op);
+            totals.messages += messages;
+            totals.bytes += bytes;
+            totals.fct.merge(&fct);
+            totals.fet_sum += fet_sum;
+        }
+    }
+
+    pub fn stored(&self, is_partial: bool) -> StoredRow {
+        StoredRow {
+            is_partial,
+            is_watched: self.watched > 0,
+            vlan: self.vlan,
+            packets: Sparse(self.packets),
+            trouble: self.trouble.as_ref().map(|trouble| (Sparse(trouble.events), trouble.last_fault_ns)),
+            ops: self.used_ops().map(|(op, totals)| (op as u8, totals)).collect(),
+            timed_messages: self.timed_messages,
+            peak_bytes_per_ms: self.peak_bytes_per_ms,
+            ack_latency: self.ack_latency,
+            sketch: self.sketch.stored(),
+        }
+    }
+
+    /// `is_cut` says that its slice left others out.
+    pub fn from_stored(stored: StoredRow, is_cut: bool, scratch: &mut Scratch) -> Option<Self> {
+        let mut pair = Self {
+            kept: Kept::once_if(is_cut && !stored.is_partial),
+            watched: stored.is_watched.into(),
+            vlan: stored.vlan,
+            packets: stored.packets.0,
+            trouble: stored
+                .trouble
+                .map(|(Sparse(events), last_fault_ns)| Box::new(Trouble { events, last_fault_ns })),
+            timed_messages: stored.timed_messages,
+            peak_bytes_per_ms: stored.peak_bytes_per_ms,
+            ack_latency: stored.ack_latency,
+            sketch: Sketch::from_stored(&stored.sketch, scratch),
+            ..Self::default()
+        };
+        for (op, totals) in stored.ops {
+            *pair.op_mut(*Op::ALL.get(usize::from(op))?) = totals;
+        }
+        Some(pair)
+    }
+
+    /// With the means of its times, and no quantiles.
+    pub fn plain_step(&self) -> Step {
+        let mut step =
+            Step { activity: Sparse(Activity::of(&self.packets, &self.events())), ..Step::default() };
+        (step.fct.count, step.fet.count) = (self.timed_messages, self.timed_messages);
+        for (_, totals) in self.used_ops() {
+            step.fct.sum += totals.fct.sum;
+            step.fet.sum += totals.fet_sum;
+        }
+        step
+    }
+
+    pub fn step(&self) -> Step {
+        let mut step = self.plain_step();
+        (step.fct.count, step.fet.count) = (0, 0);
+        for (entry, count) in self.sketch.entries() {
+            match entry / BUCKETS {
+                FCT..FET => step.fct.count_in(entry % BUCKETS, count),
+                FET..ACK_LATENCY => step.fet.count_in(entry % BUCKETS, count),
+                _ => {}
+            }
+        }
+        step
     }
 
     pub fn add_faults(&mut self, events: &EventCounts, latest_ns: u64) {
@@ -125,6 +239,10 @@ impl Pair {
     fn recent_trouble(&self, present: Present) -> Option<&EventCounts> {
         let trouble = self.trouble.as_ref()?;
         present.is_recent(trouble.last_fault_ns?).then_some(&trouble.events)
+    }
+
+    pub fn has_trouble(&self) -> bool {
+        self.trouble.is_some()
     }
 
     pub fn is_faulty(&self, present: Present) -> bool {
@@ -216,7 +334,8 @@ impl Pair {
         [first, packets.goodput_bytes, 0]
     }
 
-    pub fn row(&self, hosts: &HostPair, present: Present, room: &mut Room) -> PairRow {
+    /// `cuts` is its table's.
+    pub fn row(&self, hosts: &HostPair, present: Present, cuts: Kept, room: &mut Room) -> PairRow {
         let (fct, fet, ack_latency) = self.spread(room);
         PairRow {
             hosts: *hosts,
@@ -226,6 +345,7 @@ impl Pair {
             vlan: hosts.vni.vlan().or(self.vlan),
             watched: present.is_watched(self.watched),
             faulty: self.is_faulty(present),
+            partial: self.kept < cuts,
             counts: Counts::new(&self.packets, self.events(), fct, fet, ack_latency),
             peak_goodput_bps: self.peak_goodput_bps(),
         }

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use rocetap_track::{HostPair, PacketCounts};
+use rocetap_track::{Endpoint, HostPair, PacketCounts};
 
 use super::Present;
 use super::hosts::Hosts;
-use super::pair::{Pair, Room};
+use super::pair::{Pair, Room, StoredRow};
 use super::table::Table;
 use super::usual::{SAMPLED_PAIRS, Usual};
 use crate::distribution::sketch::Scratch;
 use crate::handoff::{Fault, FaultKey, Rows};
 use crate::index::PairKey;
-use crate::snapshot::Ranking;
-use crate::{Config, EventCounts, Losses, Markings, Page, Query};
+use crate::over_time::{Kept, Section, StoredPair};
+use crate::snapshot::{Ranking, Score};
+use crate::{Config, EventCounts, Losses, Markings, Measure, Page, Query, Step, StoredSlice};
 
 /// A row, and its share of the index.
 const ROW_BYTES: usize = size_of::<Option<(PairKey, Pair)>>() + 16;
@@ -22,12 +23,27 @@ const LOOKAHEAD: usize = 8;
 const SILENCE_NS: u64 = 2 * crate::SECOND_NS;
 
 #[derive(Clone)]
-pub(super) struct Pairs {
+pub(crate) struct Pairs {
     table: Table<PairKey, Pair, 8>,
     hosts: Arc<Hosts>,
     bytes: usize,
     max_bytes: usize,
     created: u64,
+    /// In a slice of time, further pairs count for their hosts alone. Those with faults have as much room again.
+    pub room: usize,
+    pub cuts: Kept,
+    has_refused: bool,
+}
+
+/// One direction between two hosts, from a stored section. `None` if it may have been left out.
+pub(crate) fn pair_step(stored: &[u8], ends: (Endpoint, Endpoint)) -> Option<Step> {
+    let (section, mut step) = (Section::<StoredPair, _>::read(stored)?, None);
+    for row in section.rows::<StoredRow>(|&(src, dst, _)| (src, dst) == ends) {
+        let (_, row) = row.filter(|(_, row)| !row.is_partial)?;
+        step.get_or_insert_with(Step::default)
+            .add(&Pair::from_stored(row, false, &mut Scratch::default())?.step());
+    }
+    step.or_else(|| (!section.is_cut).then(Step::default))
 }
 
 impl Pairs {
@@ -38,10 +54,13 @@ impl Pairs {
             bytes: 0,
             max_bytes: config.limits.pair_bytes,
             created: 0,
+            room: usize::MAX,
+            cuts: Kept::default(),
+            has_refused: false,
         }
     }
 
-    pub fn merge(&mut self, rows: &Rows, present: Present, scratch: &mut Scratch) {
+    pub(super) fn merge(&mut self, rows: &Rows, present: Present, scratch: &mut Scratch) {
         let (mut ops, mut sketches) = (&rows.ops[..], rows.pair_sketches.reader());
         for (index, (delta, op_count, len)) in rows.pairs.iter().enumerate() {
             if let Some((ahead, ..)) = rows.pairs.get(index + LOOKAHEAD) {
@@ -93,6 +112,13 @@ impl Pairs {
         events: &EventCounts,
         change: impl FnOnce(&mut Pair),
     ) -> Option<[u32; 2]> {
+        if self.table.len() >= self.room && self.refuses(key, events.incidents() + events.failed_messages > 0)
+        {
+            let hosts = Arc::make_mut(&mut self.hosts);
+            let places = [key.src, key.dst].map(|host| hosts.hold(host));
+            hosts.count(places, packets, events);
+            return Some(places);
+        }
         let hosts = Arc::make_mut(&mut self.hosts);
         let new = || {
             self.created += 1;
@@ -111,15 +137,66 @@ impl Pairs {
         Some(pair.hosts)
     }
 
+    /// For a table that has used up its room.
+    #[cold]
+    fn refuses(&mut self, key: &HostPair, has_faults: bool) -> bool {
+        let refuses = self.get(key).is_none() && (!has_faults || self.len() / 2 >= self.room);
+        if refuses && !std::mem::replace(&mut self.has_refused, true) {
+            self.cuts.add(Kept::once_if(true));
+            self.table.change_all(|_, pair| pair.kept.add(Kept::once_if(true)));
+        }
+        refuses
+    }
+
+    /// Adds the pairs of another slice of time. It keeps no counts by host.
+    pub fn absorb(&mut self, other: &Self, scratch: &mut Scratch) {
+        self.cuts.add(other.cuts);
+        other.table.iter().for_each(|(PairKey(hosts), pair)| self.absorb_pair(hosts, pair, scratch));
+    }
+
+    fn absorb_pair(&mut self, key: &HostPair, more: &Pair, scratch: &mut Scratch) {
+        if self.len() >= self.room && self.refuses(key, more.has_trouble()) {
+            return;
+        }
+        let hosts = Arc::make_mut(&mut self.hosts);
+        let new = || Some(Pair::new(0, [key.src, key.dst].map(|host| hosts.hold(host))));
+        self.table.row(&PairKey(*key), new).into_iter().for_each(|pair| pair.absorb(more, scratch));
+    }
+
+    pub fn add_stored(&mut self, stored: &[u8], scratch: &mut Scratch) -> Option<()> {
+        let section = Section::read(stored)?;
+        self.cuts.add(Kept::once_if(section.is_cut));
+        section.rows(|_| true).try_for_each(|row| {
+            let (key, row) = row?;
+            let pair = Pair::from_stored(row, section.is_cut, scratch)?;
+            self.absorb_pair(&StoredSlice::hosts_of(key), &pair, scratch);
+            Some(())
+        })
+    }
+
+    /// The watched, the worst and the busiest, within so many bytes.
+    pub fn stored(&self, present: Present, usual: &Usual, bytes: usize) -> Vec<u8> {
+        const LEAST_ROW_BYTES: usize = 24;
+        let ranked = self.rank(&Query::top(Measure::Watched, bytes / LEAST_ROW_BYTES), present, usual).rows;
+        let rows = ranked.iter().filter_map(|(_, hosts)| {
+            self.get(hosts).map(|pair| (StoredSlice::key_of(hosts), pair.stored(pair.kept < self.cuts)))
+        });
+        Section::write(rows, self.len(), self.cuts != Kept::default(), bytes)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&HostPair, &Pair)> {
+        self.table.iter().map(|(PairKey(hosts), pair)| (hosts, pair))
+    }
+
     pub fn len(&self) -> usize {
         self.table.len()
     }
 
-    pub fn get(&self, hosts: &HostPair) -> Option<&Pair> {
+    pub(super) fn get(&self, hosts: &HostPair) -> Option<&Pair> {
         self.table.get(&PairKey(*hosts))
     }
 
-    pub fn hosts(&self) -> &Hosts {
+    pub(super) fn hosts(&self) -> &Hosts {
         &self.hosts
     }
 
@@ -171,13 +248,13 @@ impl Pairs {
         Usual::new(sample.filter_map(|(_, pair)| pair.pace()), incidents, packets)
     }
 
-    pub fn rank(&self, query: &Query, present: Present, usual: &Usual) -> Page<HostPair> {
+    pub fn rank(&self, query: &Query, present: Present, usual: &Usual) -> Page<(Score, HostPair)> {
         let (mut ranking, mut room) = (Ranking::new(query), Room::default());
         self.table.iter().for_each(|(PairKey(hosts), pair)| {
             if query.selects(hosts, present.is_watched(pair.watched), || pair.is_faulty(present)) {
                 ranking.enter(pair.score(query.by, present, usual, &mut room), *hosts);
             }
         });
-        ranking.page()
+        ranking.scored_page()
     }
 }

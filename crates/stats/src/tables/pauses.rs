@@ -1,6 +1,6 @@
 //! Pause frames and their time, by priority.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Link pause is kept after the eight priorities.
 const LINK: usize = 8;
@@ -16,7 +16,8 @@ pub struct PauseRow {
     pub paused_ns: Option<u64>,
 }
 
-#[derive(Clone, Default)]
+/// Its fields are stored in this order.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct PauseTotals {
     frames: [u64; LINK + 1],
     paused_ps: [u128; LINK + 1],

@@ -1,10 +1,12 @@
 //! Everything that is kept for one point.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock};
 
 use rocetap_track::{Endpoint, HostPair, IoKey, Qpn};
 
+use super::Sums;
 use super::ios::Ios;
 use super::pair::Room;
 use super::pairs::Pairs;
@@ -13,19 +15,25 @@ use super::usual::Usual;
 use crate::counts::ratio;
 use crate::coverage::Sample;
 use crate::distribution::sketch::Scratch;
-use crate::handoff::{Records, Rows};
+use crate::handoff::{Record, Rows};
 use crate::index::PairKey;
-use crate::timeline::Timeline;
+use crate::over_time::{Timed, Timeline};
+use crate::snapshot::Score;
 use crate::worker::TotalsDelta;
 use crate::{
-    Config, Habits, History, HostRow, IoDetail, IoRow, JoinCounts, Losses, Markings, Measure, Page,
-    PairDetail, PairRow, PauseRow, Point, QpRow, Query, Rates, SECOND_NS, SizeRow, Source, Totals,
+    Config, Habits, HostRow, IoDetail, IoRow, JoinCounts, Losses, Markings, Measure, Page, PairDetail,
+    PairRow, PauseRow, Point, QpRow, Query, Rates, SECOND_NS, SizeRow, Source, Step, Steps, Totals,
     TraceEntry,
 };
 
 const INTERVAL_NS: u64 = 15 * SECOND_NS;
 /// Longer than a worker takes to hand over all of its QPs.
 const FRESH_NS: u64 = 30 * SECOND_NS;
+/// The host pairs that a slice of time holds in memory.
+const SLICE_PAIRS: usize = 1 << 15;
+
+/// What each host sent and received, and its markings.
+pub(crate) type HostSteps = BTreeMap<Endpoint, ([Step; 2], Markings)>;
 
 /// The time and the watch list by which a row counts as idle, faulty or watched.
 #[derive(Clone, Copy)]
@@ -74,9 +82,9 @@ pub struct PointStats {
     point: Point,
     totals: Arc<Totals>,
     timeline: Arc<Timeline>,
-    pairs: Pairs,
-    qps: Qps,
-    ios: Ios,
+    pub(crate) pairs: Pairs,
+    pub(crate) qps: Qps,
+    pub(crate) ios: Ios,
     losses: Losses,
     join_counts: JoinCounts,
     source: Source,
@@ -86,6 +94,12 @@ pub struct PointStats {
     readings: VecDeque<Reading>,
     /// Worked out in a snapshot, when it first ranks its pairs.
     usual: OnceLock<Arc<Usual>>,
+    /// Likewise; or given, for a past period.
+    host_steps: OnceLock<Arc<HostSteps>>,
+    /// When its time first moved.
+    started_ns: Option<u64>,
+    /// Of a past period.
+    measured_ns: Option<u64>,
 }
 
 /// Merging.
@@ -94,7 +108,7 @@ impl PointStats {
         Self {
             point: config.points[index].clone(),
             totals: Arc::new(Totals::new()),
-            timeline: Arc::new(Timeline::new(config.source)),
+            timeline: Arc::default(),
             pairs: Pairs::new(config),
             qps: Qps::new(config),
             ios: Ios::new(config),
@@ -105,14 +119,36 @@ impl PointStats {
             report_pairs: config.limits.report_pairs,
             readings: VecDeque::new(),
             usual: OnceLock::new(),
+            host_steps: OnceLock::new(),
+            started_ns: None,
+            measured_ns: None,
         }
     }
 
-    /// Leaves `delta` empty.
-    pub(crate) fn take_totals(&mut self, delta: &mut TotalsDelta) {
-        Arc::make_mut(&mut self.totals).take_from(delta);
-        Arc::make_mut(&mut self.timeline).take_from(&mut delta.timeline);
-        self.add_losses(&std::mem::take(&mut delta.losses));
+    /// Tables in which nothing expires.
+    pub(crate) fn for_slice(point: &Point) -> Self {
+        let mut config = Config::file(vec![point.clone()], RandomState::new().hash_one(()));
+        config.limits.pair_bytes = usize::MAX;
+        let mut stats = Self::new(0, &config);
+        stats.pairs.room = SLICE_PAIRS;
+        stats
+    }
+
+    /// Completes a slice's tables.
+    pub(crate) fn of_period(mut self, sums: &Sums, hosts: HostSteps, measured_ns: u64) -> Self {
+        Arc::make_mut(&mut self.totals).add(sums);
+        (self.losses, self.join_counts) = (sums.losses, sums.join);
+        Self { host_steps: Arc::new(hosts).into(), measured_ns: Some(measured_ns), ..self }
+    }
+
+    /// Leaves `delta` empty, and gives what it held.
+    pub(crate) fn take_totals(&mut self, delta: &mut TotalsDelta) -> Box<Sums> {
+        let (sums, totals) = (delta.take_sums(), Arc::make_mut(&mut self.totals));
+        totals.add(&sums);
+        totals.occupancy = delta.occupancy;
+        delta.timeline.iter_mut().for_each(|more| Arc::make_mut(&mut self.timeline).take_from(more));
+        self.add_losses(&sums.losses);
+        sums
     }
 
     pub(crate) fn add_losses(&mut self, losses: &Losses) {
@@ -127,12 +163,13 @@ impl PointStats {
         self.ios.merge(rows, scratch, &mut self.losses);
     }
 
-    pub(crate) fn trace(&mut self, records: &Records) {
-        records.list.iter().for_each(|record| self.qps.traces.add(record));
+    pub(crate) fn trace(&mut self, record: &Record) {
+        self.qps.traces.add(record);
     }
 
     pub(crate) fn advance(&mut self, now_ns: u64) {
         self.present.now_ns = now_ns;
+        self.started_ns.get_or_insert(now_ns);
         let is_due = self.readings.back().is_none_or(|last| last.time_ns.abs_diff(now_ns) >= SECOND_NS);
         if self.source == Source::File || !is_due {
             return;
@@ -151,7 +188,27 @@ impl PointStats {
         self.pairs.expire(self.present, &mut self.losses);
         self.qps.expire(self.present);
         self.ios.expire(self.present);
-        Arc::make_mut(&mut self.timeline).slide(now_ns);
+    }
+
+    pub(crate) fn present(&self) -> Present {
+        self.present
+    }
+
+    pub(crate) fn watch_list(&self) -> u32 {
+        self.present.watch_list
+    }
+
+    /// Shows `also` each I/O series.
+    pub(crate) fn host_steps(&self, mut also: impl FnMut(&Step)) -> HostSteps {
+        let mut hosts: HostSteps = self.pairs.hosts().steps().collect();
+        for (HostPair { src, dst, .. }, mut step) in self.ios.steps() {
+            also(&step);
+            step.iol = Timed { count: step.iol.count, sum: step.iol.sum, ..Timed::default() };
+            for (direction, host) in [src, dst].into_iter().enumerate() {
+                hosts.entry(host).or_default().0[direction].add(&step);
+            }
+        }
+        hosts
     }
 
     /// Gives the number of the new watch list.
@@ -187,6 +244,31 @@ impl PointStats {
     /// The present on the point's own clock. `None` for a file, which has no present.
     pub fn present_ns(&self) -> Option<u64> {
         (self.source == Source::Live).then_some(self.present.now_ns)
+    }
+
+    /// From when to when its time has moved.
+    pub fn run_ns(&self) -> Option<(u64, u64)> {
+        Some((self.started_ns?, self.present.now_ns))
+    }
+
+    /// How much of a past period was measured.
+    pub fn measured_ns(&self) -> Option<u64> {
+        self.measured_ns
+    }
+
+    /// Only a snapshot may ask, since the answer is kept.
+    pub(crate) fn hosts_by_address(&self) -> &HostSteps {
+        self.host_steps.get_or_init(|| Arc::new(self.host_steps(|_| ())))
+    }
+
+    /// Of every host with traffic, in order.
+    pub fn addresses(&self) -> impl Iterator<Item = Endpoint> {
+        self.hosts_by_address().keys().copied()
+    }
+
+    /// Whether some pairs of a past period were not kept.
+    pub fn lacks_pairs(&self) -> bool {
+        self.pairs.cuts != Default::default()
     }
 
     pub fn totals(&self) -> &Totals {
@@ -258,6 +340,10 @@ impl PointStats {
 
     /// The pairs that a query selects, by name alone.
     pub fn rank_pairs(&self, query: &Query) -> Page<HostPair> {
+        self.scored_pairs(query).map(|(_, hosts)| hosts)
+    }
+
+    pub(crate) fn scored_pairs(&self, query: &Query) -> Page<(Score, HostPair)> {
         self.pairs.rank(query, self.present, self.usual())
     }
 
@@ -274,9 +360,9 @@ impl PointStats {
     /// The rows of those of `pairs` that exist.
     pub fn find_pairs(&self, pairs: &[HostPair]) -> Vec<PairRow> {
         let (mut room, mut rows) = (Room::default(), Vec::with_capacity(pairs.len()));
-        rows.extend(
-            pairs.iter().filter_map(|hosts| Some(self.pairs.get(hosts)?.row(hosts, self.present, &mut room))),
-        );
+        rows.extend(pairs.iter().filter_map(|hosts| {
+            Some(self.pairs.get(hosts)?.row(hosts, self.present, self.pairs.cuts, &mut room))
+        }));
         if crate::snapshot::is_sampled(self) {
             // Missed ACKs leave no gap, so a direction that carries little else only seems whole.
             let is_mostly_acks = |row: &&mut PairRow| {
@@ -320,7 +406,11 @@ impl PointStats {
 
     /// Watched QPs, faulty QPs, and a few others of each pair.
     pub fn qps(&self, query: &Query) -> Page<QpRow> {
-        self.qps.page(query, self.present)
+        let Page { total, rows } = self.qps.rank(query, self.present);
+        Page {
+            total,
+            rows: rows.into_iter().filter_map(|(_, key)| self.qps.row(key, self.present)).collect(),
+        }
     }
 
     /// The latest packets and incidents of a watched or faulty QP, in order of time.
@@ -346,15 +436,16 @@ impl PointStats {
     /// Every I/O series, in order of key.
     pub(crate) fn io_rows(&self) -> Vec<IoRow> {
         let span_ns = self.totals.tally.span_ns.map_or(0, |(start_ns, end_ns)| end_ns - start_ns);
-        self.ios.rows(self.point.side, span_ns)
+        self.ios.rows(self.point.side, self.measured_ns.unwrap_or(span_ns))
     }
 
     pub(crate) fn matched_ios(&self) -> impl Iterator<Item = IoDetail> {
         self.ios.matched()
     }
 
-    pub fn history(&self) -> History {
-        self.timeline.view(self.totals.tally.span_ns)
+    /// It has no steps without [`Config::has_timeline`].
+    pub fn timeline(&self) -> Steps {
+        self.timeline.view()
     }
 
     /// FCT by message size, in powers of two.

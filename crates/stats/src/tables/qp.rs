@@ -1,7 +1,8 @@
 //! What is kept for one listed QP. A worker keeps the same, from one hand-over to the next.
 
+use rocetap_counters::Sparse;
 use rocetap_track::{Endpoint, HostPair, Incident, Message, Outcome, Qpn};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Present;
 use crate::snapshot::{Score, score_of};
@@ -69,7 +70,67 @@ pub(crate) struct Qp {
     last_fault_ns: Option<u64>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredQp {
+    is_watched: bool,
+    whole: bool,
+    udp_port: Option<u16>,
+    dscp: Option<u8>,
+    /// When it was listed, and last seen.
+    span_ns: (u64, u64),
+    last_fault_ns: Option<u64>,
+    events: Sparse<EventCounts>,
+    retransmitted_packets: u64,
+    /// The count, the bytes, the sum and the maximum.
+    fct: [u64; 4],
+    ack_latency_max_ns: Option<u64>,
+}
+
+impl From<&Qp> for StoredQp {
+    fn from(qp: &Qp) -> Self {
+        Self {
+            is_watched: qp.watched > 0,
+            whole: qp.whole,
+            udp_port: qp.udp_port,
+            dscp: qp.dscp,
+            span_ns: (qp.since_ns, qp.last_ns),
+            last_fault_ns: qp.last_fault_ns,
+            events: Sparse(qp.events),
+            retransmitted_packets: qp.retransmitted_packets,
+            fct: [qp.fct_count, qp.fct_bytes, qp.fct_sum_ns, qp.fct_max_ns],
+            ack_latency_max_ns: qp.ack_latency_max_ns,
+        }
+    }
+}
+
+impl From<StoredQp> for Qp {
+    fn from(stored: StoredQp) -> Self {
+        let [fct_count, fct_bytes, fct_sum_ns, fct_max_ns] = stored.fct;
+        Self {
+            watched: stored.is_watched.into(),
+            udp_port: stored.udp_port,
+            dscp: stored.dscp,
+            last_ns: stored.span_ns.1,
+            last_fault_ns: stored.last_fault_ns,
+            events: stored.events.0,
+            retransmitted_packets: stored.retransmitted_packets,
+            fct_count,
+            fct_bytes,
+            fct_sum_ns,
+            fct_max_ns,
+            ack_latency_max_ns: stored.ack_latency_max_ns,
+            ..Self::new(Reason::Healthy, stored.whole, stored.span_ns.0)
+        }
+    }
+}
+
 impl Qp {
+    /// A worker remembers a QP's last fault, which a slice of time that does not hold it must not.
+    pub fn forget_earlier_faults(&mut self) {
+        self.last_fault_ns =
+            self.last_fault_ns.filter(|_| self.events.incidents() + self.events.failed_messages > 0);
+    }
+
     pub fn new(reason: Reason, whole: bool, since_ns: u64) -> Self {
         Self {
             reason,

@@ -1,26 +1,32 @@
 //! The QPs that the workers list. Watched, faulty and other QPs each have a share of the table.
 
+use rocetap_track::{HostPair, Qpn};
+
+use super::qp::StoredQp;
 use super::table::Table;
 use super::traces::Traces;
 use super::{Present, Qp, Reason};
 use crate::handoff::QpKey;
 use crate::index::PairKey;
-use crate::snapshot::Ranking;
-use crate::{Config, Losses, Page, QpRow, Query};
+use crate::over_time::{Section, StoredPair};
+use crate::snapshot::{Ranking, Score};
+use crate::{Config, Losses, Measure, Page, QpRow, Query, StoredSlice};
 
 #[derive(Clone)]
-pub(super) struct Qps {
+pub(crate) struct Qps {
     table: Table<QpKey, Qp, 8>,
-    pub traces: Traces,
+    pub(super) traces: Traces,
     /// By [`Reason`].
     counts: [usize; 3],
     limit: usize,
+    /// Some of its slices of time left QPs out.
+    is_cut: bool,
 }
 
 impl Qps {
     pub fn new(config: &Config) -> Self {
         let (table, traces) = (Table::new(config.seed), Traces::new(config.seed));
-        Self { table, traces, counts: [0; 3], limit: config.limits.qps }
+        Self { table, traces, counts: [0; 3], limit: config.limits.qps, is_cut: false }
     }
 
     pub fn merge(&mut self, rows: &[(QpKey, Qp)], present: Present, losses: &mut Losses) {
@@ -52,7 +58,40 @@ impl Qps {
         });
     }
 
-    pub fn page(&self, query: &Query, present: Present) -> Page<QpRow> {
+    /// Adds the QPs of a later slice of time.
+    pub fn absorb(&mut self, later: &Self) {
+        self.is_cut |= later.is_cut;
+        later.table.iter().for_each(|(key, qp)| self.absorb_qp(key, qp));
+    }
+
+    fn absorb_qp(&mut self, key: &QpKey, later: &Qp) {
+        self.table.row(key, || Some(later.blank(later.reason))).into_iter().for_each(|qp| qp.add(later));
+    }
+
+    pub fn add_stored(&mut self, stored: &[u8]) -> Option<()> {
+        let section = Section::<(StoredPair, u32), _>::read(stored)?;
+        self.is_cut |= section.is_cut;
+        section.rows::<StoredQp>(|_| true).try_for_each(|row| {
+            let ((hosts, qpn), row) = row?;
+            self.absorb_qp(&(PairKey(StoredSlice::hosts_of(hosts)), Qpn::new(*qpn)), &row.into());
+            Some(())
+        })
+    }
+
+    /// The watched, the faulty and the busiest, within so many bytes.
+    pub fn stored(&self, present: Present, bytes: usize) -> Vec<u8> {
+        const LEAST_ROW_BYTES: usize = 32;
+        let Page { total, rows } = self.rank(&Query::top(Measure::Watched, bytes / LEAST_ROW_BYTES), present);
+        let rows = rows.into_iter().filter_map(|(_, (hosts, qpn))| {
+            Some((
+                (StoredSlice::key_of(&hosts), qpn.get()),
+                StoredQp::from(self.table.get(&(PairKey(hosts), qpn))?),
+            ))
+        });
+        Section::write(rows, total, self.is_cut, bytes)
+    }
+
+    pub fn rank(&self, query: &Query, present: Present) -> Page<(Score, (HostPair, Qpn))> {
         let mut ranking = Ranking::new(query);
         for &((PairKey(hosts), qpn), ref qp) in self.table.iter() {
             if query.qpn.is_none_or(|wanted| wanted == qpn)
@@ -61,11 +100,12 @@ impl Qps {
                 ranking.enter(qp.score(query.by, present), (hosts, qpn));
             }
         }
-        let Page { total, rows } = ranking.page();
-        let row = |(hosts, qpn)| {
-            let key = (PairKey(hosts), qpn);
-            Some(self.table.get(&key)?.row(hosts, qpn, self.traces.has(&key), present))
-        };
-        Page { total, rows: rows.into_iter().filter_map(row).collect() }
+        ranking.scored_page()
+    }
+
+    pub fn row(&self, (hosts, qpn): (HostPair, Qpn), present: Present) -> Option<QpRow> {
+        let key = (PairKey(hosts), qpn);
+        let row = self.table.get(&key)?.row(hosts, qpn, self.traces.has(&key), present);
+        Some(QpRow { fnr: row.fnr.filter(|_| !self.is_cut), ..row })
     }
 }

@@ -111,6 +111,12 @@ impl<K: Copy + Eq + Hash, V: Clone, const LEAF: usize> Table<K, V, LEAF> {
         self.places().map(|(_, row)| row)
     }
 
+    pub fn change_all(&mut self, mut change: impl FnMut(&K, &mut V)) {
+        for place in 0..self.places.extent {
+            self.at_mut(place).iter_mut().for_each(|(key, value)| change(key, value));
+        }
+    }
+
     pub fn remove_at(&mut self, place: usize) -> Option<(K, V)> {
         let row = self.at_mut(place).take()?;
         let places = Arc::make_mut(&mut self.places);

@@ -4,10 +4,10 @@ use hdrhistogram::Histogram;
 use rocetap_track::{Occupancy, Op, Tally};
 use serde::Serialize;
 
-use super::PauseTotals;
+use super::{PauseTotals, Quantity, Sums};
 use crate::coverage::Sample;
-use crate::distribution::{Counter, Summary, bucket_of, middle_of};
-use crate::worker::{Bins, SIZE_POWERS, TotalsDelta};
+use crate::distribution::{Counter, Summary, middle_of};
+use crate::worker::{SIZE_POWERS, bucket_of_bin, lowest_of_bin};
 use crate::{ConnectionCounts, Counts, Distribution, EventCounts, Times};
 
 /// 13 days in nanoseconds, and 1 Pbit/s. Larger values share the last bucket.
@@ -61,14 +61,11 @@ struct Series {
 }
 
 impl Series {
-    /// Also shows `also` each bin in use, and gives the summary of them all.
-    fn take_from(&mut self, bins: &mut Bins, mut also: impl FnMut(u64, u64)) -> Summary {
-        let summary = bins.drain(|value, count| {
-            self.histogram.get_or_insert_with(histogram).saturating_record_n(value.min(HIGHEST), count);
-            also(value, count);
-        });
-        self.summary.merge(&summary);
-        summary
+    fn add(&mut self, (bins, summary): &(Counter, Summary)) {
+        let histogram = self.histogram.get_or_insert_with(histogram);
+        bins.used()
+            .for_each(|(bin, count)| histogram.saturating_record_n(lowest_of_bin(bin).min(HIGHEST), count));
+        self.summary.merge(summary);
     }
 
     fn distribution(&self) -> Distribution {
@@ -132,26 +129,31 @@ impl Totals {
         }
     }
 
-    /// Adds the counts and bins of `delta`, and leaves them empty.
-    pub(super) fn take_from(&mut self, delta: &mut TotalsDelta) {
-        self.tally += &std::mem::take(&mut delta.tally);
-        self.events += &std::mem::take(&mut delta.events);
-        self.pauses.add(&std::mem::take(&mut delta.pauses));
-        self.occupancy = delta.occupancy;
-        for (classes, by_power) in self.fct.iter_mut().zip(&mut delta.fct) {
-            for (power, (bins, (counter, summary))) in
-                by_power.iter_mut().zip(&mut self.fct_by_size).enumerate()
-            {
-                let series = &mut classes[SizeClass::of_power(power) as usize];
-                summary.merge(&series.take_from(bins, |ns, count| counter.add(bucket_of(ns).into(), count)));
-            }
+    pub(super) fn add(&mut self, sums: &Sums) {
+        fn of(all: &mut ByClass, op: u8, size: usize) -> Option<&mut Series> {
+            all.get_mut(usize::from(op))?.get_mut(size)
         }
-        let fet = self.fet.iter_mut().flatten().zip(delta.fet.iter_mut().flatten());
-        let ack_latency = self.ack_latency.iter_mut().flatten().zip(delta.ack_latency.iter_mut().flatten());
-        fet.chain(ack_latency).for_each(|(series, bins)| _ = series.take_from(bins, |_, _| ()));
-        self.queueing_delay.take_from(&mut delta.queueing_delay, |_, _| ());
-        self.connections += &std::mem::take(&mut delta.connections);
-        self.connection_setup.take_from(&mut delta.connection_setup, |_, _| ());
+        self.tally += &sums.tally;
+        self.events += &sums.events;
+        self.connections += &sums.connections;
+        self.pauses.add(&sums.pauses);
+        for (&quantity, spread) in &sums.spreads {
+            let series = match quantity {
+                Quantity::Fct(op, power) => {
+                    let Some((counter, summary)) = self.fct_by_size.get_mut(usize::from(power)) else {
+                        continue;
+                    };
+                    spread.0.used().for_each(|(bin, count)| counter.add(bucket_of_bin(bin).into(), count));
+                    summary.merge(&spread.1);
+                    of(&mut self.fct, op, SizeClass::of_power(power.into()) as usize)
+                }
+                Quantity::Fet(op, size) => of(&mut self.fet, op, size.into()),
+                Quantity::AckLatency(op, size) => of(&mut self.ack_latency, op, size.into()),
+                Quantity::QueueingDelay => Some(&mut self.queueing_delay),
+                Quantity::ConnectionSetup => Some(&mut self.connection_setup),
+            };
+            series.into_iter().for_each(|series| series.add(spread));
+        }
     }
 
     /// From a connection's first request to the reply.

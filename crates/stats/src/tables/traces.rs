@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use rocetap_track::PacketKind;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::table::Table;
 use crate::handoff::{QpKey, Record};
@@ -13,7 +13,8 @@ use crate::index::PairKey;
 pub(crate) const MAX_TRACES: usize = 256;
 const TRACE_LEN: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// They are stored by position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TraceKind {
     Data,
@@ -30,6 +31,31 @@ pub struct TraceEntry {
     pub time_ns: u64,
     pub psn: u32,
     pub kind: TraceKind,
+}
+
+impl TraceEntry {
+    /// With its QP, and whether that is watched.
+    pub(crate) fn of(record: &Record) -> Option<(QpKey, bool, Self)> {
+        let (hosts, qpn, is_watched, time_ns, psn, kind) = match record {
+            Record::Incident(incident, true) => {
+                let kind = if incident.kind.is_timeout() { TraceKind::Timeout } else { TraceKind::Nak };
+                (incident.hosts, incident.qpn?, incident.watched, incident.time_ns, incident.psn, kind)
+            }
+            Record::TracedPacket(traced, true, _) => {
+                let kind = match traced.kind {
+                    PacketKind::Data => TraceKind::Data,
+                    PacketKind::Late => TraceKind::Late,
+                    PacketKind::Retransmission => TraceKind::Retransmission,
+                    PacketKind::Ack => TraceKind::Ack,
+                    // A NAK is drawn from its incident.
+                    PacketKind::Nak(_) | PacketKind::Cnp | PacketKind::Other => return None,
+                };
+                (traced.hosts, traced.qpn, traced.watched, traced.time_ns, traced.psn, kind)
+            }
+            _ => return None,
+        };
+        Some(((PairKey(hosts), qpn), is_watched, Self { time_ns, psn: psn.get(), kind }))
+    }
 }
 
 #[derive(Clone)]
@@ -51,24 +77,7 @@ impl Traces {
     }
 
     pub fn add(&mut self, record: &Record) {
-        let (hosts, qpn, is_watched, time_ns, psn, kind) = match record {
-            Record::Incident(incident, true) => {
-                let Some(qpn) = incident.qpn else { return };
-                let kind = if incident.kind.is_timeout() { TraceKind::Timeout } else { TraceKind::Nak };
-                (incident.hosts, qpn, incident.watched, incident.time_ns, incident.psn, kind)
-            }
-            Record::TracedPacket(traced, true, _) => {
-                let kind = match traced.kind {
-                    PacketKind::Data => TraceKind::Data,
-                    PacketKind::Late => TraceKind::Late,
-                    PacketKind::Retransmission => TraceKind::Retransmission,
-                    PacketKind::Ack => TraceKind::Ack,
-                    PacketKind::Nak(_) => TraceKind::Nak,
-                };
-                (traced.hosts, traced.qpn, traced.watched, traced.time_ns, traced.psn, kind)
-            }
-            _ => return,
-        };
+        let Some((key, is_watched, entry)) = TraceEntry::of(record) else { return };
         let count = &mut self.counts[usize::from(is_watched)];
         let start = || {
             (*count < MAX_TRACES).then(|| {
@@ -76,11 +85,11 @@ impl Traces {
                 Trace { is_watched, entries: VecDeque::new() }
             })
         };
-        if let Some(Trace { entries, .. }) = self.table.row(&(PairKey(hosts), qpn), start) {
+        if let Some(Trace { entries, .. }) = self.table.row(&key, start) {
             if entries.len() == TRACE_LEN {
                 entries.pop_front();
             }
-            entries.push_back(TraceEntry { time_ns, psn: psn.get(), kind });
+            entries.push_back(entry);
         }
     }
 

@@ -18,7 +18,7 @@ const UNUSUALLY_SLOW: f64 = 1.5;
 
 /// The default takes no pair for slow.
 #[derive(Default)]
-pub(super) struct Usual {
+pub(crate) struct Usual {
     medians: BTreeMap<Likeness, Pace>,
     incidents_per_packet: f64,
 }

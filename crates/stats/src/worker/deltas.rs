@@ -19,7 +19,7 @@ use crate::handoff::{Fault, Flow, Quota, ROW_WEIGHT, Rows, Signals};
 use crate::index::reserved;
 use crate::join::Matched;
 use crate::tables::Present;
-use crate::{Config, Source};
+use crate::{Activity, Config, EventCounts, Source};
 
 /// Messages wait until there are this many, so that their cache misses overlap.
 const BATCH: usize = 64;
@@ -91,7 +91,7 @@ impl Deltas {
         signals: Arc<Signals>,
     ) -> Self {
         Self {
-            totals: TotalsDelta::new(config.source, memory),
+            totals: TotalsDelta::new(config, memory),
             waiting: reserved(BATCH, Memory::Fixed),
             pairs: Pairs::new(pair_numbers, memory),
             qps: Qps::new(config, memory),
@@ -216,8 +216,10 @@ impl Deltas {
         let Incident { hosts, qpn, udp_port, dscp, time_ns, kind, .. } = *incident;
         let TotalsDelta { events, timeline, losses, .. } = &mut *self.totals;
         events.count_incidents(kind, 1);
-        if matches!(kind, IncidentKind::Nak { nak, .. } if !nak.is_fatal()) {
-            timeline.nak(time_ns);
+        if let Some(timeline) = timeline {
+            let mut one = EventCounts::default();
+            one.count_incidents(kind, 1);
+            timeline.step(time_ns).activity.0 += &Activity::of(&Default::default(), &one);
         }
         let (fault, silence) = match kind {
             IncidentKind::Unanswered { retries, silence } => (Fault::Unanswered { retries }, silence),
@@ -271,7 +273,15 @@ impl Deltas {
         self.symptoms.signs.link(sample);
     }
 
+    #[inline]
+    pub fn queueing_delay(&mut self, delay_ns: u64) {
+        self.totals.queueing_delay.record(delay_ns);
+    }
+
     pub fn pause(&mut self, frame: &PauseFrame) {
+        if let Some(timeline) = &mut self.totals.timeline {
+            timeline.step(frame.time_ns).pause_frames += 1;
+        }
         if self.pauses.frame(frame, &mut self.totals) && !self.signals.is_pausing.load(Relaxed) {
             self.apply_messages();
             self.signals.is_pausing.store(true, Relaxed);
@@ -285,6 +295,9 @@ impl Deltas {
 
     #[inline(never)]
     pub fn io(&mut self, io: &Io) {
+        if let Some(timeline) = &mut self.totals.timeline {
+            timeline.io(io);
+        }
         if self.ios.end(io) {
             self.ios.apply(&mut self.sketches, &mut self.symptoms, &mut self.totals.losses);
         }
@@ -298,10 +311,9 @@ impl Deltas {
         }
     }
 
-    /// Returns whether it belongs in its QP's trace.
+    /// Returns whether its QP has a trace.
     pub fn traced_packet(&mut self, traced: &TracedPacket) -> bool {
-        // A NAK is drawn from its incident.
-        !matches!(traced.kind, PacketKind::Nak(_))
+        !matches!(traced.kind, PacketKind::Cnp | PacketKind::Other)
             && self.qps.traced_packet(traced, self.watch_list, &mut self.totals.losses)
     }
 

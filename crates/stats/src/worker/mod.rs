@@ -6,6 +6,7 @@
 mod containers;
 mod deltas;
 mod ios;
+mod marks;
 mod pairs;
 mod pauses;
 mod qps;
@@ -16,4 +17,4 @@ mod totals;
 
 pub(crate) use deltas::{Deltas, Progress};
 pub use recorder::Recorder;
-pub(crate) use totals::{Bins, Measures, SIZE_POWERS, TotalsDelta};
+pub(crate) use totals::{Measures, SIZE_POWERS, TotalsDelta, bucket_of_bin, lowest_of_bin, size_power};

@@ -5,20 +5,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rocetap_track::{
-    Connection, Hang, Incident, Io, IoKey, LinkSample, Memory, Message, MtuSign, PauseFrame, Sink,
-    TracedPacket, Tracker, Traffic,
+    Connection, Hang, Incident, Io, IoKey, LinkSample, Mark, Memory, Message, MtuSign, PauseFrame, Sink,
+    Tally, TracedPacket, Tracker, Traffic,
 };
 
+use super::marks::Marks;
 use super::{Deltas, Progress, TotalsDelta};
-use crate::handoff::{Channel, Circuit, HAND_OVER_NS, ROW_WEIGHT, Record, Records, Rows, Signals};
+use crate::handoff::{Channel, Circuit, HAND_OVER_NS, Item, ROW_WEIGHT, Record, Records, Rows, Signals};
 use crate::join::Outbox;
-use crate::{Config, Source};
+use crate::{Config, Source, Span};
 
 /// The weight that one poll moves into a hand-over, which bounds the pause between two bursts.
 const EFFORT: usize = 64 * ROW_WEIGHT;
-/// A file's goodput is read this many times over its length so far, which is finer than its history.
-const GOODPUT_STEPS: u64 = 512;
-/// Likewise its senders' rates, so that a fall shows in a capture of a fraction of a second.
+/// A file's senders are read this many times over its length so far, so that a fall shows in a fraction of a second.
 const SENDER_STEPS: u64 = 8;
 const SHORTEST_STEP_NS: u64 = 2_000_000;
 /// So many of the tracker's steps are worth waking a thread for, and leave few records waiting.
@@ -41,14 +40,18 @@ pub struct Recorder {
     was_pausing: bool,
     may_wait: bool,
     is_finished: bool,
-    shows_all: bool,
+    marks: Marks,
+    /// Every message crosses, to be shown or itemised.
+    sends_messages: bool,
+    is_itemised: bool,
+    /// A history takes headers.
+    is_chronicled: bool,
     /// Every I/O crosses, to be shown or joined.
     sends_ios: bool,
     /// Where its I/Os go instead, if other threads join them.
     outbox: Option<Outbox>,
     now_ns: u64,
     first_ns: Option<u64>,
-    tallied_ns: u64,
     handed_over_ns: u64,
     /// When a young file's senders are next due, ahead of the other tables.
     senders_due_ns: u64,
@@ -82,12 +85,16 @@ impl Recorder {
             was_pausing: false,
             may_wait: config.source == Source::File,
             is_finished: false,
-            shows_all: config.shows_all,
-            sends_ios: config.shows_all || config.is_joined(point) && config.join_shards == 0,
+            marks: Marks::new(config, point),
+            sends_messages: config.shows_all || config.is_itemised(),
+            is_itemised: config.is_itemised(),
+            is_chronicled: false,
+            sends_ios: config.shows_all
+                || config.is_itemised()
+                || config.is_joined(point) && config.join_shards == 0,
             outbox: None,
             now_ns: 0,
             first_ns: None,
-            tallied_ns: 0,
             handed_over_ns: 0,
             senders_due_ns: u64::MAX,
         }
@@ -149,10 +156,7 @@ impl Recorder {
     pub fn reach(&mut self, tracker: &mut Tracker, now_ns: u64) -> bool {
         let now_ns = tracker.tracked_ns(now_ns);
         self.now_ns = now_ns;
-        let elapsed_ns = now_ns.abs_diff(*self.first_ns.get_or_insert(now_ns));
-        if now_ns.abs_diff(self.tallied_ns) >= (elapsed_ns / GOODPUT_STEPS).clamp(1, HAND_OVER_NS) {
-            self.tally(tracker);
-        }
+        self.first_ns.get_or_insert(now_ns);
         self.is_time() || self.deltas.is_crowded() || now_ns >= self.senders_due_ns
     }
 
@@ -181,13 +185,10 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn tally(&mut self, tracker: &mut Tracker) {
-        let (tally, totals) = (tracker.take_tally(), &mut self.deltas.totals);
-        if let (Some((start_ns, end_ns)), bytes @ 1..) = (tally.span_ns, tally.packets.goodput_bytes) {
-            totals.timeline.goodput(start_ns, end_ns, bytes);
-        }
-        totals.tally += &tally;
-        self.tallied_ns = self.now_ns;
+    fn count(&mut self, tally: Tally) {
+        let when = self.marks.time_of(&tally, self.now_ns);
+        self.deltas.totals.count(&tally, when);
+        self.itemise(|marks| (when, Item::Tally(Box::new(tally), marks.grid_shift)));
     }
 
     /// Brings the totals up to date.
@@ -196,8 +197,8 @@ impl Recorder {
         self.pace_senders();
         self.deltas.apply_waiting();
         self.deltas.age(self.now_ns);
-        self.tally(tracker);
-        self.deltas.totals.occupancy = tracker.occupancy();
+        self.count(tracker.take_tally());
+        (self.deltas.totals.now_ns, self.deltas.totals.occupancy) = (self.now_ns, tracker.occupancy());
     }
 
     /// Hands over all but the rows, and starts on those. Returns whether all that found room.
@@ -208,10 +209,6 @@ impl Recorder {
         let Some(channel) = &self.channel else { return false };
         let has_sent_totals =
             has_room(channel, &channel.totals, self.may_wait) && channel.totals.swap(&mut self.deltas.totals);
-        if !self.may_wait {
-            // Live steps lie around the present, whatever time the next message claims.
-            self.deltas.totals.timeline.reach(self.now_ns);
-        }
         self.progress = has_room(channel, &channel.rows, self.may_wait).then_some(Progress::ALL_TABLES);
         has_sent_ios && has_sent_records && has_sent_totals
     }
@@ -237,6 +234,11 @@ impl Recorder {
 
     pub(crate) fn with_outbox(mut self, outbox: Option<Outbox>) -> Self {
         self.outbox = outbox;
+        self
+    }
+
+    pub(crate) fn chronicled(mut self, is_chronicled: bool) -> Self {
+        self.is_chronicled = is_chronicled;
         self
     }
 
@@ -297,6 +299,22 @@ impl Recorder {
         self.records.list.push(record(start..start + headers.len()));
     }
 
+    #[inline(always)]
+    fn itemise(&mut self, item: impl FnOnce(&Marks) -> (Span, Item)) {
+        if self.is_itemised {
+            std::hint::cold_path();
+            let (when, item) = item(&self.marks);
+            self.record(&[], |_| Record::Item(when, item));
+        }
+    }
+
+    #[cold]
+    fn itemise_traffic(&mut self, traffic: &Traffic) {
+        if let Some(more) = self.marks.itemise(traffic) {
+            self.itemise(|marks| (marks.confine((more.start_ns, more.end_ns)), Item::Traffic(more)));
+        }
+    }
+
     #[inline(never)]
     fn show_message(&mut self, message: &Message) {
         self.deltas.follow_watch_list();
@@ -324,19 +342,27 @@ impl Drop for Recorder {
 impl Sink for Recorder {
     #[inline(always)]
     fn message(&mut self, message: &Message) {
-        if message.watched || self.shows_all {
+        if message.watched || self.sends_messages {
             self.show_message(message);
         }
         self.deltas.message(message);
     }
 
     /// Only a file's time leaps for want of packets.
-    fn leap(&mut self, from_ns: u64, to_ns: u64) {
+    fn leap(&mut self, from_ns: u64, to_ns: u64, tally: &mut Tally) {
         if !self.may_wait {
             return;
         }
         self.deltas.apply_waiting();
         self.deltas.age(to_ns);
+        // A history puts totals at the time of their hand-over.
+        if self.is_chronicled && from_ns > 0 {
+            self.count(std::mem::take(tally));
+            self.deltas.totals.now_ns = from_ns;
+            if let Some(channel) = self.channel.as_ref().filter(|it| has_room(it, &it.totals, true)) {
+                channel.totals.swap(&mut self.deltas.totals);
+            }
+        }
         self.deltas.fill(&mut self.rows, &mut { Progress::ALL_TABLES }, from_ns, usize::MAX);
         match &self.channel {
             Some(channel) => _ = has_room(channel, &channel.rows, true) && channel.rows.swap(&mut self.rows),
@@ -345,25 +371,39 @@ impl Sink for Recorder {
         self.rows.since_ns = Some(to_ns);
     }
 
+    fn mark(&mut self, mut mark: Mark<'_>) -> u64 {
+        self.count(mark.take_tally());
+        if self.is_itemised {
+            mark.peek_traffic(|traffic| self.itemise_traffic(traffic));
+        }
+        self.marks.pass(mark.time_ns, if self.is_itemised { mark.host_pairs() } else { 0 })
+    }
+
     fn incident(&mut self, incident: &Incident) {
         self.deltas.follow_watch_list();
         let is_traced = self.deltas.incident(incident);
-        if is_traced || incident.watched {
+        if is_traced || incident.watched || self.is_itemised {
             self.record(&[], |_| Record::Incident(*incident, is_traced));
         }
     }
 
     #[inline]
     fn traffic(&mut self, traffic: &Traffic) -> bool {
+        if self.is_itemised {
+            self.itemise_traffic(traffic);
+            return self.deltas.traffic(&self.marks.settle(traffic));
+        }
         self.deltas.traffic(traffic)
     }
 
     #[inline]
     fn queueing_delay(&mut self, delay_ns: u64) {
-        self.deltas.totals.queueing_delay.record(delay_ns);
+        self.itemise(|marks| (marks.confine((0, 0)), Item::QueueingDelay(delay_ns)));
+        self.deltas.queueing_delay(delay_ns);
     }
 
     fn connection(&mut self, connection: &Connection) {
+        self.itemise(|_| (Span::at(connection.time_ns), Item::Connection(*connection)));
         self.deltas.connection(connection);
     }
 
@@ -379,7 +419,17 @@ impl Sink for Recorder {
         self.deltas.link_sample(sample);
     }
 
+    fn sampled_packet(&mut self, sampled: &TracedPacket, headers: &[u8]) {
+        // No measurement is lost with it, so it takes only room that is free.
+        if self.is_chronicled && !self.records.is_full() {
+            self.record(&headers[..headers.len().min(Records::MAX_HEADERS)], |place| {
+                Record::Sample(*sampled, place)
+            });
+        }
+    }
+
     fn pause(&mut self, frame: &PauseFrame) {
+        self.itemise(|_| (Span::at(frame.time_ns), Item::Pause(*frame)));
         self.deltas.pause(frame);
     }
 
@@ -403,7 +453,11 @@ impl Sink for Recorder {
         self.deltas.follow_watch_list();
         let is_traced = self.deltas.traced_packet(traced);
         if is_traced || traced.watched {
-            let kept = if traced.watched { headers.len().min(Records::MAX_HEADERS) } else { 0 };
+            let kept = if traced.watched || self.is_chronicled {
+                headers.len().min(Records::MAX_HEADERS)
+            } else {
+                0
+            };
             self.record(&headers[..kept], |place| Record::TracedPacket(*traced, is_traced, place));
         }
     }

@@ -1,13 +1,15 @@
 //! What one tracker has added to its point's totals since the last hand-over.
 
+use std::mem::take;
+
 use rocetap_track::{Memory, Message, Occupancy, Op, Outcome, Tally};
 
-use crate::distribution::{Measured, Summary, span_of, step_of};
+use crate::distribution::{Counter, Measured, Summary, span_of, step_of};
 use crate::handoff::pair_series::TIMED_OPS;
 use crate::index::reserved;
-use crate::tables::PauseTotals;
-use crate::timeline::Timeline;
-use crate::{ConnectionCounts, EventCounts, Losses, SizeClass, Source};
+use crate::over_time::Timeline;
+use crate::tables::{PauseTotals, Quantity, Sums};
+use crate::{Config, ConnectionCounts, EventCounts, JoinCounts, Losses, SizeClass, Span};
 
 /// As fine as the histograms that the bins are added to, and twice as fine as a sketch's buckets.
 const SUB_BITS: u32 = 7;
@@ -21,8 +23,18 @@ const fn bin_of(value: u64) -> usize {
 }
 
 #[inline(always)]
-fn bucket_of_bin(bin: usize) -> u16 {
+pub(crate) fn bucket_of_bin(bin: usize) -> u16 {
     bin.min(bin / 2 + (1 << SUB_BITS) / 2) as u16
+}
+
+pub(crate) fn lowest_of_bin(bin: usize) -> u64 {
+    span_of(bin.min(BINS - 1), SUB_BITS).0
+}
+
+/// The power of two that a message's size rounds up to.
+#[inline(always)]
+pub(crate) fn size_power(bytes: u32) -> usize {
+    (2 * u64::from(bytes.saturating_sub(1)) + 1).ilog2() as usize
 }
 
 /// Bare counts, since recording in an hdrhistogram takes three times the instructions. Unless they are fixed,
@@ -52,16 +64,15 @@ impl Bins {
         &mut self.counts
     }
 
-    /// Gives `take` the lowest value of each bin in use, with its count, and leaves the bins empty.
-    pub fn drain(&mut self, mut take: impl FnMut(u64, u64)) -> Summary {
-        let summary = std::mem::take(&mut self.summary);
-        let [first, last] = [summary.min, summary.max].map(bin_of);
-        for (bin, count) in (first..).zip(self.counts.get_mut(first..=last).unwrap_or_default()) {
-            if *count > 0 {
-                take(span_of(bin, SUB_BITS).0, std::mem::take(count));
-            }
+    /// Leaves the bins empty. `None` if they were.
+    fn take(&mut self) -> Option<(Counter, Summary)> {
+        let summary = Some(take(&mut self.summary)).filter(|summary| summary.min <= summary.max)?;
+        let ([first, last], mut counter) = ([summary.min, summary.max].map(bin_of), Counter::default());
+        for (bin, count) in (first..).zip(self.counts.get_mut(first..=last)?).filter(|(_, count)| **count > 0)
+        {
+            counter.add(bin, take(count));
         }
-        summary
+        Some((counter, summary))
     }
 }
 
@@ -84,7 +95,9 @@ pub(crate) struct TotalsDelta {
     pub pauses: PauseTotals,
     /// The latest reading.
     pub occupancy: Occupancy,
-    pub timeline: Timeline,
+    /// When it was handed over.
+    pub now_ns: u64,
+    pub timeline: Option<Timeline>,
     /// By op and power of size, which gives both the size classes and the chart by size.
     pub fct: [[Bins; SIZE_POWERS]; TIMED_OPS],
     pub fet: [[Bins; SizeClass::ALL.len()]; TIMED_OPS],
@@ -94,7 +107,7 @@ pub(crate) struct TotalsDelta {
 }
 
 impl TotalsDelta {
-    pub fn new(source: Source, memory: Memory) -> Box<Self> {
+    pub fn new(config: &Config, memory: Memory) -> Box<Self> {
         let mut totals = Box::new(Self {
             tally: Tally::default(),
             events: EventCounts::default(),
@@ -102,7 +115,8 @@ impl TotalsDelta {
             losses: Losses::default(),
             pauses: PauseTotals::default(),
             occupancy: Occupancy::default(),
-            timeline: if memory == Memory::Fixed { Timeline::fixed() } else { Timeline::new(source) },
+            now_ns: 0,
+            timeline: config.has_timeline.then(Timeline::default),
             fct: std::array::from_fn(|_| std::array::from_fn(|_| Bins::default())),
             fet: Default::default(),
             ack_latency: Default::default(),
@@ -120,11 +134,50 @@ impl TotalsDelta {
         totals
     }
 
+    /// `when` is the time of its RoCE packets.
+    pub fn count(&mut self, tally: &Tally, when: Span) {
+        self.tally += tally;
+        if let Some(timeline) = &mut self.timeline {
+            tally.span_ns.into_iter().for_each(|span_ns| timeline.cover(span_ns));
+            if tally.packets != Default::default() {
+                timeline.packets(when, &tally.packets);
+            }
+        }
+    }
+
+    /// Takes all but the timeline and the occupancy.
+    pub fn take_sums(&mut self) -> Box<Sums> {
+        fn by_op<const N: usize>(
+            all: &mut [[Bins; N]],
+            quantity: fn(u8, u8) -> Quantity,
+        ) -> impl Iterator<Item = (Quantity, &mut Bins)> {
+            (0..)
+                .zip(all)
+                .flat_map(move |(op, row)| (0..).zip(row).map(move |(size, bins)| (quantity(op, size), bins)))
+        }
+        let all = by_op(&mut self.fct, Quantity::Fct)
+            .chain(by_op(&mut self.fet, Quantity::Fet))
+            .chain(by_op(&mut self.ack_latency, Quantity::AckLatency))
+            .chain([
+                (Quantity::QueueingDelay, &mut self.queueing_delay),
+                (Quantity::ConnectionSetup, &mut self.connection_setup),
+            ]);
+        Box::new(Sums {
+            spreads: all.filter_map(|(quantity, bins)| Some((quantity, bins.take()?))).collect(),
+            tally: take(&mut self.tally),
+            events: take(&mut self.events),
+            connections: take(&mut self.connections),
+            losses: take(&mut self.losses),
+            join: JoinCounts::default(),
+            pauses: take(&mut self.pauses),
+        })
+    }
+
     /// `fct_ns` is that of a complete send, write or read.
     #[inline(always)]
     pub(super) fn message(&mut self, message: &Message, outcome: Outcome, fct_ns: Option<u64>) -> Measures {
         let op = message.op as usize;
-        let power = (2 * u64::from(message.bytes.saturating_sub(1)) + 1).ilog2() as usize;
+        let power = size_power(message.bytes);
         let size = SizeClass::of_power(power) as usize;
         let (mut ack_latency, mut fct, mut fet) = (None, None, None);
         self.events.count_message(message, outcome);
@@ -137,7 +190,9 @@ impl TotalsDelta {
                 fet = Some(self.fet[op][size].record(bps));
             }
         }
-        self.timeline.message(message.start_ns, fct, fet);
+        if let Some(timeline) = &mut self.timeline {
+            timeline.message(message.start_ns, outcome == Outcome::Failed, fct, fet);
+        }
         Measures { outcome, ack_latency, fct, fet }
     }
 }

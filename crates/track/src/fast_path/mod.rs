@@ -8,6 +8,7 @@
 
 mod admit;
 mod in_order;
+mod marks;
 mod notices;
 mod prefetch;
 
@@ -16,6 +17,7 @@ use rocetap_wire::{LinkType, Verb};
 
 pub use self::admit::arrive;
 use self::in_order::Taken;
+pub use self::marks::Mark;
 pub use self::prefetch::Prefetcher;
 use crate::arrival::Arrival;
 use crate::capture_quality::{Logged, Screened, fingerprint};
@@ -98,7 +100,10 @@ impl Tracker {
             self.look_up(burst);
             let stop = match self.prepare(burst) {
                 None => 0,
-                Some(span_ns) => self.track_burst(burst, span_ns, meanwhile, sink),
+                Some([_, latest_ns]) if latest_ns >= self.mark_ns => {
+                    self.track_around_marks(burst, meanwhile, sink)
+                }
+                Some(span_ns) => self.track_burst(burst, 0, span_ns, meanwhile, sink),
             };
             if stop == burst.len() {
                 return;
@@ -145,7 +150,6 @@ impl Tracker {
             prefetch::neighbours(&self.cx, &self.pairing, arrival);
         }
         let previous_ns = self.mirror.recent.seal_burst(latest_ns);
-        self.cx.tally.cover((earliest_ns, latest_ns));
         self.prefetcher.follow_chains_if_worth_it(&self.cx, &self.rc, burst);
         // Skew shows here if the capture keeps the true order. Past the start, a burst's ends show it soon enough.
         let [first, last] = [&burst[0], &burst[burst.len() - 1]];
@@ -155,17 +159,19 @@ impl Tracker {
         (!steps_back || self.survey_once(first) == Screened::Track).then_some([earliest_ns, latest_ns])
     }
 
-    /// Returns how many packets it took.
+    /// Starts with the `nth` packet, and returns how far it came.
     #[inline(never)]
     fn track_burst(
         &mut self,
         burst: &[Arrival<'_>],
+        mut nth: usize,
         [earliest_ns, latest_ns]: [u64; 2],
         meanwhile: impl Fn(usize) + Copy,
         sink: &mut impl Sink,
     ) -> usize {
         self.cx.set_time(earliest_ns);
-        let (mut nth, is_brief) = (0, self.cx.millisecond.holds(latest_ns));
+        self.cx.tally.cover((earliest_ns, latest_ns));
+        let is_brief = self.cx.millisecond.holds(latest_ns);
         while let Some(mut arrival) = burst.get(nth) {
             if in_order::may_continue(&arrival.packet) {
                 let alike = if is_brief { burst } else { self.enter_millisecond(burst, nth) };

@@ -199,6 +199,10 @@ impl HostPairState {
         })
     }
 
+    pub fn clear_peak(&mut self) {
+        self.peak_bytes = 0;
+    }
+
     pub fn clear_traffic(&mut self) {
         (self.packets, self.goodput_bytes, self.peak_bytes, self.rare) = Default::default();
     }

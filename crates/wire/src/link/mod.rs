@@ -118,6 +118,7 @@ fn unwrap_layers<'a>(link: LinkType, frame: &'a [u8], tunnels: &mut Tunnels) -> 
         }
         tunnels.outer.hides_hosts = true;
         if layer.ethertype == BRIDGED_ETHERNET {
+            tunnels.outer.inner_frame_len = Some(layer.data.len() as u32);
             ((layer, source), follows_gre) = (ethernet::header(layer.data)?, false);
         }
     }

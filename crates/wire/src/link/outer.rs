@@ -1,6 +1,6 @@
 //! What the headers around a packet say about the mirror that sent it.
 
-use crate::Endpoint;
+use crate::{Endpoint, LinkType, bytes_at};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Outer {
@@ -13,6 +13,19 @@ pub struct Outer {
     pub time: Option<SwitchTime>,
     /// There is more than VLAN tags before the hosts' addresses.
     pub hides_hosts: bool,
+    /// How much of the frame is left where the innermost wrapped Ethernet header begins.
+    pub(super) inner_frame_len: Option<u32>,
+}
+
+impl Outer {
+    /// The destination and the source of the Ethernet header that is nearest to the packet, unless that is a tunnel's.
+    pub fn macs(&self, link: LinkType, frame: &[u8]) -> Option<[[u8; 6]; 2]> {
+        let at = match self.inner_frame_len {
+            Some(len) => frame.len().checked_sub(len as usize)?,
+            None => (link == LinkType::Ethernet && self.source.is_none()).then_some(0)?,
+        };
+        Some([bytes_at(frame, at)?, bytes_at(frame, at + 6)?])
+    }
 }
 
 /// When a switch saw a frame, by its own clock.

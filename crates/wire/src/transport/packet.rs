@@ -264,6 +264,22 @@ impl<'a> Packet<'a> {
         }
     }
 
+    /// What was captured from the IP header or the GRH on.
+    pub fn datagram(&self) -> &'a [u8] {
+        self.network
+    }
+
+    /// Where the payload starts in `frame`, which it was parsed from.
+    #[inline]
+    pub fn headers_len_in(&self, frame: &[u8]) -> usize {
+        frame.len() - self.after_bth().len() + self.opcode().extension_len()
+    }
+
+    /// The length of `frame` on the wire, from its headers.
+    pub fn wire_len_in(&self, frame: &[u8]) -> u32 {
+        (self.headers_len_in(frame) + usize::from(self.payload_len).next_multiple_of(4) + ICRC_LEN) as u32
+    }
+
     /// What was captured after the BTH, up to the end of the frame.
     #[inline(always)]
     pub fn after_bth(&self) -> &'a [u8] {

@@ -1,162 +1,153 @@
 // The page's state is the address's fragment, so that Back, a bookmark and a pasted link all work.
 
 const REFRESH_MS = 2000;
-const HOUR_MS = 3600e3;
+/** An answer that takes longer leaves the page behind. */
+const LATE_MS = 3000;
+const TRACED_FINDINGS = 5;
 
 const readState = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
-function go(changes) {
-  const state = { ...readState(), ...("src" in changes && { qpoffset: null }), ...changes };
-  const fragment = new URLSearchParams(Object.entries(state).filter(([, value]) => value != null && value !== ""));
-  // Unlike a change of `location.hash`, this never scrolls.
-  history.pushState(null, "", `#${fragment}`);
-  navigate();
-}
-
-/** The latest view. */
+/** The latest view, and the part of the state that it answers. */
 let view;
+let viewKey;
 /** Answers that arrive after the state has changed again are dropped. */
 let generation = 0;
 let timer;
 let heatShown;
+/** What the pulse says is wrong, and why the latest request failed. */
+const troubles = { appliance: null, request: null };
 
-/** A refusal is shown in the place of what was asked for. */
-async function fill(id, build) {
-  const asked = generation;
-  const content = await build().catch((error) => (error.isRefusal ? empty(error.message) : Promise.reject(error)));
-  if (asked === generation) show(byId(id), content);
+const keyOf = ({ point, since, until, search, finding, compare }) => JSON.stringify([point, since, until, search, finding, compare]);
+
+async function go(changes, { isTyped } = {}) {
+  const before = readState();
+  const state = { ...before, ...("src" in changes && { qpoffset: null, qpsearch: null }), ...changes };
+  // Unlike a change of `location.hash`, this never scrolls.
+  history[isTyped && Object.keys(changes)[0] in before ? "replaceState" : "pushState"](null, "", `#${query(state)}`);
+  if (!changes.paused) return navigate();
+  // What is on the page stays, and later requests ask for its period.
+  [viewKey, generation] = [keyOf(readState()), generation + 1];
+  showControls(readState());
+  showStatus();
 }
 
-async function findingsOf(state) {
-  if (!state.when || !source.findings) return findings(view.findings, view, state);
-  const ns = (ms) => (Number.isFinite(ms) ? `${Math.max(0, Math.round(ms))}000000` : null);
-  const now = view.present_ns ? view.present_ns / 1e6 : Date.now();
-  const period = state.when === "between"
-    ? { since: ns(Date.parse(state.since)) ?? 0, until: ns(Date.parse(state.until)) }
-    : { since: ns(now - state.when * HOUR_MS) };
-  const [past] = await Promise.all([source.findings(period), source.learnAllNames()]);
-  return findings(past.findings, view, state, past.omitted);
+const isSelecting = () => !getSelection().isCollapsed && !document.activeElement.matches("input");
+
+function showStatus() {
+  const state = readState();
+  const hold = state.paused ? "Paused" : view && isMoving(view, state) && !view.appliance.input_ended && isSelecting() && "Held while text is selected";
+  const status = { trouble: troubles.appliance ?? troubles.request, hold };
+  document.body.classList.toggle("stale", Boolean(status.trouble));
+  show(byId("trouble"), banner(view, status));
+  show(byId("pair-trouble"), banner(view, status, true));
+  if (!view) return;
+  document.title = `${status.trouble ? "Not up to date: " : ""}rocetap: ${source.title ?? view.point.name}`;
+  show(byId("top"), header(view, state, status));
+  show(byId("moves"), moves(view, state));
+  show(byId("health"), health(view, status.trouble));
+  if (view.mode) show(byId("mode"), mode(view.mode));
 }
 
-async function pairsOf(state) {
-  const typed = state.host?.trim();
-  const named = () => [...names].find(([, name]) => name.host?.toLowerCase() === typed.toLowerCase())?.[0];
-  if (typed && !prefixBits(typed) && !named()) await source.learnAllNames?.();
-  const host = !typed ? null : prefixBits(typed) ? typed : named();
-  if (typed && !host) return empty("Give a host's whole name, its address, or a prefix such as 10.0.0.0/24.");
-  const listed = async (sort) => {
-    const query = { point: view.point.name, sort, host, only: state.only, offset: state.offset, limit: PAGE_ROWS };
-    return pairs(await source.pairs(query), view, { ...state, sort });
-  };
+function showControls(state) {
+  const fields = { ...Object.fromEntries([...byId("controls"), ...byId("qp-filter")].map((field) => [field.name, field])) };
+  const local = (ns) => (+ns > 0 ? `${day(+ns)}T${clock(+ns)}` : "");
+  const isOffered = [...fields.last.options].some(({ value }) => value === (state.since ?? ""));
+  const last = isOffered && !state.until ? (state.since ?? "") : "between";
+  const values = { last, since: local(state.since), until: local(state.until), compare: state.compare ?? "", search: state.search ?? "", qpsearch: state.qpsearch ?? "" };
+  // A field that is being typed in is ahead of the state.
+  for (const [name, value] of Object.entries(values)) if (!fields[name].matches("input:focus") && fields[name].value !== value) fields[name].value = value;
+  byId("between").hidden = isFile || last !== "between";
+}
+
+async function askPairs(state) {
+  const listed = async (sort) => ({ sort, ...(await source.pairs(state, { sort, only: state.only, offset: state.offset, limit: PAGE_ROWS })) });
   // A very large fabric cannot be sorted by a quantile. The table stays, so that another order can be chosen.
-  return listed(state.sort).catch(async (error) => {
-    if (!error.isRefusal) throw error;
-    return [el("p.banner", `Shown worst first, because ${error.message}.`), await listed(undefined)];
-  });
+  return listed(state.sort).catch(async (error) => (error.isRefusal ? { ...(await listed(undefined)), refusal: error.message } : Promise.reject(error)));
 }
 
-async function pairOf(state) {
-  const { src, dst, vni } = state;
-  const query = { point: view.point.name, src, dst, vni };
-  const [found, list, chosen] = await Promise.all([
-    source.pairs({ ...query, limit: PAGE_ROWS }),
-    source.flows({ ...query, sort: state.qpsort, offset: state.qpoffset, limit: QP_ROWS }),
-    state.qpn && source.flows({ ...query, qpn: state.qpn, limit: 1 }),
-  ]);
-  const pair = found.pairs.find((row) => String(row.vni ?? undefined) === String(vni)) ?? found.pairs[0];
-  const flow = (chosen || list).flows[0];
-  return pairPanel(state, { pair, list, flow, drawn: flow?.has_trace && (await source.trace(query.point, flow)) });
+/** By id. An appliance is asked only for that of the open finding. */
+async function askTraces(state, { finding, findings }) {
+  const wanted = [finding, ...(isFile ? findings.slice(0, TRACED_FINDINGS) : [])].filter((found) => found?.qps[0]?.qpn != null && !STORAGE_KINDS.includes(found.kind));
+  const ask = async ({ id, point, qps }) => [id, (await source.pair({ ...state, point, search: null }, qps[0], true)).trace];
+  return new Map(await Promise.all(wanted.map(ask)));
 }
 
-function showView(state) {
-  document.title = `rocetap: ${source.title ?? view.point.name}`;
-  show(byId("top"), header(view, state.paused));
-  show(byId("health"), health(view));
-  show(byId("timelines"), timelines(view));
+function showView(state, list, traces) {
+  const own = view.finding;
+  const whose = own?.src && own.dst ? hosts(own) : ["The traffic of ", own && ownHosts(own) ? affectedHosts(own) : `the hosts that match “${state.search}”`];
+  show(byId("findings"), findings(view, state, traces));
+  show(byId("timelines"), timelines(view.charts, view, { whose }));
+  byId("changes").hidden = !view.changes && !view.baseline;
+  show(byId("changes"), !byId("changes").hidden && changes(view, state));
   // Its thousands of cells would slow down every click.
-  if (heatShown?.view !== view || heatShown.measure !== state.heat) show(byId("heat"), heat(view, state.heat));
-  heatShown = { view, measure: state.heat };
+  if (heatShown?.heat !== view.heat || heatShown.measure !== state.heat) show(byId("heat"), heat(view, state.heat));
+  heatShown = { heat: view.heat, measure: state.heat };
   show(byId("sizes"), sizes(view));
-  show(byId("split"), split(view, state.splits));
-  show(byId("ios"), ios(view, state.ios));
+  show(byId("split"), split(view, state));
+  show(byId("pairs"), pairs(list, view, state));
+  show(byId("hosts"), hostTable(view, state));
   byId("ios").hidden = view.io_count === 0;
-  document.querySelector("main").hidden = false;
+  show(byId("ios"), ios(view, state));
+  byId("controls").elements.last.options[0].text = view.present_ns ? "Last minute" : "Whole capture";
+  byId("controls").hidden = document.querySelector("main").hidden = false;
 }
 
-async function update(mustAsk) {
-  const [state, asked, started] = [readState(), ++generation, performance.now()];
+/** All of it is fetched before any is shown, so the page is never half of one moment and half of another. */
+async function update(isRefresh) {
+  const [asked, started, wanted] = [++generation, performance.now(), readState()];
   clearTimeout(timer);
+  const late = setTimeout(() => asked === generation && ((troubles.request = "the appliance is slow to answer"), showStatus()), LATE_MS);
   try {
-    if (mustAsk || !view || view.point.name !== (state.point ?? view.points[0])) {
-      const answer = await source.view(state.point);
-      if (asked !== generation) return;
-      view = answer;
-    }
-    showView(state);
-    const isOpen = Boolean(state.src && state.dst);
-    await Promise.all([
-      isOpen && fill("pair", () => pairOf(state)),
-      fill("findings", () => findingsOf(state)),
-      fill("pairs", () => pairsOf(state)),
-    ]);
+    const fresh = isRefresh || viewKey !== keyOf(wanted) ? await source.view(wanted) : view;
+    const state = { ...wanted, point: fresh.point.name };
+    const [list, traces, pair] = await Promise.all([askPairs(state), askTraces(state, fresh), state.src && state.dst && askPair(state)]);
     if (asked !== generation) return;
-    if (!isOpen) byId("pair").close();
-    else if (!byId("pair").open) {
-      byId("pair").showModal();
-      byId("pair").focus();
+    troubles.request = null;
+    if (!isRefresh || !view || !(drag || isSelecting())) {
+      [view, viewKey] = [fresh, keyOf(wanted)];
+      showView(state, list, traces);
+      if (pair) showPair(state, view, pair);
+      else byId("pair").close();
+      if (pair && !byId("pair").open) (byId("pair").showModal(), byId("pair").focus());
+      showCursors();
+      showHeatCursor();
     }
-    show(byId("trouble"));
   } catch (error) {
+    if (asked !== generation) return;
     // Anything but a failed request is a fault of this script, and belongs in the console.
     if (!error.isUnanswered && !error.isRefusal) reportError(error);
-    show(byId("trouble"), el("p.banner", `Not up to date: ${error.message}. Trying again.`));
+    troubles.request = error.message;
+  } finally {
+    clearTimeout(late);
   }
-  if (asked === generation && source === server && !state.paused) {
-    // A large fabric is asked less often.
-    timer = setTimeout(refresh, Math.max(REFRESH_MS, 4 * (performance.now() - started)));
-  }
+  showStatus();
+  // A large fabric is asked less often.
+  if (!isFile) timer = setTimeout(refresh, troubles.request ? REFRESH_MS / 2 : Math.max(REFRESH_MS, Math.min(30_000, 4 * (performance.now() - started))));
 }
 
 function refresh() {
+  const state = readState();
   if (document.hidden) timer = setTimeout(refresh, REFRESH_MS / 4);
-  else update(true);
+  else if (!view || isMoving(view, state)) update(true);
+  else if (troubles.request) update(false);
 }
 
 function navigate() {
-  const state = readState();
-  for (const field of [...byId("period"), ...byId("filter")]) {
-    if (field.type === "checkbox") field.checked = state[field.name] === field.value;
-    else if (field.value !== (state[field.name] ?? "")) field.value = state[field.name] ?? "";
-    if (field.type === "datetime-local") field.parentNode.hidden = state.when !== "between";
-  }
-  byId("period").hidden = !source.findings;
-  byId("tip").hidden = true;
-  // A selection would hold back the change that was just asked for.
+  showControls(readState());
+  // A selection would hold back what comes next.
   if (!document.activeElement.matches("input")) getSelection().removeAllRanges();
-  update(false);
+  return update(false);
 }
 
 addEventListener("popstate", navigate);
-addEventListener("submit", (event) => event.preventDefault());
-addEventListener("change", ({ target }) => {
-  go({ [target.name]: target.type === "checkbox" && !target.checked ? null : target.value, offset: null });
-});
-addEventListener("search", ({ target }) => target.value || go({ host: null }));
-addEventListener("click", ({ target, clientX, clientY }) => {
-  const link = target.closest("[data-go]");
-  const isSelecting = !getSelection().isCollapsed && link?.contains(getSelection().anchorNode);
-  if (link && !isSelecting) go(JSON.parse(link.dataset.go));
-  if (link?.dataset.scroll) byId(link.dataset.scroll).scrollIntoView();
-  const box = byId("pair").getBoundingClientRect();
-  if (target === byId("pair") && (clientX < box.left || clientX > box.right || clientY < box.top || clientY > box.bottom)) go(NO_PAIR);
-});
-byId("pair").addEventListener("cancel", () => go(NO_PAIR));
-addEventListener("pointermove", (event) => {
-  const [tip, text] = [byId("tip"), tipAt(event)];
-  tip.hidden = !text;
-  tip.textContent = text ?? "";
-  const beside = (at, size, room) => `${Math.max(0, at + 14 + size > room ? at - 14 - size : at + 14)}px`;
-  tip.style.left = beside(event.clientX, tip.offsetWidth, document.documentElement.clientWidth);
-  tip.style.top = beside(event.clientY, tip.offsetHeight, innerHeight);
-});
+document.addEventListener("selectionchange", () => isFile || showStatus());
+document.querySelectorAll(".of-appliance").forEach((element) => (element.hidden = isFile));
 navigate();
+if (!isFile) {
+  server.watchPulse((trouble) => {
+    // It stays behind until the first answer after the outage is shown.
+    [troubles.request, troubles.appliance] = [trouble ?? troubles.appliance, trouble];
+    showStatus();
+    if (!trouble) update(!readState().paused);
+  });
+}

@@ -18,6 +18,7 @@ const count = orAbsent((value) => Math.round(value).toLocaleString("en-US"));
 const ratio = orAbsent((value) => value.toLocaleString("en-US", { maximumSignificantDigits: 2 }));
 /** Rounded down, so that only all of it reads as 100%. */
 const percent = orAbsent((share) => `${Math.floor(share * 1e4) / 100}%`);
+const share = orAbsent((part) => `${(100 * part).toLocaleString("en-US", { maximumSignificantDigits: 3 })}%`);
 const qpName = (qpn) => `0x${qpn.toString(16).padStart(6, "0")}`;
 const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
@@ -25,29 +26,80 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 const total = (byKind) => sum(Object.values(byKind));
 const mean = (times) => (times?.count ? times.sum_ns / times.count : null);
 
+/** By the units of `EVIDENCE` and `MEASURES`. */
+const FORMATS = {
+  time, rate, ratio, share,
+  count: (value) => (value < 10 && !Number.isInteger(value) ? ratio : count)(value),
+  bytes: (value) => (value < 1e4 ? `${count(value)} B` : bytes(value)),
+  number: String,
+  flag: (is) => (is ? "yes" : "no"),
+  code: (code) => `0x${code.toString(16).padStart(4, "0")}`,
+  times: (factor) => `${factor} times`,
+};
+
+/** As short as a chart's tick allows. */
+const tick = (scale) => (value) => {
+  const { divisor, unit } = rangeOf(scale, Math.abs(value));
+  return value === 0 ? "0" : `${+(value / divisor).toPrecision(7)} ${unit}`;
+};
+
 function powerOfTwo(size) {
   const { divisor, unit } = rangeOf(SCALES.binaryBytes, size);
   return `${size / divisor} ${unit}`;
 }
 
 function duration(ns) {
-  if (ns < 120e9) return time(ns);
-  return ns < 7200e9 ? `${Math.round(ns / 60e9)} min` : `${(ns / 3600e9).toFixed(1)} h`;
+  const [seconds, unit] = [[2 * 86400, "days"], [7200, "h"], [120, "min"]].find(([least]) => ns >= least * 1e9) ?? [];
+  return unit ? `${+((2 * ns) / seconds / 1e9).toFixed(1)} ${unit}` : tick(SCALES.time)(+ns.toPrecision(3));
 }
 
-/** In the reader's time zone, with the date unless it is today's. */
-function clock(ns, extra = {}) {
-  const date = new Date(ns / 1e6);
-  const day = date.toDateString() === new Date().toDateString() ? "" : `${date.toLocaleDateString("sv-SE")} `;
-  return day + date.toLocaleTimeString("en-GB", { hour: "2-digit", minute: "2-digit", second: "2-digit", ...extra });
+/** In the reader's time zone. */
+const day = (ns) => new Date(ns / 1e6).toLocaleDateString("sv-SE");
+const clock = (ns, extra = {}) =>
+  new Date(ns / 1e6).toLocaleTimeString("en-GB", { hour: "2-digit", minute: "2-digit", second: "2-digit", ...extra });
+const instant = (ns, extra = {}) => `${day(ns)} ${clock(ns, { timeZoneName: "short", ...extra })}`;
+const EXACT = { fractionalSecondDigits: 3 };
+
+function period(since, until) {
+  const extra = until - since < 10e9 && (since % 1e9 || until % 1e9) ? EXACT : {};
+  const end = day(since) === day(until) ? clock(until, { timeZoneName: "short", ...extra }) : instant(until, extra);
+  return `${day(since)} ${clock(since, extra)} to ${end} (${duration(until - since)})`;
 }
+
+/** Instants go into links and requests as nanoseconds since 1970, which mean the same everywhere. */
+const digits = (ns) => BigInt(Math.max(0, Math.round(ns))).toString();
 
 /** By address, from every answer so far. */
 const names = new Map();
-const learnNames = (answer) => Object.entries(answer.names ?? {}).forEach((entry) => names.set(...entry));
 const hostName = (address) => names.get(address)?.host ?? address;
 
+const LONG_NAME = 22;
+const PIECES = /\d+|[^\d.:_\s-]+|[.:_\s-]+/g;
+/** For long names of each number of pieces: the first one's pieces, with `null` where another's differ. */
+const sharedPieces = new Map();
+
+function learnNames(answer) {
+  Object.entries(answer.names ?? {}).forEach((entry) => names.set(...entry));
+  const addresses = [...Object.keys(answer.names ?? {}), ...(answer.point?.hosts ?? []).map((row) => row.host)];
+  for (const pieces of addresses.map(hostName).filter((name) => name.length > LONG_NAME).map((name) => name.match(PIECES))) {
+    const shared = sharedPieces.get(pieces.length) ?? pieces;
+    sharedPieces.set(pieces.length, shared.map((piece, index) => (piece === pieces[index] ? piece : null)));
+  }
+}
+
+/** Leaves out what a long name shares with all of its like, but for the word before each piece that differs. */
+function shortName(address) {
+  const name = hostName(address);
+  const pieces = name.length > LONG_NAME ? name.match(PIECES) : [];
+  const shared = sharedPieces.get(pieces.length);
+  if (!shared?.includes(null)) return name;
+  const differs = (index) => index < pieces.length && shared[index] !== pieces[index];
+  const isKept = (index) => differs(index) || differs(index + 1) || (differs(index + 2) && /^[.:_\s-]/.test(pieces[index + 1]));
+  const kept = pieces.map((piece, index) => (isKept(index) || (index > 0 && isKept(index - 1) && isKept(index + 1)) ? piece : "\0"));
+  return kept.join("").replace(/\0+/g, "…");
+}
+
 function hostDetails(address) {
-  const { rack, job } = names.get(address) ?? {};
-  return [address, rack && `rack ${rack}`, job && `job ${job}`].filter(Boolean).join(", ");
+  const { host, rack, job } = names.get(address) ?? {};
+  return [host, address, rack && `rack ${rack}`, job && `job ${job}`].filter(Boolean).join(", ");
 }

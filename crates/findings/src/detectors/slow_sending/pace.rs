@@ -2,10 +2,8 @@
 
 use rocetap_stats::{Flow, LogMoments, SECOND_NS, Sending, Span};
 
-use crate::slowness::{least_mean, mean, typical};
+use crate::slowness::{SHARING_FACTOR, least_mean, mean, typical};
 
-/// Sharing a link with traffic that is out of view slows some messages by up to so much.
-const SHARING_FACTOR: f64 = 3.0;
 /// The past is learned in steps of an eighth of its length, within these bounds.
 const SHORTEST_STEP_NS: u64 = SECOND_NS / 1000;
 const STEP_NS: u64 = SECOND_NS / 20;

@@ -1,24 +1,27 @@
-//! `--html`: the page as one file.
+//! `--html` and `--bundle`: the files that are written once the report is final.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use rocetap_control::Names;
-use rocetap_export::{Report, page};
-use rocetap_stats::Snapshot;
+use arrayvec::ArrayVec;
+use rocetap_capture::Reader;
+use rocetap_export::Report;
+use rocetap_export::bundle::{Header, Picker};
+use rocetap_stats::Selection;
+use rocetap_track::{LinkType, Tracker};
 
 use super::args::{Args, is_dash};
 
 const NAMED_CAPTURES: usize = 3;
 
-pub(super) struct Html<'a> {
+pub(super) struct Output<'a> {
     path: &'a Path,
     out: Box<dyn Write>,
 }
 
-impl<'a> Html<'a> {
+impl<'a> Output<'a> {
     /// Comes before the reading, so that a wrong path costs no wait.
     pub fn create(path: &'a Path) -> Result<Self> {
         let refusal =
@@ -31,15 +34,14 @@ impl<'a> Html<'a> {
         Ok(Self { path, out })
     }
 
-    pub fn write(mut self, args: &Args, stats: &Snapshot, report: &Report, names: &Names) -> Result<()> {
-        let html = page::render(stats, report, names, &title(args))?;
-        let written = self.out.write_all(html.as_bytes()).and_then(|()| self.out.flush());
+    pub fn write(mut self, bytes: &[u8]) -> Result<()> {
+        let written = self.out.write_all(bytes).and_then(|()| self.out.flush());
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 }
 
 /// The captures' names without their directories, which are no business of the report's readers.
-fn title(args: &Args) -> String {
+pub(super) fn title(args: &Args) -> String {
     let captures: Vec<_> = args.points().into_iter().flat_map(|(_, captures)| captures).collect();
     let name = |path: &Path| match is_dash(path) {
         true => "standard input".to_owned(),
@@ -50,4 +52,23 @@ fn title(args: &Args) -> String {
         (captures.len() > NAMED_CAPTURES).then(|| format!("{} more", captures.len() - NAMED_CAPTURES)),
     );
     parts.join(", ")
+}
+
+/// Reads the captures again, for the frames of the report's findings.
+pub(super) fn headers(args: &Args, report: &Report, selection: Option<&Selection>) -> Result<Vec<Header>> {
+    let mut headers = Vec::new();
+    for (point, (_, captures)) in args.points().into_iter().enumerate() {
+        let (mut reader, mut picker) =
+            (Reader::open(captures, LinkType::from_pcap)?, Picker::new(report, point, selection));
+        while picker.wants_more() {
+            let mut records = ArrayVec::<_, { Tracker::BURST }>::new();
+            reader.read_burst(&mut records, |record| record)?;
+            if records.is_empty() {
+                break;
+            }
+            records.into_iter().for_each(|it| picker.offer(it.time_ns, it.link, it.data, it.wire_len));
+        }
+        headers.extend(picker.finish());
+    }
+    Ok(headers)
 }

@@ -1,0 +1,191 @@
+//! Replaces names and addresses by numbered ones, in order of appearance.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use rocetap_control::{Name, Names};
+use rocetap_stats::WarningKind;
+use rocetap_track::{Endpoint, LinkType};
+use rocetap_wire::{Packet, Parsed};
+
+use super::Header;
+use crate::Report;
+
+/// The ranges for benchmarks and for documentation, and locally administered MAC addresses.
+const FIRST_IPV4: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
+const FIRST_IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 0);
+const FIRST_MAC: u64 = 0x06 << 40;
+/// A CM message as far as its IDs and a reject's reason. GUIDs, GIDs and private data follow.
+const CM_LEN: usize = 36;
+const HIDDEN: &str = "(hidden)";
+
+pub(super) fn mac_text(mac: [u8; 6]) -> String {
+    mac.map(|byte| format!("{byte:02x}")).join(":")
+}
+
+fn number<K: Eq + Hash>(known: &mut HashMap<K, u32>, key: K) -> u32 {
+    let next = known.len() as u32 + 1;
+    *known.entry(key).or_insert(next)
+}
+
+#[derive(Default)]
+pub(super) struct Disguise {
+    addresses: HashMap<Endpoint, u32>,
+    macs: HashMap<[u8; 6], u32>,
+    /// Of hosts, racks, jobs and points.
+    names: [HashMap<String, u32>; 4],
+}
+
+impl Disguise {
+    fn address(&mut self, host: Endpoint) -> Endpoint {
+        let number = number(&mut self.addresses, host);
+        Endpoint::from(match host.ip() {
+            IpAddr::V4(_) => IpAddr::from(Ipv4Addr::from_bits(FIRST_IPV4.to_bits() + number)),
+            IpAddr::V6(_) => IpAddr::from(Ipv6Addr::from_bits(FIRST_IPV6.to_bits() + u128::from(number))),
+        })
+    }
+
+    /// The address that pause frames go to names no one.
+    fn mac(&mut self, mac: [u8; 6]) -> [u8; 6] {
+        let [_, _, new @ ..] = match mac {
+            [0x01, 0x80, 0xc2, ..] => return mac,
+            _ => (FIRST_MAC + u64::from(number(&mut self.macs, mac))).to_be_bytes(),
+        };
+        new
+    }
+
+    fn name(&mut self, field: usize, name: &str) -> String {
+        format!(
+            "{}-{}",
+            ["host", "rack", "job", "point"][field],
+            number(&mut self.names[field], name.to_owned())
+        )
+    }
+
+    /// The report and its names, with the user's words replaced. Addresses are left to [`Disguise::text`].
+    pub fn report(&mut self, report: &Report, names: &Names) -> (Report, Names) {
+        let mut report = report.clone();
+        let points = (report.points.iter_mut().map(|point| &mut point.name))
+            .chain(report.findings.iter_mut().map(|finding| &mut finding.point))
+            .chain(report.changes.iter_mut().flatten().map(|change| &mut change.point))
+            .chain(report.warnings.iter_mut().filter_map(|warning| warning.point.as_mut()));
+        for point in points.filter(|point| !["capture", "compute", "storage"].contains(&point.as_str())) {
+            *point = self.name(3, point);
+        }
+        // These name files and interfaces.
+        for warning in
+            report.warnings.iter_mut().filter(|it| matches!(it.kind, WarningKind::Input | WarningKind::Port))
+        {
+            warning.message = format!("a fault of a capture file or a port {HIDDEN}");
+        }
+        let asked = report
+            .selection
+            .iter_mut()
+            .flat_map(|selection| selection.hosts.iter_mut().chain(&mut selection.job));
+        asked.for_each(|name| *name = HIDDEN.to_owned());
+        let named = report.addresses().filter_map(|address| {
+            let Name { host, rack, job } = names.get(address)?;
+            Some((
+                address,
+                [(0, host), (1, rack), (2, job)].map(|(field, name)| Some(self.name(field, name?))),
+            ))
+        });
+        let names = Names::made_up(named);
+        (report, names)
+    }
+
+    pub fn text(&mut self, mut rest: &str) -> String {
+        let (is_part, mut out) =
+            (|c: char| c.is_ascii_hexdigit() || c == ':' || c == '.', String::with_capacity(rest.len()));
+        while let Some(start) = rest.find(is_part) {
+            let (before, from_word) = rest.split_at(start);
+            let (word, after) =
+                from_word.split_at(from_word.find(|c| !is_part(c)).unwrap_or(from_word.len()));
+            // Punctuation can follow an address, and a port an IPv4 one.
+            let ends = [word.len(), word.len() - 1, word.find(':').unwrap_or(0)];
+            let replaced = ends.into_iter().find_map(|end| Some(self.word(&word[..end])? + &word[end..]));
+            out.extend([before, replaced.as_deref().unwrap_or(word)]);
+            rest = after;
+        }
+        out + rest
+    }
+
+    fn word(&mut self, word: &str) -> Option<String> {
+        if let Ok(ip) = word.parse::<IpAddr>() {
+            let new = self.address(ip.into());
+            return Some(if ip.is_ipv6() { Ipv6Addr::from(new.gid()).to_string() } else { new.to_string() });
+        }
+        let bytes = word.split(':').map(|byte| u8::from_str_radix(byte, 16).ok().filter(|_| byte.len() == 2));
+        Some(mac_text(self.mac(bytes.collect::<Option<Vec<_>>>()?.try_into().ok()?)))
+    }
+
+    /// It comes out as plain Ethernet, without any tunnel. `None` if it has headers that could hide more addresses.
+    pub fn header(&mut self, header: Header) -> Option<Header> {
+        let (parsed, macs) = header.parsed()?;
+        let mut data = macs.map_or([[0; 6]; 2], |macs| macs.map(|mac| self.mac(mac))).concat();
+        match parsed {
+            Parsed::Roce(packet) => {
+                if let Some(priority) = packet.priority_in(header.link, &header.data) {
+                    let tag = u16::from(priority) << 13 | packet.vlan_in(header.link, &header.data);
+                    data.extend([0x8100, tag].into_iter().flat_map(u16::to_be_bytes));
+                }
+                data.extend(self.datagram(&packet)?);
+            }
+            _ => data.extend(
+                header.data.get(12..).filter(|rest| rest.starts_with(&[0x88, 0x08]))?.iter().take(22),
+            ),
+        }
+        let unseen = header.wire_len.saturating_sub(match parsed {
+            Parsed::Roce(packet) => (header.data.len() - packet.datagram().len()) as u32,
+            _ => 14,
+        });
+        let link_len = if data[12..14] == [0x81, 0] { 18 } else { 14 };
+        Some(Header { link: LinkType::Ethernet, wire_len: link_len + unseen, data: data.into(), ..header })
+    }
+
+    /// With the EtherType before it.
+    fn datagram(&mut self, packet: &Packet) -> Option<Vec<u8>> {
+        const BTH_LEN: usize = 12;
+        let (mut data, hosts) = (packet.datagram().to_vec(), packet.hosts());
+        let [src, dst] = [hosts.src, hosts.dst].map(|host| self.address(host));
+        let bth_at = data.len() - packet.after_bth().len() - BTH_LEN;
+        let ethertype: u16 = match (data[0] >> 4, bth_at) {
+            (4, 28) => {
+                data[12..20].copy_from_slice(&[src.as_v4()?, dst.as_v4()?].concat());
+                data[10..12].fill(0);
+                let sum: u32 =
+                    data[..20].as_chunks().0.iter().map(|&word| u32::from(u16::from_be_bytes(word))).sum();
+                data[10..12].copy_from_slice(&(!(((sum - 1) % 0xffff + 1) as u16)).to_be_bytes());
+                0x0800
+            }
+            (6, 40 | 48) => {
+                data[8..40].copy_from_slice(&[src.gid(), dst.gid()].concat());
+                if bth_at == 40 { 0x8915 } else { 0x86dd }
+            }
+            _ => return None,
+        };
+        // The UDP checksum is a sum over the addresses.
+        if ethertype != 0x8915 {
+            data[bth_at - 2..bth_at].fill(0);
+        }
+        if packet.cm_message().is_some() {
+            data.truncate(packet.headers_len_in(packet.datagram()) + CM_LEN);
+        }
+        Some([&ethertype.to_be_bytes(), &data[..]].concat())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_found_beside_any_punctuation_and_nothing_else_is_touched() {
+        let text = "10.1.2.3: 4.5 ms to 10.1.2.4. At 2026-01-01T00:00:00.000Z, fd00::1: [fd00::1]:4420, 10.1.2.3:4420 \
+                    (::ffff:10.1.2.4) b8:ce:f6:00:00:01. {\"a\":1.25,\"fd00::\":1767225600.123}";
+        let expected = "198.18.0.1: 4.5 ms to 198.18.0.2. At 2026-01-01T00:00:00.000Z, 2001:db8::3: [2001:db8::3]:4420, \
+                        198.18.0.1:4420 (::ffff:198.18.0.2) 06:00:00:00:00:01. {\"a\":1.25,\"2001:db8::4\":1767225600.123}";
+        assert_eq!(Disguise::default().text(text), expected);
+    }
+}

@@ -1,0 +1,74 @@
+// The mode and the watch list, and changing them with the token. The token stays in its field, and is stored nowhere.
+
+const CAPTURE_SECONDS = 5;
+
+const loneAddress = (prefix) => prefix.replace(/^([\d.]+)\/32$|\/128$/, "$1");
+
+function watchEntry(entry, index, isInForce) {
+  const { host: own, peer, qpn, dscp, vni } = entry;
+  const rest = [peer && `with ${loneAddress(peer)}`, qpn != null && `QP ${qpName(qpn)}`, dscp != null && `DSCP ${dscp}`, vni != null && `VNI ${vni}`];
+  return el("li", { "data-key": `${index} ${own}` },
+    el("span", own && host(loneAddress(own)), " ", rest.filter(Boolean).join(", ")),
+    el(".links", isInForce && el("button.action", { "data-capture": own ?? peer ?? "0.0.0.0/0" }, "Capture headers"), el("button.action", { "data-unwatch": JSON.stringify(entry) }, "Remove")));
+}
+
+function mode({ mode, watch, other_traffic }) {
+  const isInForce = mode === "maintenance";
+  return [
+    head("Mode", tag(isInForce ? "ongoing" : "plain", capital(mode))),
+    isInForce && other_traffic === "ignore" && el("p.cautions", "Traffic outside the watch list is not measured."),
+    watch.length === 0 ? note("No host is watched. A watched host's QPs are each measured and plotted.") : !isInForce && note("Routine mode does not use this watch list."),
+    el("ul.watched", watch.map((entry, index) => watchEntry(entry, index, isInForce))),
+  ];
+}
+
+/** Says how it went beside the form. `work` is given the options of a request, and returns the words. */
+async function withToken(work) {
+  const [{ token }, result] = [byId("watch").elements, byId("watch-result")];
+  const say = (text, isBad) => Object.assign(result, { textContent: text, className: isBad ? "bad" : "note" });
+  if (!token.value.trim()) {
+    token.focus();
+    return say(`This needs the token${view.appliance.simulated ? " that the demo printed when it started" : " from the appliance's token_file"}.`, true);
+  }
+  try {
+    say(await work({ headers: { Authorization: `Bearer ${token.value.trim()}` } }, say));
+  } catch (error) {
+    say(`${capital(error.message)}.`, true);
+  }
+}
+
+async function changeWatchList(options, change) {
+  const before = await server.send("api/v1/mode", {});
+  const { mode, watch } = change(before);
+  const body = JSON.stringify({ mode: watch.length > 0 ? mode : "routine", watch });
+  view.mode = await server.send("api/v1/mode", {}, { ...options, method: "PUT", body });
+  showStatus();
+}
+
+const watchHost = (typed) => withToken(async (options) => {
+  const named = async () => {
+    const known = (await server.send("api/v1/pairs", { host: typed, since: "start", limit: 4096 })).names;
+    return Object.keys(known).filter((address) => known[address].host?.toLowerCase() === typed.toLowerCase());
+  };
+  const addresses = prefixBits(typed) ? [typed] : await named();
+  if (addresses.length === 0) throw new Error("that host has had no traffic: give its address");
+  await changeWatchList(options, ({ watch }) => {
+    const isNew = (address) => !watch.some((entry) => Object.keys(entry).length === 1 && loneAddress(entry.host ?? "") === address);
+    return { mode: "maintenance", watch: [...watch, ...addresses.filter(isNew)] };
+  });
+  byId("watch").elements.host.value = "";
+  return `Watching ${typed}.`;
+});
+
+const unwatch = (json) => withToken(async (options) => {
+  await changeWatchList(options, ({ mode, watch }) => ({ mode, watch: watch.filter((entry) => JSON.stringify(entry) !== json) }));
+  return "Removed.";
+});
+
+const captureHeaders = (host) => withToken(async (options, say) => {
+  say(`Capturing for ${CAPTURE_SECONDS} seconds…`);
+  const href = URL.createObjectURL(await server.send("api/v1/capture", { host, seconds: CAPTURE_SECONDS }, { ...options, method: "POST" }));
+  el("a", { href, download: "rocetap-headers.pcapng" }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  return "The headers are downloaded.";
+});
