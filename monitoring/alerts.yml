@@ -113,6 +113,13 @@ groups:
         annotations:
           summary: "Per-pair figures or record files of {{ $labels.instance }} are incomplete"
           runbook: docs/alerts.md#rocetapdroppingdetail
+      - alert: RocetapHistoryFailing
+        expr: rocetap_history_failing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its history"
+          runbook: docs/alerts.md#rocetaphistoryfailing
       - alert: RocetapDown
         expr: up{job="rocetap"} == 0
         for: 2m

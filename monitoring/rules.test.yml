@@ -227,6 +227,20 @@ tests:
               summary: d does not answer scrapes
               runbook: docs/alerts.md#rocetapdown
 
+  - name: a history that stays unwritten
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_history_failing{instance="full"}', values: 1+0x10 }
+      - { series: 'rocetap_history_failing{instance="mended"}', values: 1+0x6 0+0x3 }
+    alert_rule_test:
+      - alertname: RocetapHistoryFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: full }
+            exp_annotations:
+              summary: full cannot write its history
+              runbook: docs/alerts.md#rocetaphistoryfailing
+
   - name: RTT across two appliances, of which one has counted for longer
     interval: 1m
     input_series:
