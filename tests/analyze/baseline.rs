@@ -4,7 +4,7 @@
 mod common;
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use common::*;
 use serde_json::Value;
@@ -18,7 +18,7 @@ fn alarms(report: &Value) -> Vec<&Value> {
 }
 
 /// The same capture, with everything taking so many times as long.
-fn slowed(scratch: &Scratch, file: &PathBuf, factor: u64) -> PathBuf {
+fn slowed(scratch: &Scratch, file: &Path, factor: u64) -> PathBuf {
     let mut frames = frames_of(file);
     let start_ns = frames[0].time_ns;
     frames.iter_mut().for_each(|frame| frame.time_ns = start_ns + factor * (frame.time_ns - start_ns));

@@ -111,7 +111,7 @@ fn an_anonymized_bundle_names_no_one_and_tells_the_same_story() {
         let found = &serde_json::from_slice::<Value>(&files["report.json"]).unwrap()["findings"][0];
         let count = |file, filter: &str| tshark(file, filter, &["frame.number"]).len();
         assert_eq!(
-            count(&headers, found["filter"].as_str().unwrap()),
+            count(&headers, &format!("({}) || macc", found["filter"].as_str().unwrap())),
             count(&headers, "frame"),
             "{scenario}"
         );

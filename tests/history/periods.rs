@@ -137,8 +137,8 @@ fn time_that_was_not_measured_is_told_from_a_quiet_one() {
 fn old_seconds_give_way_to_coarser_slices_and_no_traffic_is_lost() {
     const SECONDS: u64 = 4200;
     let mut rig = Rig::new();
-    live(&mut rig, 0..SECONDS, |rig, second| (0..second % 3).for_each(|_| rig.send(0, write(hosts(1, 2)))));
-    assert_eq!(written(&rig, &period(0..SECONDS)), SECONDS * BYTES);
+    live(&mut rig, 0..SECONDS, |rig, second| (0..=second % 3).for_each(|_| rig.send(0, write(hosts(1, 2)))));
+    assert_eq!(written(&rig, &period(0..SECONDS)), 2 * SECONDS * BYTES);
     let step_ns =
         |seconds| rig.json(&format!("/api/v1/history?{}", period(seconds)))["points"][0]["step_ns"].clone();
     assert_eq!([step_ns(10..70), step_ns(SECONDS - 3600..SECONDS - 3540)], [10 * SECOND_NS, SECOND_NS]);
@@ -147,7 +147,7 @@ fn old_seconds_give_way_to_coarser_slices_and_no_traffic_is_lost() {
         [&widened["since_ns"], &widened["until_ns"]],
         [10, 40].map(|second| (START + second) * SECOND_NS)
     );
-    assert_eq!(widened["pairs"][0]["goodput_bytes"], 30 * BYTES);
+    assert_eq!(widened["pairs"][0]["goodput_bytes"], 60 * BYTES);
 }
 
 #[test]
@@ -220,12 +220,11 @@ fn a_history_of_format_1_opens_whole() {
     let report = rig.json(&format!("/api/v1/report?{}", period(0..25)));
     let truths = ["nvme.pcap", "write-loss.pcap"].map(|name| common::expected()[name].clone());
     let (point, found) = (&report["points"][0], &report["findings"][0]);
-    assert_eq!(point["totals"]["goodput_bytes"], sum_of(&json!(truths), "goodput_bytes"));
+    assert_eq!(point["totals"]["roce_packets"], sum_of(&json!(truths), "roce_packets"));
     assert_eq!(point["totals"]["naks"], truths[1]["naks"]);
-    assert_eq!(
-        sum_of(&point["pairs"], "goodput_bytes"),
-        sum_of(&json!(truths), "goodput_bytes") + 24 * BYTES
-    );
+    let writes =
+        |rows: &[Value]| rows.iter().map(|row| row["message_bytes"]["write"].as_u64().unwrap()).sum::<u64>();
+    assert_eq!(writes(rows(&point["pairs"])), writes(&truths) + 24 * BYTES);
     assert_eq!(sum_of(&steps(&rig, &period(0..25)), "ios"), sum_of(&point["io"], "ios"));
     assert!(sum_of(&point["io"], "ios") > 0 && found["kind"] == "packet_loss");
     assert!(rig.history.exhibits(found["id"].as_str().unwrap()).unwrap().len() > 100);

@@ -80,14 +80,7 @@ impl History {
     pub fn open(settings: &Settings, points: Vec<Point>, source: Source) -> io::Result<Self> {
         let mut health = Health::default();
         let on_disk = settings.file.as_deref().map(|path| match Store::open(path, settings.max_bytes) {
-            Ok(store) => {
-                tracing::info!(
-                    "the history is in {}, and takes at most {} MiB",
-                    path.display(),
-                    settings.max_bytes >> 20
-                );
-                Ok(Some(store))
-            }
+            Ok(store) => Ok(Some(store)),
             Err(error) if settings.insists_on_file && !error.is_for_lack_of_room() => Err(io::Error::other(
                 format!("cannot keep the history in {}: {error}; name another file", path.display()),
             )),

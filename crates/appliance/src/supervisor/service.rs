@@ -29,6 +29,7 @@ pub struct Service {
     control: Arc<Store>,
     journal: Option<Journal>,
     history: Arc<History>,
+    history_settings: rocetap_history::Settings,
 }
 
 impl Service {
@@ -49,9 +50,17 @@ impl Service {
             })
         });
         let pace = if config.replays_files() { Pace::File } else { Pace::Live };
-        let settings = config.history_settings(options.history_file.clone());
-        let history = Arc::new(History::open(&settings, config.measuring_points(), pace)?);
-        Ok(Self { options, signals, heartbeat, control, journal: journal.transpose()?, history })
+        let history_settings = config.history_settings(options.history_file.clone());
+        let history = Arc::new(History::open(&history_settings, config.measuring_points(), pace)?);
+        Ok(Self {
+            options,
+            signals,
+            heartbeat,
+            control,
+            journal: journal.transpose()?,
+            history,
+            history_settings,
+        })
     }
 
     pub(crate) fn control(&self) -> &Store {
@@ -69,7 +78,7 @@ impl Service {
         setup: Setup<'_>,
         feed: Option<impl FnOnce(&SharedState) + Send>,
     ) -> Result<Outcome> {
-        let Self { options, mut signals, heartbeat, control, journal, history } = self;
+        let Self { options, mut signals, heartbeat, control, journal, history, history_settings } = self;
         let mut modes = control.mode_changes();
         let shared = SharedState::new(setup.plan, &modes.current());
         let mut publisher = setup.publisher();
@@ -82,6 +91,10 @@ impl Service {
         let archivist = Archivist::new(history.clone(), &mut publisher, Box::new(job_of))
             .context("cannot read the history")?;
         let workers = setup.workers(&shared, &mut publisher)?;
+        if let Some(file) = history_settings.file.filter(|_| history.health().is_on_disk) {
+            let mib = history_settings.max_bytes >> 20;
+            tracing::info!("the history is in {}, and takes at most {mib} MiB", file.display());
+        }
         let (stats, records) = (publisher.reader(), RecordCounts::default());
         let join_shards = publisher.take_join_shards();
         let demand = Arc::new(Demand::default());

@@ -96,8 +96,11 @@ pub(super) struct During {
 /// What was asked, and how far the history had come.
 type Key = (Source, Vec<Range<u64>>, Vec<Option<u64>>);
 
+/// Each point's statistics, with the time that they cover.
+type Sums = Arc<[(Range<u64>, PointStats)]>;
+
 #[derive(Default)]
-pub(super) struct Cache(Mutex<VecDeque<(Key, Arc<[(Range<u64>, PointStats)]>)>>);
+pub(super) struct Cache(Mutex<VecDeque<(Key, Sums)>>);
 
 impl Shared {
     /// Each point's time, as it is asked for.
@@ -177,11 +180,7 @@ impl Shared {
         Ok(During { snapshot: Snapshot { stats, findings }, source, times_ns })
     }
 
-    fn sum_up(
-        &self,
-        source: &Source,
-        asked_ns: Vec<Range<u64>>,
-    ) -> Result<Arc<[(Range<u64>, PointStats)]>, ApiError> {
+    fn sum_up(&self, source: &Source, asked_ns: Vec<Range<u64>>) -> Result<Sums, ApiError> {
         let reached =
             (0..asked_ns.len()).map(|point| self.history.present_ns(point)).collect::<Result<_, _>>()?;
         let key = (source.clone(), asked_ns, reached);

@@ -28,7 +28,8 @@ pub(super) struct Heat {
 
 impl Heat {
     pub fn new(heat: &rocetap_stats::Heat) -> Self {
-        let measures: [(_, fn(&Activity) -> u64); 5] = [
+        type Count = fn(&Activity) -> u64;
+        let measures: [(_, Count); 5] = [
             ("goodput_bytes", |it| it.goodput_bytes),
             ("fct_mean_ns", |it| it.goodput_bytes),
             ("faults", Activity::faults),

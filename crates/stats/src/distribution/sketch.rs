@@ -138,8 +138,18 @@ impl Sketch {
         }
     }
 
+    /// Shows log entries with counts that add up to theirs, in no order.
+    pub fn visit(&self, mut visit: impl FnMut(usize, u64)) {
+        let Values { log, rows } = self.values();
+        log.iter().for_each(|&entry| visit(entry.into(), 1));
+        for row in rows {
+            let used = (0..ROW_LEN).filter(|&column| row.counts[column] > 0);
+            used.for_each(|column| visit(row.first_entry() + column, row.count(column)));
+        }
+    }
+
     /// Each log entry that it holds, with its count, ascending.
-    pub fn entries(&self) -> Vec<(usize, u64)> {
+    fn entries(&self) -> Vec<(usize, u64)> {
         let Values { log, rows } = self.values();
         let (mut log, mut rows) = (log.to_vec(), Vec::from_iter(rows));
         log.sort_unstable();

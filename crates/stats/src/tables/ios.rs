@@ -180,8 +180,11 @@ impl Series {
         let mut step = Step::default();
         (step.activity.0.ios, step.activity.0.io_errors) = (self.ios, self.errors + self.abandoned);
         step.iol.sum = self.summaries[IOL].sum;
-        let entries = self.sketch.entries().into_iter().filter(|(entry, _)| entry / BUCKETS == IOL);
-        entries.for_each(|(entry, count)| step.iol.count_in(entry % BUCKETS, count));
+        self.sketch.visit(|entry, count| {
+            if entry / BUCKETS == IOL {
+                step.iol.count_in(entry % BUCKETS, count);
+            }
+        });
         step
     }
 

@@ -210,13 +210,11 @@ impl Pair {
     pub fn step(&self) -> Step {
         let mut step = self.plain_step();
         (step.fct.count, step.fet.count) = (0, 0);
-        for (entry, count) in self.sketch.entries() {
-            match entry / BUCKETS {
-                FCT..FET => step.fct.count_in(entry % BUCKETS, count),
-                FET..ACK_LATENCY => step.fet.count_in(entry % BUCKETS, count),
-                _ => {}
-            }
-        }
+        self.sketch.visit(|entry, count| match entry / BUCKETS {
+            FCT..FET => step.fct.count_in(entry % BUCKETS, count),
+            FET..ACK_LATENCY => step.fet.count_in(entry % BUCKETS, count),
+            _ => {}
+        });
         step
     }
 

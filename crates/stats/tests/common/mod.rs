@@ -79,7 +79,7 @@ pub fn tracker() -> Tracker {
 }
 
 pub fn file_config() -> Config {
-    Config::file(vec![Point::named("capture")], 1)
+    Config { has_timeline: true, ..Config::file(vec![Point::named("capture")], 1) }
 }
 
 pub fn live_config() -> Config {

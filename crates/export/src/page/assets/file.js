@@ -212,7 +212,7 @@ function fileSource({ title, points }) {
       const where = scope(state);
       const { view: whole, since, until, finding, picks, isWanted, slots } = where;
       const [since_ns, until_ns] = slots ? slots.widened(since, until) : [whole.since_ns, whole.until_ns];
-      const view = { ...whole, ...(slots && summedView(whole, slots, since, until)), since_ns, until_ns, finding, isSummed: Boolean(slots), whole };
+      const view = { ...whole, ...(slots && summedView(whole, slots, since, until)), since_ns, until_ns, finding, isSummed: Boolean(slots), cannotZoom: slots === null, whole };
       const during = whole.findings.filter((found) => found.start_ns <= until && found.end_ns >= since);
       const [hosts, io] = [view.point.hosts.filter((row) => picks(row.host)), view.point.io.filter((row) => isWanted(row.host, row.target))];
       const io_paths = view.io_paths.filter((path) => isWanted(path.host, path.target));

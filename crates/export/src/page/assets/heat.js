@@ -58,7 +58,7 @@ function heat({ heat: { groups, cells, unkept } }, chosen) {
         labels(rows, (text, at) => svg("text.y.host", { x: left - 6, y: top + at + 3.5 }, fit(text), text)),
         labels(columns, (text, at) => svg("text.host", { transform: `translate(${left + at + 3.5} ${top - 6}) rotate(-90)` }, fit(text), text)),
         svg("rect.frame", { x: left - 1, y: top - 1, width: side * columns.length + 2 - gap, height: side * rows.length + 2 - gap }),
-        [...byLevel].map(([level, own]) => svg(`path.cells.${level ? hue : "zero"}`, { d: own.map(square).join(""), "fill-opacity": level ? level / HEAT_LEVELS : null })),
+        [...byLevel].map(([level, own]) => svg(`path.cells.${level ? hue : "zero"}`, { d: own.map(square).join(""), "fill-opacity": level ? level / HEAT_LEVELS : null, "shape-rendering": gap ? null : "crispEdges" })),
         ["halo", "bad"].map((look, index) => svg(`path.flags.${look}`, {
           d: flagged.map((cell) => `M${corner(cell).map((at) => (at + (side - gap) / 2).toFixed(1))}h0`).join(""),
           "stroke-width": Math.min(9, side * 0.8) * (index ? 0.7 : 1),

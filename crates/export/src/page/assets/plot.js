@@ -59,7 +59,7 @@ function plot({ id, label, size: [width, height] = [360, 150], x, y, draw, stops
   return el(".plot", { "data-plot": id, tabindex: 0, role: "group", "aria-label": hint },
     svg("svg", { viewBox: `0 0 ${width} ${height}`, "aria-hidden": true },
       y.ticks.map(([at, text]) => [svg("path.grid", { d: `M${box.left} ${py(at)}H${box.right}` }), svg("text.y", { x: box.left - 5, y: py(at) + 3.5 }, text)]),
-      x.ticks.map(([at, text]) => [svg("path.grid", { d: `M${px(at)} ${box.bottom}v4` }), svg("text.x", { x: Math.min(px(at), width - 3 * text.length), y: height - 4 }, text)]),
+      x.ticks.map(([at, text]) => [svg("path.grid", { d: `M${px(at)} ${box.bottom}v4` }), svg("text.x", { x: Math.min(px(at), width - 3.5 * text.length), y: height - 4 }, text)]),
       draw({ px, py, band, box }),
       svg("rect.cursor", { x: 0, width: 0, y: box.top, height: box.bottom - box.top })),
     el("p.read-out", { "aria-live": "off" }));

@@ -30,6 +30,7 @@ function header(view, state, { trouble, hold }) {
 function banner(view, { trouble, hold }, isInDialog) {
   const since = view?.present_ns && ` These numbers are from ${instant(view.present_ns)}.`;
   if (trouble) return el("p.banner", `Not up to date: ${trouble}.`, since);
+  if (view?.cannotZoom) return el("p.banner.held", "Only the charts are zoomed: this capture has too many pairs. For tables of a period, use analyze --since and --until.");
   return hold && isInDialog && el("p.banner.held", `${hold}.`, since);
 }
 
