@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rocetap_control::read_text;
 use rocetap_export::Report;
 use rocetap_findings::{Profile, Thresholds};
+use rocetap_stats::PairFilter;
 
 /// Far more than the limits of a report allow.
 const MAX_BYTES: u64 = 256 << 20;
@@ -30,8 +31,13 @@ impl<'a> Baseline<'a> {
         read().with_context(|| format!("cannot use {} as a baseline", path.display()))
     }
 
-    pub fn apply(&self, report: &mut Report, thresholds: &Thresholds) -> Result<()> {
-        let compared = report.compare(&self.profile, Some(thresholds));
+    pub fn apply(
+        &self,
+        report: &mut Report,
+        thresholds: &Thresholds,
+        pairs: Option<PairFilter>,
+    ) -> Result<()> {
+        let compared = report.compare(&self.profile, Some(thresholds), pairs);
         compared.map_err(|why| anyhow!("cannot use {} as a baseline: {why}", self.path.display()))
     }
 }

@@ -35,6 +35,23 @@ fn a_capture_is_no_different_from_itself() {
 }
 
 #[test]
+fn a_narrowed_report_is_compared_only_where_it_has_all_the_traffic() {
+    let scratch = Scratch::new();
+    let (file, _) = scratch.simulate("healthy-storage", 1, &[]);
+    let whole = saved(&scratch, &[&file]);
+    let changes =
+        |file: &Path| report(&[&file, &"--host", &"10.0.0.1", &"--baseline", &whole])["changes"].take();
+    assert_eq!(changes(&file), Value::Array(Vec::new()));
+    let slower = changes(&slowed(&scratch, &file, 4));
+    assert!(!rows(&slower).is_empty() && rows(&slower).iter().all(|change| change["host"] == "10.0.0.1"));
+    assert_eq!(analyze(&[&file, &"--qpn", &"7", &"--baseline", &whole]).status.code(), Some(1));
+
+    let part = saved(&scratch, &[&file, &"--host", &"10.0.0.1"]);
+    assert_eq!(analyze(&[&file, &"--baseline", &part]).status.code(), Some(1));
+    assert!(rows(&report(&[&file, &"--host", &"10.0.0.1", &"--baseline", &part])["changes"]).is_empty());
+}
+
+#[test]
 fn a_job_that_is_slow_throughout_shows_against_a_good_day_alone() {
     let scratch = Scratch::new();
     let (good, _) = scratch.simulate("ring-all-reduce", 1, &[]);

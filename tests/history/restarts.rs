@@ -45,6 +45,9 @@ fn after_kill_9_a_fault_of_hours_ago_is_found_plotted_compared_and_bundled() {
     let second =
         Appliance::replay(&[&"--pcap", &scratch.pcap("last.pcap", &stretches[2].0), &"--history", &history]);
     assert_eq!(second.json("/api/v1/report?since=0")["points"][0]["totals"]["frames"], frames);
+    wait_for(|| {
+        warning(&second.json("/api/v1/report?since=0"), "input").map(drop).ok_or_else(|| second.log())
+    });
     let host = truth["finding"]["hosts"][0].as_str().unwrap();
     let find = |query: &str| second.json(&format!("/api/v1/findings?{query}"))["findings"].take();
     for query in ["", "since=-2h", "since=-4h&kind=black_hole", "since=-4h&host=192.0.2.1"] {

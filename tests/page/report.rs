@@ -135,6 +135,21 @@ fn charts_span_the_whole_capture_and_add_up_to_its_bytes() {
 }
 
 #[test]
+fn the_silence_after_a_black_hole_is_no_all_clear() {
+    let (scratch, hole) = (Scratch::new(), capture("black-hole.pcap"));
+    let mut all = frames_of(&hole);
+    let (sound, since_ns) = (frames("atomic.pcap"), all[all.len() - 1].time_ns + 5_000_000_000);
+    all.extend(
+        sound.iter().map(|it| Frame { time_ns: since_ns + it.time_ns - sound[0].time_ns, ..it.clone() }),
+    );
+    let url = report_url(&scratch, "r.html", &[&scratch.pcap("both.pcap", &all)]);
+    let browser = Browser::open(&format!("{url}#since={}", since_ns - 2_000_000_000));
+    browser.expect("#findings .empty", "An earlier one");
+    browser.click("#findings .links button");
+    browser.expect("#findings .finding", "Black hole");
+}
+
+#[test]
 fn a_storage_finding_opens_on_its_period_and_leads_to_its_split() {
     let scratch = Scratch::new();
     let (file, truth) = scratch.simulate("disk-slows-down", 1, &[]);

@@ -257,6 +257,7 @@ impl Archivist {
             }
             let mut health = lock(&self.history.health);
             health.is_failing = if health.is_on_disk { self.is_failing } else { health.is_failing };
+            health.has_skipped = self.intakes.iter().any(|intake| intake.has_skipped);
             health.failed_writes += u64::from(self.is_failing);
             health.bytes = written.unwrap_or(health.bytes);
         }

@@ -50,7 +50,7 @@ pub(crate) struct Intake {
     measured: VecDeque<Range<u64>>,
     /// Whole seconds that earlier runs recorded. A file that is replayed again must not count twice.
     recorded: Vec<Range<u64>>,
-    has_warned: bool,
+    pub has_skipped: bool,
     pub recent: Recent,
 }
 
@@ -65,7 +65,7 @@ impl Intake {
             now_ns: None,
             measured: VecDeque::new(),
             recorded: recorded.into_iter().filter(|_| source == Source::File).map(whole).collect(),
-            has_warned: false,
+            has_skipped: false,
             recent: Recent::default(),
         }
     }
@@ -85,7 +85,7 @@ impl Intake {
         }
         if !self.is_recorded(update.time_ns) {
             self.slicer.take(update);
-        } else if !std::mem::replace(&mut self.has_warned, true) {
+        } else if !std::mem::replace(&mut self.has_skipped, true) {
             tracing::warn!("{}: the history already has this time, and keeps what it has", self.point.name);
         }
     }

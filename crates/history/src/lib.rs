@@ -59,6 +59,8 @@ pub struct Health {
     pub is_on_disk: bool,
     /// It should be on disk, and the latest write or the opening failed.
     pub is_failing: bool,
+    /// A replay has met time that an earlier run recorded.
+    pub has_skipped: bool,
     pub bytes: u64,
     pub failed_writes: u64,
     pub dropped_updates: u64,

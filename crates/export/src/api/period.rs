@@ -222,6 +222,10 @@ impl During {
                 .zip(&self.times_ns)
                 .filter_map(|(point, time_ns)| gap(point, time_ns)),
         );
+        report.add_warnings((self.source == Source::Store && shared.history.health().has_skipped).then(|| {
+            let message = "the history already had some of this replay's time, and shows the earlier traffic for it: give each capture a history of its own";
+            Warning { kind: WarningKind::Input, point: None, message: message.to_owned() }
+        }));
         shared.appliance().with_warnings(report)
     }
 }

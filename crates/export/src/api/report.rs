@@ -31,7 +31,7 @@ pub(super) fn compare(
     let during = shared.during(baseline)?;
     let profile = Report::new(&during.snapshot).profile().map_err(|_| ApiError::internal())?;
     Ok(report
-        .compare(&profile, None)
+        .compare(&profile, None, None)
         .map(|()| during)
         .map_err(|why| format!("that period is no baseline: {why}")))
 }

@@ -5,7 +5,7 @@ mod names;
 use std::ops::Range;
 
 use rocetap_findings::{Change, Finding, Kind, Profile, Severity, Snapshot, Thresholds};
-use rocetap_stats::{IoPath, PairRow, PointReport, PointStats, Warning, WarningKind};
+use rocetap_stats::{IoPath, PairFilter, PairRow, PointReport, PointStats, Warning, WarningKind};
 use rocetap_track::Endpoint;
 use serde::{Deserialize, Serialize};
 
@@ -99,8 +99,15 @@ impl Report {
     }
 
     /// Says what has changed. With `thresholds`, the baseline is also the usual for findings.
-    pub fn compare(&mut self, baseline: &Profile, thresholds: Option<&Thresholds>) -> Result<(), String> {
-        let own = self.profile().map_err(|error| error.to_string())?;
+    /// `pairs` are those that this report is narrowed to.
+    pub fn compare(
+        &mut self,
+        baseline: &Profile,
+        thresholds: Option<&Thresholds>,
+        pairs: Option<PairFilter>,
+    ) -> Result<(), String> {
+        let mut own = self.profile().map_err(|error| error.to_string())?;
+        own.pairs = pairs;
         own.check_against(baseline)?;
         self.changes = Some(own.changes_from(baseline));
         thresholds

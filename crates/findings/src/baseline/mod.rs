@@ -6,11 +6,12 @@ mod readings;
 mod report;
 mod verdict;
 
-use rocetap_track::Endpoint;
+use rocetap_track::{Endpoint, HostPair};
 use serde::Serialize;
 
 pub use self::readings::Measure;
 use self::readings::{Reading, Readings, Subject};
+use self::report::Flows;
 pub use self::report::Profile;
 use crate::slowness::MIN_SAMPLES;
 use crate::{Finding, Thresholds};
@@ -44,16 +45,36 @@ struct Compared<'a> {
     point: &'a report::Point,
     before: Readings,
     now: Readings,
+    /// The report has some hosts' traffic alone, and the baseline all.
+    is_narrower: bool,
 }
 
 impl Profile {
+    fn flows(&self) -> Flows {
+        self.selection.clone().unwrap_or_default()
+    }
+
+    /// Whether it has as much of the subject's traffic as the baseline has.
+    fn covers(&self, subject: Subject, baseline: &Self) -> bool {
+        let picks = |src, dst| {
+            self.pairs.as_ref().is_some_and(|it| it.picks(&HostPair { src, dst, ..HostPair::default() }))
+        };
+        match subject {
+            _ if self.flows() == baseline.flows() => true,
+            Subject::Point => false,
+            Subject::Host(host) => picks(host, host),
+            Subject::Path(host, target, _) => picks(host, target),
+        }
+    }
+
     /// Points go by their names, unless each report has one.
     fn beside<'a>(&'a self, baseline: &'a Self) -> impl Iterator<Item = Compared<'a>> {
         let are_single = self.points.len() == 1 && baseline.points.len() == 1;
         self.points.iter().filter_map(move |point| {
             let earlier = baseline.points.iter().find(|earlier| are_single || earlier.name == point.name)?;
-            let [before, now] = Readings::of([(baseline, earlier), (self, point)]);
-            Some(Compared { point, before, now })
+            let [before, mut now] = Readings::of([(baseline, earlier), (self, point)]);
+            now.retain(|subject| self.covers(subject, baseline));
+            Some(Compared { point, before, now, is_narrower: self.flows() != baseline.flows() })
         })
     }
 
@@ -61,10 +82,15 @@ impl Profile {
     pub fn check_against(&self, baseline: &Self) -> Result<(), String> {
         let names =
             |profile: &Self| Vec::from_iter(profile.points.iter().map(|point| &*point.name)).join(", ");
+        let (own, theirs) = (self.flows(), baseline.flows());
         match self.beside(baseline).next() {
             None => Err(format!("it has the points {}, and this report {}", names(baseline), names(self))),
             Some(_) if baseline.points.iter().all(|point| point.totals.all_messages() == 0.0) => {
                 Err("it holds no messages".to_owned())
+            }
+            Some(_) if own != theirs && (theirs != Flows::default() || own.qpn.is_some()) => {
+                Err("it is of other traffic than this report: make it with the same --host, --job and --qpn"
+                    .to_owned())
             }
             Some(_) => Ok(()),
         }
@@ -73,7 +99,8 @@ impl Profile {
     /// What has got worse comes first, and then the largest.
     pub fn changes_from(&self, baseline: &Self) -> Vec<Change> {
         let mut changes = Vec::new();
-        for Compared { point, before, now } in self.beside(baseline) {
+        for Compared { point, mut before, now, .. } in self.beside(baseline) {
+            before.retain(|subject| self.covers(subject, baseline));
             let gone = before.all().filter(|(key, _)| key.1.is_load() && now.get(key.0, key.1).is_none());
             let gone =
                 Vec::from_iter(gone.filter(|_| now.is_whole).map(|(&key, _)| (key, Reading::default())));

@@ -140,6 +140,10 @@ impl Readings {
         self.all.iter()
     }
 
+    pub fn retain(&mut self, is_kept: impl Fn(Subject) -> bool) {
+        self.all.retain(|key, _| is_kept(key.0));
+    }
+
     fn add(&mut self, subject: Subject, measure: Measure, value: Option<f64>, of: Reading) {
         if let Some(value) = value.filter(|value| value.is_finite()) {
             self.parts.entry((subject, measure)).or_default().push(Reading { value, ..of });

@@ -1,7 +1,8 @@
 //! The keys of a JSON report that a comparison reads. Only those that report schema 1 began with are required.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use rocetap_stats::PairFilter;
 use rocetap_track::Endpoint;
 use serde::Deserialize;
 
@@ -10,6 +11,18 @@ pub struct Profile {
     pub schema: u32,
     pub(super) points: Vec<Point>,
     pub(super) io_paths: Vec<Path>,
+    pub(super) selection: Option<Flows>,
+    /// What that selection's hosts and job stand for.
+    #[serde(skip)]
+    pub pairs: Option<PairFilter>,
+}
+
+/// What a report is narrowed to, but for its time.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub(super) struct Flows {
+    hosts: BTreeSet<String>,
+    job: Option<String>,
+    pub qpn: Option<u32>,
 }
 
 #[derive(Deserialize)]

@@ -175,6 +175,7 @@ impl Compared<'_> {
             let hosts = Vec::from_iter(group.iter().map(|worse| worse.hosts.src));
             let verb = if receives { "receive" } else { "send" };
             let who = match hosts.len() {
+                _ if is_job && self.is_narrower => "The selected hosts send".to_owned(),
                 _ if is_job => "The job sends".to_owned(),
                 1 => format!("This host {verb}s"),
                 count => format!("These {count} NICs {verb}"),

@@ -189,12 +189,11 @@ impl Breakdown {
         if fct_ns.is_some() {
             self.add(RowKey::Size(size_power(message.bytes) as u8), message.start_ns, &times);
         }
-        let (bytes, resent) =
-            (if is_complete { message.bytes.into() } else { 0 }, message.retransmitted_packets.into());
+        let bytes = if is_complete { message.bytes.into() } else { 0 };
         self.add_to_qp(
             (message.hosts, message.qpn),
             message.start_ns,
-            &Cells { bytes, resent, ..cells },
+            &Cells { bytes, ..cells },
             cells.failed > 0,
         );
     }

@@ -8,7 +8,7 @@ use rocetap_wire::HostsKey;
 use super::copies::Copying;
 use super::tenants::Tagging;
 use crate::context::Context;
-use crate::table::Stamp;
+use crate::table::{SMALL_PAGE, Stamp};
 use crate::{Memory, Settings};
 
 #[derive(Clone, Copy, Default)]
@@ -46,7 +46,14 @@ pub struct Learnt<T> {
 impl<T: Default> Learnt<T> {
     pub fn new(capacity: usize, memory: Memory) -> Self {
         let reserved = if memory == Memory::Fixed { capacity } else { 0 };
-        Self { entries: HashMap::with_capacity_and_hasher(reserved, Default::default()), capacity }
+        let mut entries = HashMap::with_capacity_and_hasher(reserved, Default::default());
+        // A page's first use would stall a live worker. Keys pick their buckets, so these reach every page.
+        let per_page = (SMALL_PAGE / size_of::<(u64, T)>()).max(2);
+        for bucket in (0..2 * entries.capacity()).step_by(per_page).take(reserved) {
+            entries.insert(bucket as u64, T::default());
+        }
+        entries.clear();
+        Self { entries, capacity }
     }
 
     #[inline(always)]

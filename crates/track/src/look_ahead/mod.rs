@@ -26,6 +26,7 @@ use crate::arrival::Arrival;
 use crate::capture_quality::Learnt;
 use crate::context::Context;
 use crate::fast_path::Burst;
+use crate::table::reserved;
 use crate::{Frame, Memory, Settings, Sink, Tracker};
 
 /// Held frames are tracked this many times as fast as frames come, which bounds the pause between two bursts.
@@ -86,14 +87,13 @@ fn lag_hash(cx: &Context, hosts: HostsKey) -> u64 {
 impl LookAhead {
     pub fn new(settings: &Settings) -> io::Result<Self> {
         let limits = Limits::of(settings.memory);
-        let reserved = if settings.memory == Memory::Fixed { limits.held_frames } else { 0 };
         Ok(Self {
             is_engaged: false,
             queue: Some(Box::new(Queue::new(limits.held_frames, settings.memory)?)),
             survey: None,
-            surveyed: Vec::with_capacity(reserved),
-            sightings: Vec::with_capacity(reserved),
-            scratch: Vec::with_capacity(reserved),
+            surveyed: reserved(limits.held_frames, settings.memory),
+            sightings: reserved(limits.held_frames, settings.memory),
+            scratch: reserved(limits.held_frames, settings.memory),
             lags_ns: Learnt::new(settings.table_qp_pairs().clamp(1 << 10, 1 << 20), settings.memory),
             next_survey: 0,
             back_off: 0,

@@ -8,7 +8,7 @@ use std::io;
 use rocetap_wire::{HostsKey, LinkType};
 
 use crate::arrival::Arrival;
-use crate::table::{Id, Slab};
+use crate::table::{Id, Slab, reserved};
 use crate::{Frame, Memory};
 
 /// Holds a storage command or a CM request inside two tunnels.
@@ -40,11 +40,10 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(capacity: usize, memory: Memory) -> io::Result<Self> {
-        let reserved = if memory == Memory::Fixed { capacity } else { 0 };
         Ok(Self {
             frames: Slab::new(capacity, memory)?,
-            arrived: VecDeque::with_capacity(reserved),
-            delayed: BinaryHeap::with_capacity(reserved),
+            arrived: reserved(capacity, memory).into(),
+            delayed: reserved(capacity, memory).into(),
             serial: 0,
         })
     }

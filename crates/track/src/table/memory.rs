@@ -4,7 +4,9 @@
 #![allow(unsafe_code)]
 
 use std::alloc::Layout;
+use std::hint::black_box;
 use std::io;
+use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
@@ -12,7 +14,7 @@ use memmap2::MmapMut;
 
 use crate::Memory;
 
-const SMALL_PAGE: usize = 4 << 10;
+pub const SMALL_PAGE: usize = 4 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 /// Anything smaller takes few enough TLB entries as it is.
 const WORTH_A_HUGE_PAGE: usize = 128 << 10;
@@ -72,6 +74,13 @@ impl<T> Region<T> {
         self.len -= 1;
         Some(last)
     }
+}
+
+/// An empty vector. With fixed memory it has its room already, in pages that have been used once.
+pub fn reserved<T>(capacity: usize, memory: Memory) -> Vec<T> {
+    let mut items = Vec::with_capacity(if memory == Memory::Fixed { capacity } else { 0 });
+    black_box(items.spare_capacity_mut()).fill_with(MaybeUninit::zeroed);
+    black_box(items)
 }
 
 impl<T> Deref for Region<T> {

@@ -19,6 +19,6 @@ pub use flows::Flows;
 pub use host_pairs::{HostPairId, HostPairState, HostPairs, Millisecond};
 pub use index::Index;
 pub use list::{List, Pool};
-pub use memory::{Region, filled, prefetch};
+pub use memory::{Region, SMALL_PAGE, filled, prefetch, reserved};
 pub use slab::{Id, Slab};
 pub use stamp::Stamp;

@@ -22,9 +22,9 @@ const CHARTS = [
 /** Each with its name, its look, and a value for each step. */
 function linesOf({ series, single, look = "main", isOfPoint }, { of, steps, reverse_steps }) {
   const values = (list, field) => list.map((step) => (typeof field === "string" ? step[field] : field(step)) ?? null);
-  if (of === "point" || isOfPoint) return (series ?? [[single, "", look]]).map(([field, name, look]) => ({ name, look, values: values(steps, field) }));
+  if (of === "point" || isOfPoint) return (series ?? [[single, "", look]]).map(([field, name, look]) => ({ name, look, steps, values: values(steps, field) }));
   const [forth, back] = of === "pair" ? ["this way", "back"] : ["sent", "received"];
-  return [{ name: forth, look, values: values(steps, single) }, { name: back, look: "late", values: values(reverse_steps, single) }];
+  return [{ name: forth, look, steps, values: values(steps, single) }, { name: back, look: "late", steps: reverse_steps, values: values(reverse_steps, single) }];
 }
 
 /** Each step is as wide as its time, so an area is the bytes carried. */
@@ -52,12 +52,15 @@ const isUnmeasured = (step) => step.measured_share < 0.99;
 const isUnkept = (step) => step.measured_share > 0 && step.goodput_bytes == null;
 
 /** Over all the steps. */
-function headline(spec, { values }, steps) {
+function headline(spec, { steps, values }, view) {
   const known = values.filter((value) => value != null);
   if (known.length === 0) return ABSENT;
   if (spec.isCount) return spec.isOfPoint && sum(known) === 0 ? "none seen" : count(sum(known));
-  const weighted = (of) => sum(steps.map((step, index) => (values[index] == null ? 0 : of(step, values[index]) * (step.end_ns - step.start_ns))));
-  if (spec.isArea) return rate(weighted((_, value) => value) / (weighted((step) => step.measured_share) || Infinity));
+  // A file's first and last steps reach past its frames.
+  const { since_ns, until_ns } = view.whole ?? { since_ns: 0, until_ns: Infinity };
+  const timed = steps.filter((_, index) => values[index] != null);
+  const measured_ns = sum(timed.map((step) => step.measured_share * (Math.min(until_ns, step.end_ns) - Math.max(since_ns, step.start_ns))));
+  if (spec.isArea) return rate(sum(timed.map((step) => step.goodput_bytes)) * 8e9 / (measured_ns > 0 ? measured_ns : Infinity));
   const ends = [Math.min(...known), Math.max(...known)].map(spec.format);
   return [...new Set(ends)].join(" to ");
 }
@@ -86,7 +89,7 @@ function timeChart(spec, charts, view, prefix) {
   const otherwise = steps.some((step) => step.measured_share > 0 && !isUnkept(step)) ? spec.otherwise : steps.some(isUnkept) ? "Not kept for this period." : "Nothing was measured.";
   return el("section.card.chart", { id: prefix + spec.id, "data-key": spec.id },
     head(spec.title, el("span.note", meaning)),
-    known.length > 0 && legend(lines.filter((line) => line.values.some((value) => value != null)).map((line) => [line.look, [line.name && `${line.name} `, el("strong", headline(spec, line, steps))]])),
+    known.length > 0 && legend(lines.filter((line) => line.values.some((value) => value != null)).map((line) => [line.look, [line.name && `${line.name} `, el("strong", headline(spec, line, view))]])),
     known.length === 0 ? empty(otherwise ?? "None.") : plot({
       id: prefix + spec.id, label: `${spec.title} over time`, axis: `${prefix}time`, isOfTime: true, draw,
       x: timeAxis(steps[0].start_ns, steps.at(-1).end_ns, origin), y: axis(known),
@@ -95,14 +98,15 @@ function timeChart(spec, charts, view, prefix) {
 }
 
 function timelines(charts, view, { prefix = "", ids = CHARTS.map((spec) => spec.id), whose }) {
-  const { of, steps } = charts;
+  const [{ of, steps }, { hosts = [], job, qpn }] = [charts, view.selection ?? {}];
+  const isNarrowed = hosts.length > 0 || job != null || qpn != null;
   const marks = [
     view.finding && ["marked", "the open finding"],
     steps.some(isUnmeasured) && ["unmeasured", "not measured"],
     steps.some(isUnkept) && ["unmeasured", "not kept: this pair was not among the worst or busiest"],
   ];
   return [
-    el(".legend.caption", el("span", of === "point" ? "All traffic at this point" : whose), legend(marks.filter(Boolean))),
+    el(".legend.caption", el("span", of !== "point" ? whose : isNarrowed ? "The selected traffic" : "All traffic at this point"), legend(marks.filter(Boolean))),
     CHARTS.filter((spec) => ids.includes(spec.id)).map((spec) => timeChart(spec, charts, view, prefix)),
   ];
 }

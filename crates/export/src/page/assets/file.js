@@ -223,6 +223,7 @@ function fileSource({ title, points }) {
         point: { ...view.point, hosts, io },
         io_paths,
         finding_count: during.length,
+        earlier_findings: whole.findings.filter((found) => found.severity !== "info" && found.end_ns < since).length,
         findings: during.filter((found) => !state.search || [...found.hosts, ...found.qps.flatMap((qp) => [qp.src, qp.dst])].some(picks)),
         changes: whole.changes?.filter((change) => !change.host || picks(change.host) || (change.target && picks(change.target))),
         charts: finding?.src && finding.dst
@@ -239,7 +240,7 @@ function fileSource({ title, points }) {
       const { flows, slots, since, until } = scope(state);
       const wholes = new Map(flows.filter((row) => row.src === list.src && row.dst === list.dst).map((row) => [row.qpn, row]));
       const summed = ([[key, qpn, isPartial], sums]) => ({
-        ...wholes.get(qpn), ...SUMMED.traffic(sums), ...endsOf(key), qpn, message_bytes: { complete: sums.bytes }, ...(isPartial && { fnr: null }),
+        ...wholes.get(qpn), ...SUMMED.traffic(sums), ...endsOf(key), qpn, message_bytes: { complete: sums.bytes }, retransmitted_packets: null, ...(isPartial && { fnr: null }),
       });
       return listed(slots ? slots.sums("qp", since, until).map(summed) : flows, "flows", list);
     },

@@ -65,6 +65,8 @@ function allClear(view, state) {
   if (view.point.measured_ns === 0) return empty("This period was not measured, so nothing is known of it.");
   if (view.point.totals.roce_packets === 0) return empty("No RoCE traffic has been seen, so there is nothing to judge.");
   if (view.verdict === "incomplete") return empty("No all-clear: not all traffic could be measured, so a fault may have gone unseen. The warnings say why.");
+  // A host that has dropped off the network gives no further evidence.
+  if (view.earlier_findings > 0) return empty("No new faults in this period. An earlier one may have left its hosts silent.");
   return el("p.empty.fine", isFile && !state.until ? "No faults found." : "No faults found in this period.");
 }
 
@@ -75,7 +77,8 @@ function findings(view, state, traces) {
   const shown = state.all ? list.length : Math.min(list.length, FINDINGS_AT_FIRST);
   // With nothing else to read, a lone finding starts open.
   const look = ({ id }, index) => ({ isOwnPeriod: id === state.finding, isOpen: id === state.finding || list.length === 1, isExtra: index >= shown, drawn: traces.get(id) });
-  const earlier = view.earlier_findings > 0 && !state.until && action({ since: "-24h", paused: null }, `${count(view.earlier_findings)} more in the day before`);
+  const dayBefore = isFile ? null : state.until || +state.since > 0 ? digits(view.since_ns - 86400e9) : "-24h";
+  const earlier = view.earlier_findings > 0 && action({ since: dayBefore, finding: null, paused: null }, `${count(view.earlier_findings)} more ${isFile ? "" : "in the day "}before`);
   const more = Math.min(view.findings.length, FINDINGS_AT_MOST) - shown;
   return [
     head("Findings", el(".links", earlier, !view.finding && view.until_ns > 0 && bundleLinks({ since: state.since, until: state.until }))),

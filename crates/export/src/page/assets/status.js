@@ -85,7 +85,7 @@ function health(view, trouble) {
     : hasFaults ? tag("plain", "No warnings")
     : tag("good", "Healthy");
   return [
-    head(appliance ? "Measuring" : "The whole capture", verdict),
+    head(appliance ? "Measuring" : view.selection ? "The selection" : "The whole capture", verdict),
     found.length > 0 && el("ul.cautions", found.map((text) => el("li", text))),
     facts([
       ["Frames", count(totals.frames)],
