@@ -4,9 +4,7 @@
 mod common;
 
 use std::collections::HashMap;
-use std::fs;
 use std::io::Write;
-use std::path::Path;
 use std::process::Stdio;
 
 use common::*;
@@ -335,7 +333,7 @@ fn microseconds_are_too_coarse_for_fast_traffic_alone() {
 }
 
 #[cfg(feature = "dpdk")]
-fn run(args: &[&str], file: &Path) -> Value {
+fn run(args: &[&str], file: &std::path::Path) -> Value {
     let mut command = rocetap();
     command.args(["run", "--listen", "127.0.0.1:0", "--exit-at-end", "--json"]).args(args).arg(file);
     serde_json::from_str(&stdout(command.output().unwrap())).unwrap()
@@ -370,7 +368,7 @@ fn excerpts_give_the_verdict_that_they_were_saved_for() {
         stdout(
             rocetap().args(["simulate", scenario, "--out"]).arg(scratch.path("whole.pcap")).output().unwrap(),
         );
-        fs::hard_link(scratch.path("whole.pcap"), scratch.path("again.pcap")).unwrap();
+        std::fs::hard_link(scratch.path("whole.pcap"), scratch.path("again.pcap")).unwrap();
         let taps = ["{ name = 'a', files = ['whole.pcap'] }", "{ name = 'b', files = ['again.pcap'] }"]
             [..points]
             .join(",");
@@ -381,7 +379,7 @@ fn excerpts_give_the_verdict_that_they_were_saved_for() {
         );
         run(&["--config"], &scratch.file("config.toml", config));
         let whole = report(&[&scratch.path("whole.pcap")]);
-        let excerpts = measure(&fs::read(scratch.path("records/packets-v1-00000001.pcapng")).unwrap());
+        let excerpts = measure(&std::fs::read(scratch.path("records/packets-v1-00000001.pcapng")).unwrap());
         let verdict = |report: &Value| {
             Vec::from_iter(
                 report["findings"]
