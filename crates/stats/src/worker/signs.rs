@@ -16,6 +16,8 @@ use crate::{Losses, Part, Split};
 const ROWS: usize = 1 << 14;
 /// Of those, the ones that are kept for rows without their hosts.
 const POINT_ROWS: usize = 512;
+/// Where every I/O is slow enough to count, each pair and op has a row for each power of two.
+const STALL_ROWS: usize = 1 << 17;
 
 pub(super) struct PendingSigns {
     connections: Pending<ConnectionKey, Connections>,
@@ -53,7 +55,7 @@ impl PendingSigns {
             io_errors: Pending::new(ROWS, memory, seed),
             hangs: Pending::new(ROWS / 4, memory, seed),
             mtu: Pending::new(ROWS / 4, memory, seed),
-            io_stalls: Pending::new(ROWS, memory, seed),
+            io_stalls: Pending::new(STALL_ROWS, memory, seed),
             links: Pending::new(ROWS / 2, memory, seed),
             turn: 0,
         }
