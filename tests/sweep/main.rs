@@ -36,7 +36,10 @@ impl Trial {
             is_sound == scenario.fabric(0).finding.is_none_or(|finding| finding.kind == "capture_loss")
         };
         let scenarios: Vec<_> = Scenario::ALL.iter().filter(fits).collect();
-        let (scenario, mix) = (scenarios[seed as usize % scenarios.len()], MirrorFaults::mix(seed));
+        Self::of(scenarios[seed as usize % scenarios.len()], seed, &MirrorFaults::mix(seed))
+    }
+
+    fn of(scenario: &Scenario, seed: u64, mix: &str) -> Self {
         let faults: MirrorFaults = mix.parse().unwrap();
         let (recordings, truth) = scenario.fabric(seed).record(&faults);
         let scratch = Scratch::new();
@@ -107,6 +110,24 @@ fn no_mirror_makes_a_sound_fabric_look_faulty() {
         .collect();
     println!("{} of {} sound fabrics raised an alarm or gave no report", wrong.len(), seeds.count());
     common::assert_none(&wrong);
+}
+
+#[test]
+fn rare_mixes_give_the_true_finding_and_no_other() {
+    let cases = [
+        ("adaptive-retransmission", 519, "skew=18464us"),
+        ("slow-receiver", 304, "every=2"),
+        ("slow-receiver", 700, "sampling=8"),
+        ("keep-alive-hang", 381, "bad-psn=104"),
+        ("pfc-storm", 570, "tenants"),
+        ("pfc-storm", 669, "late-copies=129us,routed-copies,clock-step=93ms"),
+    ];
+    for (name, seed, mix) in cases {
+        let trial = Trial::of(Scenario::ALL.iter().find(|it| it.name == name).unwrap(), seed, mix);
+        let alarms = trial.alarms.as_ref().unwrap();
+        assert_eq!(alarms.is_empty(), trial.truth.finding.is_none(), "{}", trial.told());
+        assert!(alarms.iter().all(|finding| trial.names_the_fault(finding)), "{}", trial.told());
+    }
 }
 
 #[test]

@@ -18,6 +18,8 @@ enum When {
     Reported,
     /// It showed at least as often on the same pair.
     AsOften,
+    /// It showed at least half as often on the same pair, and the capture is missing packets.
+    MayBeMissed,
     /// It showed on any pair with the same sender.
     AtSender,
     /// It showed on any pair whose sender is this pair's receiver.
@@ -43,6 +45,8 @@ const EXPLAINS: &[(&[Kind], &[Kind], When)] = &[
     (&[BlackHole, FatalNak], &[SilentLoss], When::Reported),
     (&[BlackHole], &[SilentLoss], When::Supersedes),
     (&[ReceiverNotReady], &[SilentLoss], When::AsOften),
+    // Some responders follow an RNR NAK with a sequence NAK, which looks like a loss if it is seen alone.
+    (&[ReceiverNotReady], &[PacketLoss], When::MayBeMissed),
     // A queue that marks this much is the likeliest to have dropped, too.
     (CONGESTION, LOSS, When::Absorbs { times: 10, least: 100 }),
     (CONGESTION, SLOWNESS, When::AtSender),
@@ -153,6 +157,7 @@ impl Signs {
         let mut rules = EXPLAINS.iter().filter(|(_, effects, _)| effects.contains(&effect));
         rules.any(|&(causes, _, when)| match when {
             When::Reported => open.is_reported(point, causes, hosts, extent.span),
+            When::MayBeMissed if !self.is_at_point(CaptureLoss) => false,
             _ => causes
                 .iter()
                 .any(|cause| self.0.get_mut(cause).is_some_and(|sign| sign.fits(when, hosts, extent))),
@@ -166,6 +171,7 @@ impl Sign {
         match when {
             When::HeldUp => self.stall.as_ref().is_some_and(|stall| stall.holds_up(hosts, span)),
             When::AsOften => has(hosts, events),
+            When::MayBeMissed => has(hosts, events.div_ceil(2)),
             When::AtSender => self.senders.contains(&hosts.src),
             When::AtReceiver => self.senders.contains(&hosts.dst),
             When::Absorbs { times, least } => {

@@ -37,7 +37,7 @@ pub enum ConnectionEvent {
     Disconnected,
 }
 
-/// The commands of one queue that the target has received, and that have surely been open for a second or more.
+/// The commands of one queue that the target has received, and that have been open for a second or more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hang {
     /// `src` is the host.
@@ -53,10 +53,14 @@ pub struct Hang {
     pub is_reset: bool,
     /// Only a silence of the whole capture makes them old, and they may yet complete. A clock that steps forward does that too.
     pub is_in_silence: bool,
+    /// The mirror has left gaps lately, so it can have missed their completions and the ACKs of those.
+    pub is_doubtful: bool,
 }
 
 impl Hang {
     pub const AFTER_NS: u64 = 1_000_000_000;
+    /// No mirror misses the completions of so many, and their ACKs, and nothing else. Nor do so many other sends look like commands.
+    pub const SURE_COMMANDS: u32 = 4;
 }
 
 /// The next step of a command.

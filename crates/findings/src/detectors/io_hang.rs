@@ -1,6 +1,8 @@
 //! `io_hang`: commands stay open, though the network has delivered them.
 
-use rocetap_stats::{Flow, PointStats, SECOND_NS, Source, Span, Symptoms, units};
+use std::collections::BTreeMap;
+
+use rocetap_stats::{Flow, Occurrences, PointStats, SECOND_NS, Source, Span, Symptoms, units};
 use rocetap_track::{Hang, HostPair, Owed, Qpn};
 
 use crate::affected::{Affected, Extent, HashMap, MAX_AFFECTED};
@@ -11,6 +13,7 @@ use crate::text::{counted, spread};
 use crate::{Kind, Severity};
 
 const CRITICAL_NS: u64 = 10 * SECOND_NS;
+const FORGET_GAPS_NS: u64 = 120 * SECOND_NS;
 
 #[derive(Default)]
 struct Hung {
@@ -23,6 +26,9 @@ pub(super) struct Search {
     affected: Affected<Hung>,
     /// What has been counted of each queue.
     queues: HashMap<(HostPair, Qpn), Hang>,
+    /// The latest word of each queue whose completions the mirror can have missed, and its gaps of late.
+    doubtful: HashMap<(HostPair, Qpn), Hang>,
+    gaps: Occurrences,
     least_ns: u64,
     is_live: bool,
 }
@@ -31,46 +37,89 @@ fn open_ns(hang: &Hang) -> u64 {
     hang.time_ns.saturating_sub(hang.start_ns)
 }
 
+impl Search {
+    fn add(&mut self, hang: Hang) {
+        let key = (hang.hosts, hang.qpn);
+        let known = self
+            .queues
+            .get(&key)
+            .filter(|known| hang.start_ns.saturating_add(Hang::AFTER_NS) <= known.time_ns);
+        let commands = hang.commands.saturating_sub(known.map_or(0, |known| known.commands));
+        if self.queues.len() < MAX_AFFECTED || self.queues.contains_key(&key) {
+            self.queues.insert(key, hang);
+        }
+        let owing = if hang.owed == Owed::HostData { hang.hosts.reversed() } else { hang.hosts };
+        let flow = Flow { qpn: Some(hang.qpn), ..Flow::any_of(hang.hosts) };
+        let span = Span { start_ns: hang.start_ns, end_ns: hang.time_ns };
+        let pair = self.affected.add_against(owing, flow, commands.into(), span);
+        pair.evidence.merge(Hung { longest: Some(hang), resets: hang.is_reset.into() });
+    }
+
+    /// A mirror hides few exchanges on idle queues for each gap that shows, so it cannot be why more of one target's
+    /// queues hang than it has left gaps.
+    fn add_those_beyond_doubt(&mut self) {
+        let mut by_target = BTreeMap::<_, Vec<_>>::new();
+        for hang in self.doubtful.values() {
+            by_target.entry((hang.hosts.dst, hang.hosts.vni)).or_default().push(*hang);
+        }
+        let fewest = u64::from(Hang::SURE_COMMANDS).max(self.gaps.count + 1);
+        for mut hangs in by_target.into_values().filter(|hangs| hangs.len() as u64 >= fewest) {
+            hangs.sort_unstable_by_key(|hang| (hang.hosts, hang.qpn));
+            for hang in hangs {
+                let known = self.queues.get(&(hang.hosts, hang.qpn));
+                if known.is_none_or(|known| known.time_ns <= hang.time_ns && *known != hang) {
+                    self.add(hang);
+                }
+            }
+        }
+    }
+}
+
 impl Detector for Search {
     fn new(setting: &Setting) -> Self {
         Self {
             affected: Affected::new(setting),
             queues: HashMap::default(),
+            doubtful: HashMap::default(),
+            gaps: Occurrences::default(),
             least_ns: (setting.thresholds.io_hang_seconds * 1e9) as u64,
             is_live: setting.config.source == Source::Live,
         }
     }
 
     fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats) {
+        self.gaps.add(symptoms.capture_gaps.count, symptoms.capture_gaps.span);
         // When our own link goes down, every command that was in flight stays open.
         let last_frame_ns = stats.totals().tally.span_ns.map_or(0, |(_, end_ns)| end_ns);
+        let (least_ns, is_live) = (self.least_ns, self.is_live);
         let is_hung = |hang: &Hang| {
             // Several pairs do not fall silent as one.
-            open_ns(hang) >= self.least_ns
+            open_ns(hang) >= least_ns
                 && !(hang.is_in_silence && stats.pair_count() > 2)
-                && (!self.is_live || last_frame_ns >= hang.start_ns.saturating_add(Hang::AFTER_NS))
+                && (!is_live || last_frame_ns >= hang.start_ns.saturating_add(Hang::AFTER_NS))
         };
         for hang in symptoms.signs.hangs.iter().filter_map(|(_, hang)| hang.filter(is_hung)) {
             let key = (hang.hosts, hang.qpn);
-            let known = self
-                .queues
-                .get(&key)
-                .filter(|known| hang.start_ns.saturating_add(Hang::AFTER_NS) <= known.time_ns);
-            let commands = hang.commands.saturating_sub(known.map_or(0, |known| known.commands));
-            if self.queues.len() < MAX_AFFECTED || self.queues.contains_key(&key) {
-                self.queues.insert(key, hang);
+            if !hang.is_doubtful {
+                self.add(hang);
+            } else if self.doubtful.len() < MAX_AFFECTED || self.doubtful.contains_key(&key) {
+                self.doubtful.insert(key, hang);
             }
-            let owing = if hang.owed == Owed::HostData { hang.hosts.reversed() } else { hang.hosts };
-            let flow = Flow { qpn: Some(hang.qpn), ..Flow::any_of(hang.hosts) };
-            let span = Span { start_ns: hang.start_ns, end_ns: hang.time_ns };
-            let pair = self.affected.add_against(owing, flow, commands.into(), span);
-            pair.evidence.merge(Hung { longest: Some(hang), resets: hang.is_reset.into() });
         }
     }
 
     fn judge(&mut self, end: &mut WindowEnd) {
+        // Without a count of the gaps, as behind a port that drops, the doubt has no bound.
+        if self.gaps.count > 0 {
+            self.add_those_beyond_doubt();
+        }
         self.affected.report(end);
-        self.queues.retain(|_, hang| hang.time_ns.abs_diff(end.window.end_ns) <= CLOSE_NS);
+        for hangs in [&mut self.queues, &mut self.doubtful] {
+            hangs.retain(|_, hang| hang.time_ns.abs_diff(end.window.end_ns) <= CLOSE_NS);
+        }
+        if self.doubtful.is_empty() && self.gaps.span.end_ns.abs_diff(end.window.end_ns) > FORGET_GAPS_NS {
+            self.gaps = Occurrences::default();
+        }
     }
 
     fn unattributed(&self) -> u64 {

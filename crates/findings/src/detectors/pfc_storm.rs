@@ -1,7 +1,7 @@
 //! `pfc_storm`: a port keeps a link paused.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use rocetap_stats::{
@@ -18,6 +18,8 @@ use crate::slowness::{mean, typical};
 use crate::text::{graded, mac_address, share};
 
 const MAX_RUNS: usize = 4096;
+/// Of all its runs, so that a lull or a step of the clock does not hide a storm.
+const SHORTEST_STORM_NS: u64 = 2 * PauseRun::LONG_NS;
 /// Without a link rate, and with no traffic to give a hint.
 const ASSUMED_BPS: f64 = 100e9;
 /// The host behind a storm waits at least twice as long as is typical. On a fast link, one pause is only a few
@@ -46,7 +48,7 @@ pub(super) struct Search {
     max_hosts: usize,
     /// Of this window.
     runs: BTreeMap<(PausePort, u64), PauseRun>,
-    hosts: HashMap<Endpoint, Host>,
+    hosts: HashMap<Party, Host>,
     found: Vec<(Storm, Extent)>,
     /// Those that were named in the window before.
     named: Vec<PausePort>,
@@ -64,7 +66,7 @@ impl Search {
 
     /// The host whose messages waited far longer than the others'.
     fn stalled(&self) -> Option<Endpoint> {
-        let waits = || self.hosts.iter().filter_map(|(address, host)| Some((mean(&host.waits)?, *address)));
+        let waits = || self.hosts.iter().filter_map(|(party, host)| Some((mean(&host.waits)?, party.host)));
         let usual = typical(waits().map(|(log, _)| log), 3)?;
         let (longest, host) = waits().max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)))?;
         // Where its own traffic is out of view, those that share its links wait about as long as each other.
@@ -74,17 +76,18 @@ impl Search {
 
     fn stall(&self, storm: &Storm, extent: &Extent) -> Stall {
         let half_pause_ns = storm.paused_ns / extent.events.max(1) / 2;
-        let calm = self
-            .hosts
-            .iter()
-            .filter(|(_, host)| host.waits.count > 0 && host.longest_wait_ns < half_pause_ns);
+        let addresses = |have_waited: bool| -> BTreeSet<_> {
+            let fits =
+                |host: &Host| host.waits.count > 0 && (host.longest_wait_ns >= half_pause_ns) == have_waited;
+            self.hosts.iter().filter(|(_, host)| fits(host)).map(|(party, _)| party.host).collect()
+        };
         let has_spread = self.runs.keys().any(|&(port, _)| Some(port) != storm.port);
         let mut span = Span::default();
         self.runs.values().for_each(|run| span.cover(run.span));
         Stall {
             span,
             only: storm.stalled.filter(|_| !has_spread),
-            calm: calm.map(|(address, _)| *address).collect(),
+            calm: &addresses(false) - &addresses(true),
         }
     }
 
@@ -107,6 +110,7 @@ impl Search {
                 span.cover(run.span);
             }
         }
+        storms.retain(|_, (storm, ..)| storm.length_ns >= SHORTEST_STORM_NS);
         let mut longest_first = Vec::from_iter(storms);
         longest_first
             .sort_by_key(|(port, (storm, ..))| Reverse((self.named.contains(port), storm.paused_ns)));
@@ -148,11 +152,9 @@ impl Detector for Search {
                 self.unattributed += part.frames;
             }
         }
-        for (Party { host: address, .. }, sending) in
-            symptoms.senders.iter().filter(|(party, _)| !party.receives)
-        {
-            if self.hosts.len() < self.max_hosts || self.hosts.contains_key(address) {
-                let host = self.hosts.entry(*address).or_default();
+        for (party, sending) in symptoms.senders.iter().filter(|(party, _)| !party.receives) {
+            if self.hosts.len() < self.max_hosts || self.hosts.contains_key(party) {
+                let host = self.hosts.entry(*party).or_default();
                 host.fet.iter_mut().zip(&sending.fet).for_each(|(all, (more, _))| *all += more);
                 host.longest_wait_ns = host.longest_wait_ns.max(sending.longest_wait_ns);
                 host.waits += &sending.waits;

@@ -329,7 +329,7 @@ pub struct PauseRun {
 }
 
 impl PauseRun {
-    pub const LONG_NS: u64 = 50_000_000;
+    pub const LONG_NS: u64 = 25_000_000;
     /// The slowest link that is likely.
     pub const SLOWEST_BPS: f64 = 10e9;
 

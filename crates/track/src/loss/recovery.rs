@@ -233,13 +233,15 @@ impl Recovery {
 
     /// An ACK that takes the fast path does not come by [`Recovery::reply`].
     pub fn notice_replies(&mut self, acked: Seq, time_ns: u64) {
-        if self.acked.replace(acked).is_some_and(|before| before < acked) {
+        if self.acked.is_some_and(|before| before < acked) {
             self.reply(acked, time_ns);
         }
+        self.acked = Some(acked);
     }
 
     pub fn trigger(&mut self, nak: Nak, seq: Seq, follows_gap: bool, time_ns: u64) {
         let is_rnr = nak == Nak::Rnr;
+        self.unanswered = Unanswered::default();
         self.last_rnr = if is_rnr { Some(seq) } else { self.last_rnr };
         (self.active_ns, self.naks_ns) = (time_ns, [Some(time_ns), self.naks_ns[0]]);
         // From a backlog, or in a delayed direction, a NAK comes after the retry that it explains.
@@ -270,7 +272,11 @@ impl Recovery {
     }
 
     pub fn reply(&mut self, acked: Seq, time_ns: u64) {
-        (self.unanswered, self.replied_ns, self.acked) = (Unanswered::default(), time_ns, Some(acked));
+        let has_advanced = self.acked.replace(acked).is_some_and(|before| before < acked);
+        if !(has_advanced && self.unanswered.began_after(acked)) {
+            self.unanswered = Unanswered::default();
+        }
+        self.replied_ns = time_ns;
         self.answer(time_ns, |seq| seq < acked);
     }
 

@@ -57,6 +57,12 @@ impl Unanswered {
         self.backs_off
     }
 
+    /// Whether a timer keeps going back to a PSN no earlier than `acked`. The requester has then had that reply
+    /// already, and only the capture has it late.
+    pub fn began_after(&self, acked: Seq) -> bool {
+        self.is_timeout && self.is_repeat && acked <= self.seq
+    }
+
     /// Whether a retry begins where two in a row would, after a wait that has grown.
     pub fn is_repeated_by(&self, again: &Retransmission) -> bool {
         self.is_timeout

@@ -8,9 +8,6 @@ use crate::context::Context;
 use crate::table::{Flags, Flow, Id};
 use crate::{Hang, Owed, Sink};
 
-/// No mirror misses the completions of so many, and their ACKs, and nothing else. Nor do so many other sends look like commands.
-const SURE_COMMANDS: u32 = 4;
-
 fn is_in_silence(cx: &Context, command: &Command) -> bool {
     let silent_ns =
         cx.silence_ns.end.min(cx.now_ns).saturating_sub(cx.silence_ns.start.max(command.start_ns));
@@ -67,18 +64,20 @@ impl Commands {
                 time_ns: cx.now_ns,
                 is_reset: ending == Some(Ending::Disconnected),
                 is_in_silence: ending.is_none() && is_in_silence(cx, command),
+                is_doubtful: false,
             };
             hang.get_or_insert(oldest).commands += 1;
         }
-        // A later packet of the target's would have shown a hole.
-        let is_sure = |hang: &Hang| {
-            let (are_many, is_whole) =
-                (hang.commands >= SURE_COMMANDS, !cx.capture.may_hide_exchange(hang.start_ns));
-            match queue.is_confirmed {
-                true => are_many || is_whole || target.last_ns > hang.start_ns.saturating_add(Hang::AFTER_NS),
-                false => are_many && is_whole,
-            }
+        let Some(hang) = hang else { return };
+        let (are_many, is_whole) =
+            (hang.commands >= Hang::SURE_COMMANDS, !cx.capture.may_hide_exchange(hang.start_ns));
+        let is_sure = match queue.is_confirmed {
+            // A later packet of the target's would have shown a hole.
+            true => are_many || is_whole || target.last_ns > hang.start_ns.saturating_add(Hang::AFTER_NS),
+            false => are_many && is_whole,
         };
-        hang.filter(is_sure).inspect(|hang| sink.hang(hang));
+        if is_sure || queue.is_confirmed && !cx.capture.port_dropped(hang.start_ns, u64::MAX) {
+            sink.hang(&Hang { is_doubtful: !is_sure, ..hang });
+        }
     }
 }
