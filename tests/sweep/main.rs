@@ -116,6 +116,11 @@ fn no_mirror_makes_a_sound_fabric_look_faulty() {
 fn rare_mixes_give_the_true_finding_and_no_other() {
     let cases = [
         ("adaptive-retransmission", 519, "skew=18464us"),
+        ("adaptive-retransmission", 1275, "skew=1057us"),
+        ("idle-queues", 1076, "replies-elsewhere=35%,skew=5743us,coarse=1000us"),
+        ("idle-queues", 1856, "skew=-26us,coarse=1000us,batches=525us"),
+        ("two-classes", 1558, "coarse=10us,remirrored,tenants,bad-psn=7"),
+        ("job-restart", 2781, "drops=0.9%,lag=61%"),
         ("slow-receiver", 304, "every=2"),
         ("slow-receiver", 700, "sampling=8"),
         ("keep-alive-hang", 381, "bad-psn=104"),

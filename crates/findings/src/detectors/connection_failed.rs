@@ -35,6 +35,8 @@ struct Failures {
     ports: BTreeSet<u16>,
     /// Some failure has not been followed by a connection.
     stands: bool,
+    /// Refusals by an application of requests that the capture missed, as it may have missed one that crossed them.
+    doubtful: u64,
 }
 
 /// The recent connections between two hosts, whichever asked.
@@ -103,6 +105,9 @@ impl Search {
             _ => Reason::Unanswered,
         };
         let failures = self.fail(Flow::any_of(hosts), reason, seen);
+        if port.is_none() && reason == Reason::Rejected(cm::APPLICATION) {
+            failures.doubtful += seen.count;
+        }
         failures.requests += requests;
         failures.ports.extend(port.filter(|_| failures.ports.len() < MAX_PORTS));
         failures.stands |= made[asker].end_ns < seen.span.end_ns;
@@ -250,6 +255,7 @@ impl Evidence for Failures {
         self.ports = self.ports.union(&later.ports).copied().take(MAX_PORTS).collect();
         self.requests += later.requests;
         self.stands |= later.stands;
+        self.doubtful += later.doubtful;
     }
 
     fn describe(&self, subject: Subject, extent: &Extent) -> Description {
@@ -273,10 +279,18 @@ impl Evidence for Failures {
             ("reconnects", count(|reason| *reason == Reason::Reconnected)),
             ("pairs", extent.pair_count() as f64),
         ];
+        let (severity, caveat) = match self.stands {
+            _ if self.doubtful == extent.events && extent.events <= extent.pair_count() as u64 => (
+                Severity::Info,
+                " No request for a port was seen, so the hosts may only have asked each other at once.",
+            ),
+            true => (Severity::Critical, ""),
+            false => (Severity::Warning, ""),
+        };
         Description::new(
             Self::KIND,
-            if self.stands { Severity::Critical } else { Severity::Warning },
-            format!("Connections{ports} fail{}: {}.", spread(subject, extent), told.join("; ")),
+            severity,
+            format!("Connections{ports} fail{}: {}.{caveat}", spread(subject, extent), told.join("; ")),
             numbers,
             advice.join(" "),
         )

@@ -82,7 +82,8 @@ impl Detector for Search {
         let (mut by_work, mut latest_ns) = (BTreeMap::<_, Vec<_>>::new(), 0);
         for habits in end.stats.habits() {
             latest_ns = latest_ns.max(habits.span.end_ns);
-            by_work.entry((habits.pair.vni, habits.ops)).or_default().push(habits);
+            let tenant = (!habits.spans_tenants).then_some(habits.pair.vni);
+            by_work.entry((tenant, habits.ops)).or_default().push(habits);
         }
         for (alike, marking) in
             by_work.values().flat_map(|alike| Marking::ALL.map(|marking| (alike, marking)))

@@ -34,6 +34,8 @@ pub struct Habits {
     pub ops: u8,
     /// Of the latest.
     pub pair: HostPair,
+    /// The address has sent in more VLANs or VNIs than that pair's.
+    pub spans_tenants: bool,
     pub span: Span,
 }
 
@@ -151,6 +153,7 @@ impl Hosts {
         habits[0].markings |= delta.markings;
         habits[0].span.cover(Span::at(now_ns));
         for (op, _) in ops {
+            habits[0].spans_tenants |= habits[0].ops != 0 && habits[0].pair.vni != delta.hosts.vni;
             (habits[0].ops, habits[0].pair) = (habits[0].ops | 1 << *op as u8, delta.hosts);
         }
     }
@@ -165,6 +168,7 @@ impl Hosts {
         requesters.map(|&Host { habits: [mut latest, earlier], .. }| {
             latest.markings |= earlier.markings;
             latest.ops |= earlier.ops;
+            latest.spans_tenants |= earlier.spans_tenants;
             latest.span.cover(earlier.span);
             latest
         })

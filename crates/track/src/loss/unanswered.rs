@@ -57,10 +57,10 @@ impl Unanswered {
         self.backs_off
     }
 
-    /// Whether a timer keeps going back to a PSN no earlier than `acked`. The requester has then had that reply
+    /// Whether a timer has gone back to a PSN no earlier than `acked`. The requester has then had that reply
     /// already, and only the capture has it late.
     pub fn began_after(&self, acked: Seq) -> bool {
-        self.is_timeout && self.is_repeat && acked <= self.seq
+        self.is_timeout && acked <= self.seq
     }
 
     /// Whether a retry begins where two in a row would, after a wait that has grown.

@@ -17,7 +17,8 @@ pub struct Command {
     pub capsule: Capsule,
     pub psn: Psn,
     pub is_announced: bool,
-    pub was_paired: bool,
+    /// Its completion cannot have gone by unmatched: its QP was paired, and replies did not run ahead of it.
+    pub shows_completion: bool,
     pub is_indexed: bool,
     pub has_hung: bool,
     /// `Flow::skipped` of the initiator's flow and of the target's, when it last could not yet have completed.
@@ -47,7 +48,7 @@ impl Command {
             is_announced: false,
             is_indexed: false,
             has_hung: false,
-            was_paired: flow.peer.is_some(),
+            shows_completion: flow.peer.is_some() && flow.acked <= flow.next.nearest(arrival.packet.psn()),
             skipped,
             doubt: None,
             start_ns: arrival.time_ns,

@@ -37,7 +37,7 @@ impl Commands {
         if !std::mem::replace(&mut command.is_indexed, true) {
             queue.indexed += 1;
             if self.by_tag.insert_with(tag_hash(cx, initiator, command.capsule.tag), || Some(at)).is_none() {
-                command.was_paired = false;
+                command.shows_completion = false;
             }
             if let Some(hash) = buffer_hash(cx, initiator, &command.capsule) {
                 self.by_buffer.insert_with(hash, || Some(at));

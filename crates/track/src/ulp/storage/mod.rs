@@ -255,7 +255,9 @@ impl Commands {
 
     /// Whether a command's completion could not have gone by unseen.
     fn is_surely_open(&self, flows: &Flows, id: Id, at: Id) -> bool {
-        flows[id].peer.is_some() && self.pool[at].was_paired && !holes_since(flows, id, &self.pool[at])[1]
+        flows[id].peer.is_some()
+            && self.pool[at].shows_completion
+            && !holes_since(flows, id, &self.pool[at])[1]
     }
 
     fn give_up(
