@@ -121,6 +121,7 @@ fn rare_mixes_give_the_true_finding_and_no_other() {
         ("idle-queues", 1856, "skew=-26us,coarse=1000us,batches=525us"),
         ("two-classes", 1558, "coarse=10us,remirrored,tenants,bad-psn=7"),
         ("job-restart", 2781, "drops=0.9%,lag=61%"),
+        ("rejected", 3353, "skew=-336us,bond"),
         ("slow-receiver", 304, "every=2"),
         ("slow-receiver", 700, "sampling=8"),
         ("keep-alive-hang", 381, "bad-psn=104"),

@@ -105,7 +105,10 @@ impl Search {
             _ => Reason::Unanswered,
         };
         let failures = self.fail(Flow::any_of(hosts), reason, seen);
-        if port.is_none() && reason == Reason::Rejected(cm::APPLICATION) {
+        // Skew can put a refusal before its request.
+        let has_request = port.is_some()
+            || [hosts, hosts.reversed()].iter().all(|way| stats.pair_packets(way) == seen.count);
+        if !has_request && reason == Reason::Rejected(cm::APPLICATION) {
             failures.doubtful += seen.count;
         }
         failures.requests += requests;
