@@ -34,4 +34,5 @@ pub use finding::{Finding, FindingCount, FindingQp, Findings, Severity};
 pub use frames::Frames;
 pub use judge::Detectors;
 pub use publish::{Publisher, Reader, Snapshot};
+pub use text::mac_address;
 pub use thresholds::Thresholds;

@@ -28,12 +28,8 @@ fn shows_in(finding: &Finding, point: &PointStats, selection: &Selection) -> boo
     let first = |by, faulty_only| {
         point.pairs(&Query { among: among.clone(), faulty_only, ..Query::top(by, 1) }).rows.pop()
     };
-    let names_one = |pairs: &PairFilter| {
-        finding
-            .hosts
-            .iter()
-            .any(|&host| pairs.picks(&HostPair { src: host, dst: host, ..HostPair::default() }))
-    };
+    let names_one =
+        |pairs: &PairFilter| finding.hosts.iter().any(|&host| pairs.picks(&HostPair::between(host, host)));
     match finding.kind {
         kind if OF_QPS.contains(&kind) => first(Measure::Goodput, true).is_some(),
         Kind::Incast | Kind::InNetworkCongestion => [Measure::EcnMarks, Measure::Cnps]

@@ -23,6 +23,11 @@ const FORGET: u32 = 180;
 /// A host that has lagged its peers this long, and never did better, is probably built that way.
 const BY_DESIGN_NS: u64 = 600 * SECOND_NS;
 
+/// How many times the larger is the smaller.
+pub(crate) fn factor_between(one: f64, other: f64) -> f64 {
+    (one / other).max(other / one)
+}
+
 /// `None` until there are enough samples.
 pub(crate) fn mean(logs: &LogMoments) -> Option<f64> {
     (logs.count >= MIN_SAMPLES).then(|| logs.mean())
@@ -58,7 +63,7 @@ pub(crate) struct Lag {
 impl Lag {
     pub fn factor(&self) -> f64 {
         // `max` passes over the default's NaN.
-        (self.value / self.usual).max(self.usual / self.value).max(0.0)
+        factor_between(self.value, self.usual).max(0.0)
     }
 
     pub fn keep_worse(&mut self, other: Self) {

@@ -40,6 +40,11 @@ pub(crate) fn graded(value: f64, warning: f64, critical: f64) -> Severity {
     Severity::ALL[usize::from(value >= warning) + usize::from(value >= critical)]
 }
 
-pub(crate) fn mac_address(bytes: [u8; 6]) -> String {
+/// Follows the advice on a part of an I/O.
+pub(crate) fn split_caveat(is_estimate: bool) -> &'static str {
+    if is_estimate { " One point only estimates this split: tap both sides to be sure." } else { "" }
+}
+
+pub fn mac_address(bytes: [u8; 6]) -> String {
     bytes.map(|byte| format!("{byte:02x}")).join(":")
 }

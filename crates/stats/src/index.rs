@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::SharedSeed;
 use foldhash::fast::SeedableRandomState;
-use rocetap_track::{HostPair, Memory, prefetch};
+use rocetap_track::{HostPair, Memory, prefetch, reserved};
 
 /// Set in every hash, so that no entry is 0.
 const IN_USE: u32 = 1 << 31;
@@ -102,17 +102,6 @@ impl Index {
         }
         self.entries[gap] = 0;
     }
-}
-
-/// An empty vector. A fixed one takes `capacity` items with no allocation and no page fault.
-pub(crate) fn reserved<T>(capacity: usize, memory: Memory) -> Vec<T> {
-    if memory == Memory::Growing {
-        return Vec::new();
-    }
-    // Hidden from the compiler, which would otherwise leave the pages for the kernel to clear on first use.
-    let mut items = std::hint::black_box(Vec::with_capacity(capacity));
-    items.spare_capacity_mut().fill_with(std::mem::MaybeUninit::zeroed);
-    std::hint::black_box(items)
 }
 
 /// A host pair that hashes as three integers, which is cheaper than as byte strings.

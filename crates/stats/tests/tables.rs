@@ -3,8 +3,8 @@
 mod common;
 
 use common::*;
-use rocetap_stats::{Measure, Query, WarningKind};
-use rocetap_track::{Message, Nak, Sink};
+use rocetap_stats::{Measure, PairFilter, Query, WarningKind};
+use rocetap_track::{Endpoint, Message, Nak, Sink};
 
 #[test]
 fn pairs_come_worst_first_and_the_rest_are_counted() {
@@ -132,7 +132,9 @@ fn watched_and_faulty_qps_are_listed_however_many_healthy_ones_there_are() {
         page.rows.iter().map(|qp| (qp.qpn, qp.events.messages.total(), qp.fnr)).collect::<Vec<_>>(),
         [(4001, 1, Some(0.0)), (5, 2, Some(0.5)), (4000, 1, None)]
     );
-    assert_eq!(point.qps(&Query { host: "10.0.0.4/32".parse().ok(), ..Query::default() }).total, 4);
+    let host: Endpoint = "10.0.0.4".parse::<std::net::IpAddr>().unwrap().into();
+    let among = Some(PairFilter::new(move |pair| pair.src == host || pair.dst == host));
+    assert_eq!(point.qps(&Query { among, ..Query::default() }).total, 4);
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub use fast_path::{Frame, Mark};
 pub use rocetap_wire::{Endpoint, HostPair, LinkType, Nak, Notice, Pause, Psn, Qpn, Unread, Vni, cm};
 pub use settings::{Memory, Settings};
 pub use sign::{Connection, ConnectionEvent, Hang, Link, LinkSample, MtuFault, MtuSign, Owed, StuckPacket};
-pub use table::prefetch;
+pub use table::{prefetch, reserved};
 pub use tracker::Tracker;
 pub use ulp::CommandKind;
 pub use watch::{Watch, WatchRule};

@@ -129,6 +129,12 @@ pub struct HostPair {
 }
 
 impl HostPair {
+    /// In no VLAN or overlay.
+    #[inline]
+    pub fn between(src: Endpoint, dst: Endpoint) -> Self {
+        Self { src, dst, ..Self::default() }
+    }
+
     #[inline]
     pub const fn reversed(self) -> Self {
         Self { src: self.dst, dst: self.src, vni: self.vni }

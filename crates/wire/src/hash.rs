@@ -22,7 +22,7 @@ impl HostsKey {
     #[inline(always)]
     pub fn hosts(self) -> Option<HostPair> {
         let [src, dst] = [self.0 as u32, (self.0 >> 32) as u32].map(|half| Endpoint::v4(half.to_le_bytes()));
-        (!self.is_hashed()).then(|| HostPair { src, dst, ..HostPair::default() })
+        (!self.is_hashed()).then(|| HostPair::between(src, dst))
     }
 
     #[inline(always)]

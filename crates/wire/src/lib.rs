@@ -16,12 +16,12 @@ pub mod ulp;
 pub use endpoint::{Endpoint, HostPair, Vni};
 pub use hash::{HashKeys, HostsKey};
 pub use link::{
-    Fault, LinkType, MAX_TUNNEL_DEPTH, Outer, Parsed, Pause, SwitchTime, TickUnit, Unread, is_tunnelled,
-    parse, usual,
+    Fault, LinkType, MAX_TUNNEL_DEPTH, Outer, Parsed, Pause, ROCE_PORT, SwitchTime, TickUnit, Unread,
+    is_tunnelled, parse, usual,
 };
 pub use notice::{FrameDigest, Notice, NoticeKind, PORTS_PER_FILE};
 pub use shard::Sharding;
-pub use transport::{IpFields, Nak, Opcode, Packet, Psn, Qpn, Reth, Syndrome, Transport, Verb, cm};
+pub use transport::{BTH_LEN, IpFields, Nak, Opcode, Packet, Psn, Qpn, Reth, Syndrome, Transport, Verb, cm};
 
 /// The `N` bytes at `at`, if they were captured.
 #[inline(always)]

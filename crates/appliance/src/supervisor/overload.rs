@@ -112,7 +112,7 @@ mod tests {
                 assert_eq!(hash((src, dst)), hash((dst, src)));
                 let queue = hash((src, dst)) as usize % QUEUES;
                 let [src, dst] = [src, dst].map(|address| Endpoint::v4(address.to_be_bytes()));
-                let hosts = HostPair { src, dst, ..HostPair::default() };
+                let hosts = HostPair::between(src, dst);
                 loads[if distributes[queue] { sharding.of_hosts(&hosts) } else { queue }].packets += 1.0;
             }
             loads.iter_mut().for_each(|load| load.backlog = f64::from(load.packets > 2.0 * share));

@@ -42,16 +42,12 @@ pub(super) async fn bundle(
     let params = params?.0;
     let answer = move |shared: &Shared| {
         let scope = params.scope(shared)?;
-        let mut report = shared.during(scope.period)?.report(shared, Report::new);
-        let point = scope.point.map(|point| report.points[point].name.clone());
-        let is_wanted = |finding: &&rocetap_findings::Finding| {
-            scope.picks_finding(finding)
-                && scope.finding.as_ref().is_none_or(|only| only.id == finding.id)
-                && point.as_ref().is_none_or(|point| *point == finding.point)
-        };
+        let during = shared.during(scope.period)?;
+        let (mut report, stats) = (during.report(shared, Report::new), &during.snapshot.stats);
+        let is_wanted = |finding: &&rocetap_findings::Finding| scope.asks_for(finding, stats);
         let mut sightings = Vec::new();
         for finding in report.findings.iter().filter(is_wanted).take(FINDINGS_WITH_HEADERS) {
-            let point = report.points.iter().position(|point| point.name == finding.point).unwrap_or(0);
+            let point = stats.point_named(&finding.point).unwrap_or(0);
             sightings.extend(
                 shared
                     .history

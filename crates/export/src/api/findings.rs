@@ -29,10 +29,7 @@ pub(super) async fn get(State(app): State<Arc<App>>, params: Parsed<Params>) -> 
     let answer = move |shared: &Shared| {
         let (scope, latest) = (params.scope(shared)?, shared.stats.latest());
         let is_wanted = |finding: &Finding| {
-            scope.point.is_none_or(|point| latest.stats.points()[point].point().name == finding.point)
-                && params.kind.is_none_or(|kind| kind == finding.kind)
-                && scope.finding.as_ref().is_none_or(|only| only.id == finding.id)
-                && scope.picks_finding(finding)
+            params.kind.is_none_or(|kind| kind == finding.kind) && scope.asks_for(finding, &latest.stats)
         };
         let (findings, omitted) = match scope.period {
             Period::Default => {

@@ -115,7 +115,7 @@ async fn view(State(app): State<Arc<App>>, params: Parsed<ViewParams>) -> Result
     let answer = move |shared: &Shared| {
         let (latest, names, appliance) = (shared.stats.latest(), shared.names(), shared.appliance());
         // A bookmark outlives a change of configuration.
-        params.point.take_if(|name| latest.stats.points().iter().all(|point| point.point().name != *name));
+        params.point.take_if(|name| latest.stats.point_named(name).is_none());
         let scope = params.scope(shared)?;
         let (during, index) = (shared.during(scope.period)?, scope.point.unwrap_or(0));
         let time_ns = during.times_ns[index].clone();
@@ -139,7 +139,7 @@ async fn view(State(app): State<Arc<App>>, params: Parsed<ViewParams>) -> Result
         let earlier_findings = shared.findings_during(&latest, &day_before, is_earlier).0.len();
 
         let (charts, point) = (series(shared, &scope, index, None)?, &during.snapshot.stats.points()[index]);
-        let mut view = View::new(point, report, index, time_ns.clone(), charts);
+        let mut view = View::new(point, report, index, time_ns.clone(), charts, &point.heat());
         view.keep_findings(|finding| scope.picks_finding(finding));
         view.keep_rows(point, scope.pairs(&during).as_ref(), |host| scope.picks(host, &time_ns), ROWS);
         let mode = shared.control.mode();

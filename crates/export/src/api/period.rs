@@ -158,7 +158,7 @@ impl Shared {
     ) -> (Vec<Finding>, usize) {
         self.history.findings.update(&latest.findings.list);
         let overlaps = |finding: &Finding| {
-            let point = latest.stats.points().iter().position(|point| point.point().name == finding.point);
+            let point = latest.stats.point_named(&finding.point);
             times_ns.get(point.unwrap_or(0)).is_some_and(|time_ns| finding.overlaps(time_ns))
         };
         self.history.findings.find(|finding| overlaps(finding) && is_wanted(finding), MOST_FINDINGS)

@@ -67,8 +67,8 @@ pub(super) struct Scope {
     pub finding: Option<Arc<Finding>>,
 }
 
-pub(super) fn point_named(stats: &Snapshot, name: &str) -> Result<usize, ApiError> {
-    stats.points().iter().position(|point| point.point().name == name).ok_or_else(|| {
+fn point_named(stats: &Snapshot, name: &str) -> Result<usize, ApiError> {
+    stats.point_named(name).ok_or_else(|| {
         let known: Vec<_> = stats.points().iter().map(|point| &point.point().name).collect();
         ApiError::new(StatusCode::NOT_FOUND, format!("no such point: choose one of {known:?}"))
     })
@@ -129,6 +129,13 @@ impl Scope {
     pub fn picks_finding(&self, finding: &Finding) -> bool {
         let time_ns = finding.start_ns..finding.end_ns.saturating_add(1);
         !self.names_hosts() || finding.addresses().any(|host| self.picks(host, &time_ns))
+    }
+
+    /// By `point` and `finding` as well.
+    pub fn asks_for(&self, finding: &Finding, stats: &Snapshot) -> bool {
+        self.point.is_none_or(|point| stats.points()[point].point().name == finding.point)
+            && self.finding.as_ref().is_none_or(|only| only.id == finding.id)
+            && self.picks_finding(finding)
     }
 
     /// The pairs of the finding that have a picked host at either end. `None` for all.

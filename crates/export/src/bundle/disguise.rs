@@ -5,9 +5,10 @@ use std::hash::Hash;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use rocetap_control::{Name, Names};
+use rocetap_findings::mac_address;
 use rocetap_stats::WarningKind;
 use rocetap_track::{Endpoint, LinkType};
-use rocetap_wire::{Packet, Parsed};
+use rocetap_wire::{BTH_LEN, Packet, Parsed};
 
 use super::Header;
 use crate::Report;
@@ -19,10 +20,6 @@ const FIRST_MAC: u64 = 0x06 << 40;
 /// A CM message as far as its IDs and a reject's reason. GUIDs, GIDs and private data follow.
 const CM_LEN: usize = 36;
 const HIDDEN: &str = "(hidden)";
-
-pub(super) fn mac_text(mac: [u8; 6]) -> String {
-    mac.map(|byte| format!("{byte:02x}")).join(":")
-}
 
 fn number<K: Eq + Hash>(known: &mut HashMap<K, u32>, key: K) -> u32 {
     let next = known.len() as u32 + 1;
@@ -117,7 +114,7 @@ impl Disguise {
             return Some(if ip.is_ipv6() { Ipv6Addr::from(new.gid()).to_string() } else { new.to_string() });
         }
         let bytes = word.split(':').map(|byte| u8::from_str_radix(byte, 16).ok().filter(|_| byte.len() == 2));
-        Some(mac_text(self.mac(bytes.collect::<Option<Vec<_>>>()?.try_into().ok()?)))
+        Some(mac_address(self.mac(bytes.collect::<Option<Vec<_>>>()?.try_into().ok()?)))
     }
 
     /// It comes out as plain Ethernet, without any tunnel. `None` if it has headers that could hide more addresses.
@@ -146,7 +143,6 @@ impl Disguise {
 
     /// With the EtherType before it.
     fn datagram(&mut self, packet: &Packet) -> Option<Vec<u8>> {
-        const BTH_LEN: usize = 12;
         let (mut data, hosts) = (packet.datagram().to_vec(), packet.hosts());
         let [src, dst] = [hosts.src, hosts.dst].map(|host| self.address(host));
         let bth_at = data.len() - packet.after_bth().len() - BTH_LEN;

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use rocetap_findings::mac_address;
 use rocetap_track::Endpoint;
-use rocetap_wire::Parsed;
+use rocetap_wire::{Parsed, ROCE_PORT};
 use serde::Serialize;
 
 use super::Header;
-use super::disguise::mac_text;
 use crate::Report;
 
-const ROCE_PORT: u16 = 4791;
 const COLUMNS: [&str; 13] = [
     "point", "src", "dst", "protocol", "src_port", "dst_port", "dst_qpn", "vni", "vlan", "dscp", "src_mac",
     "dst_mac", "frames",
@@ -73,7 +72,7 @@ pub(super) fn csv(report: &Report, headers: &[Header]) -> io::Result<Vec<u8>> {
             }
             _ => Flow::at(&point.name, "pause"),
         };
-        let [dst_mac, src_mac] = [0, 1].map(|end| macs.map(|macs| mac_text(macs[end])));
+        let [dst_mac, src_mac] = [0, 1].map(|end| macs.map(|macs| mac_address(macs[end])));
         *flows.entry(Flow { src_mac, dst_mac, ..flow }).or_default() += 1;
     }
     for (finding, qp) in

@@ -8,7 +8,6 @@ use serde::Serialize;
 struct Cell {
     row: usize,
     column: usize,
-    pairs: u64,
     worst: (Endpoint, Endpoint, Option<u32>, Option<u16>),
     goodput_bytes: u64,
     faults: u64,
@@ -38,10 +37,9 @@ impl Heat {
         ];
         let unkept =
             measures.into_iter().filter(|(_, of)| of(&heat.kept) < of(&heat.all) - of(&heat.all) / 1000);
-        let cell = |&HeatCell { row, column, pairs, worst, ref activity, fct_mean_ns }: &HeatCell| Cell {
+        let cell = |&HeatCell { row, column, worst, ref activity, fct_mean_ns }: &HeatCell| Cell {
             row,
             column,
-            pairs,
             worst: (worst.src, worst.dst, worst.vni.get(), worst.vni.vlan()),
             goodput_bytes: activity.goodput_bytes,
             faults: activity.faults(),

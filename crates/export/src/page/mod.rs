@@ -104,9 +104,8 @@ pub fn render(
 ) -> serde_json::Result<String> {
     let point = |index: usize| {
         let (point, pairs) = (&stats.points()[index], &report.points[index].pairs);
-        let qps = point.qps(&Query::top(Measure::Worst, FILE_QPS)).rows;
-        let zoom =
-            breakdowns.get(index).and_then(|breakdown| Zoom::new(breakdown, &point.heat(), pairs, &qps));
+        let (qps, heat) = (point.qps(&Query::top(Measure::Worst, FILE_QPS)).rows, point.heat());
+        let zoom = breakdowns.get(index).and_then(|breakdown| Zoom::new(breakdown, &heat, pairs, &qps));
         let mut traces_left = FILE_TRACES;
         let with_trace = |row: QpRow| {
             let is_drawn = row.has_trace && traces_left > 0;
@@ -116,8 +115,14 @@ pub fn render(
             FileFlow { row, trace }
         };
         let time_ns = point.totals().tally.span_ns.map_or(0..0, |(start_ns, end_ns)| start_ns..end_ns);
-        let mut view =
-            View::new(point, report.clone(), index, time_ns, Series::of_timeline(point, &(0..u64::MAX)));
+        let mut view = View::new(
+            point,
+            report.clone(),
+            index,
+            time_ns,
+            Series::of_timeline(point, &(0..u64::MAX)),
+            &heat,
+        );
         view.keep_rows(point, None, |_| true, FILE_ROWS);
         view.names = named(names, view.addresses().chain(pairs.iter().flat_map(|pair| [pair.src, pair.dst])));
         (FilePoint { view, pairs, flows: qps.into_iter().map(with_trace).collect() }, zoom)

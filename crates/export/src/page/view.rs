@@ -30,7 +30,6 @@ pub(crate) struct View<'a> {
     warnings: Vec<Warning>,
     changes: Option<Vec<Change>>,
     point: PointReport,
-    pair_count: u64,
     lacks_pairs: bool,
     /// Of the rows that match, listed or not.
     host_count: usize,
@@ -51,11 +50,13 @@ impl View<'_> {
         index: usize,
         time_ns: Range<u64>,
         charts: Series,
+        heat: &rocetap_stats::Heat,
     ) -> Self {
         let Report { mut points, io_paths, verdict, findings, warnings, selection, changes, .. } = report;
         let point_names = points.iter().map(|point| point.name.clone()).collect();
         let mut point = points.swap_remove(index);
         point.markings.clear();
+        point.pairs.clear();
         Self {
             points: point_names,
             since_ns: time_ns.start,
@@ -71,7 +72,6 @@ impl View<'_> {
             findings,
             warnings,
             changes,
-            pair_count: std::mem::take(&mut point.pairs).len() as u64 + point.pairs_omitted,
             lacks_pairs: stats.lacks_pairs(),
             host_count: 0,
             io_count: 0,
@@ -80,7 +80,7 @@ impl View<'_> {
             io_paths,
             charts,
             sizes: stats.fct_by_size(),
-            heat: Heat::new(&stats.heat()),
+            heat: Heat::new(heat),
             names: BTreeMap::new(),
         }
     }
@@ -97,8 +97,7 @@ impl View<'_> {
         picks: impl Fn(Endpoint) -> bool,
         most: usize,
     ) {
-        let is_wanted =
-            |src, dst| pairs.is_none_or(|pairs| pairs.picks(&HostPair { src, dst, ..HostPair::default() }));
+        let is_wanted = |src, dst| pairs.is_none_or(|pairs| pairs.picks(&HostPair::between(src, dst)));
         let (ios, paths) = (&mut self.point.io, &mut self.io_paths);
         ios.retain(|row| is_wanted(row.host, row.target));
         ios.sort_by_key(|row| Reverse((row.errors + row.abandoned, row.iol.p99_ns)));

@@ -13,7 +13,7 @@ pub use self::readings::Measure;
 use self::readings::{Reading, Readings, Subject};
 use self::report::Flows;
 pub use self::report::Profile;
-use crate::slowness::MIN_SAMPLES;
+use crate::slowness::{MIN_SAMPLES, factor_between};
 use crate::{Finding, Thresholds};
 
 /// Less is not listed.
@@ -36,7 +36,7 @@ pub struct Change {
 
 impl Change {
     pub fn factor(&self) -> f64 {
-        (self.value / self.baseline).max(self.baseline / self.value)
+        factor_between(self.value, self.baseline)
     }
 }
 
@@ -56,9 +56,7 @@ impl Profile {
 
     /// Whether it has as much of the subject's traffic as the baseline has.
     fn covers(&self, subject: Subject, baseline: &Self) -> bool {
-        let picks = |src, dst| {
-            self.pairs.as_ref().is_some_and(|it| it.picks(&HostPair { src, dst, ..HostPair::default() }))
-        };
+        let picks = |src, dst| self.pairs.as_ref().is_some_and(|it| it.picks(&HostPair::between(src, dst)));
         match subject {
             _ if self.flows() == baseline.flows() => true,
             Subject::Point => false,
@@ -138,7 +136,7 @@ impl Profile {
 }
 
 fn differs(measure: Measure, usual: &Reading, now: &Reading) -> bool {
-    let factor = (now.value / usual.value).max(usual.value / now.value);
+    let factor = factor_between(now.value, usual.value);
     let [fewer, more] = [usual.samples.min(now.samples), usual.samples.max(now.samples)];
     if measure.counts_events() {
         // Against how the events would fall on the two by chance, at three standard deviations.

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
 use rocetap_stats::{Span, units};
-use rocetap_track::{Endpoint, HostPair};
+use rocetap_track::HostPair;
 
 use super::readings::{Measure, Reading, Subject};
 use super::{Compared, LEAST_FACTOR};
@@ -13,8 +13,8 @@ use crate::Kind::{self, *};
 use crate::affected::Extent;
 use crate::blame::{self, MAX_CAUSES};
 use crate::detector::{Culprit, Description};
-use crate::slowness::{MIN_SAMPLES, SHARING_FACTOR, typical};
-use crate::text::counted;
+use crate::slowness::{MIN_SAMPLES, SHARING_FACTOR, factor_between, typical};
+use crate::text::{counted, split_caveat};
 use crate::{Finding, Severity, Thresholds};
 
 /// Messages whose mean sizes differ by more are another workload.
@@ -44,12 +44,8 @@ struct Worse {
 
 impl Worse {
     fn factor(&self) -> f64 {
-        (self.now.value / self.usual).max(self.usual / self.now.value)
+        factor_between(self.now.value, self.usual)
     }
-}
-
-fn pair(src: Endpoint, dst: Endpoint) -> HostPair {
-    HostPair { src, dst, ..HostPair::default() }
 }
 
 fn is_told(findings: &[Finding], kinds: &[Kind], hosts: &HostPair) -> bool {
@@ -84,7 +80,7 @@ impl Compared<'_> {
             Straggler => (Measure::FetBps, finding.hosts.iter().copied().map(Subject::Host).collect()),
             _ => {
                 let frames = finding.frames();
-                let is_own = |subject: &Subject| matches!(*subject, Subject::Path(host, target, _) if frames.holds_pair(&pair(host, target)));
+                let is_own = |subject: &Subject| matches!(*subject, Subject::Path(host, target, _) if frames.holds_pair(&HostPair::between(host, target)));
                 (
                     Measure::IolNs,
                     self.now
@@ -98,9 +94,7 @@ impl Compared<'_> {
         };
         let is_as_before = |&subject: &Subject| {
             let both = self.now.get(subject, measure).zip(self.before.get(subject, measure));
-            both.is_some_and(|(now, usual)| {
-                (now.value / usual.value).max(usual.value / now.value) < LEAST_FACTOR
-            })
+            both.is_some_and(|(now, usual)| factor_between(now.value, usual.value) < LEAST_FACTOR)
         };
         !subjects.is_empty() && subjects.iter().all(is_as_before)
     }
@@ -140,7 +134,8 @@ impl Compared<'_> {
                 let all = self.beside_usual(measure);
                 let slow = all.iter().filter_map(|&(subject, now, usual)| {
                     let Subject::Host(host) = subject else { return None };
-                    let worse = Worse { now, usual, hosts: pair(host, now.peer.unwrap_or(host)) };
+                    let worse =
+                        Worse { now, usual, hosts: HostPair::between(host, now.peer.unwrap_or(host)) };
                     let is_slow =
                         usual >= now.value * thresholds.straggler_factor.min(thresholds.slowdown_factor);
                     (is_slow && !is_told(findings, DELAYING, &worse.hosts)).then_some((host, worse))
@@ -226,7 +221,7 @@ impl Compared<'_> {
                 continue;
             };
             let (worse, kind) =
-                (Worse { now, usual: usual.max(1.0), hosts: pair(host, target) }, PARTS[part].1);
+                (Worse { now, usual: usual.max(1.0), hosts: HostPair::between(host, target) }, PARTS[part].1);
             let is_explained = is_told(findings, &[SlowStorage, SlowCompute, SlowNetwork], &worse.hosts)
                 || kind == SlowNetwork && is_told(findings, DELAYING, &worse.hosts);
             if now.value >= thresholds.slow_io_factor * usual
@@ -245,11 +240,7 @@ impl Compared<'_> {
                 let summary = format!(
                     "I/O is slow on {paths}: it spends {time} {place}, against {usual_time} in the baseline."
                 );
-                let caveat = if self.now.is_estimate {
-                    " One point only estimates this split: tap both sides to be sure."
-                } else {
-                    ""
-                };
+                let caveat = split_caveat(self.now.is_estimate);
                 let advice = format!("Check what has changed since in {suspects}.{caveat}");
                 findings.push(self.finding(
                     subject,

@@ -3,9 +3,10 @@
 
 use std::ops::Range;
 
-use rocetap_track::{Connection, Incident, Io, Memory, Message, PauseFrame, Tally, TracedPacket, Traffic};
+use rocetap_track::{
+    Connection, Incident, Io, Memory, Message, PauseFrame, Tally, TracedPacket, Traffic, reserved,
+};
 
-use crate::index::reserved;
 use crate::{Config, IoSplit, Side, Span, Split};
 
 /// Sees events on the statistics thread, in each tracker's order, to write records. `()` ignores them all.

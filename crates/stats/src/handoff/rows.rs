@@ -1,12 +1,12 @@
 //! The rows of one hand-over: what each pair, QP and I/O series has added since it last crossed.
 
-use rocetap_track::{HostPair, IoKey, IoOp, Memory, Op, PacketCounts, Qpn};
+use rocetap_track::{HostPair, IoKey, IoOp, Memory, Op, PacketCounts, Qpn, reserved};
 
 use super::{Signs, Symptoms};
 use crate::Markings;
 use crate::distribution::ShortSummary;
 use crate::distribution::sketch::{ROW_IDS, Row, Values};
-use crate::index::{PairKey, reserved};
+use crate::index::PairKey;
 use crate::tables::Qp;
 
 /// Weights stand for the cost of merging, in units of one logged value.

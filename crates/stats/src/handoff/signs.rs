@@ -1,10 +1,9 @@
 //! The symptoms of connections, commands, MTUs and links.
 
-use rocetap_track::{CommandKind, Hang, HostPair, IoKey, Link, Memory, MtuSign, Qpn};
+use rocetap_track::{CommandKind, Hang, HostPair, IoKey, Link, Memory, MtuSign, Qpn, reserved};
 
 use super::{IoClass, Occurrences};
 use crate::Part;
-use crate::index::reserved;
 
 /// Declares the lists, and what must be done with each.
 macro_rules! signs {

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use rocetap_track::{Io, Memory};
+use rocetap_track::{Io, Memory, reserved};
 use rocetap_wire::Sharding;
 
 use crate::handoff::Circuit;
-use crate::index::reserved;
 
 const BATCH: usize = 256;
 /// For all shards together. At a million I/Os a second, a shard's thread may be away for 65 ms.

@@ -9,10 +9,10 @@ use foldhash::fast::RandomState;
 use rocetap_track::{HostPair, Io, IoKey, IoOp, IoOutcome, Message, Outcome, Qpn};
 
 use super::{Activity, Timeline};
+use crate::Span;
 use crate::handoff::{Item, Record};
 use crate::join::Matched;
 use crate::worker::size_power;
-use crate::{EventCounts, Span};
 
 /// About 100 MB.
 const MOST_CELLS: usize = 1 << 19;
@@ -55,7 +55,7 @@ macro_rules! cells {
 cells! {
     sums {
         bytes complete all failed naks fatal_naks timeouts other_retries resent marks cnps
-        timed time_ns rated rate_bps acked ack_ns
+        timed time_ns rated rate_bps acked
         dals dal_ns dpls dpl_ns failovers abandoned storage_ns compute_ns network_ns transfer_ns
     }
     maxima { time_max_ns ack_max_ns }
@@ -135,10 +135,9 @@ impl Breakdown {
         match record {
             Record::Message(message) => self.message(message),
             Record::Incident(incident, _) => {
-                let mut events = EventCounts::default();
-                events.count_incidents(incident.kind, 1);
-                let Activity { naks, retries, failures, .. } = Activity::of(&Default::default(), &events);
-                let (timeouts, other_retries) = (events.timeouts, retries - events.timeouts);
+                let Activity { naks, retries, failures, .. } = Activity::of_incident(incident.kind);
+                let timeouts = u64::from(incident.kind.is_timeout());
+                let other_retries = retries - timeouts;
                 let cells = Cells { naks, fatal_naks: failures, timeouts, other_retries, ..Cells::default() };
                 self.add(RowKey::Pair(incident.hosts), incident.time_ns, &cells);
                 incident
@@ -181,7 +180,6 @@ impl Breakdown {
             rated: fet_bps.is_some().into(),
             rate_bps: fet_bps.unwrap_or(0),
             acked: ack_ns.is_some().into(),
-            ack_ns: ack_ns.unwrap_or(0),
             ack_max_ns: ack_ns.unwrap_or(0),
             ..times
         };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rocetap_counters::{Sparse, counters};
-use rocetap_track::PacketCounts;
+use rocetap_track::{IncidentKind, PacketCounts};
 use serde::{Deserialize, Serialize};
 
 use crate::counts::ratio;
@@ -51,6 +51,12 @@ impl Activity {
             ios: 0,
             io_errors: 0,
         }
+    }
+
+    pub(crate) fn of_incident(kind: IncidentKind) -> Self {
+        let mut events = EventCounts::default();
+        events.count_incidents(kind, 1);
+        Self::of(&PacketCounts::default(), &events)
     }
 
     pub fn faults(&self) -> u64 {

@@ -46,6 +46,10 @@ impl Snapshot {
         self.is_finished
     }
 
+    pub fn point_named(&self, name: &str) -> Option<usize> {
+        self.points.iter().position(|point| point.point().name == name)
+    }
+
     /// Of one point or of all, each with its point.
     pub fn pairs(&self, point: Option<usize>, query: &Query) -> Page<(usize, PairRow)> {
         let Page { total, rows: ranked } = self.rank(point, query, PointStats::scored_pairs);

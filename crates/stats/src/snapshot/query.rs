@@ -43,8 +43,6 @@ pub enum Measure {
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     pub by: Measure,
-    /// Either end.
-    pub host: Option<IpNet>,
     pub src: Option<IpNet>,
     pub dst: Option<IpNet>,
     pub vni: Option<u32>,
@@ -86,8 +84,7 @@ impl Query {
 
     pub(crate) fn selects(&self, hosts: &HostPair, watched: bool, faulty: impl FnOnce() -> bool) -> bool {
         let within = |net: Option<IpNet>, addr: Endpoint| net.is_none_or(|net| net.contains(&addr.ip()));
-        (within(self.host, hosts.src) || within(self.host, hosts.dst))
-            && within(self.src, hosts.src)
+        within(self.src, hosts.src)
             && within(self.dst, hosts.dst)
             && self.vni.is_none_or(|vni| hosts.vni.get() == Some(vni))
             && self.among.as_ref().is_none_or(|among| among.picks(hosts))

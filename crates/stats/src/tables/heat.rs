@@ -12,8 +12,6 @@ const SIDE: usize = 64;
 pub struct HeatCell {
     pub row: usize,
     pub column: usize,
-    /// The pairs that it sums up.
-    pub pairs: u64,
     /// The one with the most faults, or else the busiest.
     pub worst: HostPair,
     pub activity: Activity,
@@ -43,22 +41,20 @@ impl PointStats {
         let (hosts, group_len) = (rows.keys().copied().collect(), rows.len().div_ceil(SIDE).max(1));
         let mut heat = Heat { hosts, group_len, cells: Vec::new(), kept: Activity::default(), all };
         let by_place = Vec::from_iter(self.pairs.hosts().addresses().map(|host| heat.group_of(host)));
-        let mut sums = BTreeMap::<_, (u64, Step, ([u64; 2], HostPair))>::new();
+        let mut sums = BTreeMap::<_, (Step, ([u64; 2], HostPair))>::new();
         for (hosts, pair) in self.pairs.iter() {
             let [Some(row), Some(column)] = pair.hosts.map(|place| *by_place.get(place as usize)?) else {
                 continue;
             };
-            let ((pairs, step, worst), own) = (sums.entry((row, column)).or_default(), pair.plain_step());
-            *pairs += 1;
+            let ((step, worst), own) = (sums.entry((row, column)).or_default(), pair.plain_step());
             *worst = (*worst).max(([own.activity.0.faults(), own.activity.0.goodput_bytes], *hosts));
             step.add(&own);
         }
-        for ((row, column), (pairs, step, (_, worst))) in sums {
+        for ((row, column), (step, (_, worst))) in sums {
             heat.kept += &step.activity.0;
             heat.cells.push(HeatCell {
                 row,
                 column,
-                pairs,
                 worst,
                 activity: step.activity.0,
                 fct_mean_ns: step.fct.mean(),

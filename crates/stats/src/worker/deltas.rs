@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rocetap_track::{
     Connection, ConnectionEvent, Hang, Incident, IncidentKind, Io, IoKey, LinkSample, Memory, Message,
-    MtuSign, Op, Outcome, PacketKind, PauseFrame, Silence, TracedPacket, Traffic,
+    MtuSign, Op, Outcome, PacketKind, PauseFrame, Silence, TracedPacket, Traffic, reserved,
 };
 
 use super::containers::Sketches;
@@ -16,10 +16,9 @@ use super::qps::{NO_GUESS, Qps};
 use super::symptoms::PendingSymptoms;
 use super::totals::TotalsDelta;
 use crate::handoff::{Fault, Flow, Quota, ROW_WEIGHT, Rows, Signals};
-use crate::index::reserved;
 use crate::join::Matched;
 use crate::tables::Present;
-use crate::{Activity, Config, EventCounts, Source};
+use crate::{Activity, Config, Source};
 
 /// Messages wait until there are this many, so that their cache misses overlap.
 const BATCH: usize = 64;
@@ -217,9 +216,7 @@ impl Deltas {
         let TotalsDelta { events, timeline, losses, .. } = &mut *self.totals;
         events.count_incidents(kind, 1);
         if let Some(timeline) = timeline {
-            let mut one = EventCounts::default();
-            one.count_incidents(kind, 1);
-            timeline.step(time_ns).activity.0 += &Activity::of(&Default::default(), &one);
+            timeline.step(time_ns).activity.0 += &Activity::of_incident(kind);
         }
         let (fault, silence) = match kind {
             IncidentKind::Unanswered { retries, silence } => (Fault::Unanswered { retries }, silence),

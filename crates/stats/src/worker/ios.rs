@@ -1,6 +1,6 @@
 //! The deltas of the I/O series: one for each host, target, namespace and op.
 
-use rocetap_track::{Io, IoKey, IoOp, IoOutcome, Memory};
+use rocetap_track::{Io, IoKey, IoOp, IoOutcome, Memory, reserved};
 
 use super::containers::{Chain, Pending, Sketches, Standing};
 use super::signs::PendingSigns;
@@ -8,7 +8,6 @@ use super::symptoms::PendingSymptoms;
 use crate::distribution::bucket_of;
 use crate::handoff::io_series::{COMMAND_ACK, DAL, DPL, IOL, RTT};
 use crate::handoff::{IoDelta, IoSeriesKey, Rows, SplitSums, TailKey};
-use crate::index::reserved;
 use crate::join::Matched;
 use crate::tables::Present;
 use crate::{Config, Losses, Side, Split, Tail};

@@ -2,7 +2,7 @@
 
 use std::mem::{offset_of, take};
 
-use rocetap_track::{HostPair, Memory, Message, Op, Outcome, Traffic, prefetch};
+use rocetap_track::{HostPair, Memory, Message, Op, Outcome, Traffic, prefetch, reserved};
 
 use super::containers::{Chain, Changed, Sketches, lengthen};
 use super::qps::Listed;
@@ -10,7 +10,6 @@ use super::totals::Measures;
 use crate::Losses;
 use crate::handoff::pair_series::{ACK_LATENCY, FCT, FET};
 use crate::handoff::{OpDelta, PairDelta, ROW_WEIGHT, Rows};
-use crate::index::reserved;
 
 const MAX_DISPLACED: usize = 1 << 15;
 /// The first of `Pairs::other_ops` is never used.

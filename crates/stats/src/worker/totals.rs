@@ -2,11 +2,10 @@
 
 use std::mem::take;
 
-use rocetap_track::{Memory, Message, Occupancy, Op, Outcome, Tally};
+use rocetap_track::{Memory, Message, Occupancy, Op, Outcome, Tally, reserved};
 
 use crate::distribution::{Counter, Measured, Summary, span_of, step_of};
 use crate::handoff::pair_series::TIMED_OPS;
-use crate::index::reserved;
 use crate::over_time::Timeline;
 use crate::tables::{PauseTotals, Quantity, Sums};
 use crate::{Config, ConnectionCounts, EventCounts, JoinCounts, Losses, SizeClass, Span};

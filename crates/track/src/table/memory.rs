@@ -76,10 +76,14 @@ impl<T> Region<T> {
     }
 }
 
-/// An empty vector. With fixed memory it has its room already, in pages that have been used once.
+/// An empty vector. A fixed one takes `capacity` items with no allocation and no page fault.
 pub fn reserved<T>(capacity: usize, memory: Memory) -> Vec<T> {
-    let mut items = Vec::with_capacity(if memory == Memory::Fixed { capacity } else { 0 });
-    black_box(items.spare_capacity_mut()).fill_with(MaybeUninit::zeroed);
+    if memory == Memory::Growing {
+        return Vec::new();
+    }
+    // Hidden from the compiler, which would otherwise leave the pages for the kernel to clear on first use.
+    let mut items = black_box(Vec::with_capacity(capacity));
+    items.spare_capacity_mut().fill_with(MaybeUninit::zeroed);
     black_box(items)
 }
 

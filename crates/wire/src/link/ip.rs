@@ -9,7 +9,7 @@ pub const GRE: Protocol = Protocol::of(47);
 const GRH_NEXT_IS_BTH: Protocol = Protocol::of(0x1b);
 
 pub const UDP_HEADER_LEN: usize = 8;
-const ROCE_PORT: u16 = 4791;
+pub const ROCE_PORT: u16 = 4791;
 
 /// With the fragment offset, so that a later fragment, which has no header to read, is of no known protocol.
 #[derive(Clone, Copy, PartialEq, Eq)]

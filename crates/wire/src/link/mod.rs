@@ -11,6 +11,7 @@ pub mod usual;
 pub mod vlan;
 
 use ethernet::{BRIDGED_ETHERNET, IPV4, IPV6, MAC_CONTROL, ROCE_V1};
+pub use ip::ROCE_PORT;
 pub use outer::{Outer, SwitchTime, TickUnit};
 pub use pause::Pause;
 use tunnels::Tunnels;

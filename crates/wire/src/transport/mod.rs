@@ -9,5 +9,5 @@ mod psn;
 pub use aeth::{Nak, Syndrome};
 pub use opcode::{Opcode, Transport, Verb};
 pub(crate) use packet::Envelope;
-pub use packet::{IpFields, Packet, Reth};
+pub use packet::{BTH_LEN, IpFields, Packet, Reth};
 pub use psn::{Psn, Qpn};

@@ -2,7 +2,7 @@
 
 use crate::{Endpoint, Fault, HostPair, LinkType, Opcode, Psn, Qpn, Syndrome, Transport, Vni, bytes_at, cm};
 
-const BTH_LEN: usize = 12;
+pub const BTH_LEN: usize = 12;
 const ICRC_LEN: usize = 4;
 const AETH_LEN: usize = 4;
 

@@ -19,7 +19,7 @@ use crate::affected::{Affected, Extent, HashMap};
 use crate::blame::{Blame, Subject};
 use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
 use crate::slowness::{Against, Gauge, Lag, Peers, is_a_class};
-use crate::text::spread;
+use crate::text::{split_caveat, spread};
 use crate::{Kind, Thresholds};
 
 const MAX_CLASSES: usize = 1 << 16;
@@ -239,11 +239,7 @@ impl<P: SlowPart> Evidence for SlowIo<P> {
     fn describe(&self, subject: Subject, extent: &Extent) -> Description {
         let (lag, time) = (&self.lag, |ns: f64| units::time(Some(ns as u64)));
         let (like, reference) = lag.compared();
-        let caveat = if self.is_estimate {
-            " One point only estimates this split: tap both sides to be sure."
-        } else {
-            ""
-        };
+        let caveat = split_caveat(self.is_estimate);
         // A delay that only some packets meet need not show in the ACKs that the estimate rests on.
         let place = match P::KIND {
             Kind::SlowStorage if self.is_estimate && self.tail_share.is_some() => {

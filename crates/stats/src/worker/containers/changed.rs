@@ -1,8 +1,6 @@
 //! Which places of a table have changed.
 
-use rocetap_track::Memory;
-
-use crate::index::reserved;
+use rocetap_track::{Memory, reserved};
 
 /// Gives them back in order of place, round and round. None waits longer than a lap, and neighbours here become
 /// neighbours in the merged tables, which copy their rows by the chunk.

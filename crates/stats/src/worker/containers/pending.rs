@@ -2,9 +2,9 @@
 
 use std::hash::Hash;
 
-use rocetap_track::{Memory, prefetch};
+use rocetap_track::{Memory, prefetch, reserved};
 
-use crate::index::{Index, reserved};
+use crate::index::Index;
 
 /// A queue in which each key stands once. The longer a row waits, the more events it sums up.
 pub(crate) struct Pending<K, V> {

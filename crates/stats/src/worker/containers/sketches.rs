@@ -6,12 +6,11 @@
 //! ```
 //! So a value costs one store, and a sketch's size levels off however many values it takes.
 
-use rocetap_track::{Memory, prefetch};
+use rocetap_track::{Memory, prefetch, reserved};
 
 use super::reserve_ahead;
 use crate::distribution::sketch::{ROW_IDS, ROW_LEN, ROWS_PER_DIGIT, Row, log_entry};
 use crate::handoff::{SketchBuffer, SketchLen};
-use crate::index::reserved;
 
 const BLOCK_ENTRIES: usize = ROW_LEN / 2;
 const LOG_BLOCKS: u8 = 16;

@@ -2,10 +2,10 @@
 
 use std::hash::Hash;
 
-use rocetap_track::{Memory, prefetch};
+use rocetap_track::{Memory, prefetch, reserved};
 
 use super::Changed;
-use crate::index::{Index, reserved};
+use crate::index::Index;
 
 /// The rows that one call of [`Standing::expire`] looks at.
 const EXPIRY_STEP: usize = 256;
