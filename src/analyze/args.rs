@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use rocetap_capture::Reader;
 use rocetap_findings::{Severity, Thresholds};
-use rocetap_stats::{Point, Side};
+use rocetap_stats::{Config, Point, Side};
 use rocetap_track::Settings;
 
 use super::narrowing::Narrowing;
@@ -20,11 +20,12 @@ use super::narrowing::Narrowing;
   rocetap analyze roce.pcap
   tcpdump -i mlx5_0 -s 256 -c 1000000 -w - | rocetap analyze - --json
   rocetap analyze --compute host.pcap --storage target.pcap --ios ios.csv
+  rocetap analyze --point leaf-1=a.pcap --point spine=b.pcap --point leaf-2=c.pcap --names hosts.csv
   rocetap analyze roce.pcap --since +10 --until +12.5 --host gpu-07 --names hosts.csv
   rocetap analyze new.pcap --baseline good.json --fail-on warning")]
 pub struct Args {
     /// pcap or pcapng files of one point, plain, gzip or zstd, merged by time; - is standard input
-    #[arg(value_name = "CAPTURE", required_unless_present_any = ["compute", "storage"])]
+    #[arg(value_name = "CAPTURE", required_unless_present_any = ["compute", "storage", "named_captures"])]
     captures: Vec<PathBuf>,
     /// Captures taken near the NVMe hosts; with --storage, I/O latency is split between the two
     #[arg(long, value_name = "CAPTURE", num_args = 1.., conflicts_with = "captures")]
@@ -32,6 +33,9 @@ pub struct Args {
     /// Captures taken near the NVMe targets; the two clocks need not agree
     #[arg(long, value_name = "CAPTURE", num_args = 1.., conflicts_with = "captures")]
     storage: Vec<PathBuf>,
+    /// A capture taken at the tap of this name; repeat it for more taps, or for more files of one. The clocks need not agree
+    #[arg(long = "point", value_name = "NAME=CAPTURE", value_parser = named_capture, conflicts_with = "captures")]
+    named_captures: Vec<(String, PathBuf)>,
     /// Print the report as JSON
     #[arg(long)]
     pub(super) json: bool,
@@ -58,7 +62,7 @@ pub struct Args {
     /// After the report, exit with 3 if a finding is this severe, and with 1 if nothing could be measured
     #[arg(long, value_name = "info|warning|critical", value_parser = severity)]
     pub(super) fail_on: Option<Severity>,
-    /// Name addresses from a CSV file with the columns address, host, rack and job
+    /// Name addresses from a CSV file with the columns address, host, nic, rail, switch, port, rack and job
     #[arg(long, value_name = "FILE")]
     pub(super) names: Option<PathBuf>,
     /// The rate of the tapped link, which is needed to turn PFC quanta into paused time
@@ -77,6 +81,12 @@ pub struct Args {
     /// Change what it takes to make a finding, as in io_hang_seconds=10; the keys are those of [thresholds] in the config
     #[arg(long = "threshold", value_name = "KEY=VALUE", value_parser = threshold)]
     thresholds: Vec<(String, f64)>,
+}
+
+fn named_capture(text: &str) -> Result<(String, PathBuf), String> {
+    let parts = text.split_once('=').filter(|(_, path)| !path.is_empty());
+    let (name, path) = parts.ok_or("give a name and a capture, as in leaf-1=leaf1.pcap")?;
+    Point::check_name(name.trim()).map(|()| (name.trim().to_owned(), path.into()))
 }
 
 fn threshold(text: &str) -> Result<(String, f64), String> {
@@ -107,17 +117,21 @@ pub(super) fn is_dash(path: &Path) -> bool {
 
 impl Args {
     /// Each point, with its captures.
-    pub(super) fn points(&self) -> Vec<(Point, &[PathBuf])> {
+    pub(super) fn points(&self) -> Vec<(Point, Vec<PathBuf>)> {
         let link_bps = self.link_gbps.map(|gbps| (gbps * 1e9).round() as u64);
-        [
-            (Point::named("capture"), &self.captures),
-            (Point::at(Side::Compute), &self.compute),
-            (Point::at(Side::Storage), &self.storage),
-        ]
-        .into_iter()
-        .filter(|(_, captures)| !captures.is_empty())
-        .map(|(point, captures)| (Point { link_bps, ..point }, &captures[..]))
-        .collect()
+        let lists = [("capture", &self.captures), ("compute", &self.compute), ("storage", &self.storage)];
+        let listed =
+            lists.into_iter().flat_map(|(name, captures)| captures.iter().map(move |path| (name, path)));
+        let mut points: Vec<(Point, Vec<PathBuf>)> = Vec::new();
+        for (name, path) in listed.chain(self.named_captures.iter().map(|(name, path)| (name.as_str(), path)))
+        {
+            let side = [Side::Compute, Side::Storage].into_iter().find(|side| side.name() == name);
+            match points.iter_mut().find(|(point, _)| point.name == name) {
+                Some((_, captures)) => captures.push(path.clone()),
+                None => points.push((Point { side, link_bps, ..Point::named(name) }, vec![path.clone()])),
+            }
+        }
+        points
     }
 
     pub(super) fn settings(&self, seed: u64) -> Settings {
@@ -149,8 +163,15 @@ impl Args {
 
     /// Wrong usage that takes a look at the files to find.
     pub(super) fn check(&self) -> Result<(), String> {
-        let mut inputs = HashSet::new();
-        for (_, captures) in self.points() {
+        let (mut inputs, points) = (HashSet::new(), self.points());
+        if points.len() > Config::MAX_COMPARED_POINTS {
+            return Err(format!(
+                "{} points are given; the limit is {}",
+                points.len(),
+                Config::MAX_COMPARED_POINTS
+            ));
+        }
+        for (_, captures) in &points {
             let mut seen = HashSet::new();
             for path in captures {
                 if is_dash(path) && std::io::stdin().is_terminal() {

@@ -175,10 +175,6 @@ impl Engine {
         &self.workers[0].reader
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.workers[0].shards.is_empty()
-    }
-
     /// Tracks and merges one round, or else finishes. Returns the number of frames.
     pub fn step(&mut self, stats: &mut Stats<Detectors>, observer: &mut impl Observer) -> Result<usize> {
         let longer = |a: Round, b: Round| Ok(if b.frames > a.frames { b } else { a });
@@ -214,7 +210,7 @@ impl Engine {
         self.workers.iter_mut().flat_map(|worker| &mut worker.shards)
     }
 
-    /// Tracks one burst of what each shard has held back, so that two points stay in step. Says whether any had one.
+    /// Tracks one burst of what each shard has held back, so that points stay in step. Says whether any had one.
     #[cold]
     fn drain(&mut self, stats: &mut Stats<Detectors>, observer: &mut impl Observer) -> bool {
         let drain = |Shard { tracker, recorder, .. }: &mut Shard| {

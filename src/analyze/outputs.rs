@@ -59,7 +59,7 @@ pub(super) fn headers(args: &Args, report: &Report, selection: Option<&Selection
     let mut headers = Vec::new();
     for (point, (_, captures)) in args.points().into_iter().enumerate() {
         let (mut reader, mut picker) =
-            (Reader::open(captures, LinkType::from_pcap)?, Picker::new(report, point, selection));
+            (Reader::open(&captures, LinkType::from_pcap)?, Picker::new(report, point, selection));
         while picker.wants_more() {
             let mut records = ArrayVec::<_, { Tracker::BURST }>::new();
             reader.read_burst(&mut records, |record| record)?;

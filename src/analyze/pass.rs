@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rocetap_control::Names;
 use rocetap_export::{Report, Selected, bundle, page};
 use rocetap_findings::{Detectors, Snapshot};
-use rocetap_stats::{Config, Observer, Side, Stats, Warning, WarningKind};
+use rocetap_stats::{Alignment, Config, Observer, Stats, Warning, WarningKind};
 
 use super::args::Args;
 use super::baseline::Baseline;
@@ -21,35 +21,32 @@ use super::records::Records;
 
 /// Frames between two looks at the progress bar and the outputs.
 const FRAMES_PER_LOOK: usize = 1 << 16;
-/// Two sides whose I/Os begin closer together than this have one clock.
+/// Two points that see a packet closer together than this have one clock.
 const SAME_CLOCK_NS: u64 = 10_000_000;
 
 pub fn measure(args: &Args, names: &Arc<Names>, baseline: Option<&Baseline>) -> Result<Report> {
     let workers = args.workers().min(SHARDS);
     rayon::ThreadPoolBuilder::new().num_threads(workers).use_current_thread().build_global()?;
-    let mut clock_offset_ns =
-        if args.narrowing.has_period() { find_clock_offset(args, names)? } else { None };
+    let mut alignment = if args.narrowing.has_period() { find_alignment(args, names)? } else { None };
     loop {
-        let mut pass = Pass::open(args, names, clock_offset_ns)?;
+        let mut pass = Pass::open(args, names, alignment)?;
         let selection = pass.stats.config().selection.clone();
         let mut records = Records::create(args, names, selection.as_ref())?;
         let [html, bundle] =
             [&args.html, &args.bundle].map(|path| path.as_deref().map(Output::create).transpose());
         let (html, bundle) = (html?, bundle?);
         let total_len: Option<u64> = pass.engines.iter().map(|engine| engine.reader().total_len()).sum();
-        // Two captures that overlap only far from their starts are read again, once the offset is known.
-        let may_restart = clock_offset_ns.is_none()
-            && total_len.is_some()
-            && args.record_files().all(|path| path.is_file());
+        // Captures that overlap only far from their starts are read again, once the offset is known.
+        let may_restart = total_len.is_some() && args.record_files().all(|path| path.is_file());
         let progress = progress_bar(total_len)?;
         let mut more = true;
-        while more && !(may_restart && pass.stats.restart_offset_ns().is_some()) {
+        while more && !(may_restart && pass.stats.must_restart()) {
             more = pass.advance(&mut records)?;
             records.check()?;
             progress.set_position(pass.engines.iter().map(|engine| engine.reader().bytes_read()).sum());
         }
-        clock_offset_ns = pass.stats.restart_offset_ns().filter(|_| may_restart);
-        if clock_offset_ns.is_some() {
+        if may_restart && pass.stats.must_restart() {
+            alignment = Some(pass.stats.alignment());
             continue;
         }
         records.finish()?;
@@ -83,15 +80,15 @@ pub fn measure(args: &Args, names: &Arc<Names>, baseline: Option<&Baseline>) -> 
     }
 }
 
-/// Reads two sides up to the first I/O that both show, so that one period can hold for both.
-fn find_clock_offset(args: &Args, names: &Arc<Names>) -> Result<Option<i64>> {
+/// Reads the points until all have shown something in common, so that one period can hold for all.
+fn find_alignment(args: &Args, names: &Arc<Names>) -> Result<Option<Alignment>> {
     let points = args.points();
-    if points.len() < 2 || !points.iter().flat_map(|(_, captures)| *captures).all(|path| path.is_file()) {
+    if points.len() < 2 || !points.iter().flat_map(|(_, captures)| captures).all(|path| path.is_file()) {
         return Ok(None);
     }
     let mut pass = Pass::open(args, names, None)?;
-    while pass.stats.clock_offset_ns().is_none() && pass.advance(&mut ())? {}
-    Ok(pass.stats.clock_offset_ns())
+    while !pass.stats.alignment().is_whole() && pass.advance(&mut ())? {}
+    Ok(Some(pass.stats.alignment()))
 }
 
 /// Draws only where standard error is a terminal.
@@ -124,17 +121,19 @@ struct Pass {
 }
 
 impl Pass {
-    fn open(args: &Args, names: &Arc<Names>, clock_offset_ns: Option<i64>) -> Result<Self> {
+    fn open(args: &Args, names: &Arc<Names>, alignment: Option<Alignment>) -> Result<Self> {
         let (points, captures): (Vec<_>, Vec<_>) = args.points().into_iter().unzip();
         let seed = seed_of(&captures[0][0]);
         let mut engines =
-            captures.into_iter().map(|it| Engine::open(it, args.workers())).collect::<Result<Vec<_>>>()?;
+            captures.into_iter().map(|it| Engine::open(&it, args.workers())).collect::<Result<Vec<_>>>()?;
         let starts_ns = Vec::from_iter(engines.iter().map(|engine| engine.reader().next_ns()));
-        let offsets_ns = [0, clock_offset_ns.filter(|ns| ns.unsigned_abs() > SAME_CLOCK_NS).unwrap_or(0)];
-        let narrowed = args.narrowing.resolve(&starts_ns, &offsets_ns[..engines.len()], names);
+        let ahead_ns =
+            |point| alignment.as_ref()?.ahead_ns(point, 0).filter(|ns| ns.unsigned_abs() > SAME_CLOCK_NS);
+        let offsets_ns = Vec::from_iter((0..engines.len()).map(|point| ahead_ns(point).unwrap_or(0)));
+        let narrowed = args.narrowing.resolve(&starts_ns, &offsets_ns, names);
         let (selection, selected) = narrowed.unwrap_or_else(|mistake| super::refuse(mistake)).unzip();
         let config = Config {
-            clock_offset_ns,
+            alignment,
             shows_all: args.messages.is_some() || args.ios.is_some(),
             has_timeline: args.html.is_some(),
             has_breakdown: args.html.is_some(),
@@ -152,13 +151,11 @@ impl Pass {
     fn advance(&mut self, records: &mut impl Observer) -> Result<bool> {
         let mut frames = 0;
         while frames < FRAMES_PER_LOOK {
-            let storage_is_next = self.engines.len() > 1 && self.stats.next_side() == Side::Storage;
-            let engine = &mut self.engines[usize::from(storage_is_next)];
-            if engine.has_ended() {
+            let Some(point) = self.stats.next_point() else {
                 self.stats.finish();
                 return Ok(false);
-            }
-            frames += engine.step(&mut self.stats, records)?;
+            };
+            frames += self.engines[point].step(&mut self.stats, records)?;
         }
         Ok(true)
     }

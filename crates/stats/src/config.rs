@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{SECOND_NS, Selection};
+use crate::{Alignment, SECOND_NS, Selection};
 
 /// Which end of the storage path a point is near.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +35,12 @@ impl Point {
         Self { name: name.into(), side: None, link_bps: None }
     }
 
+    pub fn check_name(name: &str) -> Result<(), String> {
+        const MAX_LEN: usize = 64;
+        let is_fit = !name.trim().is_empty() && name.len() <= MAX_LEN && !name.contains(char::is_control);
+        is_fit.then_some(()).ok_or_else(|| format!("give it a name of 1 to {MAX_LEN} bytes, on one line"))
+    }
+
     /// A point named after its side.
     pub fn at(side: Side) -> Self {
         Self { side: Some(side), ..Self::named(side.name()) }
@@ -59,7 +65,7 @@ impl Source {
     }
 }
 
-/// Each holds per point, except `waiting_ios`.
+/// Each holds per point, except those of what waits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// Memory for host pairs and their distributions.
@@ -71,8 +77,10 @@ pub struct Limits {
     pub qps: usize,
     /// Combinations of host, target, namespace and op.
     pub io_series: usize,
-    /// I/Os that wait to be seen at the other side, per side and shard.
+    /// I/Os that wait to be seen at another point, per shard.
     pub waiting_ios: usize,
+    /// Likewise digests. With more they wait less, and with twice as many, or as many flows, they are dropped.
+    pub waiting_digests: usize,
     /// How long a silent pair, QP or I/O series is kept, live.
     pub idle_ns: u64,
 }
@@ -85,7 +93,8 @@ impl Default for Limits {
             hosts: 1 << 16,
             qps: 1 << 15,
             io_series: 1 << 14,
-            waiting_ios: 1 << 18,
+            waiting_ios: 1 << 19,
+            waiting_digests: 1 << 20,
             idle_ns: 900 * SECOND_NS,
         }
     }
@@ -98,11 +107,13 @@ pub struct Config {
     /// Keys every hash; no result depends on it. Take it from the operating system.
     pub seed: u64,
     pub limits: Limits,
-    /// The storage side's clock less the compute side's, from [`crate::Stats::restart_offset_ns`].
-    pub clock_offset_ns: Option<i64>,
+    /// What an earlier reading of the same files has found: see [`crate::Stats::must_restart`].
+    pub alignment: Option<Alignment>,
+    /// Compares the points, if there are several.
+    pub compares_points: bool,
     /// Shows the [`crate::Observer`] every message and I/O, and not only the watched.
     pub shows_all: bool,
-    /// How many [`crate::JoinShard`]s match I/Os between the sides. With none, they are matched as they are merged.
+    /// How many [`crate::JoinShard`]s match what the points saw. With none, it is matched as it is merged.
     pub join_shards: usize,
     /// Keeps each point's [`crate::PointStats::timeline`]. For files only, as are the next two.
     pub has_timeline: bool,
@@ -113,13 +124,17 @@ pub struct Config {
 }
 
 impl Config {
+    /// With more, there are no hops.
+    pub const MAX_COMPARED_POINTS: usize = u64::BITS as usize;
+
     pub fn live(points: Vec<Point>, seed: u64) -> Self {
         Self {
             points,
             source: Source::Live,
             seed,
             limits: Limits::default(),
-            clock_offset_ns: None,
+            alignment: None,
+            compares_points: true,
             shows_all: false,
             join_shards: 0,
             has_timeline: false,
@@ -140,8 +155,17 @@ impl Config {
         self.has_breakdown || self.selection.is_some()
     }
 
-    /// Whether a point's I/Os are matched with those of the other side.
-    pub(crate) fn is_joined(&self, point: usize) -> bool {
+    pub fn has_hops(&self) -> bool {
+        self.compares_points && (2..=Self::MAX_COMPARED_POINTS).contains(&self.points.len())
+    }
+
+    /// Whether a point's I/Os are looked for at other points.
+    pub fn matches_ios(&self, point: usize) -> bool {
+        self.has_hops() || self.is_joined(point)
+    }
+
+    /// Whether a point counts on the other side for the split of its I/Os, and so makes no estimate.
+    pub fn is_joined(&self, point: usize) -> bool {
         self.points[point].side.is_some() && self.has_both_sides()
     }
 

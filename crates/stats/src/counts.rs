@@ -101,6 +101,8 @@ counters! {
         untimed_pauses: Frames;
         /// Measurements that no finding can attribute to a host, because a table of the findings was full.
         unattributed_samples: Events;
+        /// Packets left out of the hops, because their digests found no room.
+        uncompared_packets: Packets;
     }
 }
 

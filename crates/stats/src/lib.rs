@@ -27,7 +27,7 @@
 //! assert_eq!(stats.snapshot().points()[0].pair_count(), 0);
 //! # Ok::<(), std::io::Error>(())
 //! ```
-//! For a compute-side and a storage-side file, see [`Stats::next_side`].
+//! For the files of several points, see [`Stats::next_point`].
 //!
 //! # Workers and a statistics thread
 //! ```
@@ -80,7 +80,7 @@ pub use handoff::{
     IoStall, IoStalls, IoTimes, Judge, LinkLoad, Merger, Observer, Occurrences, Party, PausePort, PauseRun,
     Sending, Signs, Span, Symptoms, Window,
 };
-pub use join::{IoPath, IoSplit, JoinShard, Part, Split, Tail};
+pub use join::{Alignment, IoPath, IoSplit, JoinShard, Part, Split, Tail};
 pub use markings::{Marking, Markings};
 pub use over_time::{
     Activity, Breakdown, Cells, PairFilter, RowKey, Selection, Sighting, Slice, Slicer, Step, StepRow, Steps,
@@ -95,6 +95,7 @@ pub use tables::{
     Class, Habits, Heat, HeatCell, HostCounts, HostRow, IoDetail, IoRow, PairDetail, PauseRow, PointStats,
     QpRow, SizeClass, SizeRow, Totals, TraceEntry, TraceKind,
 };
+pub use tables::{Hop, HopCounts, HopDelta, HopEvents};
 pub use worker::Recorder;
 
 pub const SECOND_NS: u64 = 1_000_000_000;

@@ -4,16 +4,17 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rocetap_track::{Io, Memory, Tracker};
+use rocetap_track::{Memory, Tracker};
 
 use crate::distribution::sketch::Scratch;
 use crate::handoff::{Channel, Record, Records, Rows, Signals};
 use crate::join::{Join, JoinSummary, Matches};
 use crate::over_time::{Chronicle, Lens};
+use crate::tables::HopSums;
 use crate::worker::{Deltas, TotalsDelta};
 use crate::{
-    Breakdown, Config, JoinCounts, Judge, Observer, PointStats, Recorder, SECOND_NS, Side, Snapshot, Source,
-    Update, Window,
+    Alignment, Breakdown, Config, HopDelta, JoinCounts, Judge, Observer, PointStats, Recorder, SECOND_NS,
+    Snapshot, Source, Span, Update, Window,
 };
 
 /// What merging keeps of a point beside its tables.
@@ -33,7 +34,7 @@ pub struct Stats<J> {
     config: Config,
     points: Vec<PointStats>,
     intakes: Vec<Intake>,
-    /// Present if there are points on both sides, and no shards to join them.
+    /// Present if there are points to compare, and no shards to join them.
     join: Option<Join>,
     joined_rows: Rows,
     /// The latest from each shard.
@@ -52,7 +53,8 @@ impl<J: Judge> Stats<J> {
         Self {
             points: (0..config.points.len()).map(|index| PointStats::new(index, &config)).collect(),
             intakes: config.points.iter().map(|_| Intake::default()).collect(),
-            join: (config.has_both_sides() && config.join_shards == 0).then(|| Join::new(&config)),
+            join: ((config.has_hops() || config.has_both_sides()) && config.join_shards == 0)
+                .then(|| Join::new(&config)),
             joined_rows: Rows::new(Memory::Growing),
             shard_summaries: vec![None; config.join_shards],
             judge,
@@ -106,6 +108,7 @@ impl<J: Judge> Stats<J> {
         } else if let Some(records) = recorder.full_records() {
             self.take_records(point, records, observer);
             self.intakes[point].read_ns = tracker.tracked_ns(now_ns);
+            self.move_join(point);
         }
         recorder.share_signals(&self.intakes[point].signals);
     }
@@ -145,24 +148,29 @@ impl<J: Judge> Stats<J> {
         while !recorder.finish_some(tracker) {
             self.show_records(&mut recorder, observer);
         }
-        recorder.deltas().finish();
+        recorder.finish();
         while !recorder.deltas().is_empty() {
             self.take_ready(&mut recorder, tracker, false, observer);
         }
         self.take_ready(&mut recorder, tracker, true, observer);
-        self.intakes[point].is_closed = true;
         self.intakes[point].recorders.update(|open| open.saturating_sub(1));
-        if let Some(join) =
-            self.join.as_mut().filter(|_| self.intakes.iter().all(|intake| intake.recorders.get() == 0))
-        {
-            join.finish();
-            join.show(observer);
+        if self.intakes[point].recorders.get() == 0 {
+            self.end_point(point, observer);
+        }
+    }
+
+    /// All that the point saw has been merged.
+    pub(crate) fn end_point(&mut self, point: usize, observer: &mut impl Observer) {
+        if !std::mem::replace(&mut self.intakes[point].is_closed, true) {
+            self.join.iter_mut().for_each(|join| join.clocks.end(point));
+            self.settle_join();
+            self.join.iter_mut().for_each(|join| join.show(observer));
         }
     }
 
     /// Settles what waits for more input. Call it once, after every recorder is closed.
     pub fn finish(&mut self) {
-        self.join.iter_mut().for_each(Join::finish);
+        (0..self.points.len()).for_each(|point| self.end_point(point, &mut ()));
         self.take_all_joined();
         for point in 0..self.points.len() {
             self.end_window(point, Window { end_ns: self.intakes[point].read_ns, elapsed_ns: 0 });
@@ -183,6 +191,7 @@ impl<J: Judge> Stats<J> {
         earlier.iter_mut().for_each(|rows| self.take_rows(point, rows));
         let ready = recorder.ready(tracker);
         self.take_records(point, ready.records, observer);
+        self.cover(point, ready.totals);
         if with_totals {
             self.take_totals(point, ready.totals);
         }
@@ -195,30 +204,68 @@ impl<J: Judge> Stats<J> {
         for record in &records.list {
             self.points[point].trace(record);
             self.lens.iter_mut().for_each(|lens| lens.take(point, record));
-            if let (Record::Io(io), Some(side)) = (record, self.config.points[point].side) {
-                self.offer(point, side, io);
+            if let (Record::Io(io), Some(join)) = (record, &mut self.join)
+                && self.config.matches_ios(point)
+            {
+                join.offer_io(point, io);
             }
         }
-        self.join.iter_mut().for_each(|join| join.show(observer));
+        self.take_matched();
+        if let Some(join) = &mut self.join {
+            join.offer_digests(point, &records.digests);
+            join.show(observer);
+        }
         records.clear();
     }
 
-    fn offer(&mut self, point: usize, side: Side, io: &Io) {
-        let Some(matched) = self.join.as_mut().and_then(|join| join.find(point, side, io)) else { return };
-        self.lens.iter_mut().for_each(|lens| lens.matched(&matched));
-        // One file can be read far ahead of the other, so a history cannot go by when matches are handed over.
-        let second = matched.io.start_ns / SECOND_NS;
-        if self.chronicle.is_some() && std::mem::replace(&mut self.matched_second, second) != second {
-            self.take_all_joined();
+    fn take_matched(&mut self) {
+        for matched in self.join.as_mut().map(Join::take_matched).unwrap_or_default() {
+            self.lens.iter_mut().for_each(|lens| lens.matched(&matched));
+            // One file can be read far ahead of the other, so a history cannot go by when matches are handed over.
+            let second = matched.io.start_ns / SECOND_NS;
+            if self.chronicle.is_some() && std::mem::replace(&mut self.matched_second, second) != second {
+                self.take_all_joined();
+            }
+            self.join.iter_mut().for_each(|join| join.add(&matched));
         }
-        self.join.iter_mut().for_each(|join| join.add(&matched));
+    }
+
+    /// Tells the join how far the point has been read.
+    fn move_join(&mut self, point: usize) {
+        if let Some(join) = &mut self.join {
+            join.clocks.reach((point, self.intakes[point].read_ns));
+            self.settle_join();
+        }
+    }
+
+    fn settle_join(&mut self) {
+        let Some(join) = &mut self.join else { return };
+        join.settle(usize::MAX);
+        join.take_hops().iter().for_each(|hop| self.take_hop(hop));
+        self.take_matched();
+    }
+
+    fn take_hop(&mut self, hop: &HopDelta) {
+        let sums = HopSums::of(&self.config.points[hop.to].name, hop);
+        self.points[hop.from].add_hops(&sums);
+        self.judge.observe_hop(hop);
+        let time_ns = Some(hop.span.end_ns).filter(|&ns| ns > 0).unwrap_or(self.intakes[hop.from].read_ns);
+        self.chronicle.iter_mut().for_each(|chronicle| chronicle.hops(hop.from, time_ns, sums.clone()));
+    }
+
+    /// Frames that are not RoCE also show when a point was capturing.
+    fn cover(&mut self, point: usize, totals: &TotalsDelta) {
+        if let (Some(join), Some((start_ns, end_ns))) = (&mut self.join, totals.tally.span_ns) {
+            join.clocks.cover(point, Span { start_ns, end_ns });
+        }
     }
 
     pub(crate) fn take_totals(&mut self, point: usize, totals: &mut TotalsDelta) {
+        self.cover(point, totals);
         let sums = self.points[point].take_totals(totals);
         let joined = self.chronicle.as_ref().and_then(|_| self.join_summary());
         if let Some(chronicle) = &mut self.chronicle {
-            let join = JoinCounts { unmatched_ios: joined.map_or(0, |joined| joined.unmatched[point]) };
+            let join = JoinCounts { unmatched_ios: joined.map_or(0, |joined| joined.ios.unmatched[point]) };
             chronicle.sums(point, totals.now_ns, sums, &self.points[point], join);
         }
     }
@@ -253,11 +300,9 @@ impl<J: Judge> Stats<J> {
         }
         self.intakes[point].read_ns = now_ns;
         self.intakes[point].signals.now_ns.store(now_ns, Relaxed);
+        self.move_join(point);
         self.take_joined(point);
         self.points[point].advance(now_ns);
-        if let (Some(join), Source::Live) = (&mut self.join, self.config.source) {
-            join.expire(point, now_ns);
-        }
         let (intake, window_ns) = (&mut self.intakes[point], self.config.source.window_ns());
         let start_ns = *intake.window_start_ns.get_or_insert(now_ns);
         if now_ns.abs_diff(start_ns) >= window_ns {
@@ -273,7 +318,7 @@ impl<J: Judge> Stats<J> {
 
     /// Merges one hand-over of the I/Os that were matched for a point. Returns whether there was any.
     fn take_joined(&mut self, point: usize) -> bool {
-        let Some(join) = self.join.as_mut().filter(|join| join.has_matches(point)) else { return false };
+        let Some(join) = self.join.as_mut().filter(|join| join.has_news(point)) else { return false };
         let mut rows = std::mem::replace(&mut self.joined_rows, Rows::new(Memory::Growing));
         self.points[point].add_losses(&join.hand_over(point, self.intakes[point].read_ns, &mut rows));
         self.merge(point, &mut rows, false);
@@ -282,7 +327,8 @@ impl<J: Judge> Stats<J> {
     }
 
     pub(crate) fn take_matches(&mut self, shard: usize, matches: &mut Matches) {
-        let Matches { point, rows, losses, summary } = matches;
+        let Matches { point, rows, losses, hops, summary } = matches;
+        hops.drain(..).for_each(|hop| self.take_hop(&hop));
         self.points[*point].add_losses(losses);
         self.merge(*point, rows, false);
         self.shard_summaries[shard] = Some(summary.clone());
@@ -294,6 +340,8 @@ impl<J: Judge> Stats<J> {
 
     fn end_window(&mut self, point: usize, window: Window) {
         self.judge.end_window(point, window, &self.points[point]);
+        let alignment = self.alignment();
+        self.judge.review(&self.points, &alignment);
         self.intakes[point].signals.is_pausing.store(false, Relaxed);
     }
 
@@ -303,35 +351,24 @@ impl<J: Judge> Stats<J> {
         }
     }
 
-    /// Which of a compute-side and a storage-side file to read a burst from next, so that an I/O shows at both
-    /// sides close together whatever the two clocks say. A side whose recorder is closed is not named while the
-    /// other is open.
-    ///
-    /// Read until both files end, then [`Stats::finish`]. Whenever [`Stats::restart_offset_ns`] gives an
-    /// offset, start again with it if the files can be read twice.
-    pub fn next_side(&self) -> Side {
-        let open_at = |side| {
-            let intakes = self.config.points.iter().zip(&self.intakes);
-            let open = intakes.filter(|(point, intake)| point.side == Some(side) && !intake.is_closed);
-            open.map(|(_, intake)| intake.read_ns).min()
-        };
-        match (open_at(Side::Compute), open_at(Side::Storage), &self.join) {
-            (Some(compute_ns), Some(storage_ns), Some(join)) => join.behind(compute_ns, storage_ns),
-            (None, Some(_), _) => Side::Storage,
-            _ => Side::Compute,
+    /// Whose file to read a burst from next, so that a packet shows at all points close together whatever their
+    /// clocks say. `None` once every recorder is closed: call [`Stats::finish`] then.
+    pub fn next_point(&self) -> Option<usize> {
+        match &self.join {
+            Some(join) => join.clocks.last(),
+            None => self.intakes.iter().position(|intake| !intake.is_closed),
         }
     }
 
-    /// `Some` once two files turn out to overlap so far from their starts that I/Os were given up before
-    /// the overlap was found. A second run with it as [`Config::clock_offset_ns`] matches them all, and
-    /// never asks for a third. Without one, the report counts them as unmatched and warns.
-    pub fn restart_offset_ns(&self) -> Option<i64> {
-        self.join.as_ref()?.restart_offset_ns()
+    /// Whether two files have turned out to overlap so far from their starts that some of what both show was given
+    /// up. Another reading, with [`Stats::alignment`] in its [`Config`], matches it all. That is asked for fewer
+    /// times than there are points. Without it, the report warns.
+    pub fn must_restart(&self) -> bool {
+        self.join.as_ref().is_some_and(|join| join.clocks.found_overlap_late)
     }
 
-    /// The storage side's clock less the compute side's, once an I/O has shown at both.
-    pub fn clock_offset_ns(&self) -> Option<i64> {
-        self.join.as_ref()?.offset_ns()
+    pub fn alignment(&self) -> Alignment {
+        self.join_summary().map(|joined| joined.alignment).unwrap_or_default()
     }
 
     /// By point. There are none without [`Config::has_breakdown`].
@@ -351,7 +388,7 @@ impl<J: Judge> Stats<J> {
     pub fn snapshot(&self) -> Snapshot {
         let joined = self.join_summary();
         let point = |(index, point): (usize, &PointStats)| {
-            let unmatched_ios = joined.as_ref().map_or(0, |joined| joined.unmatched[index]);
+            let unmatched_ios = joined.as_ref().map_or(0, |joined| joined.ios.unmatched[index]);
             point.with_outside_counts(unmatched_ios, self.judge.unattributed(index))
         };
         let points = self.points.iter().enumerate().map(point).collect();

@@ -30,7 +30,7 @@ fn analyze(config: Config, files: [&[Io]; 2], may_restart: bool) -> (Report, u32
     let mut open =
         [0, 1].map(|side| Some((stats.recorder(side, &tracker()), tracker(), files[side].chunks(10))));
     while open.iter().any(Option::is_some) {
-        let file = &mut open[stats.next_side() as usize];
+        let file = &mut open[stats.next_point().unwrap()];
         let (recorder, tracker, bursts) = file.as_mut().expect("a closed side is not named");
         if let Some(burst) = bursts.next() {
             burst.iter().for_each(|io| recorder.io(io));
@@ -38,8 +38,9 @@ fn analyze(config: Config, files: [&[Io]; 2], may_restart: bool) -> (Report, u32
         } else if let Some((recorder, mut tracker, _)) = file.take() {
             stats.close(recorder, &mut tracker, &mut ());
         }
-        if let (clock_offset_ns @ Some(_), true) = (stats.restart_offset_ns(), may_restart) {
-            let (report, runs) = analyze(Config { clock_offset_ns, ..config }, files, true);
+        if stats.must_restart() && may_restart {
+            let (report, runs) =
+                analyze(Config { alignment: Some(stats.alignment()), ..config }, files, true);
             return (report, runs + 1);
         }
     }

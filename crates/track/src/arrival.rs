@@ -53,6 +53,10 @@ impl Tracker {
             self.count_copy(host_pair, arrival, false);
             return Screened::Copy;
         };
+        if kind == PacketKind::Retransmission {
+            std::hint::cold_path();
+            self.noted.retransmissions |= 1 << self.mirror.recent.nth_of_burst();
+        }
         let cx = &mut self.cx;
         let carries_new_data = matches!(kind, PacketKind::Data | PacketKind::Late);
         cx.count_packet(host_pair, arrival, if carries_new_data { arrival.packet.payload_len } else { 0 });

@@ -5,7 +5,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rocetap_wire::{HashKeys, Psn};
+use arrayvec::ArrayVec;
+use rocetap_wire::{HashKeys, HostPair, Psn};
 
 use crate::arrival::Arrival;
 use crate::capture_quality::CaptureHealth;
@@ -30,6 +31,8 @@ pub struct Context {
     pub has_tenants: bool,
     /// Those that wait for the packets before them, while these are held.
     pub held_pauses: VecDeque<PauseFrame>,
+    /// Those of the current burst, with their times.
+    pub arp_replies: ArrayVec<(HostPair, u64), { crate::Tracker::BURST }>,
     /// The time of the latest packet, and its millisecond. Captures step back, so these can too.
     pub now_ns: u64,
     pub millisecond: Millisecond,
@@ -62,6 +65,7 @@ impl Context {
             tally: Tally::default(),
             has_tenants: false,
             held_pauses: VecDeque::with_capacity(HELD_PAUSES),
+            arp_replies: ArrayVec::new(),
             now_ns: 0,
             millisecond: Millisecond::around(0),
             silence_ns: 0..0,

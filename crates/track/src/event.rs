@@ -2,7 +2,7 @@
 
 use rocetap_wire::{HostPair, LinkType, Nak, Packet, Pause, Psn, Qpn, Vni, cm};
 
-use crate::{CommandKind, Connection, Frame, Hang, LinkSample, Mark, MtuSign, PacketCounts, Tally};
+use crate::{CommandKind, Connection, Crossing, Frame, Hang, LinkSample, Mark, MtuSign, PacketCounts, Tally};
 
 /// Takes the tracker's events. It is called on the packet path, so it must not allocate, lock or wait.
 pub trait Sink {
@@ -30,6 +30,12 @@ pub trait Sink {
     fn link_sample(&mut self, _sample: &LinkSample) {}
     /// The same packets, as in [`Sink::traced_packet`] but under their own sender and destination QP.
     fn sampled_packet(&mut self, _packet: &TracedPacket, _headers: &[u8]) {}
+    /// Whether [`Sink::crossing`] is to be called. The answer must not change.
+    fn wants_crossings(&self) -> bool {
+        false
+    }
+    /// Every packet, once its burst has been tracked.
+    fn crossing(&mut self, _packet: &Crossing) {}
     /// Packet time moves on by a second or more at once, as in a sparse file. The events so far belong before that.
     fn leap(&mut self, _from_ns: u64, _to_ns: u64, _tally: &mut Tally) {}
     /// Comes just before the first RoCE packet, and before the first from each time on that it returns.

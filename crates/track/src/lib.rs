@@ -15,6 +15,7 @@ mod clock;
 mod connection;
 mod context;
 mod counts;
+mod crossing;
 mod event;
 mod fast_path;
 mod link_sampler;
@@ -31,6 +32,7 @@ mod watch;
 
 pub use clock::{MEASURABLE_BLURS, MEASURABLE_TICKS};
 pub use counts::{DscpCounts, FrameCounts, Occupancy, PacketCounts, Tally, UnreadCounts};
+pub use crossing::{Crossing, Stream};
 pub use event::{
     Incident, IncidentKind, Io, IoKey, IoOp, IoOutcome, Message, NakCause, Op, Outcome, PacketKind,
     PauseFrame, Silence, Sink, TracedPacket, Traffic,

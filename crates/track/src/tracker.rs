@@ -8,6 +8,7 @@ use crate::ageing::Sweeps;
 use crate::capture_quality::Mirror;
 use crate::connection::{Connections, Handshakes};
 use crate::context::Context;
+use crate::crossing::Noted;
 use crate::fast_path::Prefetcher;
 use crate::link_sampler::LinkSampler;
 use crate::look_ahead::LookAhead;
@@ -27,6 +28,7 @@ pub struct Tracker {
     /// Those that are not due yet, by time.
     pub(crate) notices: VecDeque<Notice>,
     pub(crate) link_sampler: LinkSampler,
+    pub(crate) noted: Noted,
     pub(crate) prefetcher: Prefetcher,
     pub(crate) sweeps: Sweeps,
     /// When the sink next wants a [`crate::Mark`].
@@ -48,6 +50,7 @@ impl Tracker {
             look_ahead: LookAhead::new(settings)?,
             notices: VecDeque::new(),
             link_sampler: LinkSampler::default(),
+            noted: Noted::default(),
             prefetcher: Prefetcher::default(),
             sweeps: Sweeps::default(),
             mark_ns: 0,

@@ -11,7 +11,6 @@ use serde::Deserialize;
 
 use super::within;
 
-const MAX_NAME_LEN: usize = 64;
 const MAX_PORTS: usize = 8;
 const MAX_ERSPAN_SESSION: u16 = 1023;
 
@@ -140,12 +139,7 @@ impl Point {
     }
 
     pub(super) fn validate(&self) -> Result<()> {
-        ensure!(
-            !self.name.trim().is_empty()
-                && self.name.len() <= MAX_NAME_LEN
-                && !self.name.contains(char::is_control),
-            "give it a name of 1 to {MAX_NAME_LEN} bytes, on one line"
-        );
+        rocetap_stats::Point::check_name(&self.name).map_err(anyhow::Error::msg)?;
         let kinds = [self.devices.len(), self.interfaces.len(), self.files.len()];
         ensure!(
             kinds.iter().filter(|&&ports| ports > 0).count() == 1,

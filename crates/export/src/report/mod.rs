@@ -5,7 +5,7 @@ mod names;
 use std::ops::Range;
 
 use rocetap_findings::{Change, Finding, Kind, Profile, Severity, Snapshot, Thresholds};
-use rocetap_stats::{IoPath, PairFilter, PairRow, PointReport, PointStats, Warning, WarningKind};
+use rocetap_stats::{Hop, IoPath, PairFilter, PairRow, PointReport, PointStats, Warning, WarningKind};
 use rocetap_track::Endpoint;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,7 @@ pub struct Report {
     pub selection: Option<Selected>,
     pub verdict: Verdict,
     pub points: Vec<PointReport>,
+    pub hops: Vec<Hop>,
     pub io_paths: Vec<IoPath>,
     pub findings: Vec<Finding>,
     /// Absent without a baseline.
@@ -157,6 +158,7 @@ impl Report {
             start_ns: points.iter().filter_map(|point| point.start_ns).min(),
             end_ns: points.iter().filter_map(|point| point.end_ns).max(),
             points,
+            hops: stats.hops(),
             io_paths,
             findings: findings.list.clone(),
             warnings: stats.warnings(),

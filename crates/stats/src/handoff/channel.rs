@@ -28,6 +28,10 @@ impl<T> Circuit<T> {
         circuit
     }
 
+    pub fn spares(&self) -> usize {
+        self.spare.len()
+    }
+
     pub fn has_spare(&self) -> bool {
         !self.spare.is_empty()
     }
@@ -96,7 +100,7 @@ pub(crate) struct Signals {
     pub watch_list: AtomicU32,
     /// A port has kept pausing in this window. Pause frames reach one worker, and hold up the messages of all.
     pub is_pausing: AtomicBool,
-    /// The point's packet time, for the threads that match its I/Os.
+    /// The point's packet time, for the threads that match its I/Os and digests.
     pub now_ns: AtomicU64,
 }
 

@@ -53,8 +53,8 @@ impl<J: Judge> Merger<J> {
             backlog: Backlog::default(),
         });
         let config = self.stats.config();
-        let outbox = (config.is_joined(point) && !self.join_shards.is_empty())
-            .then(|| JoinShard::connect(&mut self.join_shards, point, config.seed));
+        let outbox = (config.matches_ios(point) && !self.join_shards.is_empty())
+            .then(|| JoinShard::connect(&mut self.join_shards, point, config));
         self.stats.recorder_with(point, tracker, memory, Some(channel)).with_outbox(outbox)
     }
 
@@ -96,6 +96,12 @@ impl<J: Judge> Merger<J> {
         {
             take_rows(&mut self.stats, &mut self.feeds, index, &mut rows);
             is_busy = true;
+        }
+        for point in 0..self.stats.config().points.len() {
+            let is_over = |feed: &Feed| feed.channel.is_spent() && feed.backlog.next_ns().is_none();
+            if self.feeds.iter().filter(|feed| feed.point == point).all(is_over) {
+                self.stats.end_point(point, observer);
+            }
         }
         let is_joining = !self.matches.iter().all(has_hung_up);
         for (shard, queue) in self.matches.iter().enumerate() {

@@ -11,6 +11,7 @@
 
 mod backlog;
 mod channel;
+mod digest;
 mod merger;
 mod records;
 mod rows;
@@ -18,6 +19,7 @@ mod signs;
 mod symptoms;
 
 pub(crate) use channel::{Channel, Circuit, Signals};
+pub(crate) use digest::{Digest, KeyedDigest, Psns, RANGE, StreamKey, each_of};
 pub use merger::Merger;
 pub use records::Observer;
 pub(crate) use records::{Item, Record, Records};

@@ -7,6 +7,7 @@ use rocetap_track::{
     Connection, Incident, Io, Memory, Message, PauseFrame, Tally, TracedPacket, Traffic, reserved,
 };
 
+use super::KeyedDigest;
 use crate::{Config, IoSplit, Side, Span, Split};
 
 /// Sees events on the statistics thread, in each tracker's order, to write records. `()` ignores them all.
@@ -76,6 +77,8 @@ pub(crate) enum Item {
 pub(crate) struct Records {
     pub list: Vec<Record>,
     pub headers: Vec<u8>,
+    /// Where no other threads compare them.
+    pub digests: Vec<KeyedDigest>,
 }
 
 impl Records {
@@ -84,12 +87,21 @@ impl Records {
     const HEADER_BYTES: usize = 32 << 10;
 
     pub fn new(memory: Memory) -> Self {
-        Self { list: reserved(Self::LEN, memory), headers: reserved(Self::HEADER_BYTES, memory) }
+        Self {
+            list: reserved(Self::LEN, memory),
+            headers: reserved(Self::HEADER_BYTES, memory),
+            digests: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.list.len() + self.digests.len()
     }
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.list.len() >= Self::LEN || self.headers.len() + Self::MAX_HEADERS > Self::HEADER_BYTES
+        self.len() >= Self::LEN || self.headers.len() + Self::MAX_HEADERS > Self::HEADER_BYTES
     }
 
     pub fn show(&self, point: usize, config: &Config, observer: &mut impl Observer) {
@@ -117,5 +129,6 @@ impl Records {
     pub fn clear(&mut self) {
         self.list.clear();
         self.headers.clear();
+        self.digests.clear();
     }
 }

@@ -1,60 +1,115 @@
-//! Joins what two points saw of one I/O. It owns the I/Os that wait for the other side, and adds what a match
-//! yields to deltas of its own, which are merged like a worker's.
+//! Joins what several points saw: of one I/O, and of one flow's packets. It owns all that waits for another point.
+//! What matched I/Os yield goes to deltas of its own, which are merged like a worker's.
 
+mod clocks;
+mod hops;
 mod io_path;
-mod matcher;
+mod ios;
 mod outbox;
 mod shard;
 
 use std::sync::Arc;
 
-use rocetap_track::{Io, Memory};
-
+pub use clocks::Alignment;
+pub(crate) use clocks::Clocks;
+pub(crate) use hops::Growth;
+use hops::HopMatcher;
 pub use io_path::{IoPath, IoSplit, Part, Split, Tail};
-use matcher::Matcher;
-pub(crate) use matcher::{JoinSummary, Matched};
+use ios::IoMatcher;
+pub(crate) use ios::{IoSummary, Matched};
 pub(crate) use outbox::Outbox;
+use rocetap_track::{Io, Memory};
 pub use shard::JoinShard;
 pub(crate) use shard::{MatchQueue, Matches, has_hung_up};
 
-use crate::handoff::Rows;
+use crate::handoff::{KeyedDigest, Rows};
 use crate::worker::{Deltas, Progress};
-use crate::{Config, Losses, Observer, Side};
+use crate::{Config, HopDelta, Losses, Observer, Span};
+
+/// How well the points fit together.
+#[derive(Clone)]
+pub(crate) struct JoinSummary {
+    pub ios: IoSummary,
+    pub alignment: Alignment,
+    pub found_overlap_late: bool,
+}
+
+impl JoinSummary {
+    pub fn plus(mut self, other: Self) -> Self {
+        self.ios.add(&other.ios);
+        self.alignment.learn(&other.alignment);
+        self
+    }
+}
 
 pub(crate) struct Join {
-    matcher: Matcher,
-    /// By point. Only those of the compute side are used.
+    pub clocks: Clocks,
+    ios: IoMatcher,
+    hops: HopMatcher,
+    /// By point.
     deltas: Vec<Deltas>,
 }
 
 impl Join {
     pub fn new(config: &Config) -> Self {
         let deltas = |point| Deltas::new(config, point, 1, Memory::Growing, Arc::default());
-        Self { matcher: Matcher::new(config), deltas: (0..config.points.len()).map(deltas).collect() }
+        Self {
+            clocks: Clocks::new(config),
+            ios: IoMatcher::new(config),
+            hops: HopMatcher::new(config),
+            deltas: (0..config.points.len()).map(deltas).collect(),
+        }
     }
 
-    /// If the other side has not shown it yet, it waits.
-    pub fn find(&mut self, point: usize, side: Side, io: &Io) -> Option<Matched> {
-        self.matcher.offer(point, side, io)
+    pub fn offer_io(&mut self, point: usize, io: &Io) {
+        self.ios.offer(point, io, &mut self.clocks);
+    }
+
+    pub fn offer_digests(&mut self, point: usize, digests: &[KeyedDigest]) {
+        for digest in digests {
+            if !self.hops.offer(point, digest, &mut self.clocks) {
+                self.deltas[point].totals.losses.uncompared_packets += digest.1.packets();
+            }
+        }
+    }
+
+    /// A worker had to drop digests of this time.
+    pub fn note_gap(&mut self, point: usize, span: Span) {
+        self.hops.note_gap(point, span);
+    }
+
+    /// Settles what has waited long enough, with a bounded effort. Returns whether there may be more.
+    pub fn settle(&mut self, effort: usize) -> bool {
+        self.ios.expire(&self.clocks.present(true), &mut self.clocks);
+        self.hops.settle(&mut self.clocks, effort)
+    }
+
+    /// The I/Os that have been matched since the last call. Each is to be given to [`Join::add`].
+    pub fn take_matched(&mut self) -> Vec<Matched> {
+        std::mem::take(&mut self.ios.matched)
     }
 
     pub fn add(&mut self, matched: &Matched) {
         self.deltas[matched.compute_point].matched(matched);
     }
 
-    pub fn offer(&mut self, point: usize, side: Side, io: &Io) {
-        self.find(point, side, io).iter().for_each(|matched| self.add(matched));
+    pub fn add_all_matched(&mut self) {
+        self.ios.matched.drain(..).for_each(|matched| self.deltas[matched.compute_point].matched(&matched));
+    }
+
+    pub fn take_hops(&mut self) -> Vec<HopDelta> {
+        std::mem::take(&mut self.hops.deltas)
     }
 
     /// Shows the compute side's I/Os that have found their match, or never will.
     pub fn show(&mut self, observer: &mut impl Observer) {
-        for (point, io, split) in self.matcher.to_show.iter_mut().flat_map(|ios| ios.drain(..)) {
+        for (point, io, split) in self.ios.to_show.iter_mut().flat_map(|ios| ios.drain(..)) {
             observer.io(point, &io, split.map(|parts| IoSplit { parts, is_estimate: false }));
         }
     }
 
-    pub fn has_matches(&self, point: usize) -> bool {
-        !self.deltas[point].is_empty()
+    pub fn has_news(&self, point: usize) -> bool {
+        !self.deltas[point].is_empty() || self.deltas[point].totals.losses != Losses::default()
     }
 
     /// Fills one hand-over with what has been matched for a point. Returns what found no room since the last.
@@ -65,28 +120,12 @@ impl Join {
         std::mem::take(&mut deltas.totals.losses)
     }
 
-    pub fn expire(&mut self, point: usize, now_ns: u64) {
-        self.matcher.expire(point, now_ns);
-    }
-
-    pub fn finish(&mut self) {
-        self.matcher.finish();
-    }
-
-    /// The side to read next, given the time that each has reached.
-    pub fn behind(&self, compute_ns: u64, storage_ns: u64) -> Side {
-        self.matcher.behind(compute_ns, storage_ns)
-    }
-
-    pub fn offset_ns(&self) -> Option<i64> {
-        self.matcher.offset_ns
-    }
-
-    pub fn restart_offset_ns(&self) -> Option<i64> {
-        self.matcher.restart_offset_ns()
-    }
-
     pub fn summary(&self) -> JoinSummary {
-        self.matcher.summary()
+        let Clocks { alignment, found_overlap_late, .. } = &self.clocks;
+        JoinSummary {
+            ios: self.ios.summary.clone(),
+            alignment: alignment.clone(),
+            found_overlap_late: *found_overlap_late,
+        }
     }
 }

@@ -90,7 +90,7 @@ impl Lens {
     }
 
     pub fn matched(&mut self, matched: &Matched) {
-        let Matched { io, compute_point: point, .. } = matched;
+        let Matched { io, compute_point: point, storage_point, .. } = matched;
         if self
             .selection
             .as_ref()
@@ -100,7 +100,7 @@ impl Lens {
         }
         self.breakdowns.get_mut(*point).into_iter().for_each(|breakdown| breakdown.matched(matched));
         for (index, narrowed) in self.narrowed.iter_mut().enumerate() {
-            narrowed.unmatched_ios -= i64::from(index == *point || narrowed.side == Some(Side::Storage));
+            narrowed.unmatched_ios -= i64::from([*point, *storage_point].contains(&index));
             if index == *point {
                 narrowed.deltas.matched(matched);
             }
@@ -255,5 +255,6 @@ impl Narrowed {
         }
         tally.take_clocks_of(&whole.totals().tally);
         self.stats.take_totals(&mut self.deltas.totals);
+        self.stats.take_hops_of(whole);
     }
 }

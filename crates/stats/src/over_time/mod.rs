@@ -21,7 +21,7 @@ mod update;
 pub use breakdown::{Breakdown, Cells, RowKey};
 pub(crate) use lens::Lens;
 pub use selection::{PairFilter, Selection};
-pub(crate) use slice::{Kept, Section, StoredPair};
+pub(crate) use slice::{Kept, Section, StoredPair, encode};
 pub use slice::{Slice, StoredSlice};
 pub use slicer::Slicer;
 pub(crate) use step::Timed;

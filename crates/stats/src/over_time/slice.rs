@@ -78,7 +78,7 @@ impl<'a, K: Deserialize<'a>> Section<K, &'a [u8]> {
     }
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("plain data, written to memory")
 }
 
@@ -176,7 +176,10 @@ impl Slice {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.sums.tally.frames.frames == 0 && self.hosts.is_empty() && self.step.is_empty()
+        self.sums.tally.frames.frames == 0
+            && self.hosts.is_empty()
+            && self.step.is_empty()
+            && self.sums.hops.is_empty()
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = Endpoint> {
@@ -202,7 +205,7 @@ impl Slice {
     /// Adds a later one. If that is damaged, it returns `None` and may have added a part.
     pub fn add_stored(&mut self, later: &StoredSlice) -> Option<()> {
         let mut scratch = Scratch::default();
-        self.sums.add(&Sums::from_stored(postcard::from_bytes(&later.totals).ok()?));
+        self.sums.add(&Sums::from_stored(&later.totals)?);
         self.step.add(&postcard::from_bytes(&later.step).ok()?);
         for row in Section::read(&later.hosts)?.rows::<HostRow>(|_| true) {
             let (&host, (steps, markings)) = row?;
@@ -229,7 +232,7 @@ impl Slice {
             ios: tables.ios.stored(IO_BYTES),
             pairs: tables.pairs.stored(present, &usual, PAIR_BYTES),
             qps: tables.qps.stored(present, QP_BYTES),
-            totals: encode(&self.sums.stored()),
+            totals: self.sums.stored(),
         }
     }
 

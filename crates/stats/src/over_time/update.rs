@@ -7,7 +7,7 @@ use rocetap_counters::Counters;
 use rocetap_track::{HostPair, LinkType, Qpn};
 
 use crate::handoff::{Record, Records, Rows};
-use crate::tables::Sums;
+use crate::tables::{HopSums, Sums};
 use crate::{JoinCounts, Losses, PointStats, SECOND_NS, TraceEntry};
 
 /// In one second of one point: of faulty QPs, of watched ones, and of the samples, which take one of each host pair.
@@ -100,6 +100,11 @@ impl Chronicle {
         sums.losses = stats.losses().since(std::mem::replace(&mut told.losses, stats.losses()));
         sums.join = join.since(std::mem::replace(&mut told.join, join));
         (self.send)(Update { point, time_ns, measured_since_ns: None, news: News::Sums(sums) });
+    }
+
+    pub fn hops(&mut self, point: usize, time_ns: u64, hops: HopSums) {
+        let news = News::Sums(Box::new(Sums { hops, ..Sums::default() }));
+        (self.send)(Update { point, time_ns, measured_since_ns: None, news });
     }
 
     pub fn records(&mut self, point: usize, records: &Records) {

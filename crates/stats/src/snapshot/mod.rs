@@ -12,7 +12,7 @@ pub use report::{DscpRow, HostActivity, HostReport, MarkingsRow, PairRow, PointR
 pub use warnings::{Warning, WarningKind};
 
 use crate::join::JoinSummary;
-use crate::{PointStats, QpRow};
+use crate::{Hop, PointStats, QpRow};
 
 #[derive(Clone)]
 pub struct Snapshot {
@@ -44,6 +44,10 @@ impl Snapshot {
     /// Whether the input has ended, and the numbers are final.
     pub fn is_finished(&self) -> bool {
         self.is_finished
+    }
+
+    pub fn hops(&self) -> Vec<Hop> {
+        self.points.iter().flat_map(PointStats::hops).collect()
     }
 
     pub fn point_named(&self, name: &str) -> Option<usize> {

@@ -1,13 +1,14 @@
 //! What makes the numbers less than they could be, each with its remedy.
 
 mod formats;
+mod hops;
 mod passed_over;
 mod taps;
 
 use serde::Serialize;
 
 use crate::join::JoinSummary;
-use crate::{PointStats, Snapshot};
+use crate::{PointStats, Side, Snapshot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,6 +30,7 @@ pub enum WarningKind {
     NoIoInCommon,
     LateOverlap,
     SidesSwapped,
+    HopInDoubt,
     /// For the caller to add: a capture file that ends inside a record, and the like.
     Input,
     /// For a history to add: some of a period was not measured.
@@ -62,8 +64,16 @@ impl Snapshot {
                 .chain(about_limits(point));
             warnings.extend(found.map(named));
         }
-        let matching = self.join.as_ref().and_then(|join| about_matching(join, self.is_finished));
-        warnings.extend(matching.map(|(kind, message)| Warning { kind, point: None, message }));
+        let has = |side| self.points.iter().any(|point| point.point().side == Some(side));
+        let has_sides = has(Side::Compute) && has(Side::Storage);
+        let matching = self.join.as_ref().and_then(|join| about_matching(join, has_sides, self.is_finished));
+        warnings.extend(
+            matching.into_iter().chain(hops::about(&self.hops())).map(|(kind, message)| Warning {
+                kind,
+                point: None,
+                message,
+            }),
+        );
         warnings
     }
 }
@@ -133,6 +143,10 @@ fn about_limits(point: &PointStats) -> impl Iterator<Item = (WarningKind, String
             "host pairs were evicted at the memory cap, so a pair's counts may be partial: capture fewer hosts",
         ),
         (
+            losses.uncompared_packets,
+            "packets were left out of the hops, because there were too many flows to compare: capture fewer hosts",
+        ),
+        (
             losses.unlisted_ios,
             "I/Os found the table of hosts, targets and namespaces full: capture fewer hosts",
         ),
@@ -152,13 +166,17 @@ fn about_limits(point: &PointStats) -> impl Iterator<Item = (WarningKind, String
     full.chain(dropped)
 }
 
-fn about_matching(join: &JoinSummary, finished: bool) -> Option<(WarningKind, String)> {
+fn about_matching(join: &JoinSummary, has_sides: bool, finished: bool) -> Option<(WarningKind, String)> {
+    let (is_late, join) = (join.found_overlap_late, &join.ios);
     let [compute, storage] = join.offered;
-    if join.restart_offset_ns.is_some() {
-        let message = "the captures overlap only far from their starts, so some I/Os went unmatched: \
-                       give both as files that can be read twice, or trim the one that starts earlier";
+    if is_late {
+        let message = "the captures overlap only far from their starts, so some I/Os and packets went unmatched: \
+                       give them as files that can be read twice, or trim the one that starts earlier";
         Some((WarningKind::LateOverlap, message.to_owned()))
-    } else if join.matches == 0 && (finished || compute.min(storage) > 0) {
+    } else if has_sides
+        && join.matches == 0
+        && (compute.min(storage) > 0 || finished && compute.max(storage) > 0)
+    {
         let message = format!(
             "no I/O in common between the compute side ({compute} reads and writes) and the storage side \
              ({storage}): capture the same hosts at both sides at the same time"

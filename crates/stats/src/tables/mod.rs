@@ -4,6 +4,7 @@
 //! when they next change. It touches nothing but the rows that it is handed.
 
 mod heat;
+mod hops;
 mod hosts;
 mod ios;
 mod pair;
@@ -19,6 +20,8 @@ mod traces;
 mod usual;
 
 pub use heat::{Heat, HeatCell};
+pub(crate) use hops::HopSums;
+pub use hops::{Hop, HopCounts, HopDelta, HopEvents};
 pub use hosts::{Habits, HostCounts, HostRow};
 pub(crate) use ios::series_step;
 pub use ios::{IoDetail, IoRow};

@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use rocetap_track::{Endpoint, HostPair, IoKey, Qpn};
 
-use super::Sums;
 use super::ios::Ios;
 use super::pair::Room;
 use super::pairs::Pairs;
 use super::qps::Qps;
 use super::usual::Usual;
+use super::{Hop, HopSums, Sums};
 use crate::counts::ratio;
 use crate::coverage::Sample;
 use crate::distribution::sketch::Scratch;
@@ -149,6 +149,14 @@ impl PointStats {
         delta.timeline.iter_mut().for_each(|more| Arc::make_mut(&mut self.timeline).take_from(more));
         self.add_losses(&sums.losses);
         sums
+    }
+
+    pub(crate) fn add_hops(&mut self, hops: &HopSums) {
+        Arc::make_mut(&mut self.totals).hops.add(hops);
+    }
+
+    pub(crate) fn take_hops_of(&mut self, other: &Self) {
+        self.add_hops(&other.totals.hops);
     }
 
     pub(crate) fn add_losses(&mut self, losses: &Losses) {
@@ -416,6 +424,11 @@ impl PointStats {
     /// The latest packets and incidents of a watched or faulty QP, in order of time.
     pub fn qp_trace(&self, hosts: &HostPair, qpn: Qpn) -> Vec<TraceEntry> {
         self.qps.traces.entries(&(PairKey(*hosts), qpn))
+    }
+
+    /// Those that start here.
+    pub fn hops(&self) -> impl Iterator<Item = Hop> {
+        self.totals.hops.rows(&self.point.name)
     }
 
     /// The priorities that pause frames named. Empty means none seen, which is not to say none sent.

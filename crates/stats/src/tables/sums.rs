@@ -6,8 +6,9 @@ use rocetap_counters::Sparse;
 use rocetap_track::{DscpCounts, FrameCounts, PacketCounts, Tally};
 use serde::{Deserialize, Serialize};
 
-use super::PauseTotals;
+use super::{HopSums, PauseTotals};
 use crate::distribution::{Counter, Summary};
+use crate::over_time::encode;
 use crate::worker::bucket_of_bin;
 use crate::{Activity, ConnectionCounts, EventCounts, JoinCounts, Losses, Step};
 
@@ -33,10 +34,11 @@ pub(crate) struct Sums {
     pub join: JoinCounts,
     pub pauses: PauseTotals,
     pub spreads: Spreads,
+    pub hops: HopSums,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct StoredSums {
+struct StoredSums {
     frames: Sparse<FrameCounts>,
     packets: Sparse<PacketCounts>,
     by_dscp: Vec<(u8, Sparse<DscpCounts>)>,
@@ -61,6 +63,7 @@ impl Sums {
         self.losses += &other.losses;
         self.join += &other.join;
         self.pauses.add(&other.pauses);
+        self.hops.add(&other.hops);
         for (&quantity, (counter, summary)) in &other.spreads {
             let own = self.spreads.entry(quantity).or_default();
             own.0.merge(counter);
@@ -84,10 +87,11 @@ impl Sums {
         step
     }
 
-    pub fn stored(&self) -> StoredSums {
+    /// Hops follow the rest, where there are any.
+    pub fn stored(&self) -> Vec<u8> {
         let tally = &self.tally;
         let by_dscp = (0..).zip(tally.by_dscp.map(Sparse)).filter(|(_, counts)| *counts != Sparse::default());
-        StoredSums {
+        let mut bytes = encode(&StoredSums {
             frames: Sparse(tally.frames),
             packets: Sparse(tally.packets),
             by_dscp: by_dscp.collect(),
@@ -101,10 +105,14 @@ impl Sums {
             join: Sparse(self.join),
             pauses: self.pauses.clone(),
             spreads: self.spreads.clone(),
-        }
+        });
+        bytes.extend((!self.hops.is_empty()).then(|| encode(&self.hops)).unwrap_or_default());
+        bytes
     }
 
-    pub fn from_stored(stored: StoredSums) -> Self {
+    pub fn from_stored(bytes: &[u8]) -> Option<Self> {
+        let (stored, rest) = postcard::take_from_bytes::<StoredSums>(bytes).ok()?;
+        let hops = if rest.is_empty() { HopSums::default() } else { postcard::from_bytes(rest).ok()? };
         let [tick_ns, skew_ns, second_tap_ns] = stored.clocks_ns;
         let mut tally = Tally {
             frames: stored.frames.0,
@@ -122,7 +130,8 @@ impl Sums {
             .into_iter()
             .for_each(|(dscp, counts)| tally.by_dscp[usize::from(dscp % 64)] = counts.0);
         let StoredSums { events, connections, losses, join, pauses, spreads, .. } = stored;
-        Self {
+        Some(Self {
+            hops,
             tally,
             events: events.0,
             connections: connections.0,
@@ -130,6 +139,6 @@ impl Sums {
             join: join.0,
             pauses,
             spreads,
-        }
+        })
     }
 }

@@ -4,7 +4,7 @@ use hdrhistogram::Histogram;
 use rocetap_track::{Occupancy, Op, Tally};
 use serde::Serialize;
 
-use super::{PauseTotals, Quantity, Sums};
+use super::{HopSums, PauseTotals, Quantity, Sums};
 use crate::coverage::Sample;
 use crate::distribution::{Counter, Summary, middle_of};
 use crate::worker::{SIZE_POWERS, bucket_of_bin, lowest_of_bin};
@@ -103,6 +103,7 @@ pub struct Totals {
     /// The latest readings of its trackers, summed.
     pub occupancy: Occupancy,
     pub(super) pauses: PauseTotals,
+    pub(super) hops: HopSums,
     fct: ByClass,
     fet: ByClass,
     ack_latency: ByClass,
@@ -120,6 +121,7 @@ impl Totals {
             connections: ConnectionCounts::default(),
             occupancy: Occupancy::default(),
             pauses: PauseTotals::default(),
+            hops: HopSums::default(),
             fct: Default::default(),
             fet: Default::default(),
             ack_latency: Default::default(),
@@ -137,6 +139,7 @@ impl Totals {
         self.events += &sums.events;
         self.connections += &sums.connections;
         self.pauses.add(&sums.pauses);
+        self.hops.add(&sums.hops);
         for (&quantity, spread) in &sums.spreads {
             let series = match quantity {
                 Quantity::Fct(op, power) => {

@@ -5,6 +5,7 @@
 
 mod containers;
 mod deltas;
+mod digests;
 mod ios;
 mod marks;
 mod pairs;

@@ -5,13 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rocetap_track::{
-    Connection, Hang, Incident, Io, IoKey, LinkSample, Mark, Memory, Message, MtuSign, PauseFrame, Sink,
-    Tally, TracedPacket, Tracker, Traffic,
+    Connection, Crossing, Hang, Incident, Io, IoKey, LinkSample, Mark, Memory, Message, MtuSign, PauseFrame,
+    Sink, Tally, TracedPacket, Tracker, Traffic,
 };
 
+use super::digests::Digests;
 use super::marks::Marks;
 use super::{Deltas, Progress, TotalsDelta};
-use crate::handoff::{Channel, Circuit, HAND_OVER_NS, Item, ROW_WEIGHT, Record, Records, Rows, Signals};
+use crate::handoff::{
+    Channel, Circuit, HAND_OVER_NS, Item, KeyedDigest, ROW_WEIGHT, Record, Records, Rows, Signals,
+};
 use crate::join::Outbox;
 use crate::{Config, Source, Span};
 
@@ -48,7 +51,9 @@ pub struct Recorder {
     is_chronicled: bool,
     /// Every I/O crosses, to be shown or joined.
     sends_ios: bool,
-    /// Where its I/Os go instead, if other threads join them.
+    /// Present if points are compared.
+    digests: Option<Box<Digests>>,
+    /// Where its I/Os and digests go, if other threads join them.
     outbox: Option<Outbox>,
     now_ns: u64,
     first_ns: Option<u64>,
@@ -91,7 +96,8 @@ impl Recorder {
             is_chronicled: false,
             sends_ios: config.shows_all
                 || config.is_itemised()
-                || config.is_joined(point) && config.join_shards == 0,
+                || config.matches_ios(point) && config.join_shards == 0,
+            digests: config.has_hops().then(|| Box::new(Digests::new(memory, config.seed))),
             outbox: None,
             now_ns: 0,
             first_ns: None,
@@ -136,8 +142,35 @@ impl Recorder {
                 self.flush(tracker);
             }
         }
-        self.deltas.finish();
+        self.finish();
         while !self.flush(tracker) && self.is_heard() {}
+    }
+
+    /// Nothing more will be tracked.
+    pub(crate) fn finish(&mut self) {
+        self.deltas.finish();
+        self.close_digests(usize::MAX);
+    }
+
+    #[inline(never)]
+    fn close_digests(&mut self, count: usize) {
+        for _ in 0..count {
+            let Some(digest) = self.digests.as_mut().and_then(|digests| digests.close_oldest()) else {
+                return;
+            };
+            self.send_digest(&digest);
+        }
+    }
+
+    #[inline(never)]
+    fn send_digest(&mut self, digest: &KeyedDigest) {
+        let is_sent = match &mut self.outbox {
+            Some(outbox) => outbox.send_digest(digest),
+            None => (!self.records.is_full() || self.send_records())
+                .then(|| self.records.digests.push(*digest))
+                .is_some(),
+        };
+        self.deltas.totals.losses.uncompared_packets += if is_sent { 0 } else { digest.1.packets() };
     }
 
     fn is_heard(&self) -> bool {
@@ -157,6 +190,10 @@ impl Recorder {
         let now_ns = tracker.tracked_ns(now_ns);
         self.now_ns = now_ns;
         self.first_ns.get_or_insert(now_ns);
+        if let Some(digests) = &mut self.digests {
+            let due = digests.due(now_ns);
+            self.close_digests(due);
+        }
         self.is_time() || self.deltas.is_crowded() || now_ns >= self.senders_due_ns
     }
 
@@ -205,7 +242,7 @@ impl Recorder {
     fn begin(&mut self, tracker: &mut Tracker) -> bool {
         self.sum_up(tracker);
         let has_sent_ios = self.outbox.as_mut().is_none_or(Outbox::flush);
-        let has_sent_records = self.records.list.is_empty() || self.send_records();
+        let has_sent_records = self.records.len() == 0 || self.send_records();
         let Some(channel) = &self.channel else { return false };
         let has_sent_totals =
             has_room(channel, &channel.totals, self.may_wait) && channel.totals.swap(&mut self.deltas.totals);
@@ -249,7 +286,7 @@ impl Recorder {
     /// For the statistics side in the same thread: the records, once they are worth a call.
     #[inline(always)]
     pub(crate) fn full_records(&mut self) -> Option<&mut Records> {
-        Some(&mut self.records).filter(|records| records.list.len() >= Records::LEN)
+        Some(&mut self.records).filter(|records| records.len() >= Records::LEN)
     }
 
     /// For the statistics side in the same thread: one hand-over.
@@ -348,10 +385,26 @@ impl Sink for Recorder {
         self.deltas.message(message);
     }
 
+    #[inline(always)]
+    fn wants_crossings(&self) -> bool {
+        self.digests.is_some()
+    }
+
+    #[inline(always)]
+    fn crossing(&mut self, packet: &Crossing) {
+        if let Some(full) = self.digests.as_mut().and_then(|digests| digests.add(packet)) {
+            self.send_digest(&full);
+        }
+    }
+
     /// Only a file's time leaps for want of packets.
     fn leap(&mut self, from_ns: u64, to_ns: u64, tally: &mut Tally) {
         if !self.may_wait {
             return;
+        }
+        self.close_digests(usize::MAX);
+        if self.records.len() > 0 {
+            self.send_records();
         }
         self.deltas.apply_waiting();
         self.deltas.age(to_ns);
@@ -441,7 +494,7 @@ impl Sink for Recorder {
     #[inline]
     fn io(&mut self, io: &Io) {
         self.deltas.io(io);
-        if self.outbox.as_mut().is_some_and(|outbox| !outbox.send(io)) {
+        if self.outbox.as_mut().is_some_and(|outbox| !outbox.send_io(io)) {
             self.deltas.totals.losses.dropped_samples += 1;
         }
         if io.watched || self.sends_ios {

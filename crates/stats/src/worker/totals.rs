@@ -162,6 +162,7 @@ impl TotalsDelta {
                 (Quantity::ConnectionSetup, &mut self.connection_setup),
             ]);
         Box::new(Sums {
+            hops: Default::default(),
             spreads: all.filter_map(|(quantity, bins)| Some((quantity, bins.take()?))).collect(),
             tally: take(&mut self.tally),
             events: take(&mut self.events),

@@ -194,6 +194,10 @@ impl Recent {
         self.current = self.burst.start + nth_of_burst;
     }
 
+    pub fn nth_of_burst(&self) -> usize {
+        self.current - self.burst.start
+    }
+
     #[inline(always)]
     pub fn add_syndrome(&mut self, nth_of_burst: usize, acknowledgement: &Packet<'_>) {
         let logged = &mut self.log[self.burst.start + nth_of_burst];

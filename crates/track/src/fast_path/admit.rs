@@ -82,6 +82,10 @@ fn admit_any<'a>(cx: &mut Context, frames: &'a [Frame<'a>], burst: &mut Burst<'a
                 counts.pause_frames += 1;
                 cx.held_pauses.push_back(PauseFrame { time_ns, source, pause });
             }
+            Ok(Parsed::ArpReply(hosts)) => {
+                counts.other_frames += 1;
+                cx.arp_replies.push((hosts, time_ns));
+            }
             Ok(Parsed::Other(unread)) => {
                 counts.other_frames += 1;
                 if let Some(unread) = unread {

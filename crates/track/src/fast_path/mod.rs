@@ -69,6 +69,9 @@ impl Tracker {
             if !self.cx.held_pauses.is_empty() {
                 self.cx.release_pauses(if self.look_ahead.is_engaged() { 0 } else { u64::MAX }, sink);
             }
+            if !self.cx.arp_replies.is_empty() {
+                self.show_arp_replies(sink);
+            }
             if let Some(last) = burst.last() {
                 self.cx.capture.note_packets(burst.len(), last.time_ns);
                 self.cx.clock.read(&mut burst, &mut self.cx.tally);
@@ -171,7 +174,7 @@ impl Tracker {
     ) -> usize {
         self.cx.set_time(earliest_ns);
         self.cx.tally.cover((earliest_ns, latest_ns));
-        let is_brief = self.cx.millisecond.holds(latest_ns);
+        let (first, is_brief) = (nth, self.cx.millisecond.holds(latest_ns));
         while let Some(mut arrival) = burst.get(nth) {
             if in_order::may_continue(&arrival.packet) {
                 let alike = if is_brief { burst } else { self.enter_millisecond(burst, nth) };
@@ -185,6 +188,9 @@ impl Tracker {
                 break;
             }
             nth += 1;
+        }
+        if sink.wants_crossings() {
+            self.show_crossings(&burst[..nth], first, sink);
         }
         nth
     }
@@ -219,6 +225,11 @@ impl Tracker {
             return Screened::Track;
         }
         self.mirror.recent.move_to(nth);
-        self.track(arrival, sink)
+        let screened = self.track(arrival, sink);
+        if screened == Screened::Copy {
+            std::hint::cold_path();
+            self.noted.copies |= 1 << nth;
+        }
+        screened
     }
 }

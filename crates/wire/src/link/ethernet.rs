@@ -3,6 +3,7 @@
 use super::{Fault, LinkType, MAX_CHAIN, after, borrowed, field, word};
 
 pub const IPV4: u16 = 0x0800;
+pub const ARP: u16 = 0x0806;
 pub const IPV6: u16 = 0x86dd;
 pub const ROCE_V1: u16 = 0x8915;
 pub const MAC_CONTROL: u16 = 0x8808;

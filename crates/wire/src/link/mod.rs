@@ -1,5 +1,6 @@
 //! From a captured frame down to the BTH, through tags and tunnels. Every wrapping ends in the same [`Packet`].
 
+mod arp;
 mod ethernet;
 mod ip;
 mod outer;
@@ -10,14 +11,14 @@ mod unread;
 pub mod usual;
 pub mod vlan;
 
-use ethernet::{BRIDGED_ETHERNET, IPV4, IPV6, MAC_CONTROL, ROCE_V1};
+use ethernet::{ARP, BRIDGED_ETHERNET, IPV4, IPV6, MAC_CONTROL, ROCE_V1};
 pub use ip::ROCE_PORT;
 pub use outer::{Outer, SwitchTime, TickUnit};
 pub use pause::Pause;
 use tunnels::Tunnels;
 pub use unread::Unread;
 
-use crate::{Packet, bytes_at};
+use crate::{HostPair, Packet, bytes_at};
 
 /// Tunnels nested deeper than this are counted and skipped.
 pub const MAX_TUNNEL_DEPTH: u8 = 4;
@@ -62,6 +63,8 @@ pub enum Parsed<'a> {
         source: [u8; 6],
         pause: Pause,
     },
+    /// From the host that answers to the one that asked.
+    ArpReply(HostPair),
     /// Sound, and not RoCE as far as it can be read.
     Other(Option<Unread>),
 }
@@ -98,6 +101,7 @@ fn unwrap_layers<'a>(link: LinkType, frame: &'a [u8], tunnels: &mut Tunnels) -> 
             IPV6 => Some(ip::ipv6(layer.data)?),
             ROCE_V1 => return ip::roce_v1(layer.data).map(|packet| Parsed::Roce(tunnels.apply(packet))),
             MAC_CONTROL => return pause::parse(*source, layer.data),
+            ARP => return Ok(arp::parse(layer.data)),
             _ => None,
         };
         if let Some(datagram) = &datagram {

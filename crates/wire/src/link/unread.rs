@@ -24,8 +24,8 @@ impl Unread {
     /// `None` for those that links carry for their own sake.
     pub(super) fn of_ethertype(ethertype: u16, follows_gre: bool) -> Option<Self> {
         match ethertype {
-            // 802.3 lengths; ARP, RARP, LACP, 802.1X, LLDP, PTP, CFM and the loopback test.
-            ..0x0600 | 0x0806 | 0x8035 | 0x8809 | 0x888e | 0x88cc | 0x88f7 | 0x8902 | 0x9000 => None,
+            // 802.3 lengths; RARP, LACP, 802.1X, LLDP, PTP, CFM and the loopback test.
+            ..0x0600 | 0x8035 | 0x8809 | 0x888e | 0x88cc | 0x88f7 | 0x8902 | 0x9000 => None,
             _ if follows_gre => Some(Self::GreProtocol(ethertype)),
             _ => Some(Self::EtherType(ethertype)),
         }

@@ -156,7 +156,7 @@ impl Detector for Search {
             storage: Affected::new(setting),
             compute: Affected::new(setting),
             network: Affected::new(setting),
-            is_estimate: !setting.config.has_both_sides(),
+            is_estimate: !setting.config.is_joined(setting.point),
             thresholds: setting.thresholds,
             unattributed: 0,
         }

@@ -6,8 +6,7 @@ use super::WarningKind;
 use crate::units;
 
 const FEW: u64 = 16;
-const REMEDY: &str =
-    "give two taps apart, with --compute and --storage, in separate runs, or as separate points";
+const REMEDY: &str = "give two taps apart, with --point, or --compute and --storage, or as separate points";
 
 pub(super) fn about(tally: &Tally) -> impl Iterator<Item = (WarningKind, String)> {
     let two_taps = tally.second_tap_ns.map(|lag_ns| {

@@ -112,14 +112,18 @@ impl<K: Copy + Eq + Hash, V: Default> Pending<K, V> {
         Some(number)
     }
 
-    /// Moves the oldest row to `rows`, if there is one.
-    pub fn hand_over_one(&mut self, rows: &mut Vec<(K, V)>) -> Option<()> {
+    /// The oldest row.
+    pub fn pop(&mut self) -> Option<(K, V)> {
         let place = self.place_of(self.first);
         let row = self.rows[place].take()?;
         self.index.remove(self.index.hash(&row.0), self.first);
         self.first = self.first.wrapping_add(1);
-        rows.push(row);
-        Some(())
+        Some(row)
+    }
+
+    /// Moves the oldest row to `rows`, if there is one.
+    pub fn hand_over_one(&mut self, rows: &mut Vec<(K, V)>) -> Option<()> {
+        self.pop().map(|row| rows.push(row))
     }
 }
 

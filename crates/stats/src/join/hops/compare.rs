@@ -1,0 +1,246 @@
+//! Compares one flow's digests along its route.
+
+use rocetap_track::{HostPair, Stream};
+
+use super::Settling;
+use super::flow::{Flow, FlowKey, Row, sampled_times, seen_once};
+use super::ledger::{Doubt, Passage};
+use super::order::Route;
+use crate::handoff::{Digest, Psns, each_of};
+use crate::{SECOND_NS, Source, Span};
+
+/// The clocks' offset is known no better than this.
+const EDGE_NS: u64 = 5_000_000;
+/// A capture that ends so soon before a QP gets stuck has ended for want of packets.
+const ONSET_NS: u64 = SECOND_NS / 10;
+
+/// How old a packet's digests must be.
+#[derive(Clone, Copy)]
+pub(super) struct Waits {
+    /// If every point has shown it once.
+    pub match_ns: u64,
+    /// If not: longer than the ACK timeouts in use.
+    pub retry_ns: u64,
+    /// If it is still being sent again.
+    pub longest_ns: u64,
+}
+
+impl Waits {
+    pub fn new(source: Source, is_crowded: bool) -> Self {
+        let match_ns = match source {
+            _ if is_crowded => SECOND_NS / 4,
+            Source::Live => SECOND_NS / 2,
+            Source::File => 2 * SECOND_NS,
+        };
+        let [retry_ns, longest_ns] =
+            [5, 30].map(|seconds| if is_crowded { match_ns } else { seconds * SECOND_NS });
+        Self { match_ns, retry_ns, longest_ns }
+    }
+}
+
+pub(super) struct Comparison<'a, 'b> {
+    pub hosts: HostPair,
+    pub key: FlowKey,
+    pub route: Route,
+    pub is_unanswered: bool,
+    pub waits: Waits,
+    pub settling: &'a mut Settling<'b>,
+}
+
+fn union<'a>(rows: impl IntoIterator<Item = &'a Row>, of: impl Fn(&Digest) -> Psns) -> Psns {
+    rows.into_iter().fold(0, |all, row| all | of(&row.digest) & row.digest.seen)
+}
+
+fn at(rows: &[Row], point: usize) -> impl Iterator<Item = &Row> + Clone {
+    rows.iter().filter(move |row| row.point == point)
+}
+
+fn restart_of(digest: &Digest) -> Psns {
+    digest.restart.map_or(0, |place| 1 << place)
+}
+
+/// What one point saw of one PSN.
+struct Copies {
+    point: usize,
+    count: u64,
+    marked: u64,
+    restarts: u64,
+    span: Span,
+}
+
+impl Comparison<'_, '_> {
+    pub fn settle(mut self, flow: &mut Flow) {
+        let mut rows = std::mem::take(&mut flow.rows);
+        for range in rows.chunk_by_mut(|one, other| one.base == other.base) {
+            let settled = self.settle_range(flow, range);
+            range.iter_mut().for_each(|row| row.digest.remove(settled));
+        }
+        rows.retain(|row| row.digest.seen != 0);
+        rows.shrink_to(2 * rows.len());
+        flow.rows = rows;
+    }
+
+    /// Gives the PSNs that it is done with.
+    fn settle_range(&mut self, flow: &mut Flow, rows: &[Row]) -> Psns {
+        let (present, waits) = (self.settling.present, self.waits);
+        let younger =
+            |age_ns: u64| union(rows.iter().filter(|row| present.age_ns(row.end()) < age_ns), |it| it.seen);
+        let all = union(rows, |digest| digest.seen);
+        let regular = self.route.points.iter().fold(all, |all, &point| all & seen_once(rows, point));
+        let overdue =
+            union(rows.iter().filter(|row| present.age_ns(row.end()) >= waits.longest_ns), |it| it.seen);
+        let (regular, odd) =
+            (regular & !younger(waits.match_ns), all & !regular & (!younger(waits.retry_ns) | overdue));
+        if regular | odd != 0 {
+            self.settling.clocks.note_given_up(waits.match_ns);
+        }
+        if self.route.points.len() > 1 && self.key.stream != Stream::ArpReplies {
+            if regular != 0 {
+                self.count_regular(rows, regular);
+            }
+            each_of(odd).for_each(|place| self.count_odd(flow, rows, place));
+            let arrived = (regular | odd) & self.arrived(flow, rows);
+            for view in &mut flow.views {
+                let seen = arrived & union(at(rows, view.point), |digest| digest.seen);
+                view.note_arrivals(seen.count_ones(), (arrived & !seen).count_ones());
+            }
+        }
+        regular | odd
+    }
+
+    /// The PSNs of a range that are known to have reached the far end.
+    fn arrived(&self, flow: &Flow, rows: &[Row]) -> Psns {
+        let up_to = |psn: i64| match u32::try_from(psn + 1 - rows[0].base) {
+            Ok(count) => !Psns::MAX.unbounded_shl(count),
+            Err(_) => 0,
+        };
+        // Had one been lost, the packets after it would have made the sender go back.
+        let overtaken = || {
+            let last = self.route.points.last().and_then(|&point| flow.view(point));
+            last.map_or(0, |view| up_to(view.psns[1])) & !union(rows, |digest| digest.retransmitted)
+        };
+        match (self.key.stream, flow.acknowledged) {
+            (Stream::Requests, Some(psn)) => up_to(psn),
+            (Stream::Requests | Stream::Responses, _) => overtaken(),
+            _ => 0,
+        }
+    }
+
+    fn selected(&self, rows: &[Row], point: usize) -> Psns {
+        let Some(selection) = self.settling.selection else { return Psns::MAX };
+        let holds = |time_ns| selection.holds(point, time_ns, &self.hosts, Some(self.key.qpn));
+        union(at(rows, point), |digest| digest.seen_when(holds))
+    }
+
+    fn is_reliable(&self) -> bool {
+        matches!(self.key.stream, Stream::Requests | Stream::Responses)
+    }
+
+    /// Every point saw each of these once.
+    fn count_regular(&mut self, rows: &[Row], psns: Psns) {
+        for &[from, to] in self.route.points.array_windows() {
+            let count = |psns: Psns| u64::from(psns.count_ones());
+            let [marked_before, marked] =
+                [from, to].map(|point| union(at(rows, point), |digest| digest.marked));
+            let (restarts, repeats) =
+                (union(at(rows, from), restart_of), union(at(rows, from), |digest| digest.retransmitted));
+            let mut span = Span::default();
+            at(rows, from).for_each(|row| span.cover(row.digest.span()));
+            let (selected, is_reliable) = (self.selected(rows, from), self.is_reliable());
+            let hop = self.settling.ledger.hop([from, to]);
+            for (psns, is_selected) in [(psns & selected, true), (psns & !selected, false)] {
+                let (first_sent, is_guessed) = (count(psns & !repeats), self.route.is_guessed);
+                let mut passage =
+                    Passage { hosts: self.hosts, is_selected, span, is_guessed, ..Passage::default() };
+                passage.packets = count(psns);
+                passage.marks_added = count(psns & marked & !marked_before);
+                passage.vouched = if is_reliable { first_sent } else { 0 };
+                passage.exposed[Doubt::Restarted as usize] = count(psns & restarts);
+                passage.exposed[Doubt::Repeated as usize] = count(psns & repeats & !restarts);
+                passage.exposed[Doubt::Unproven as usize] = first_sent - passage.vouched;
+                hop.add(&passage);
+            }
+            let mut times = sampled_times(rows, [from, to], psns & selected).peekable();
+            if let Some(&[from_ns, to_ns]) = times.peek() {
+                self.settling.clocks.align((from, from_ns), (to, to_ns));
+            }
+            times.for_each(|times_ns| hop.delays.add(times_ns));
+        }
+    }
+
+    /// Whether a point would have captured these copies, had they come its way.
+    fn was_watching(&self, point: usize, flow: &Flow, psn: i64, copies: &Copies, is_stuck: bool) -> bool {
+        let (clocks, blind) = (&self.settling.clocks, self.settling.blind[point]);
+        let Some(Span { start_ns, end_ns }) = clocks.alignment.convert(copies.span, copies.point, point)
+        else {
+            return self.is_unanswered;
+        };
+        let (watched, [lowest, highest]) =
+            (clocks.watched(point), flow.view(point).map_or([psn; 2], |it| it.psns));
+        // At the very edge of a capture, its PSNs say more than the clock.
+        let with_margin = |time_ns: u64, is_later: bool| match is_later {
+            true => time_ns.saturating_add(EDGE_NS),
+            false => time_ns.saturating_sub(EDGE_NS),
+        };
+        let has_ended = match is_stuck {
+            true => !self.is_unanswered && start_ns > watched.end_ns.saturating_add(ONSET_NS),
+            false => end_ns > with_margin(watched.end_ns, psn <= highest),
+        };
+        let was_blind =
+            start_ns <= with_margin(blind.end_ns, true) && with_margin(blind.start_ns, false) <= end_ns;
+        start_ns >= with_margin(watched.start_ns, psn < lowest) && !has_ended && !was_blind
+    }
+
+    /// Some point missed this PSN, or saw it more than once.
+    fn count_odd(&mut self, flow: &Flow, rows: &[Row], place: u32) {
+        let has = |psns: Psns| u64::from(psns >> place & 1 == 1);
+        let copies_at = |&point: &usize| {
+            let mut all = Copies { point, count: 0, marked: 0, restarts: 0, span: Span::default() };
+            for Row { digest, .. } in at(rows, point).filter(|row| has(row.digest.seen) == 1) {
+                all.count += u64::from(digest.copies);
+                all.marked += has(digest.marked) * u64::from(digest.copies);
+                all.restarts += has(restart_of(digest)) * u64::from(digest.copies);
+                all.span.cover(digest.span_of(place));
+            }
+            all
+        };
+        let mut along = Vec::from_iter(self.route.points.iter().map(copies_at));
+        let Some(most) = along.iter().rev().max_by_key(|it| it.count).filter(|it| it.count > 0) else {
+            return;
+        };
+        let (most, psn) = (Copies { ..*most }, rows[0].base + i64::from(place));
+        let has_arrived = has(self.arrived(flow, rows)) == 1;
+        let is_repeated = self.is_unanswered
+            || self.is_reliable() && (most.count > 1 || has(union(rows, |it| it.retransmitted)) == 1);
+        let is_stuck = self.is_unanswered || is_repeated && !has_arrived;
+        along.retain(|it| {
+            it.count == most.count || self.was_watching(it.point, flow, psn, &most, is_stuck && it.count <= 1)
+        });
+        let is_selected = has(self.selected(rows, most.point)) == 1;
+        // What a later point saw, or the far end acknowledged, has passed all points before.
+        let mut passed_to = u64::from(has_arrived);
+        for [from, to] in along.array_windows().rev() {
+            passed_to = passed_to.max(to.count);
+            let entered = passed_to.max(from.count);
+            let span =
+                self.settling.clocks.alignment.convert(most.span, most.point, from.point).unwrap_or_default();
+            let is_guessed = self.route.is_guessed;
+            let mut passage =
+                Passage { hosts: self.hosts, is_selected, span, is_guessed, ..Passage::default() };
+            passage.packets = entered;
+            passage.marks_added = to.marked.saturating_sub(from.marked + entered - from.count);
+            passage.missed = [entered - from.count, passed_to - to.count];
+            let (missing, restarts) = (entered - passed_to, from.restarts.min(entered));
+            let doubt = match is_repeated {
+                true if restarts > 0 => Some(Doubt::Restarted),
+                true => Some(Doubt::Repeated),
+                false => (!has_arrived).then_some(Doubt::Unproven),
+            };
+            match doubt.map(|doubt| doubt as usize) {
+                Some(doubt) => (passage.exposed[doubt], passage.missing[doubt]) = (entered, missing),
+                None => passage.vouched = entered,
+            }
+            self.settling.ledger.hop([from.point, to.point]).add(&passage);
+        }
+    }
+}
