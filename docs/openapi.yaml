@@ -339,6 +339,10 @@ components:
             type: object
             properties:
               host: { type: [string, "null"] }
+              nic: { type: [string, "null"] }
+              rail: { type: [string, "null"] }
+              switch: { type: [string, "null"] }
+              port: { type: [string, "null"] }
               rack: { type: [string, "null"] }
               job: { type: [string, "null"] }
     Row:

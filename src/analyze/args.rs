@@ -58,7 +58,7 @@ pub struct Args {
     /// After the report, exit with 3 if a finding is this severe, and with 1 if nothing could be measured
     #[arg(long, value_name = "info|warning|critical", value_parser = severity)]
     pub(super) fail_on: Option<Severity>,
-    /// Name addresses from a CSV file with the columns address, host, rack and job
+    /// Name addresses from a CSV file with the columns address, host, nic, rail, switch, port, rack and job
     #[arg(long, value_name = "FILE")]
     pub(super) names: Option<PathBuf>,
     /// The rate of the tapped link, which is needed to turn PFC quanta into paused time

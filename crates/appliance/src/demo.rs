@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use rocetap_control::Names;
+use rocetap_control::{Column, Names};
 use rocetap_dpdk::{Eal, EalOptions, Feeder, Memory, Port, PortOptions};
 use rocetap_sim::Demo;
 use rocetap_stats::Source as Pace;
@@ -40,9 +40,10 @@ pub fn run(service: Service, config: &Config, plan: &Plan) -> Result<Outcome> {
     eal.take_log();
     let named = |(host, name): (_, String)| {
         let job = if name.starts_with("gpu") { "training" } else { "storage" };
-        (Endpoint::from(host), [Some(name), None, Some(job.to_owned())])
+        [(Column::Host, name), (Column::Job, job.to_owned())]
+            .map(|(column, name)| (Endpoint::from(host), column, name))
     };
-    service.control().set_names(Names::made_up(Demo::hosts().map(named)));
+    service.control().set_names(Names::made_up(Demo::hosts().flat_map(named)));
     tracing::info!("to watch a host from the page, give it the token {}", service.control().make_token());
     tracing::info!("the traffic is simulated, with a fault every half minute");
     let setup = Setup { config, plan, pace: Pace::Live, eal: &eal, ports: &ports, notices: &[] };

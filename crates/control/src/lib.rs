@@ -14,7 +14,7 @@ mod token;
 
 pub use error::Error;
 pub use mode::{Mode, ModeChange, ModeSetting, OtherTraffic, WatchEntry};
-pub use names::{HostFilter, Name, Names};
+pub use names::{Column, HostFilter, Name, Names};
 pub use parse::{Bits, Prefix};
 pub use store::{Configured, ModeChanges, Store};
 pub use text::{TextError, decode_text, printable, read_text};

@@ -1,12 +1,13 @@
 //! Reads the names file: a table with a column of addresses, as a spreadsheet or a person saves it.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::Path;
 
 use csv::StringRecord;
 use ipnet::IpNet;
 
-use super::{Fields, Names, table};
+use super::{Column, Fields, Names, table};
 use crate::{Error, printable, read_text};
 
 const MAX_FILE_LEN: u64 = 16 << 20;
@@ -15,29 +16,52 @@ const MAX_NAME_CHARS: usize = 253;
 
 /// Headings, without case, spaces or punctuation. Where a file has several of a kind, the first here counts.
 const ADDRESS_HEADINGS: &[&str] = &["address", "ip", "ipaddress", "prefix", "subnet", "cidr"];
-const FIELD_HEADINGS: [&[&str]; 3] =
-    [&["host", "hostname", "node", "name"], &["rack", "rackname", "rackid"], &["job", "jobname", "jobid"]];
+
+fn headings(column: Column) -> &'static [&'static str] {
+    match column {
+        Column::Host => &["host", "hostname", "node", "name"],
+        Column::Nic => &["nic", "nicname", "hca", "rdmadevice", "ibdev", "interface", "netdev", "device"],
+        Column::Rail => &["rail", "railname", "railid"],
+        Column::Switch => &["switch", "switchname", "leaf", "leafswitch", "tor", "torswitch"],
+        Column::Port => &["switchport", "leafport", "torport", "switchinterface", "port"],
+        Column::Rack => &["rack", "rackname", "rackid"],
+        Column::Job => &["job", "jobname", "jobid"],
+    }
+}
+
+/// Inventories repeat the columns of the cabling, and list a bonded NIC once for each of its ports. There the
+/// first column and the first value count, where any other column would be refused as ambiguous.
+fn is_cabling(column: Column) -> bool {
+    matches!(column, Column::Nic | Column::Rail | Column::Switch | Column::Port)
+}
 
 impl Names {
     pub fn load(path: &Path) -> Result<Self, Error> {
         read_text(path, MAX_FILE_LEN)
             .map_err(|error| error.to_string())
-            .and_then(|text| parse(&text))
+            .and_then(|text| Self::parse(&text))
             .map_err(|cause| Error::Names { path: path.into(), cause })
     }
-}
 
-fn parse(text: &str) -> Result<Names, String> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let (header, rows) = table::read(&text, Header::find)
-        .ok_or("no header found; start the file with the line address,host,rack,job")?;
-    let (header, mut names) = (header?, Names::default());
-    for row in rows {
-        header
-            .add(&row, &mut names)
-            .map_err(|cause| format!("line {}: {cause}", table::line(&text, &row)))?;
+    /// The text of a names file. An error gives the line and the remedy.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let (header, rows) = table::read(&text, Header::find)
+            .ok_or("no header found; start the file with a line such as address,host,nic,job")?;
+        let (header, mut by_prefix) = (header?, HashMap::new());
+        let (mut first_passed_over, mut cells_passed_over) = (None, 0);
+        for row in rows {
+            let at_line = |cause| format!("line {}: {cause}", table::line(&text, &row));
+            for cause in header.add(&row, &mut by_prefix).map_err(at_line)? {
+                first_passed_over.get_or_insert_with(|| at_line(cause));
+                cells_passed_over += 1;
+            }
+        }
+        if let Some(first) = first_passed_over {
+            tracing::warn!(cells_passed_over, "the names file's cabling is read in part: {first}");
+        }
+        Ok(Self::new(by_prefix))
     }
-    Ok(names)
 }
 
 fn heading(cell: &str) -> String {
@@ -46,30 +70,36 @@ fn heading(cell: &str) -> String {
 
 struct Header {
     address: usize,
-    fields: [Option<usize>; 3],
+    /// Each with its position.
+    columns: Vec<(Column, usize)>,
     width: usize,
 }
 
 impl Header {
     fn find(row: &StringRecord) -> Option<Result<Self, String>> {
-        let headings: Vec<_> = row.iter().map(heading).collect();
-        let column = |known: &[&str]| known.iter().find_map(|known| headings.iter().position(|h| h == known));
-        let (address, fields) = (column(ADDRESS_HEADINGS)?, FIELD_HEADINGS.map(column));
-        fields.iter().flatten().next()?;
-        let repeated = |&at: &usize| headings[at + 1..].contains(&headings[at]);
-        Some(match fields.into_iter().flatten().chain([address]).find(repeated) {
-            Some(at) => Err(format!("two columns are headed {:?}; remove one", headings[at])),
-            None => Ok(Self { address, fields, width: row.len() }),
+        let found: Vec<_> = row.iter().map(heading).collect();
+        let position = |known: &[&str]| known.iter().find_map(|known| found.iter().position(|h| h == known));
+        let address = position(ADDRESS_HEADINGS)?;
+        let columns: Vec<_> = Column::ALL
+            .into_iter()
+            .filter_map(|column| Some((column, position(headings(column))?)))
+            .collect();
+        columns.first()?;
+        let unique = columns.iter().filter(|(column, _)| !is_cabling(*column)).map(|&(_, at)| at);
+        Some(match unique.chain([address]).find(|&at| found[at + 1..].contains(&found[at])) {
+            Some(at) => Err(format!("two columns are headed {:?}; remove one", found[at])),
+            None => Ok(Self { address, columns, width: row.len() }),
         })
     }
 
-    fn add(&self, row: &StringRecord, names: &mut Names) -> Result<(), String> {
+    /// Gives what is wrong with each cell that it passed over.
+    fn add(&self, row: &StringRecord, by_prefix: &mut HashMap<IpNet, Fields>) -> Result<Vec<String>, String> {
         let cell = |at: usize| row.get(at).unwrap_or_default();
         let address = cell(self.address);
         let is_comment = row.iter().find(|cell| !cell.is_empty()).is_none_or(|first| first.starts_with('#'));
         let prefix = match prefix(address) {
             Some(prefix) if !cell(0).starts_with('#') => prefix,
-            _ if is_comment || ADDRESS_HEADINGS.contains(&&*heading(address)) => return Ok(()),
+            _ if is_comment || ADDRESS_HEADINGS.contains(&&*heading(address)) => return Ok(Vec::new()),
             _ => {
                 let shown: String = address.chars().take(60).collect();
                 return Err(format!(
@@ -82,27 +112,28 @@ impl Header {
                 "more cells than headings; put quotes around a name that holds the separator".to_owned()
             );
         }
-        names.prefix_lens.insert(prefix.prefix_len());
-        let known = names.by_prefix.entry(prefix).or_default();
-        merge(known, self.fields.map(|at| at.map_or("", cell)))
-            .map_err(|cause| format!("{prefix} {cause}"))?;
-        if names.by_prefix.len() > MAX_ADDRESSES {
+        let (known, mut passed_over) = (by_prefix.entry(prefix).or_default(), Vec::new());
+        for &(column, at) in self.columns.iter().filter(|&&(_, at)| !cell(at).is_empty()) {
+            match merge(&mut known[column as usize], cell(at)).map_err(|cause| format!("{prefix} {cause}")) {
+                Err(cause) if is_cabling(column) => passed_over.push(cause),
+                merged => merged?,
+            }
+        }
+        if by_prefix.len() > MAX_ADDRESSES {
             return Err(format!("more than {MAX_ADDRESSES} addresses; name prefixes instead"));
         }
-        Ok(())
+        Ok(passed_over)
     }
 }
 
-fn merge(known: &mut Fields, cells: [&str; 3]) -> Result<(), String> {
-    for (field, cell) in known.iter_mut().zip(cells).filter(|(_, cell)| !cell.is_empty()) {
-        if cell.chars().count() > MAX_NAME_CHARS || cell.lines().skip(1).any(holds_address) {
-            return Err(format!("has a name past {MAX_NAME_CHARS} characters or an open quote; correct it"));
-        }
-        let name = printable(cell);
-        let first = field.get_or_insert_with(|| name.as_str().into());
-        if **first != name {
-            return Err(format!("is called both {first:?} and {name:?}; remove one"));
-        }
+fn merge(known: &mut Option<Box<str>>, cell: &str) -> Result<(), String> {
+    if cell.chars().count() > MAX_NAME_CHARS || cell.lines().skip(1).any(holds_address) {
+        return Err(format!("has a name past {MAX_NAME_CHARS} characters or an open quote; correct it"));
+    }
+    let name = printable(cell);
+    let first = known.get_or_insert_with(|| name.as_str().into());
+    if **first != name {
+        return Err(format!("is called both {first:?} and {name:?}; remove one"));
     }
     Ok(())
 }
@@ -132,15 +163,16 @@ mod tests {
         "address,host,rack,job\n192.0.2.0/24,,r1,train\n192.0.2.1,gpu-é,,eval\n2001:db8::/32,,r2,\n";
 
     fn names(text: &str) -> Names {
-        parse(text).unwrap()
+        Names::parse(text).unwrap()
     }
 
     #[test]
     fn each_part_comes_from_the_longest_prefix_that_has_it() {
         let names = names(CLEAN);
         let get = |address: &str| names.get(address.parse().unwrap());
-        assert_eq!(get("192.0.2.1"), Some(Name { host: Some("gpu-é"), rack: Some("r1"), job: Some("eval") }));
-        assert_eq!(get("192.0.2.9"), Some(Name { host: None, rack: Some("r1"), job: Some("train") }));
+        let subnet = Name { rack: Some("r1"), job: Some("train"), ..Name::default() };
+        assert_eq!(get("192.0.2.1"), Some(Name { host: Some("gpu-é"), job: Some("eval"), ..subnet }));
+        assert_eq!(get("192.0.2.9"), Some(subnet));
         assert_eq!(get("2001:db8::1").unwrap().rack, Some("r2"));
         assert_eq!(get("192.0.3.1"), None);
     }
@@ -152,6 +184,25 @@ mod tests {
         for text in [typed, &CLEAN.replace(',', "\t"), &CLEAN.replace('\n', "\r"), &CLEAN.repeat(2)] {
             assert_eq!(names(text), names(CLEAN), "{text}");
         }
+    }
+
+    #[test]
+    fn the_cabling_is_read_under_its_usual_headings() {
+        let clean = names("address,nic,rail,switch,port\n192.0.2.1,mlx5_3,3,leaf-3,swp7\n");
+        let expected = [None, Some("mlx5_3"), Some("3"), Some("leaf-3"), Some("swp7"), None, None];
+        assert_eq!(clean.get("192.0.2.1".parse().unwrap()).unwrap().parts(), expected);
+        for header in ["IP,Interface,Rail ID,Leaf,Switch port,Port", "ip,HCA,rail,ToR,tor_port,device"] {
+            assert_eq!(names(&format!("{header}\n192.0.2.1,mlx5_3,3,leaf-3,swp7,1\n")), clean, "{header}");
+        }
+    }
+
+    #[test]
+    fn the_first_of_repeated_or_conflicting_cabling_counts() {
+        let text = format!(
+            "ip,host,switch,port,switch,port,device\n192.0.2.1,a,s1,p1,s2,p2,{}\n192.0.2.1,a,s3,p3,,\n",
+            "x".repeat(254)
+        );
+        assert_eq!(names(&text), names("ip,host,switch,port\n192.0.2.1,a,s1,p1\n"));
     }
 
     #[test]
@@ -178,7 +229,7 @@ mod tests {
             ("ip,host\n192.0.2.1,\"a\n192.0.2.2,b", "open quote"),
             (&format!("ip,host\n192.0.2.1,{}", "x".repeat(254)), "past 253"),
         ] {
-            let error = parse(text).unwrap_err();
+            let error = Names::parse(text).unwrap_err();
             assert!(error.contains(cause), "{error}");
         }
     }

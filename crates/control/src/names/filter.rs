@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use rocetap_wire::Endpoint;
 
-use super::{Name, Names};
+use super::{Column, Name, Names};
 use crate::Prefix;
 
 #[derive(Clone)]
@@ -26,7 +26,7 @@ impl HostFilter {
         let name = text.trim().to_lowercase();
         match text.parse::<Prefix>() {
             Ok(Prefix(net)) => Ok(Self(Test::Within(net), names.clone())),
-            Err(_) if names.has(0, &name) => Ok(Self(Test::Host(name), names.clone())),
+            Err(_) if names.has(Column::Host, &name) => Ok(Self(Test::Host(name), names.clone())),
             Err(_) => {
                 Err(format!("{text:?} is no address, prefix such as 10.0.0.0/24, or host in the names file"))
             }
@@ -35,7 +35,7 @@ impl HostFilter {
 
     pub fn job(text: &str, names: &Arc<Names>) -> Result<Self, String> {
         let name = text.trim().to_lowercase();
-        match names.has(2, &name) {
+        match names.has(Column::Job, &name) {
             true => Ok(Self(Test::Job(name), names.clone())),
             false => Err(format!("there is no job {text:?} in the names file")),
         }
@@ -56,7 +56,7 @@ impl HostFilter {
             Test::Host(wanted) => name().host.is_some_and(|host| host.to_lowercase() == *wanted),
             Test::Job(wanted) => name().job.is_some_and(|job| job.to_lowercase() == *wanted),
             Test::Part(part) => {
-                let (Name { host, rack, job }, address) = (name(), address.to_string());
+                let (Name { host, rack, job, .. }, address) = (name(), address.to_string());
                 [host, rack, job, Some(&address)]
                     .into_iter()
                     .flatten()
@@ -67,10 +67,10 @@ impl HostFilter {
 }
 
 impl Names {
-    fn has(&self, field: usize, name: &str) -> bool {
+    fn has(&self, column: Column, name: &str) -> bool {
         self.by_prefix
             .values()
-            .filter_map(|fields| fields[field].as_deref())
+            .filter_map(|fields| fields[column as usize].as_deref())
             .any(|known| known.to_lowercase() == name)
     }
 }

@@ -1,58 +1,68 @@
-//! The operator's names for addresses: host, rack and job.
+//! The operator's names for addresses: the server and its NIC, where that is cabled, and the job that it runs.
 
 mod file;
 mod filter;
+mod label;
+mod name;
 mod table;
 
 use std::collections::{BTreeSet, HashMap};
 
 use ipnet::IpNet;
 use rocetap_wire::Endpoint;
-use serde::Serialize;
 
 pub use self::filter::HostFilter;
+pub use self::name::{Column, Name};
 use crate::printable;
 
-/// Host, rack and job, in that order.
-type Fields = [Option<Box<str>>; 3];
+/// In the order of [`Column::ALL`].
+type Fields = [Option<Box<str>>; Column::ALL.len()];
 
 /// The default names nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Names {
     by_prefix: HashMap<IpNet, Fields>,
     prefix_lens: BTreeSet<u8>,
-}
-
-/// What one address is called. No part holds a control character.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Name<'a> {
-    pub host: Option<&'a str>,
-    pub rack: Option<&'a str>,
-    pub job: Option<&'a str>,
+    servers: HashMap<Box<str>, label::Server>,
 }
 
 impl Names {
-    /// Names that the program itself made up: each address's host, rack and job.
-    pub fn made_up(hosts: impl IntoIterator<Item = (Endpoint, [Option<String>; 3])>) -> Self {
-        let entry = |(host, parts): (Endpoint, [Option<String>; 3])| {
-            (host.ip().into(), parts.map(|part| part.map(|name| printable(&name).into())))
-        };
-        let by_prefix: HashMap<IpNet, Fields> = hosts.into_iter().map(entry).collect();
-        Self { prefix_lens: by_prefix.keys().map(IpNet::prefix_len).collect(), by_prefix }
+    fn new(by_prefix: HashMap<IpNet, Fields>) -> Self {
+        let prefix_lens = by_prefix.keys().map(IpNet::prefix_len).collect();
+        let names = Self { prefix_lens, by_prefix, servers: HashMap::new() };
+        Self { servers: label::servers(names.rows()), ..names }
+    }
+
+    /// Names that the program itself made up.
+    pub fn made_up(cells: impl IntoIterator<Item = (Endpoint, Column, String)>) -> Self {
+        let mut by_prefix: HashMap<IpNet, Fields> = HashMap::new();
+        for (address, column, name) in cells {
+            by_prefix.entry(address.ip().into()).or_default()[column as usize] =
+                Some(printable(&name).into());
+        }
+        Self::new(by_prefix)
     }
 
     /// Each part comes from the longest prefix that gives it, so a subnet can name the rack of its hosts.
     pub fn get(&self, host: Endpoint) -> Option<Name<'_>> {
-        let address = host.ip();
-        let mut found = [None; 3];
-        let prefixes = self.prefix_lens.iter().rev().filter_map(|&len| IpNet::new(address, len).ok());
-        for fields in prefixes.filter_map(|prefix| self.by_prefix.get(&prefix.trunc())) {
+        Some(self.of_prefix(host.ip().into())).filter(|name| *name != Name::default())
+    }
+
+    fn of_prefix(&self, prefix: IpNet) -> Name<'_> {
+        let mut found = [None; Column::ALL.len()];
+        let lens = self.prefix_lens.range(..=prefix.prefix_len()).rev();
+        let around = lens.filter_map(|&len| IpNet::new(prefix.addr(), len).ok());
+        for fields in around.filter_map(|prefix| self.by_prefix.get(&prefix.trunc())) {
             for (part, field) in found.iter_mut().zip(fields) {
                 *part = part.or(field.as_deref());
             }
         }
-        let [host, rack, job] = found;
-        found.iter().any(Option::is_some).then_some(Name { host, rack, job })
+        Name::from_parts(found)
+    }
+
+    /// Each address or prefix in the file, in no order, with what it inherits from shorter prefixes.
+    pub fn rows(&self) -> impl Iterator<Item = (IpNet, Name<'_>)> {
+        self.by_prefix.keys().map(|&prefix| (prefix, self.of_prefix(prefix)))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use rocetap_control::{Name, Names};
+use rocetap_control::{Column, Names};
 use rocetap_findings::mac_address;
 use rocetap_stats::WarningKind;
 use rocetap_track::{Endpoint, LinkType};
@@ -30,8 +30,8 @@ fn number<K: Eq + Hash>(known: &mut HashMap<K, u32>, key: K) -> u32 {
 pub(super) struct Disguise {
     addresses: HashMap<Endpoint, u32>,
     macs: HashMap<[u8; 6], u32>,
-    /// Of hosts, racks, jobs and points.
-    names: [HashMap<String, u32>; 4],
+    /// By what they name: a column of the names file, or a point.
+    names: HashMap<&'static str, HashMap<String, u32>>,
 }
 
 impl Disguise {
@@ -52,12 +52,8 @@ impl Disguise {
         new
     }
 
-    fn name(&mut self, field: usize, name: &str) -> String {
-        format!(
-            "{}-{}",
-            ["host", "rack", "job", "point"][field],
-            number(&mut self.names[field], name.to_owned())
-        )
+    fn name(&mut self, kind: &'static str, name: &str) -> String {
+        format!("{kind}-{}", number(self.names.entry(kind).or_default(), name.to_owned()))
     }
 
     /// The report and its names, with the user's words replaced. Addresses are left to [`Disguise::text`].
@@ -68,7 +64,7 @@ impl Disguise {
             .chain(report.changes.iter_mut().flatten().map(|change| &mut change.point))
             .chain(report.warnings.iter_mut().filter_map(|warning| warning.point.as_mut()));
         for point in points.filter(|point| !["capture", "compute", "storage"].contains(&point.as_str())) {
-            *point = self.name(3, point);
+            *point = self.name("point", point);
         }
         // These name files and interfaces.
         for warning in
@@ -81,14 +77,10 @@ impl Disguise {
             .iter_mut()
             .flat_map(|selection| selection.hosts.iter_mut().chain(&mut selection.job));
         asked.for_each(|name| *name = HIDDEN.to_owned());
-        let named = report.addresses().filter_map(|address| {
-            let Name { host, rack, job } = names.get(address)?;
-            Some((
-                address,
-                [(0, host), (1, rack), (2, job)].map(|(field, name)| Some(self.name(field, name?))),
-            ))
-        });
-        let names = Names::made_up(named);
+        let cells = report.addresses().flat_map(|address| Column::ALL.map(|column| (address, column)));
+        let names = Names::made_up(cells.filter_map(|(address, column)| {
+            Some((address, column, self.name(column.heading(), names.get(address)?.part(column)?)))
+        }));
         (report, names)
     }
 

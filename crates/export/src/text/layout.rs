@@ -101,7 +101,7 @@ impl<'a> Layout<'a> {
             let mut table = plain_table();
             table.set_content_arrangement(ContentArrangement::Dynamic).set_width(WIDTH as u16);
             table.set_header(["address", "host", "rack", "job"]);
-            for (address, Name { host, rack, job }) in &self.legend {
+            for (address, Name { host, rack, job, .. }) in &self.legend {
                 table.add_row(
                     [Some(&*address.to_string()), *host, *rack, *job].map(|part| part.unwrap_or(ABSENT)),
                 );
