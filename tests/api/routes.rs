@@ -41,7 +41,8 @@ fn a_change_of_mode_reaches_the_workers_and_survives_a_restart() {
     let watch = json!([{ "host": "10.0.0.0/24" }, { "qpn": 17, "dscp": 26 }]);
     let expected = json!({ "mode": "maintenance", "watch": watch, "other_traffic": "keep" });
     assert_eq!((status, serde_json::from_str::<Value>(&answer).unwrap()), (200, expected.clone()));
-    assert_eq!(changes.changed().unwrap().watched()[0].host(), "10.0.0.0/24".parse().ok());
+    let subnet = [10, 0, 0, 0].into()..=[10, 0, 0, 255].into();
+    assert_eq!(changes.changed().unwrap().watched[0].host, Some(vec![subnet]));
     assert_eq!(rig.scrape().select("rocetap_maintenance_mode", ""), [1.0]);
 
     drop(rig);

@@ -51,7 +51,8 @@ fn measure(
     let plan = config.plan().unwrap();
     let setup =
         Setup { config: &config, plan: &plan, pace: Source::File, eal, ports: &[ports], notices: &[] };
-    let (shared, mut publisher) = (SharedState::new(&plan, &config.monitoring), setup.publisher());
+    let (shared, mut publisher) =
+        (SharedState::new(&plan, &config.monitoring.resolve(&Default::default())), setup.publisher());
     let workers = setup.workers(&shared, &mut publisher).unwrap();
     before(&mut feeders, &shared);
     thread::scope(|scope| {

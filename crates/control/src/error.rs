@@ -8,13 +8,15 @@ use crate::mode::MAX_WATCH_ENTRIES;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "the watch list has {0} entries, over the limit of {MAX_WATCH_ENTRIES}: merge addresses into prefixes"
+        "the watch list has {0} entries, over the limit of {MAX_WATCH_ENTRIES}: merge addresses into prefixes, or name their job or rail"
     )]
     TooManyEntries(usize),
     #[error(
         "an empty watch list with other traffic ignored would measure nothing: add an entry, or keep other traffic"
     )]
     NothingMeasured,
+    #[error("{0}")]
+    UnknownName(String),
     #[error("cannot use the token file {path}: {cause}; it must hold one line of random text")]
     Token { path: PathBuf, cause: String },
     #[error("cannot read the stored mode {path}: {cause}; delete the file to use the configured mode")]
@@ -28,6 +30,6 @@ pub enum Error {
 impl Error {
     /// Whether the change itself is at fault, and not the appliance's files.
     pub fn is_invalid_change(&self) -> bool {
-        matches!(self, Self::TooManyEntries(_) | Self::NothingMeasured)
+        matches!(self, Self::TooManyEntries(_) | Self::NothingMeasured | Self::UnknownName(_))
     }
 }

@@ -13,8 +13,8 @@ mod text;
 mod token;
 
 pub use error::Error;
-pub use mode::{Mode, ModeChange, ModeSetting, OtherTraffic, WatchEntry};
-pub use names::{Column, HostFilter, Name, Names};
+pub use mode::{Mode, ModeChange, ModeSetting, OtherTraffic, ResolvedEntry, ResolvedMode, WatchEntry};
+pub use names::{AddressRanges, Column, Group, HostFilter, Name, Names, NamesFollower};
 pub use parse::{Bits, Prefix};
 pub use store::{Configured, ModeChanges, Store};
 pub use text::{TextError, decode_text, printable, read_text};

@@ -6,9 +6,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ModeSetting, TextError, read_text};
+use crate::{Error, ModeSetting, TextError, WatchEntry, read_text};
 
-const FORMAT: u32 = 1;
+/// Format 2 is format 1 with names in a watch list. A file with none stays readable after a downgrade.
+const NEWEST_FORMAT: u32 = 2;
 const MAX_BYTES: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -31,8 +32,10 @@ pub fn load(path: &Path, configured: &ModeSetting) -> Result<Option<ModeSetting>
         other => other.map_err(|error| unreadable(&error))?,
     };
     let Version { format } = serde_json::from_str(&text).map_err(|error| unreadable(&error))?;
-    if format != FORMAT {
-        return Err(unreadable(&format!("it has format {format}, and this version reads format {FORMAT}")));
+    if !(1..=NEWEST_FORMAT).contains(&format) {
+        return Err(unreadable(&format!(
+            "it has format {format}, and this version reads up to {NEWEST_FORMAT}"
+        )));
     }
     let stored: Stored = serde_json::from_str(&text).map_err(|error| unreadable(&error))?;
     stored.setting.validate().map_err(|error| unreadable(&error))?;
@@ -45,7 +48,9 @@ pub fn load(path: &Path, configured: &ModeSetting) -> Result<Option<ModeSetting>
 }
 
 pub fn save(path: &Path, setting: &ModeSetting, configured: &ModeSetting) -> Result<(), Error> {
-    let stored = Stored { format: FORMAT, setting: setting.clone(), configured: configured.clone() };
+    let holds_names = setting.watch.iter().chain(&configured.watch).any(WatchEntry::holds_a_name);
+    let format = if holds_names { NEWEST_FORMAT } else { 1 };
+    let stored = Stored { format, setting: setting.clone(), configured: configured.clone() };
     replace(path, &stored).map_err(|cause| Error::Store { path: path.into(), cause })
 }
 

@@ -42,4 +42,4 @@ pub use sign::{Connection, ConnectionEvent, Hang, Link, LinkSample, MtuFault, Mt
 pub use table::{prefetch, reserved};
 pub use tracker::Tracker;
 pub use ulp::CommandKind;
-pub use watch::{Watch, WatchRule};
+pub use watch::{Addresses, Watch, WatchRule};

@@ -1,6 +1,10 @@
 //! The watch list of maintenance mode, and the per-packet reports of the flows that are watched or faulty.
 
-use ipnet::IpNet;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use ipnet::{AddrParseError, IpNet};
 use rocetap_wire::{Endpoint, HostPair, Qpn};
 
 use crate::arrival::Arrival;
@@ -11,13 +15,34 @@ use crate::{PacketKind, Sink, TracedPacket};
 /// When many flows lose packets, their traces must not crowd messages out of the sink.
 const TRACES_PER_SECOND: u32 = 1000;
 
+/// Ranges in ascending order, and apart from each other. A job's thousand NICs take ten comparisons.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Addresses(pub Vec<RangeInclusive<IpAddr>>);
+
+impl Addresses {
+    fn contains(&self, address: Endpoint) -> bool {
+        let address = address.ip();
+        let first_to_reach = self.0.partition_point(|range| *range.end() < address);
+        self.0.get(first_to_reach).is_some_and(|range| *range.start() <= address)
+    }
+}
+
+/// From one prefix.
+impl FromStr for Addresses {
+    type Err = AddrParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(|prefix: IpNet| Self(vec![prefix.network()..=prefix.broadcast()]))
+    }
+}
+
 /// Matches a flow when every part that is given does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WatchRule {
     /// Either end.
-    pub host: Option<IpNet>,
+    pub host: Option<Addresses>,
     /// The other end.
-    pub peer: Option<IpNet>,
+    pub peer: Option<Addresses>,
     /// The QP at either end of the connection.
     pub qpn: Option<Qpn>,
     pub dscp: Option<u8>,
@@ -26,8 +51,9 @@ pub struct WatchRule {
 
 impl WatchRule {
     fn matches_hosts(&self, hosts: &HostPair) -> bool {
-        let within = |net: Option<IpNet>, addr: Endpoint| net.is_none_or(|net| net.contains(&addr.ip()));
-        let ends = |host, peer| within(self.host, host) && within(self.peer, peer);
+        let within =
+            |wanted: &Option<Addresses>, end| wanted.as_ref().is_none_or(|wanted| wanted.contains(end));
+        let ends = |host, peer| within(&self.host, host) && within(&self.peer, peer);
         self.vni.is_none_or(|vni| hosts.vni.get() == Some(vni))
             && (ends(hosts.src, hosts.dst) || ends(hosts.dst, hosts.src))
     }
@@ -119,5 +145,20 @@ pub fn report_datagram(
         let (is_reply, qpn) = (slowed.is_some(), slowed.unwrap_or(traced.qpn));
         let hosts = if is_reply { traced.hosts.reversed() } else { traced.hosts };
         sink.traced_packet(&TracedPacket { hosts, qpn, kind, watched: true, is_reply, ..traced }, headers);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_hold_their_ends_and_only_their_own_family() {
+        let ip = |text: &str| text.parse::<IpAddr>().unwrap();
+        let ranges = [("10.0.0.2", "10.0.0.4"), ("10.0.0.6", "10.0.0.6"), ("::", "fd00::")];
+        let addresses = Addresses(ranges.map(|(first, last)| ip(first)..=ip(last)).into());
+        let held = (0..9).filter(|&last| addresses.contains(Endpoint::v4([10, 0, 0, last])));
+        assert_eq!(Vec::from_iter(held), [2, 3, 4, 6]);
+        assert_eq!(["fd00::", "fd00::1"].map(|text| addresses.contains(ip(text).into())), [true, false]);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use crossbeam::channel::{Sender, bounded};
-use rocetap_control::Store;
+use rocetap_control::{NamesFollower, Store};
 use rocetap_export::records::{Demand, Journal};
 use rocetap_export::{Report, Server, Sources};
 use rocetap_history::{Archivist, History};
@@ -42,7 +42,7 @@ impl Service {
         let control = Arc::new(Store::open(config.control())?);
         let journal = config.records.as_ref().map(|records| {
             let points = config.points.iter().map(|point| point.name.clone()).collect();
-            Journal::start(&records.settings(), points, control.names()).map_err(|error| {
+            Journal::start(&records.settings(), points, control.clone()).map_err(|error| {
                 anyhow!(
                     "cannot keep records in {}: {error}; name a writable directory",
                     records.directory.display()
@@ -100,6 +100,7 @@ impl Service {
         let demand = Arc::new(Demand::default());
         let statistics = StatisticsThread::new(publisher, &shared, modes, (journal, &demand), &records);
 
+        follow_names(&control)?;
         let appliance = thread::scope(|scope| {
             let _stop_on_error = StopOnDrop(&shared);
             let (running, all_ended) = bounded(0);
@@ -137,6 +138,18 @@ impl Service {
         }
         Ok(Outcome { report: appliance.with_warnings(Report::new(&stats.latest())), names: control.names() })
     }
+}
+
+/// Its thread has no heartbeat and is not waited for: a names file on a mount that hangs must stop nothing else.
+fn follow_names(control: &Arc<Store>) -> Result<()> {
+    let (mut follower, control) = (NamesFollower::new(control), Arc::downgrade(control));
+    thread::Builder::new().name("names".into()).spawn(move || {
+        while let Some(control) = control.upgrade() {
+            follower.look(&control);
+            thread::sleep(NamesFollower::LOOK_EVERY);
+        }
+    })?;
+    Ok(())
 }
 
 /// `running` is dropped after the work's heartbeat, so a failure is known by the time that its end is.

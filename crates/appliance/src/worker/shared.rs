@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::{ArcSwap, Guard};
 use crossbeam::utils::CachePadded;
-use rocetap_control::{Mode, ModeSetting, WatchEntry};
-use rocetap_track::{Watch, WatchRule};
+use rocetap_control::{Mode, ResolvedEntry, ResolvedMode};
+use rocetap_track::{Addresses, Watch, WatchRule};
 
 use crate::config::Plan;
 
@@ -20,17 +20,17 @@ pub struct RuntimeConfig {
 }
 
 impl RuntimeConfig {
-    fn new(version: u64, setting: &ModeSetting) -> Arc<Self> {
-        let rule = |entry: &WatchEntry| WatchRule {
-            host: entry.host(),
-            peer: entry.peer(),
-            qpn: entry.qpn(),
-            dscp: entry.dscp(),
-            vni: entry.vni(),
+    fn new(version: u64, setting: &ResolvedMode) -> Arc<Self> {
+        let rule = |entry: &ResolvedEntry| WatchRule {
+            host: entry.host.clone().map(Addresses),
+            peer: entry.peer.clone().map(Addresses),
+            qpn: entry.qpn,
+            dscp: entry.dscp,
+            vni: entry.vni,
         };
         let watch = Watch {
-            rules: setting.watched().iter().map(rule).collect(),
-            ignore_others: setting.ignores_other_traffic(),
+            rules: setting.watched.iter().map(rule).collect(),
+            ignore_others: setting.ignores_other_traffic,
         };
         Arc::new(Self { version, watch: Arc::new(watch), allows_time_slices: setting.mode == Mode::Routine })
     }
@@ -44,7 +44,7 @@ pub struct SharedState {
 }
 
 impl SharedState {
-    pub fn new(plan: &Plan, setting: &ModeSetting) -> Self {
+    pub fn new(plan: &Plan, setting: &ResolvedMode) -> Self {
         let worker =
             || SharedWorker { takes_time_slices: plan.always_slices.into(), ..SharedWorker::default() };
         let group = |ports| SharedGroup {
@@ -75,7 +75,7 @@ impl SharedState {
 
     /// For one thread alone to call. Returns the old one, which it should keep until
     /// [`Self::workers_have_runtime_config`], so that no worker is left to free it.
-    pub fn replace_runtime_config(&self, setting: &ModeSetting) -> Arc<RuntimeConfig> {
+    pub fn replace_runtime_config(&self, setting: &ResolvedMode) -> Arc<RuntimeConfig> {
         let version = self.runtime_config().version + 1;
         self.runtime_config.swap(RuntimeConfig::new(version, setting))
     }

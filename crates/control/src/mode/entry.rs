@@ -1,6 +1,7 @@
 //! One line of the watch list, as users write it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use rocetap_wire::Qpn;
@@ -8,9 +9,10 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{Bits, Prefix};
+use super::hosts::Hosts;
+use crate::{Bits, HostFilter, Names};
 
-/// Reads from an address or prefix, or from a table of `host`, `peer`, `qpn`, `dscp` and `vni`.
+/// Reads from an address, a prefix or a name, or from a table of `host` or `job`, `peer`, `qpn`, `dscp` and `vni`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
 pub struct WatchEntry(Parts);
@@ -19,9 +21,11 @@ pub struct WatchEntry(Parts);
 #[serde(default, deny_unknown_fields)]
 struct Parts {
     #[serde(skip_serializing_if = "Option::is_none")]
-    host: Option<Prefix>,
+    host: Option<Hosts>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    peer: Option<Prefix>,
+    job: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peer: Option<Hosts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     qpn: Option<Bits<24>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,14 +35,25 @@ struct Parts {
 }
 
 impl WatchEntry {
-    /// Either end.
-    pub fn host(&self) -> Option<IpNet> {
-        self.0.host.map(|prefix| prefix.0)
+    /// Where its host is an address or a prefix.
+    pub fn prefix(&self) -> Option<IpNet> {
+        if let Some(Hosts::Within(prefix)) = self.0.host { Some(prefix.0) } else { None }
     }
 
-    /// The other end.
-    pub fn peer(&self) -> Option<IpNet> {
-        self.0.peer.map(|prefix| prefix.0)
+    /// Either end, and the other end. An error says that the names file lacks a name.
+    pub(super) fn ends(&self, names: &Arc<Names>) -> [Option<Result<HostFilter, String>>; 2] {
+        let [host, peer] = [&self.0.host, &self.0.peer].map(|end| Some(end.as_ref()?.filter(names)));
+        [host.or_else(|| Some(HostFilter::job(self.0.job.as_ref()?, names))), peer]
+    }
+
+    /// Why it matches nothing, if the names file lacks one of its names.
+    pub fn unknown_name(&self, names: &Arc<Names>) -> Option<String> {
+        self.ends(names).into_iter().flatten().find_map(Result::err)
+    }
+
+    pub(crate) fn holds_a_name(&self) -> bool {
+        let Parts { host, job, peer, .. } = &self.0;
+        job.is_some() || [host, peer].iter().any(|end| matches!(end, Some(Hosts::Named(_))))
     }
 
     pub fn qpn(&self) -> Option<Qpn> {
@@ -67,7 +82,7 @@ impl<'de> Visitor<'de> for EntryVisitor {
     type Value = Parts;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an address, a prefix, or a table of host, peer, qpn, dscp and vni")
+        f.write_str("an address, a prefix, a name, or a table of host or job, peer, qpn, dscp and vni")
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Parts, E> {
@@ -77,7 +92,14 @@ impl<'de> Visitor<'de> for EntryVisitor {
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Parts, A::Error> {
         let parts = Parts::deserialize(MapAccessDeserializer::new(map))?;
         if parts == Parts::default() {
-            return Err(de::Error::custom("a watch entry is empty: give it a host, peer, qpn, dscp or vni"));
+            return Err(de::Error::custom(
+                "a watch entry is empty: give it a host, job, peer, qpn, dscp or vni",
+            ));
+        }
+        if parts.host.is_some() && parts.job.is_some() {
+            return Err(de::Error::custom(
+                "a watch entry has both a host and a job: make one of them the peer",
+            ));
         }
         Ok(parts)
     }
@@ -102,7 +124,10 @@ mod tests {
             (net("10.1.0.0/16"), net("fd00::/64"), Some(Qpn::new(26)), Some(26), Some(5)),
         ];
         for setting in [toml::from_str::<ModeSetting>(toml).unwrap(), serde_json::from_str(json).unwrap()] {
-            let parts = |e: &WatchEntry| (e.host(), e.peer(), e.qpn(), e.dscp(), e.vni());
+            let parts = |e: &WatchEntry| {
+                let [host, peer] = e.ends(&Arc::default()).map(|end| end?.unwrap().prefix());
+                (host, peer, e.qpn(), e.dscp(), e.vni())
+            };
             assert_eq!(setting.watched().iter().map(parts).collect::<Vec<_>>(), expected);
             assert!(setting.ignores_other_traffic());
         }
@@ -113,6 +138,9 @@ mod tests {
         for (entry, cause) in [
             (r#""10.0.0.256""#, "10.0.0.256"),
             (r#""10.0.0.0/33""#, "10.0.0.0/33"),
+            (r#"{"peer": "fd00:::1"}"#, "fd00:::1"),
+            (r#"" ""#, "not an address"),
+            (r#"{"host": "a", "job": "b"}"#, "both a host and a job"),
             (r#"{"qpn": 16777216}"#, "0 to 16777215"),
             (r#"{"dscp": 64}"#, "0 to 63"),
             (r#"{"vni": -1}"#, "0 to 16777215"),

@@ -1,10 +1,13 @@
 //! Routine and maintenance mode, and the watch list.
 
 mod entry;
+mod hosts;
+mod resolved;
 
 use serde::{Deserialize, Serialize};
 
 pub use entry::WatchEntry;
+pub use resolved::{ResolvedEntry, ResolvedMode};
 
 use crate::Error;
 

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use super::{Column, Fields, Names, table};
 use crate::{Error, printable, read_text};
 
-const MAX_FILE_LEN: u64 = 16 << 20;
+pub(super) const MAX_FILE_LEN: u64 = 16 << 20;
 const MAX_ADDRESSES: usize = 1 << 18;
 const MAX_NAME_CHARS: usize = 253;
 
@@ -45,6 +45,13 @@ impl Names {
 
     /// The text of a names file. An error gives the line and the remedy.
     pub fn parse(text: &str) -> Result<Self, String> {
+        let (names, passed_over) = Self::read(text)?;
+        passed_over.inspect(|passed_over| tracing::warn!("{passed_over}"));
+        Ok(names)
+    }
+
+    /// With a warning about the cells that it passed over.
+    pub(super) fn read(text: &str) -> Result<(Self, Option<String>), String> {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let (header, rows) = table::read(&text, Header::find)
             .ok_or("no header found; start the file with a line such as address,host,nic,job")?;
@@ -57,10 +64,10 @@ impl Names {
                 cells_passed_over += 1;
             }
         }
-        if let Some(first) = first_passed_over {
-            tracing::warn!(cells_passed_over, "the names file's cabling is read in part: {first}");
-        }
-        Ok(Self::new(by_prefix))
+        let warning = |first| {
+            format!("passed over {cells_passed_over} of the names file's cells; the first is on {first}")
+        };
+        Ok((Self::new(by_prefix), first_passed_over.map(warning)))
     }
 }
 

@@ -16,6 +16,12 @@ pub(super) struct Server {
     rows_of_nics: HashMap<Box<str>, [u32; 2]>,
 }
 
+impl Server {
+    pub fn nics(&self) -> impl Iterator<Item = &str> {
+        self.rows_of_nics.keys().map(|nic| &**nic)
+    }
+}
+
 pub(super) fn servers<'a>(rows: impl Iterator<Item = (IpNet, Name<'a>)>) -> HashMap<Box<str>, Server> {
     let mut servers: HashMap<Box<str>, Server> = HashMap::new();
     for (prefix, name) in rows {

@@ -2,8 +2,11 @@
 
 mod file;
 mod filter;
+mod follower;
+mod group;
 mod label;
 mod name;
+mod spans;
 mod table;
 
 use std::collections::{BTreeSet, HashMap};
@@ -12,7 +15,10 @@ use ipnet::IpNet;
 use rocetap_wire::Endpoint;
 
 pub use self::filter::HostFilter;
+pub use self::follower::NamesFollower;
+pub use self::group::Group;
 pub use self::name::{Column, Name};
+pub use self::spans::AddressRanges;
 use crate::printable;
 
 /// In the order of [`Column::ALL`].

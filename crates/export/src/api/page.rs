@@ -143,7 +143,7 @@ async fn view(State(app): State<Arc<App>>, params: Parsed<ViewParams>) -> Result
         view.keep_findings(|finding| scope.picks_finding(finding));
         view.keep_rows(point, scope.pairs(&during).as_ref(), |host| scope.picks(host, &time_ns), ROWS);
         let mode = shared.control.mode();
-        let watched = mode.watch.iter().filter_map(|entry| Some(entry.host()?.addr().into()));
+        let watched = mode.watch.iter().filter_map(|entry| Some(entry.prefix()?.addr().into()));
         view.names = named(
             &names,
             view.addresses().chain(watched).chain(scope.finding.iter().flat_map(|it| it.addresses())),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, mem, thread};
 
 use rocetap_capture::PcapngWriter;
-use rocetap_control::Names;
+use rocetap_control::Store;
 use rocetap_stats::{IoSplit, Observer};
 use rocetap_track::{Incident, Io, Message, TracedPacket};
 use rocetap_watchdog::Heartbeat;
@@ -87,7 +87,7 @@ pub struct Journal {
 
 impl Journal {
     /// `points` holds the points' names, in order. Fails if the directory cannot be made or listed.
-    pub fn start(settings: &JournalSettings, points: Vec<String>, names: Arc<Names>) -> io::Result<Self> {
+    pub fn start(settings: &JournalSettings, points: Vec<String>, control: Arc<Store>) -> io::Result<Self> {
         if settings.file_bytes < JournalSettings::MIN_FILE_BYTES || settings.files == 0 {
             return Err(io::Error::other("records need at least one file of at least 256 KiB"));
         }
@@ -104,7 +104,7 @@ impl Journal {
             picks: Vec::new(),
             excerpts: Excerpts::default(),
             points,
-            names,
+            control,
         };
         let (queue, entries) = mpsc::sync_channel(QUEUE_LEN);
         let (running, ended) = mpsc::channel();
@@ -178,7 +178,8 @@ struct Writer {
     picks: Vec<Pick>,
     excerpts: Excerpts,
     points: Vec<String>,
-    names: Arc<Names>,
+    /// For the names, which can change.
+    control: Arc<Store>,
 }
 
 impl Writer {
@@ -205,11 +206,11 @@ impl Writer {
         let name = |point: usize| self.points.get(point).map_or("", String::as_str);
         match entry {
             Entry::Message(point, message) => {
-                self.messages.push(&MessageRow::new(name(point), &message, &self.names));
+                self.messages.push(&MessageRow::new(name(point), &message, &self.control.names()));
                 self.excerpts.message(point, &message, &mut self.picks);
             }
             Entry::Io(point, io, split) => {
-                self.ios.push(&IoRow::new(name(point), &io, split, &self.names));
+                self.ios.push(&IoRow::new(name(point), &io, split, &self.control.names()));
                 self.excerpts.io(point, &io, &mut self.picks);
             }
             Entry::Incident(point, incident) => self.excerpts.incident(point, &incident, &mut self.picks),
