@@ -206,6 +206,23 @@ pub(crate) fn ip_checksum(header: &[u32; 5]) -> u16 {
     !(((sum - 1) % 0xffff + 1) as u16)
 }
 
+/// As so many routers do. A frame that is cut inside its IP header stays as it is.
+pub(crate) fn lower_ttl(frame: &mut [u8], ipv6: bool, routers: u8) {
+    let Some(ip) = frame.get_mut(ETHERNET_LEN..ETHERNET_LEN + 20) else { return };
+    let ttl = &mut ip[if ipv6 { 7 } else { 8 }];
+    *ttl = ttl.saturating_sub(routers);
+    if !ipv6 {
+        renew_ip_checksum(ip);
+    }
+}
+
+/// `ip` is a whole IPv4 header.
+pub(crate) fn renew_ip_checksum(ip: &mut [u8]) {
+    ip[10..12].fill(0);
+    let words = std::array::from_fn(|word| u32::from_be_bytes(ip.as_chunks().0[word]));
+    ip[10..12].copy_from_slice(&ip_checksum(&words).to_be_bytes());
+}
+
 /// Fills in the ICRC of a whole frame. The fields that routers change count as all ones.
 pub(crate) fn seal(frame: &mut [u8], ipv6: bool) {
     let packet_len = frame.len() - ETHERNET_LEN - ICRC_LEN;

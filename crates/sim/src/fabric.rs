@@ -7,7 +7,7 @@ use rand_pcg::Pcg64Mcg;
 use rocetap_wire::Nak;
 use serde::Serialize;
 
-use crate::{End, Finding, Op};
+use crate::{End, Finding, Op, Route, RouteFault};
 
 pub(crate) const US: u64 = 1_000;
 pub(crate) const MS: u64 = 1_000_000;
@@ -23,6 +23,7 @@ pub struct Fabric {
     pub network: Network,
     pub connections: Vec<Connection>,
     pub faults: Vec<Fault>,
+    pub route_faults: Vec<RouteFault>,
     pub taps: Vec<Tap>,
     /// Whether the truth lists every message and I/O. Without that, memory does not grow with the run.
     pub keep_records: bool,
@@ -40,6 +41,7 @@ impl Fabric {
             network: Network::default(),
             connections: Vec::new(),
             faults: Vec::new(),
+            route_faults: Vec::new(),
             taps: vec![Tap::at(End::Active)],
             keep_records: true,
             finding: None,
@@ -116,7 +118,8 @@ pub struct Fault {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
-    /// This share of the packets to and from the host vanishes between the two ends. CM is spared.
+    /// This share of the packets to and from the host vanishes between the two ends, before any tap of
+    /// its route. CM is spared.
     Loss(f64),
     /// The same, on one path only.
     PathLoss { path: u32, share: f64 },
@@ -158,6 +161,7 @@ pub struct Connection {
     pub qpns: Option<[u32; 2]>,
     pub start_psns: Option<[u32; 2]>,
     pub udp_ports: Option<[u16; 2]>,
+    pub route: Route,
     pub workload: Workload,
 }
 
@@ -174,6 +178,7 @@ impl Connection {
             qpns: None,
             start_psns: None,
             udp_ports: None,
+            route: Route::default(),
             workload: workload.into(),
         }
     }
@@ -295,6 +300,8 @@ pub struct Verbs {
     pub depth: u32,
     /// From one message's completion to the posting of the next.
     pub think_ns: RangeInclusive<u64>,
+    /// Thinking begins only at the next multiple of this time, as in the steps of a training job.
+    pub step_ns: Option<u64>,
     /// The share of messages that carry an immediate value or an invalidation.
     pub immediates: f64,
     /// The message, counted from 0, that the responder refuses with a fatal NAK.
@@ -311,6 +318,7 @@ impl Verbs {
             bytes: bytes..=bytes,
             depth: 1,
             think_ns: 0..=0,
+            step_ns: None,
             immediates: 0.0,
             refused: None,
             follows: None,
@@ -389,12 +397,12 @@ impl Nvme {
     }
 }
 
-/// A mirror of one end of the connections.
+/// A mirror of one end of the connections, or of a place on their routes.
 #[derive(Clone, Debug)]
 pub struct Tap {
     pub name: String,
     pub end: End,
-    /// It sees the connections whose host at that end is one of these.
+    /// It sees the connections whose host at that end is one of these, and those whose route names it.
     pub hosts: Range<u32>,
     pub snap_len: usize,
     /// The share of packets that the mirror drops singly.
@@ -414,6 +422,8 @@ pub struct Tap {
     /// The share of host pairs whose passive end sends by a path that it does not see.
     pub replies_elsewhere: f64,
     pub clock_offset_ns: i64,
+    /// Its clock gains so many millionths of the time since the start.
+    pub clock_drift_ppm: f64,
 }
 
 impl Tap {
@@ -434,7 +444,13 @@ impl Tap {
             lag_share: 1.0,
             replies_elsewhere: 0.0,
             clock_offset_ns: 0,
+            clock_drift_ppm: 0.0,
         }
+    }
+
+    /// A tap inside the network, which sees only the connections whose route names it.
+    pub fn on_routes(name: &str) -> Self {
+        Self { name: name.into(), hosts: 0..0, ..Self::at(End::Active) }
     }
 
     /// Whether what the active and the passive end of a connection send takes a link that is mirrored.

@@ -3,6 +3,7 @@
 //! Describe a [`Fabric`], take a [`Scenario`]'s or draw one with [`Fabric::random`]. [`Fabric::run`] gives
 //! its frames and their [`Truth`] in memory, and [`Simulation`] gives them one at a time. [`Demo`] never
 //! ends, and [`load`] has the benchmark streams. [`Fabric::record`] adds [`MirrorFaults`].
+//! A [`Route`] leads past any number of taps, and a [`ClusterScenario`] has 1,024 NICs and five taps.
 //!
 //! ```
 //! use rocetap_sim::{Fabric, Knobs};
@@ -16,6 +17,7 @@
 
 mod build;
 mod capsule;
+mod cluster;
 mod demo;
 mod endpoint;
 mod engine;
@@ -24,11 +26,13 @@ mod label;
 pub mod load;
 mod mirror;
 mod random;
+mod route;
 mod scenario;
 mod truth;
 mod workload;
 
 pub use build::{MAX_FRAME_LEN, host_address};
+pub use cluster::{Cluster, ClusterRecording, ClusterScenario, PartKind, PartTruth};
 pub use demo::Demo;
 pub use engine::{Frame, Simulation};
 pub use fabric::{
@@ -38,8 +42,9 @@ pub use fabric::{
 pub use label::{Cause, Cm, End, Kind, Label, Message, Op, Retry};
 pub use mirror::{MirrorFaults, Recorded, Recording};
 pub use random::{Knobs, Starts};
+pub use route::{Hop, Route, RouteFault};
 pub use scenario::Scenario;
 pub use truth::{
-    Ambiguities, Ambiguity, Counts, EndpointCounts, EndpointTruth, Finding, IoPath, IoTruth, MessageTruth,
-    Outcome, PairTruth, RetryTruth, TapTruth, Times, Truth,
+    Ambiguities, Ambiguity, Counts, EndpointCounts, EndpointTruth, Finding, HopTruth, IoPath, IoTruth,
+    MessageTruth, Outcome, PairTruth, RetryTruth, TapTruth, Times, Truth,
 };

@@ -32,7 +32,7 @@ impl Simulation {
         connection.cm && connection.rules.transport != Transport::Ud
     }
 
-    pub(super) fn deliver(&mut self, Packet { headers, label }: &Packet) {
+    pub(super) fn deliver(&mut self, Packet { headers, label, .. }: &Packet) {
         let (at, now) = (At(label.connection, label.from.other()), self.agenda.now());
         if let Kind::Cm(step) = label.kind {
             return self.on_cm(at, step);
@@ -87,7 +87,8 @@ impl Simulation {
         let faults = self.fabric.faults_on([session.identities[end as usize].host], now);
         let disk_delay_ns =
             faults.map(|fault| if let Effect::SlowDisk(ns) = fault.effect { ns } else { 0 }).sum();
-        let mut context = Context { rng: &mut self.rng, disk_delay_ns, posts: Vec::new(), steps: Vec::new() };
+        let mut context =
+            Context { now, rng: &mut self.rng, disk_delay_ns, posts: Vec::new(), steps: Vec::new() };
         action(&mut session.programs[end as usize], &mut context);
         for message in context.posts {
             session.endpoints[end as usize].requester.post(message);

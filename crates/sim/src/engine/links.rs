@@ -91,7 +91,7 @@ impl Simulation {
                 headers.traffic_class = class;
             }
         }
-        let packet = Box::new(Packet { headers, label });
+        let packet = Box::new(Packet { headers, label, stretches: 0 });
         let connection = &self.fabric.connections[label.connection];
         let peer = if connection.active == host { connection.passive } else { connection.active };
         let limit = |fault: &Fault| match fault.effect {
@@ -116,7 +116,7 @@ impl Simulation {
 
     fn launch(&mut self, packet: Box<Packet>, left_at: u64) {
         let (network, headers) = (&self.fabric.network, &packet.headers);
-        let (mut delay, mut lost) = (network.delay_ns, false);
+        let (mut delay, mut lost) = (0, false);
         for fault in self.fabric.faults_on([headers.src, headers.dst], self.agenda.now()) {
             match fault.effect {
                 Effect::Loss(share) => lost |= self.rng.random_bool(share),
@@ -130,19 +130,17 @@ impl Simulation {
         }
         if !matches!(packet.label.kind, Kind::Cm(_)) {
             if lost {
-                self.sessions[packet.label.connection].endpoints[packet.label.from as usize]
-                    .requester
-                    .counts
-                    .lost_packets += 1;
-                return;
+                return self.count_loss(&packet);
             }
             if network.reordering > 0.0 && self.rng.random_bool(network.reordering) {
                 delay += self.rng.random_range(0..=network.detour_ns);
             }
         }
-        let event =
-            if network.path_gbps.is_some() { Event::ReachPath(packet) } else { Event::ReachLink(packet) };
-        self.agenda.add(left_at + delay, event);
+        self.travel(packet, left_at + delay);
+    }
+
+    pub(super) fn count_loss(&mut self, Packet { label, .. }: &Packet) {
+        self.endpoint(At(label.connection, label.from)).requester.counts.lost_packets += 1;
     }
 
     pub(super) fn reach_path(&mut self, mut packet: Box<Packet>) {
@@ -175,7 +173,7 @@ impl Simulation {
     }
 
     /// When the packet leaves the queue, or `None` if it does not fit.
-    fn enqueue(&mut self, packet: &mut Packet, empty_at: u64, gbps: u32) -> Option<u64> {
+    pub(super) fn enqueue(&mut self, packet: &mut Packet, empty_at: u64, gbps: u32) -> Option<u64> {
         let (network, now) = (&self.fabric.network, self.agenda.now());
         let backlog = empty_at.saturating_sub(now) * u64::from(gbps) / 8;
         if let Some(ecn) = &network.ecn_bytes
@@ -193,10 +191,7 @@ impl Simulation {
                     now + self.pause(host, SWITCH_PORTS + host, drain_ns);
             }
             None if backlog > network.buffer_bytes && !matches!(packet.label.kind, Kind::Cm(_)) => {
-                self.endpoint(At(packet.label.connection, packet.label.from))
-                    .requester
-                    .counts
-                    .lost_packets += 1;
+                self.count_loss(packet);
                 return None;
             }
             _ => {}

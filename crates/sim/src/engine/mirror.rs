@@ -63,40 +63,44 @@ impl Simulation {
     /// What the tap's clock shows, if the tap is on.
     fn clock(&self, tap: usize) -> Option<u64> {
         let (tap, now) = (&self.fabric.taps[tap], self.agenda.now());
-        tap.during
-            .contains(&now)
-            .then(|| (self.fabric.epoch_ns + now).saturating_add_signed(tap.clock_offset_ns))
+        let error_ns = tap.clock_offset_ns.saturating_add((now as f64 * tap.clock_drift_ppm / 1e6) as i64);
+        tap.during.contains(&now).then(|| (self.fabric.epoch_ns + now).saturating_add_signed(error_ns))
     }
 
     /// A packet passes the taps at one end of its connection.
     pub(super) fn cross(&mut self, end: End, packet: &Packet) {
         let host = self.fabric.connections[packet.label.connection].host(end);
-        for (index, tap) in self.fabric.taps.iter().enumerate() {
-            let in_view = tap.end == end
-                && tap.hosts.contains(&host)
-                && self.mirrors[index].directions[packet.label.connection][packet.label.from as usize];
-            let Some(time_ns) = self.clock(index).filter(|_| in_view) else { continue };
-            let mirror = &mut self.mirrors[index];
-            if mirror.happens(tap.bursts) {
-                mirror.burst_left = tap.burst_len;
+        for index in 0..self.fabric.taps.len() {
+            let tap = &self.fabric.taps[index];
+            if tap.end == end && tap.hosts.contains(&host) {
+                self.cross_tap(index, packet);
             }
-            mirror.crossed += 1;
-            if mirror.burst_left > 0
-                || !mirror.crossed.is_multiple_of(tap.every.into())
-                || mirror.happens(tap.drops)
-            {
-                mirror.burst_left = mirror.burst_left.saturating_sub(1);
-                mirror.observer.miss(packet);
-                continue;
-            }
-            mirror.observer.see(packet, time_ns);
-            if mirror.happens(tap.doubles) {
-                let at = self.agenda.now() + mirror.rng.random_range(DOUBLE_AFTER_NS);
-                self.agenda.add(at, Event::Double(index, Box::new(*packet)));
-            }
-            let delivered = Delivered::Packet { packet: Box::new(*packet), is_double: false };
-            self.deliveries.push_back(Delivery { tap: index, time_ns, delivered });
         }
+    }
+
+    pub(super) fn cross_tap(&mut self, index: usize, packet: &Packet) {
+        let Some(tap) = self.fabric.taps.get(index) else { return };
+        let in_view = self.mirrors[index].directions[packet.label.connection][packet.label.from as usize];
+        let Some(time_ns) = self.clock(index).filter(|_| in_view) else { return };
+        let mirror = &mut self.mirrors[index];
+        if mirror.happens(tap.bursts) {
+            mirror.burst_left = tap.burst_len;
+        }
+        mirror.crossed += 1;
+        if mirror.burst_left > 0
+            || !mirror.crossed.is_multiple_of(tap.every.into())
+            || mirror.happens(tap.drops)
+        {
+            mirror.burst_left = mirror.burst_left.saturating_sub(1);
+            return mirror.observer.miss(packet);
+        }
+        mirror.observer.see(packet, time_ns);
+        if mirror.happens(tap.doubles) {
+            let at = self.agenda.now() + mirror.rng.random_range(DOUBLE_AFTER_NS);
+            self.agenda.add(at, Event::Double(index, Box::new(*packet)));
+        }
+        let delivered = Delivered::Packet { packet: Box::new(*packet), is_double: false };
+        self.deliveries.push_back(Delivery { tap: index, time_ns, delivered });
     }
 
     pub(super) fn double(&mut self, tap: usize, packet: Box<Packet>) {

@@ -1,7 +1,7 @@
 //! The event loop.
 //!
 //! ```text
-//! endpoint -> NIC -> tap -> loss, detours -> path queue -> link queue -> tap -> endpoint
+//! endpoint -> NIC -> tap -> loss, detours -> route -> path queue -> link queue -> tap -> endpoint
 //! ```
 
 mod agenda;
@@ -9,16 +9,18 @@ mod encode;
 mod hosts;
 mod links;
 mod mirror;
+mod routes;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use crate::build::{Headers, mac, seal};
 use crate::endpoint::{Endpoint, Identity};
+use crate::truth::HopLedger;
 use crate::workload::{Program, Step};
-use crate::{Effect, End, EndpointTruth, Fabric, Label, MAX_FRAME_LEN, Truth, Workload, truth};
+use crate::{Effect, End, EndpointTruth, Fabric, Hop, Label, MAX_FRAME_LEN, Truth, Workload, truth};
 use agenda::Agenda;
 use links::HostLink;
 use mirror::{Delivered, Delivery, Mirror};
@@ -30,6 +32,8 @@ const ROUTERS: u32 = 0x0200_0000;
 pub(crate) struct Packet {
     pub headers: Headers,
     pub label: Label,
+    /// How many stretches of its route lie behind it.
+    pub stretches: usize,
 }
 
 /// One end of one connection.
@@ -42,6 +46,7 @@ enum Event {
     Step(At, Step),
     Wake(At),
     NicFree(u32),
+    ReachTap(usize, Box<Packet>),
     ReachPath(Box<Packet>),
     ReachLink(Box<Packet>),
     ReachHost(Box<Packet>),
@@ -86,6 +91,9 @@ pub struct Simulation {
     links: Vec<HostLink>,
     /// When each path's queue will be empty.
     paths: Vec<u64>,
+    /// The same for the hops that have a queue.
+    hop_queues: BTreeMap<Hop, u64>,
+    hops: HopLedger,
     mirrors: Vec<Mirror>,
     deliveries: VecDeque<Delivery>,
     buffer: Vec<u8>,
@@ -120,6 +128,8 @@ impl Simulation {
             sessions: sessions(&fabric, hosts, &mut rng),
             links: (0..hosts).map(|_| HostLink::new(rng.random())).collect(),
             paths: vec![0; fabric.network.paths.max(1) as usize],
+            hop_queues: BTreeMap::new(),
+            hops: HopLedger::default(),
             mirrors: (0..fabric.taps.len()).map(|tap| Mirror::new(&fabric, tap)).collect(),
             deliveries: VecDeque::new(),
             buffer: vec![0; MAX_FRAME_LEN],
@@ -148,7 +158,16 @@ impl Simulation {
             }));
         }
         let io_paths = truth::io_paths(&taps);
-        Truth { schema: 1, seed: self.fabric.seed, finding: self.fabric.finding, taps, io_paths, endpoints }
+        let hops = self.hops.finish(&self.fabric.taps);
+        Truth {
+            schema: 1,
+            seed: self.fabric.seed,
+            finding: self.fabric.finding,
+            taps,
+            hops,
+            io_paths,
+            endpoints,
+        }
     }
 
     /// Whether `next_frame` has a frame to give.
@@ -181,7 +200,7 @@ impl Simulation {
                 }
             }
             Delivered::Packet { packet, is_double } => {
-                let Packet { headers, label } = *packet;
+                let Packet { headers, label, .. } = *packet;
                 let content =
                     encode::content(&label, &self.sessions[label.connection].identities, &self.fabric);
                 let len = headers.write(&content[..content.len().min(headers.payload_len.into())], out);
@@ -190,6 +209,7 @@ impl Simulation {
                 {
                     *next_hop = mac(ROUTERS + self.fabric.network.path_of(headers.udp_port));
                 }
+                routes::readdress(&mut out[..len], &packet, &self.fabric.connections[label.connection].route);
                 if len == headers.wire_len() {
                     seal(&mut out[..len], headers.ipv6);
                 }
@@ -212,6 +232,7 @@ impl Simulation {
             Event::Step(at, step) => self.run_program(at, |program, context| program.step(step, context)),
             Event::Wake(at) => self.wake(at),
             Event::NicFree(host) => self.transmit(host),
+            Event::ReachTap(tap, packet) => self.reach_tap(tap, packet),
             Event::ReachPath(packet) => self.reach_path(packet),
             Event::ReachLink(packet) => self.reach_link(packet),
             Event::ReachHost(packet) => {

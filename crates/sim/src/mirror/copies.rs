@@ -1,6 +1,7 @@
 //! Mirrors that deliver each packet more than once, and traffic that only looks so.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::ops::Range;
 
 use rand::Rng;
@@ -14,6 +15,9 @@ const SHORT_QUEUE_NS: u64 = 2_000;
 const BOND_DELAY_NS: Range<u64> = 0..400;
 const REMIRROR_DELAY_NS: u64 = 12_000;
 
+/// Packets by hosts and VLAN, since the truth is slow to find one pair among thousands.
+type Tally = BTreeMap<((IpAddr, IpAddr), Option<u16>), u64>;
+
 /// `frames` are in the order of time, before and after.
 pub(super) fn add(
     frames: &mut Vec<Recorded>,
@@ -25,7 +29,7 @@ pub(super) fn add(
         let longest_ns = faults.late_copies_ns.unwrap_or(SHORT_QUEUE_NS);
         // Each port's queue: how long it is, and when its last packet left.
         let mut queues = BTreeMap::new();
-        let mut marked = Vec::new();
+        let mut marked = Tally::new();
         let time_at = |share: f64| {
             frames.get((share * frames.len() as f64) as usize).map_or(u64::MAX, |frame| frame.time_ns)
         };
@@ -58,7 +62,9 @@ pub(super) fn add(
             let may_mark = egress.label.is_some_and(|label| is_data(label.kind)) && !ingress.is_copy;
             if may_mark && !egress.is_marked() && rng.random_bool(faults.marked_copies) {
                 egress.set_mark(true);
-                marked.extend(egress.hosts().map(|hosts| (hosts, egress.vlan)));
+                if let Some(hosts) = egress.hosts() {
+                    *marked.entry((hosts, egress.vlan)).or_default() += 1;
+                }
             }
             if faults.routed_copies {
                 let vlan = *ingress.vlan.get_or_insert(VLANS[0]);
@@ -66,8 +72,8 @@ pub(super) fn add(
             }
             true
         });
-        for (hosts, vlan) in marked {
-            truth.count(hosts, vlan, |counts| counts.ecn_marked_packets += 1);
+        for ((hosts, vlan), packets) in marked {
+            truth.count(hosts, vlan, |counts| counts.ecn_marked_packets += packets);
         }
     }
     if faults.remirrored {
@@ -93,15 +99,18 @@ fn copy_each(
     truth: &mut TapTruth,
     mut change: impl FnMut(&mut Recorded, &mut Recorded) -> bool,
 ) {
-    let mut copies = Vec::new();
+    let (mut copies, mut copied) = (Vec::new(), Tally::new());
     for frame in frames.iter_mut() {
         let Some(hosts) = frame.hosts() else { continue };
         let (vlan, mut copy) =
             (frame.vlan.map(|vlan| vlan & !1), Recorded { is_copy: true, ..frame.clone() });
         if change(frame, &mut copy) {
-            truth.count(hosts, vlan, |counts| counts.duplicate_packets += 1);
+            *copied.entry((hosts, vlan)).or_default() += 1;
             copies.push(copy);
         }
+    }
+    for ((hosts, vlan), packets) in copied {
+        truth.count(hosts, vlan, |counts| counts.duplicate_packets += packets);
     }
     frames.append(&mut copies);
     frames.sort_by_key(|frame| frame.time_ns);

@@ -14,7 +14,7 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use crate::load::Wrapping;
-use crate::{Fabric, Frame, Tap, Truth, host_address};
+use crate::{Fabric, Simulation, Tap, Truth, host_address};
 pub use recording::{Recorded, Recording};
 
 /// The VLANs of two tenants, or of the two sides of a router.
@@ -63,16 +63,14 @@ impl Fabric {
         let taps = self.taps.len();
         faults.set_up(&mut self);
         let mut rng = Pcg64Mcg::seed_from_u64(self.seed ^ 0x3177_0e5e);
-        let tenant = faults.tenants.then(|| self.second_tenant().run());
-        let (frames, mut truth) = self.clone().run();
+        let mut tenant = faults.tenants.then(|| self.second_tenant().delivered(taps));
+        let (frames, mut truth) = self.delivered(taps);
         truth.taps.truncate(taps);
         let mut recordings = Vec::new();
-        for (tap, truth) in truth.taps.iter_mut().enumerate() {
-            let mut recorded = self.delivered(&frames, tap, taps);
-            if let Some((frames, other)) = &tenant {
+        for (tap, (mut recorded, truth)) in frames.into_iter().zip(&mut truth.taps).enumerate() {
+            if let Some((frames, other)) = &mut tenant {
                 recorded.iter_mut().for_each(|frame| frame.vlan = Some(VLANS[0]));
-                let second =
-                    self.delivered(frames, tap, taps).into_iter().filter(|frame| frame.label.is_some());
+                let second = frames[tap].drain(..).filter(|frame| frame.label.is_some());
                 recorded.extend(second.map(copies::of_second_tenant));
                 truth.add_tenant(&other.taps[tap], VLANS);
             }
@@ -86,24 +84,30 @@ impl Fabric {
         (recordings, truth)
     }
 
-    /// The frames of one of the first `taps` taps, and of the far tap that is mixed with it.
-    fn delivered(&self, frames: &[Frame], tap: usize, taps: usize) -> Vec<Recorded> {
-        let record = |frame: &Frame| {
-            let inbound = frame.label.is_some_and(|label| label.from != self.taps[tap].end);
+    /// The frames of each of the first `taps` taps, and of the far tap that is mixed with it.
+    fn delivered(&self, taps: usize) -> (Vec<Vec<Recorded>>, Truth) {
+        let (mut simulation, mut by_tap) = (Simulation::new(self.clone()), vec![Vec::new(); taps]);
+        while let Some(frame) = simulation.next_frame() {
+            let (tap, is_far) = (frame.tap % taps, frame.tap >= taps);
+            if is_far && frame.label.is_none() {
+                continue;
+            }
+            let end_on_route =
+                frame.label.and_then(|label| self.connections[label.connection].route.end_nearer_to(tap));
+            let near_end = end_on_route.unwrap_or(self.taps[tap].end);
+            let inbound = frame.label.is_some_and(|label| label.from != near_end);
             let mut recorded = Recorded::new(frame, inbound);
-            if self.taps.len() > taps && inbound == (frame.tap == tap) {
+            if self.taps.len() > taps && end_on_route.is_none() && inbound != is_far {
                 recorded.route();
             }
-            recorded
-        };
-        let is_in_view =
-            |frame: &&Frame| frame.tap == tap || frame.tap == tap + taps && frame.label.is_some();
-        frames.iter().filter(is_in_view).map(record).collect()
+            by_tap[tap].push(recorded);
+        }
+        (by_tap, simulation.finish())
     }
 
     /// The same seed gives the same addresses, QPNs and PSNs.
     fn second_tenant(&self) -> Self {
-        let mut tenant = Self { faults: Vec::new(), ..self.clone() };
+        let mut tenant = Self { faults: Vec::new(), route_faults: Vec::new(), ..self.clone() };
         tenant.connections.iter_mut().for_each(|connection| connection.start_ns += TENANT_LAG_NS);
         tenant
     }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use rocetap_capture::{PcapWriter, PcapngWriter};
 
 use super::MirrorFaults;
-use crate::build::{ETHERNET_LEN, ip_checksum};
+use crate::build::{ETHERNET_LEN, renew_ip_checksum};
 use crate::load::Wrapping;
 use crate::{Frame, Label};
 
@@ -35,10 +35,10 @@ pub struct Recorded {
 }
 
 impl Recorded {
-    pub(super) fn new(frame: &Frame, inbound: bool) -> Self {
+    pub(super) fn new(frame: Frame<&[u8]>, inbound: bool) -> Self {
         Self {
             time_ns: frame.time_ns,
-            data: frame.data.clone(),
+            data: frame.data.to_vec(),
             wire_len: frame.wire_len,
             label: frame.label,
             is_copy: frame.is_double,
@@ -86,9 +86,7 @@ impl Recorded {
         let ip = &mut self.data[ETHERNET_LEN..][..len];
         edit(ip, ipv6);
         if !ipv6 {
-            ip[10..12].fill(0);
-            let words = std::array::from_fn(|word| u32::from_be_bytes(ip.as_chunks().0[word]));
-            ip[10..12].copy_from_slice(&ip_checksum(&words).to_be_bytes());
+            renew_ip_checksum(ip);
         }
     }
 

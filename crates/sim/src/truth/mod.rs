@@ -1,6 +1,7 @@
 //! The right answers, worked out from labels and never from bytes.
 
 mod flow;
+mod hops;
 mod io;
 mod observer;
 mod ranges;
@@ -14,6 +15,8 @@ use rocetap_wire::Nak;
 use serde::Serialize;
 
 use crate::{End, Op};
+pub(crate) use hops::HopLedger;
+pub use hops::HopTruth;
 pub(crate) use io::io_paths;
 pub use io::{IoPath, IoTruth};
 pub(crate) use observer::Observer;
@@ -26,6 +29,8 @@ pub struct Truth {
     /// `None` for a healthy fabric.
     pub finding: Option<Finding>,
     pub taps: Vec<TapTruth>,
+    /// For each ordered pair of taps that routes cross in turn.
+    pub hops: Vec<HopTruth>,
     /// The I/Os that completed at both the first active-end and the first passive-end tap.
     pub io_paths: Vec<IoPath>,
     pub endpoints: Vec<EndpointTruth>,

@@ -74,7 +74,7 @@ impl Observer {
     }
 
     pub fn see(&mut self, packet: &Packet, now: u64) {
-        let Packet { headers, label } = packet;
+        let Packet { headers, label, .. } = packet;
         let (forward, backward) = ((headers.src, headers.dst), (headers.dst, headers.src));
         self.truth.frames += 1;
         let novelty = match label.kind {
@@ -117,7 +117,7 @@ impl Observer {
         }
     }
 
-    fn see_request(&mut self, Packet { headers, label }: &Packet, now: u64) -> Novelty {
+    fn see_request(&mut self, Packet { headers, label, .. }: &Packet, now: u64) -> Novelty {
         let Kind::Request { message, psn, retry, .. } = label.kind else { return Novelty::InOrder };
         let flows = &mut self.connections[label.connection];
         let flow = &mut flows.by_requester[label.from as usize];

@@ -21,6 +21,7 @@ pub(crate) enum Step {
 
 /// What a program may use, and what it asks for.
 pub(crate) struct Context<'a> {
+    pub now: u64,
     pub rng: &'a mut Pcg64Mcg,
     pub disk_delay_ns: u64,
     pub posts: Vec<Message>,

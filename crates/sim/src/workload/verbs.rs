@@ -26,7 +26,9 @@ impl Poster {
 
     pub fn on_finished(&mut self, context: &mut Context) {
         if self.verbs.follows.is_none() {
-            context.steps.push((context.rng.random_range(self.verbs.think_ns.clone()), Step::Next));
+            let next_step = self.verbs.step_ns.and_then(|step| context.now.checked_next_multiple_of(step));
+            let wait_ns = next_step.map_or(0, |at| at - context.now);
+            context.steps.push((wait_ns + context.rng.random_range(self.verbs.think_ns.clone()), Step::Next));
         }
     }
 
