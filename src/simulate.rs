@@ -9,7 +9,10 @@ use anyhow::{Context, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use rocetap_capture::PcapWriter;
 use rocetap_sim::load::Load;
-use rocetap_sim::{EndpointTruth, Fabric, Finding, IoPath, MAX_FRAME_LEN, MirrorFaults, Scenario, TapTruth};
+use rocetap_sim::{
+    ClusterRecording, ClusterScenario, Counts, EndpointTruth, Fabric, Finding, HopTruth, IoPath,
+    MAX_FRAME_LEN, MirrorFaults, PartTruth, Scenario, TapTruth,
+};
 use serde::Serialize;
 
 const ETHERNET: u32 = 1;
@@ -20,7 +23,7 @@ pub struct Args {
     #[arg(value_parser = scenario_names(), ignore_case = true)]
     scenario: String,
     /// The capture to write. For NAME.pcap the answers go to NAME.json, and a storage-side tap to
-    /// NAME.storage-side.pcap.
+    /// NAME.storage-side.pcap. The fabric-* scenarios write NAME.TAP.pcap for each tap, and NAME.names.csv.
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// Picks the hosts, sizes and rates. The same seed gives the same bytes.
@@ -50,11 +53,44 @@ struct Answers<'a> {
     endpoints: &'a [EndpointTruth],
 }
 
+/// The one file beside the captures of a cluster. Its thousands of pairs are left out.
+#[derive(Serialize)]
+struct ClusterAnswers<'a> {
+    schema: u32,
+    scenario: &'a str,
+    seed: u64,
+    finding: &'a Option<Finding>,
+    part: &'a Option<PartTruth>,
+    hops: &'a [HopTruth],
+    taps: Vec<TapAnswers<'a>>,
+}
+
+#[derive(Serialize)]
+struct TapAnswers<'a> {
+    name: &'a str,
+    frames: u64,
+    dropped_by_mirror: u64,
+    totals: &'a Counts,
+}
+
+impl<'a> From<&'a TapTruth> for TapAnswers<'a> {
+    fn from(tap: &'a TapTruth) -> Self {
+        Self {
+            name: &tap.name,
+            frames: tap.frames,
+            dropped_by_mirror: tap.dropped_by_mirror,
+            totals: &tap.totals,
+        }
+    }
+}
+
 /// The benchmark streams are hidden scenarios.
 fn scenario_names() -> PossibleValuesParser {
     let scenarios = Scenario::ALL.map(|scenario| PossibleValue::new(scenario.name).help(scenario.about));
+    let clusters =
+        ClusterScenario::ALL.map(|scenario| PossibleValue::new(scenario.name).help(scenario.about));
     let streams = Load::NAMED.map(|(name, _)| PossibleValue::new(name).hide(true));
-    PossibleValuesParser::new(scenarios.into_iter().chain(streams))
+    PossibleValuesParser::new(scenarios.into_iter().chain(clusters).chain(streams))
 }
 
 fn mirror_help() -> String {
@@ -72,6 +108,9 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         args.out.display()
     );
     let name = args.scenario.to_ascii_lowercase();
+    if let Some(scenario) = ClusterScenario::named(&name) {
+        return write_cluster(scenario, &args);
+    }
     match Scenario::named(&name) {
         Some(scenario) => write_scenario(scenario.name, scenario.fabric(args.seed), &args),
         None => write_stream(Load::named(&name).context("no such scenario")?, &args),
@@ -80,15 +119,42 @@ pub fn main(args: Args) -> anyhow::Result<()> {
 
 fn write_scenario(scenario: &str, fabric: Fabric, args: &Args) -> anyhow::Result<()> {
     let (recordings, truth) = fabric.record(&args.mirror.clone().unwrap_or_default());
-    let further = truth.taps.iter().skip(1).map(|tap| beside(&args.out, &tap.name));
+    let further = truth.taps.iter().skip(1).map(|tap| beside(&args.out, &format!("{}-side", tap.name)));
     let paths = [args.out.clone()].into_iter().chain(further);
     for ((path, recording), tap) in paths.zip(recordings).zip(&truth.taps) {
         File::create(&path).and_then(|file| recording.write(file)).with_context(cannot_write(&path))?;
         let (finding, io_paths, endpoints) = (&truth.finding, &truth.io_paths, &truth.endpoints);
         let answers =
             Answers { schema: truth.schema, scenario, seed: truth.seed, finding, tap, io_paths, endpoints };
-        write_answers(&path, tap.frames, &answers)?;
+        write_answers(&path, &answers)?;
+        log_written(&path, tap.frames);
     }
+    Ok(())
+}
+
+fn write_cluster(scenario: ClusterScenario, args: &Args) -> anyhow::Result<()> {
+    let ClusterRecording { taps, names_csv, part, truth } =
+        scenario.cluster(args.seed).record(&args.mirror.clone().unwrap_or_default());
+    let mut points = String::new();
+    for (tap, recording) in &taps {
+        let path = beside(&args.out, tap);
+        File::create(&path).and_then(|file| recording.write(file)).with_context(cannot_write(&path))?;
+        points += &format!(" --point {tap}={}", path.display());
+    }
+    let names = args.out.with_extension("names.csv");
+    std::fs::write(&names, names_csv).with_context(cannot_write(&names))?;
+    let answers = ClusterAnswers {
+        schema: truth.schema,
+        scenario: scenario.name,
+        seed: truth.seed,
+        finding: &truth.finding,
+        part: &part,
+        hops: &truth.hops,
+        taps: truth.taps.iter().map(TapAnswers::from).collect(),
+    };
+    write_answers(&args.out, &answers)?;
+    tracing::info!("wrote {} captures, and the answers to {}", taps.len(), answers_of(&args.out).display());
+    tracing::info!("read them with: rocetap analyze{points} --names {}", names.display());
     Ok(())
 }
 
@@ -106,12 +172,14 @@ fn write_stream(load: Load, args: &Args) -> anyhow::Result<()> {
     File::create(&args.out).and_then(write_frames).with_context(cannot_write(&args.out))?;
     let mut answers = serde_json::to_value(stream.expected())?;
     answers["schema"] = 1.into();
-    write_answers(&args.out, stream.expected().frames, &answers)
+    write_answers(&args.out, &answers)?;
+    log_written(&args.out, stream.expected().frames);
+    Ok(())
 }
 
-/// `a.pcap` and the tap `storage` give `a.storage-side.pcap`.
-fn beside(out: &Path, tap: &str) -> PathBuf {
-    let mut extension = OsString::from(format!("{tap}-side."));
+/// `a.pcap` and `storage-side` give `a.storage-side.pcap`.
+fn beside(out: &Path, infix: &str) -> PathBuf {
+    let mut extension = OsString::from(format!("{infix}."));
     extension.push(out.extension().unwrap_or("pcap".as_ref()));
     out.with_extension(extension)
 }
@@ -120,9 +188,16 @@ fn cannot_write(path: &Path) -> impl FnOnce() -> String {
     move || format!("cannot write {}", path.display())
 }
 
-fn write_answers(capture: &Path, frames: u64, answers: &impl Serialize) -> anyhow::Result<()> {
-    let path = capture.with_extension("json");
-    std::fs::write(&path, serde_json::to_string_pretty(answers)? + "\n").with_context(cannot_write(&path))?;
-    tracing::info!("wrote {frames} frames to {} and the answers to {}", capture.display(), path.display());
-    Ok(())
+fn answers_of(capture: &Path) -> PathBuf {
+    capture.with_extension("json")
+}
+
+fn write_answers(capture: &Path, answers: &impl Serialize) -> anyhow::Result<()> {
+    let path = answers_of(capture);
+    std::fs::write(&path, serde_json::to_string_pretty(answers)? + "\n").with_context(cannot_write(&path))
+}
+
+fn log_written(capture: &Path, frames: u64) {
+    let answers = answers_of(capture);
+    tracing::info!("wrote {frames} frames to {} and the answers to {}", capture.display(), answers.display());
 }

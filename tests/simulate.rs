@@ -159,6 +159,30 @@ fn each_fault_of_the_mirror_changes_the_capture_and_is_in_the_manual() {
 }
 
 #[test]
+fn a_cluster_gives_a_capture_for_each_tap_with_names_and_answers() {
+    let directory = tempfile::tempdir().unwrap();
+    let out = directory.path().join("a.pcap");
+    let output = simulate(&["fabric-bad-leaf", "--mirror", "drops=95%"], &out);
+    assert!(output.status.success(), "{output:?}");
+    let (answers, log) = (answers(&out), String::from_utf8_lossy(&output.stderr));
+    for (index, tap) in ["pod-1", "pod-2", "pod-3", "pod-4", "spine"].into_iter().enumerate() {
+        let capture = out.with_extension(format!("{tap}.pcap"));
+        let rows = tshark(&capture, ["ip.checksum.status", "ip.ttl", "infiniband.bth.opcode"]);
+        assert_eq!(answers["taps"][index]["name"], tap);
+        assert_eq!(answers["taps"][index]["frames"], count(&rows, |row| row[0] == "1" && !row[2].is_empty()));
+        let ttls: BTreeSet<_> = rows.iter().map(|row| row[1].as_str()).collect();
+        assert_eq!(Vec::from_iter(ttls), if tap == "spine" { &["62"][..] } else { &["61", "63"] });
+        assert!(log.contains(&format!("--point {tap}={}", capture.display())), "{log}");
+    }
+    assert_eq!(answers["hops"].as_array().unwrap().len(), 8);
+    assert_eq!(answers["part"]["kind"], "switch");
+    let names = std::fs::read_to_string(out.with_extension("names.csv")).unwrap();
+    let on_leaf = names.lines().filter(|line| line.contains(answers["part"]["name"].as_str().unwrap()));
+    let addresses: Value = on_leaf.map(|line| line.split(',').next()).collect();
+    assert_eq!(answers["part"]["addresses"], addresses);
+}
+
+#[test]
 fn a_benchmark_stream_comes_with_its_counts() {
     let directory = tempfile::tempdir().unwrap();
     let capture = directory.path().join("a.pcap");
@@ -175,6 +199,7 @@ fn mistakes_are_refused_with_their_cause() {
     for (scenario, out, status, cause) in [
         ("lossy", "a.pcap", 2, "lossy-link"),
         ("healthy", "missing/a.pcap", 1, "cannot write"),
+        ("fabric-healthy", "missing/a.pcap", 1, "cannot write"),
         ("healthy", "a.json", 1, "ends in .pcap"),
     ] {
         let output = simulate(&[scenario], &directory.path().join(out));
