@@ -133,8 +133,10 @@ fn write_scenario(scenario: &str, fabric: Fabric, args: &Args) -> anyhow::Result
 }
 
 fn write_cluster(scenario: ClusterScenario, args: &Args) -> anyhow::Result<()> {
+    let mut cluster = scenario.cluster(args.seed);
+    cluster.fabric.follow_flows = true;
     let ClusterRecording { taps, names_csv, part, truth } =
-        scenario.cluster(args.seed).record(&args.mirror.clone().unwrap_or_default());
+        cluster.record(&args.mirror.clone().unwrap_or_default());
     let mut points = String::new();
     for (tap, recording) in &taps {
         let path = beside(&args.out, tap);

@@ -27,6 +27,9 @@ pub struct Fabric {
     pub taps: Vec<Tap>,
     /// Whether the truth lists every message and I/O. Without that, memory does not grow with the run.
     pub keep_records: bool,
+    /// Whether each tap's truth follows the flows. Without that it has no pairs, messages or I/Os and its totals
+    /// say nothing, but a run with many taps is faster.
+    pub follow_flows: bool,
     /// What a diagnosis should say; it is passed on to the truth.
     pub finding: Option<Finding>,
 }
@@ -44,6 +47,7 @@ impl Fabric {
             route_faults: Vec::new(),
             taps: vec![Tap::at(End::Active)],
             keep_records: true,
+            follow_flows: true,
             finding: None,
         }
     }

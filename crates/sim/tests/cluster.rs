@@ -13,7 +13,9 @@ const RAIL: usize = 2;
 const SWITCH: usize = 3;
 
 fn record(name: &str, seed: u64, mirror: &str) -> ClusterRecording {
-    ClusterScenario::named(name).unwrap().cluster(seed).record(&mirror.parse().unwrap())
+    let mut cluster = ClusterScenario::named(name).unwrap().cluster(seed);
+    cluster.fabric.follow_flows = true;
+    cluster.record(&mirror.parse().unwrap())
 }
 
 fn names(recording: &ClusterRecording) -> Names<'_> {
@@ -140,5 +142,6 @@ fn the_names_and_the_part_follow_the_fabric_to_ipv6() {
     let (names, addresses) = (names(&recording), &recording.part.as_ref().unwrap().addresses);
     assert_eq!(*addresses, recording.truth.finding.as_ref().unwrap().hosts);
     assert!(addresses.iter().all(|address| address.is_ipv6() && names.contains_key(address)));
-    assert!(recording.truth.taps[0].pairs.iter().all(|pair| names.contains_key(&pair.src)));
+    let pairs = &recording.truth.taps[0].pairs;
+    assert!(!pairs.is_empty() && pairs.iter().all(|pair| names.contains_key(&pair.src)));
 }

@@ -57,7 +57,7 @@ impl ClusterScenario {
     /// A seed gives every scenario the same jobs, connections and clocks.
     pub fn cluster(&self, seed: u64) -> Cluster {
         let rng = &mut Pcg64Mcg::seed_from_u64(seed.rotate_left(32) ^ 0xc1_057e);
-        let mut fabric = Fabric { keep_records: false, ..Fabric::new(seed) };
+        let mut fabric = Fabric { keep_records: false, follow_flows: false, ..Fabric::new(seed) };
         fabric.network.link_gbps = 400;
         fabric.network.delay_ns = rng.random_range(4 * US..8 * US);
         fabric.network.ecn_bytes = Some(ECN_BYTES);
@@ -85,7 +85,8 @@ fn tap(index: usize, rng: &mut Pcg64Mcg) -> Tap {
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
-    /// Its taps are `pod-1` to `pod-4` and `spine`. Change one to give it faults of its own.
+    /// Its taps are `pod-1` to `pod-4` and `spine`. Change one to give it faults of its own, and set
+    /// `follow_flows` for the taps' totals and pairs.
     pub fabric: Fabric,
     jobs: Vec<Job>,
     culprit: Option<Culprit>,

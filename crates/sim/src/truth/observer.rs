@@ -37,6 +37,7 @@ pub(crate) struct Observer {
     truth: TapTruth,
     ipv6: bool,
     keep_records: bool,
+    follow_flows: bool,
     counts_by_pair: CountsByPair,
     connections: Vec<Flows>,
     ios: Ios,
@@ -44,7 +45,8 @@ pub(crate) struct Observer {
 
 impl Observer {
     pub fn new(fabric: &Fabric, tap: &Tap) -> Self {
-        let connections = fabric.connections.iter().enumerate().map(|(index, connection)| Flows {
+        let followed = if fabric.follow_flows { &fabric.connections[..] } else { &[] };
+        let connections = followed.iter().enumerate().map(|(index, connection)| Flows {
             hosts: [connection.active, connection.passive],
             transport: connection.rules.transport,
             sees_replies: tap.directions(fabric, index) == [true; 2],
@@ -67,6 +69,7 @@ impl Observer {
             },
             ipv6: fabric.ipv6,
             keep_records: fabric.keep_records,
+            follow_flows: fabric.follow_flows,
             counts_by_pair: CountsByPair::default(),
             connections: connections.collect(),
             ios: Ios::default(),
@@ -77,6 +80,9 @@ impl Observer {
         let Packet { headers, label, .. } = packet;
         let (forward, backward) = ((headers.src, headers.dst), (headers.dst, headers.src));
         self.truth.frames += 1;
+        if !self.follow_flows {
+            return;
+        }
         let novelty = match label.kind {
             Kind::Request { .. } => self.see_request(packet, now),
             Kind::Response { message, psn, .. } => {
@@ -133,6 +139,9 @@ impl Observer {
     /// A packet crossed and the mirror dropped it.
     pub fn miss(&mut self, Packet { label, .. }: &Packet) {
         self.truth.dropped_by_mirror += 1;
+        if !self.follow_flows {
+            return;
+        }
         match label.kind {
             Kind::Request { message, psn, .. } => {
                 self.flow(label).transit(&message).requests.missed.insert(psn)
@@ -146,7 +155,9 @@ impl Observer {
 
     pub fn see_double(&mut self, Packet { headers, .. }: &Packet) {
         self.truth.frames += 1;
-        self.counts_by_pair.add((headers.src, headers.dst), |counts| counts.duplicate_packets += 1);
+        if self.follow_flows {
+            self.counts_by_pair.add((headers.src, headers.dst), |counts| counts.duplicate_packets += 1);
+        }
     }
 
     pub fn see_pause(&mut self, quanta: u16) {
