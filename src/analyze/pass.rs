@@ -140,7 +140,9 @@ impl Pass {
             selection,
             ..Config::file(points, seed)
         };
-        let stats = Stats::new(config.clone(), Detectors::with_thresholds(&config, args.thresholds()));
+        let mut detectors = Detectors::with_thresholds(&config, args.thresholds());
+        detectors.set_names(names.clone());
+        let stats = Stats::new(config, detectors);
         for (point, engine) in engines.iter_mut().enumerate() {
             engine.start(point, &args.settings(seed), &stats)?;
         }

@@ -13,7 +13,6 @@ use crate::open::CLOSE_NS;
 /// Further pairs count together, against the fabric.
 pub(crate) const MAX_AFFECTED: usize = 8192;
 const MAX_FLOWS: usize = 32;
-const MAX_PAIRS: usize = 64;
 
 pub(crate) type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
@@ -24,7 +23,10 @@ pub(crate) struct Extent {
     /// What the detector counts: NAKs, dead QPs, marks, slow messages.
     pub events: u64,
     pub flows: BTreeMap<Flow, u64>,
-    pub pairs: BTreeSet<HostPair>,
+    /// Each with its events.
+    pub pairs: BTreeMap<HostPair, u64>,
+    /// It is known to lie on one hop, which says more than any one point can.
+    pub is_placed: bool,
 }
 
 impl Extent {
@@ -43,9 +45,9 @@ impl Extent {
         }
     }
 
-    fn add_pair(&mut self, hosts: HostPair) {
-        if !self.has_more_pairs() {
-            self.pairs.insert(hosts);
+    fn add_pair(&mut self, hosts: HostPair, events: u64) {
+        if !self.has_more_pairs() || self.pairs.contains_key(&hosts) {
+            *self.pairs.entry(hosts).or_default() += events;
         }
     }
 
@@ -53,17 +55,17 @@ impl Extent {
         self.span.cover(other.span);
         self.events += other.events;
         other.flows.into_iter().for_each(|(flow, events)| self.add_flow(flow, events));
-        other.pairs.into_iter().for_each(|hosts| self.add_pair(hosts));
+        other.pairs.into_iter().for_each(|(hosts, events)| self.add_pair(hosts, events));
     }
 
     /// Both directions count as one.
     pub fn pair_count(&self) -> usize {
-        self.pairs.iter().map(|&hosts| Subject::pair(hosts)).collect::<BTreeSet<_>>().len()
+        self.pairs.keys().map(|&hosts| Subject::pair(hosts)).collect::<BTreeSet<_>>().len()
     }
 
     /// Whether there may be pairs beyond those that it holds.
     pub fn has_more_pairs(&self) -> bool {
-        self.pairs.len() >= MAX_PAIRS
+        self.pairs.len() >= MAX_AFFECTED
     }
 }
 
@@ -120,7 +122,7 @@ impl<E: Evidence, S: Default> Affected<E, S> {
         pair.extent.events += events;
         if flow.hosts != HostPair::default() {
             pair.extent.add_flow(flow, events);
-            pair.extent.add_pair(flow.hosts);
+            pair.extent.add_pair(flow.hosts, events);
         }
         pair.recent += events;
         pair.quiet_ns = 0;

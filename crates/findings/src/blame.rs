@@ -37,6 +37,8 @@ pub(crate) enum Subject {
     /// By its MAC address.
     Port([u8; 6]),
     Fabric,
+    /// Several NICs, or a hop, that the finding names ahead of its summary.
+    Part,
 }
 
 impl Subject {

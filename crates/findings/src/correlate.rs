@@ -56,9 +56,17 @@ const EXPLAINS: &[(&[Kind], &[Kind], When)] = &[
     (&[BlackHole, MtuMismatch, ReceiverNotReady], SLOWNESS, When::Reported),
 ];
 
-pub(crate) fn supersedes(cause: Kind, effect: Kind) -> bool {
-    let mut rules = EXPLAINS.iter().filter(|(.., when)| *when == When::Supersedes);
+fn has_rule(cause: Kind, effect: Kind, wanted: When) -> bool {
+    let mut rules = EXPLAINS.iter().filter(|(.., when)| *when == wanted);
     rules.any(|(causes, effects, _)| causes.contains(&cause) && effects.contains(&effect))
+}
+
+pub(crate) fn supersedes(cause: Kind, effect: Kind) -> bool {
+    has_rule(cause, effect, When::Supersedes)
+}
+
+pub(crate) fn explains_once_reported(cause: Kind, effect: Kind) -> bool {
+    has_rule(cause, effect, When::Reported)
 }
 
 /// Whether the detector of `earlier` must judge before that of `later`.

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use rocetap_stats::{Config, PointStats, Symptoms, Window};
-use rocetap_track::Endpoint;
+use rocetap_track::{Endpoint, HostPair};
 
 use crate::affected::Extent;
 use crate::blame::{Blame, Subject};
@@ -40,7 +40,7 @@ pub(crate) trait Detector: Send {
 }
 
 /// What a detector knows of a fault beyond its [`Extent`]. It adds up, and stays within a fixed size.
-pub(crate) trait Evidence: Any + Default + Send {
+pub(crate) trait Evidence: Any + Clone + Default + Send {
     /// If it can turn out to be of several kinds, the plainest.
     const KIND: Kind;
     const BLAME: Blame;
@@ -50,6 +50,10 @@ pub(crate) trait Evidence: Any + Default + Send {
     const ADDS_UP: bool = false;
     /// A finding with fewer events becomes the fabric's if its pairs turn out to be no worse than others.
     const TENTATIVE: u64 = 0;
+    /// What the fault leaves on the hop where it lies.
+    const TRACE: Option<Trace> = None;
+    /// Whether a pair that sends twice as much shows twice as many events.
+    const IS_PER_PACKET: bool = false;
 
     fn merge(&mut self, later: Self);
 
@@ -58,7 +62,18 @@ pub(crate) trait Evidence: Any + Default + Send {
         Self::KIND
     }
 
+    /// The end of each pair that is on the fault's side of the tap.
+    fn suspected_end(&self) -> Option<fn(&HostPair) -> Endpoint> {
+        None
+    }
+
     fn describe(&self, subject: Subject, extent: &Extent) -> Description;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Trace {
+    Losses,
+    Marks,
 }
 
 /// Evidence in words and numbers.

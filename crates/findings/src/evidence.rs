@@ -17,6 +17,8 @@ pub const EVIDENCE: &[(&str, &str, &str)] = &[
     ("ecn_marked_packets", "ECN-marked packets", "count"),
     ("errors", "Commands that failed", "count"),
     ("fet_bps", "FET while slow", "rate"),
+    ("hop_ecn_marks", "ECN marks added between the two taps", "count"),
+    ("hop_lost_packets", "Packets lost between the two taps", "count"),
     ("hosts", "Hosts that slowed", "count"),
     ("implied_naks", "Retries after a gap in read responses", "count"),
     ("invalid_request", "NAKs for an invalid request", "count"),

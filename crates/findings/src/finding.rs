@@ -12,9 +12,11 @@ use crate::affected::Extent;
 use crate::blame::Subject;
 use crate::detector::{Culprit, Description};
 use crate::text::mac_address;
-use crate::{EVIDENCE, Kind};
+use crate::{EVIDENCE, Kind, Place};
 
 pub(crate) const WORST_QPS: usize = 8;
+/// A fault of the fabric lists the hosts of so many pairs.
+const WORST_PAIRS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,6 +67,9 @@ pub struct Finding {
     /// A Wireshark display filter for its frames.
     #[serde(default)]
     pub filter: String,
+    /// The summary and the advice begin with it.
+    #[serde(flatten)]
+    pub place: Place,
 }
 
 /// JSON holds what is not a number as `null`.
@@ -105,7 +110,7 @@ impl Finding {
             "{numbers:?}"
         );
         let finding = Self {
-            id: format!("{:012x}", id >> 16),
+            id: Self::id_of(id),
             kind,
             severity,
             point: point.to_owned(),
@@ -121,8 +126,34 @@ impl Finding {
             qps: qps.collect(),
             advice,
             filter: String::new(),
+            place: Place { points: vec![point.to_owned()], ..Place::default() },
         };
         finding.with_filter()
+    }
+
+    pub(crate) fn id_of(number: u64) -> String {
+        format!("{:012x}", number >> 16)
+    }
+
+    /// Its words must not say a place yet.
+    pub(crate) fn at(self, place: Place) -> Self {
+        Self {
+            summary: place.heading() + &self.summary,
+            advice: place.pointer() + &self.advice,
+            place,
+            ..self
+        }
+    }
+
+    /// `rename` is given each of the user's words, with the heading of its column, or `point`.
+    pub fn renamed(mut self, mut rename: impl FnMut(&'static str, &str) -> String) -> Self {
+        let mut place = std::mem::take(&mut self.place);
+        // Words that do not begin as expected may hold names anywhere.
+        self.summary = self.summary.strip_prefix(&place.heading()).unwrap_or(self.kind.name()).to_owned();
+        self.advice = self.advice.strip_prefix(&place.pointer()).unwrap_or_default().to_owned();
+        self.point = rename("point", &self.point);
+        place.rename(rename);
+        self.at(place)
     }
 
     pub fn with_filter(self) -> Self {
@@ -141,12 +172,14 @@ impl Finding {
 
 /// `src`, `dst` and the hosts to look at.
 fn hosts(subject: Subject, extent: &Extent) -> (Option<Endpoint>, Option<Endpoint>, Vec<Endpoint>) {
-    let pairs = &extent.pairs;
+    let mut pairs = Vec::from_iter(extent.pairs.keys());
+    let first = pairs.first().copied();
+    pairs.sort_by_cached_key(|hosts| Reverse(extent.pairs[hosts]));
     let at_fault = match subject {
         Subject::Host(host) => BTreeSet::from([host]),
-        _ => pairs.iter().flat_map(|hosts| [hosts.src, hosts.dst]).collect(),
+        _ => pairs.iter().take(WORST_PAIRS).flat_map(|hosts| [hosts.src, hosts.dst]).collect(),
     };
-    let (src, dst) = match (pairs.first().filter(|_| extent.pair_count() == 1), subject) {
+    let (src, dst) = match (first.filter(|_| extent.pair_count() == 1), subject) {
         (Some(only), _) => (Some(only.src), Some(only.dst)),
         (_, Subject::Host(host)) if pairs.iter().all(|pair| pair.src == host) => (Some(host), None),
         (_, Subject::Host(host)) => (None, Some(host)),
@@ -162,6 +195,8 @@ pub struct Findings {
     pub list: Vec<Finding>,
     /// By point, one for each kind.
     pub counts: Vec<Vec<FindingCount>>,
+    /// The ids of recent findings that turned out to be part of another.
+    pub withdrawn: Vec<String>,
     /// Ended findings that found no room in the list.
     pub(crate) omitted: u64,
 }
@@ -169,7 +204,7 @@ pub struct Findings {
 impl Findings {
     /// Those of a period, which have no counts.
     pub fn of_list(list: Vec<Finding>, omitted: u64) -> Self {
-        Self { list, counts: Vec::new(), omitted }
+        Self { list, counts: Vec::new(), withdrawn: Vec::new(), omitted }
     }
 
     pub fn warning(&self) -> Option<Warning> {

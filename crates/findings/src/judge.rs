@@ -3,10 +3,12 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use rocetap_stats::{Config, Judge, PointStats, Symptoms, Window};
+use rocetap_control::Names;
+use rocetap_stats::{Alignment, Config, HopDelta, Judge, PointStats, Symptoms, Window};
 
 use crate::correlate::{self, Signs};
 use crate::detector::{Detector, Setting, WindowEnd};
+use crate::locate::{Locator, View};
 use crate::open::OpenFindings;
 use crate::{Findings, Thresholds, detectors};
 
@@ -15,8 +17,11 @@ pub struct Detectors {
     /// Each in the order of judging.
     points: Vec<Vec<Box<dyn Detector>>>,
     open: OpenFindings,
+    locator: Locator,
+    /// By point: its window, if that has ended in this round.
+    round: Vec<Option<Window>>,
     has_ended: bool,
-    /// Findings change only when a window ends.
+    /// Findings change only when a round ends.
     listed: OnceCell<Arc<Findings>>,
 }
 
@@ -33,9 +38,29 @@ impl Detectors {
         Self {
             points: (0..config.points.len()).map(at_point).collect(),
             open: OpenFindings::new(config),
+            locator: Locator::default(),
+            round: vec![None; config.points.len()],
             has_ended: false,
             listed: OnceCell::new(),
         }
+    }
+
+    /// They hold for the evidence from now on.
+    pub fn set_names(&mut self, names: Arc<Names>) {
+        self.locator.set_names(names);
+    }
+
+    /// Findings wait until every point has had its say, or one has had it twice.
+    fn end_round(&mut self, view: &View) {
+        self.open.locate(&mut self.locator, view);
+        // What was gathered belongs before a long silence, not after it.
+        for (point, window) in self.round.iter_mut().enumerate() {
+            let Some(Window { elapsed_ns, .. }) = window.take() else { continue };
+            self.open.age(point, elapsed_ns);
+            self.locator.age(point, elapsed_ns);
+            self.has_ended |= elapsed_ns == 0;
+        }
+        self.listed.take();
     }
 
     pub fn findings(&self) -> Arc<Findings> {
@@ -46,18 +71,28 @@ impl Detectors {
 impl Judge for Detectors {
     fn observe(&mut self, point: usize, symptoms: &Symptoms, stats: &PointStats) {
         self.points[point].iter_mut().for_each(|detector| detector.observe(symptoms, stats));
+        self.locator.observe(point, symptoms);
     }
 
-    fn end_window(&mut self, point: usize, window: Window, stats: &PointStats) {
+    fn observe_hop(&mut self, hop: &HopDelta) {
+        self.locator.observe_hop(hop);
+    }
+
+    fn end_window(&mut self, point: usize, window: Window, points: &[PointStats], clocks: &Alignment) {
+        let (view, is_last) = (View { points, clocks }, window.elapsed_ns == 0);
+        let is_overdue = |other: &Window| other.elapsed_ns > 0;
+        if self.round[point].is_some() || is_last && self.round.iter().flatten().any(is_overdue) {
+            self.end_round(&view);
+        }
         let detectors = &mut self.points[point];
         let mut signs = Signs::default();
         detectors.iter_mut().for_each(|detector| detector.show_signs(&mut signs));
-        let mut end = WindowEnd { point, window, stats, signs, open: &mut self.open };
+        let mut end = WindowEnd { point, window, stats: &points[point], signs, open: &mut self.open };
         detectors.iter_mut().for_each(|detector| detector.judge(&mut end));
-        // What was gathered belongs before a long silence, not after it.
-        self.open.age(point, window.elapsed_ns);
-        self.has_ended = window.elapsed_ns == 0;
-        self.listed.take();
+        self.round[point] = Some(window);
+        if self.round.iter().all(Option::is_some) {
+            self.end_round(&view);
+        }
     }
 
     fn unattributed(&self, point: usize) -> u64 {

@@ -1,6 +1,5 @@
-//! The findings of all points. A fault that goes on extends its finding, whichever point saw it first.
+//! The sightings and the findings of all points. A fault that goes on extends its sightings, and so its finding.
 
-use std::any::Any;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
@@ -11,7 +10,9 @@ use rocetap_track::HostPair;
 
 use crate::affected::Extent;
 use crate::blame::Subject;
-use crate::detector::Evidence;
+use crate::detector::{Description, Evidence};
+use crate::locate::{Located, Locator, View};
+use crate::sighting::{Held, Sighting};
 use crate::{Finding, FindingCount, Findings, Kind, Severity, correlate};
 
 /// A finding that has been quiet this long is closed, and the same fault opens another.
@@ -20,37 +21,21 @@ pub(crate) const CLOSE_NS: u64 = 60 * SECOND_NS;
 const ONGOING_NS: u64 = 15 * SECOND_NS;
 const MAX_CLOSED: usize = 1000;
 
-struct Open {
-    id: u64,
-    point: usize,
-    subject: Subject,
-    extent: Extent,
-    evidence: Box<dyn Any + Send>,
-    finding: Finding,
-    resembles: Option<Kind>,
-    /// By its point's clock.
-    quiet_ns: u64,
-    /// The kinds that it has counted as.
-    counted: BTreeSet<Kind>,
-}
-
-impl Open {
+impl Sighting {
     fn is_ongoing(&self) -> bool {
         self.quiet_ns < ONGOING_NS
     }
+}
 
-    fn matters(&self) -> bool {
-        self.is_ongoing() && self.finding.severity > Severity::Info
-    }
-
-    fn takes_in<E: Evidence>(&self, subject: Subject) -> bool {
-        self.evidence.is::<E>() && self.subject.includes(subject)
-    }
+struct Open {
+    located: Located,
+    /// The points and kinds that it has counted under.
+    counted: BTreeSet<(usize, Kind)>,
 }
 
 struct Closed {
     point: usize,
-    subject: Subject,
+    subjects: Vec<Subject>,
     quiet_ns: u64,
     finding: Finding,
 }
@@ -59,9 +44,13 @@ pub(crate) struct OpenFindings {
     points: Vec<String>,
     /// How long a closed finding stays listed.
     keep_ns: u64,
-    open: Vec<Open>,
-    /// Oldest first.
+    /// Oldest first, as are the closed findings.
+    sightings: Vec<Sighting>,
+    /// By id.
+    open: BTreeMap<u64, Open>,
     closed: Vec<Closed>,
+    /// The latest ids of findings that turned out to be part of another.
+    withdrawn: Vec<String>,
     /// By point and kind.
     made: BTreeMap<(usize, Kind), u64>,
     omitted: u64,
@@ -72,11 +61,68 @@ impl OpenFindings {
         Self {
             points: config.points.iter().map(|point| point.name.clone()).collect(),
             keep_ns: if config.source == Source::Live { config.limits.idle_ns } else { u64::MAX },
-            open: Vec::new(),
+            sightings: Vec::new(),
+            open: BTreeMap::new(),
             closed: Vec::new(),
+            withdrawn: Vec::new(),
             made: BTreeMap::new(),
             omitted: 0,
         }
+    }
+
+    /// The ids of the findings that have a sighting of which this is so.
+    fn findings_with(&self, is_so: impl Fn(&Sighting) -> bool) -> BTreeSet<u64> {
+        self.sightings.iter().filter(|it| is_so(it)).filter_map(|it| it.finding).collect()
+    }
+
+    /// Makes findings of the sightings that go on. Those that have ended keep their words and names.
+    pub fn locate(&mut self, locator: &mut Locator, view: &View) {
+        if !locator.take_news() && !self.sightings.iter().any(|it| it.has_news) {
+            return;
+        }
+        let extended = self.findings_with(|it| it.has_news);
+        let is_extended = |it: &&mut Sighting| it.finding.is_some_and(|id| extended.contains(&id));
+        self.sightings.iter_mut().filter(is_extended).for_each(|it| it.quiet_ns = 0);
+        let ended = self.findings_with(|it| !it.is_ongoing());
+        let ongoing = Vec::from_iter(
+            self.sightings.iter().filter(|it| it.finding.is_none_or(|id| !ended.contains(&id))),
+        );
+        let all = locator.locate(&ongoing, view);
+        let mut earlier = BTreeMap::from_iter(self.open.extract_if(.., |id, _| !ended.contains(id)));
+        for mut located in all {
+            let mut own =
+                Vec::from_iter(self.sightings.iter_mut().filter(|it| located.sightings.contains(&it.id)));
+            let known = own.iter().find_map(|it| earlier.remove_entry(&it.finding?));
+            let is_free = |id: &u64| !self.open.contains_key(id) && !earlier.contains_key(id);
+            let fresh = (0..).map(|step: u64| own[0].id.wrapping_add(step << 16)).find(is_free);
+            let (id, known) = known.map_or((fresh.unwrap_or(0), None), |(id, open)| (id, Some(open)));
+            let has_news = own.iter().any(|it| it.has_news);
+            own.iter_mut().for_each(|it| (it.finding, it.has_news) = (Some(id), false));
+            located.finding.iter_mut().for_each(|finding| finding.id = Finding::id_of(id));
+            let hop = |it: &Located| it.finding.as_ref().map(|finding| finding.place.hop.clone());
+            let mut open = match known {
+                Some(known)
+                    if !has_news
+                        && hop(&known.located).flatten().is_none()
+                        && hop(&known.located) == hop(&located)
+                        && known.located.sightings == located.sightings =>
+                {
+                    known
+                }
+                known => Open { located, counted: known.map(|it| it.counted).unwrap_or_default() },
+            };
+            self.withdrawn.retain(|other| *other != Finding::id_of(id));
+            match &open.located.finding {
+                Some(finding) => {
+                    let key = (open.located.point, finding.kind);
+                    *self.made.entry(key).or_default() += u64::from(open.counted.insert(key));
+                }
+                None => self.withdrawn.push(Finding::id_of(id)),
+            }
+            self.open.insert(id, open);
+        }
+        self.withdrawn.extend(earlier.into_keys().map(Finding::id_of));
+        self.withdrawn.drain(..self.withdrawn.len().saturating_sub(MAX_CLOSED));
     }
 
     /// Lets a point's time pass.
@@ -86,13 +132,16 @@ impl OpenFindings {
             *quiet_ns
         };
         self.closed.retain_mut(|closed| age(closed.point, &mut closed.quiet_ns) <= self.keep_ns);
-        let over = self.open.extract_if(.., |open| age(open.point, &mut open.quiet_ns) > CLOSE_NS);
-        self.closed.extend(over.map(|open| Closed {
-            point,
-            subject: open.subject,
-            quiet_ns: CLOSE_NS,
-            finding: open.finding,
-        }));
+        self.sightings.iter_mut().for_each(|it| _ = age(it.point, &mut it.quiet_ns));
+        for id in self.findings_with(|it| it.quiet_ns > CLOSE_NS) {
+            let subjects =
+                self.sightings.extract_if(.., |it| it.finding == Some(id)).map(|it| it.subject).collect();
+            if let Some(Located { point, finding: Some(finding), .. }) =
+                self.open.remove(&id).map(|it| it.located)
+            {
+                self.closed.push(Closed { point, subjects, quiet_ns: CLOSE_NS, finding });
+            }
+        }
         while self.closed.len() > MAX_CLOSED {
             let mildest = (0..self.closed.len()).min_by_key(|&index| self.closed[index].finding.severity);
             self.closed.remove(mildest.unwrap_or(0));
@@ -103,93 +152,95 @@ impl OpenFindings {
     /// Whether a finding of one of `kinds` that is above info takes in the pair: one that is ongoing at any point, or
     /// another point's of the same time.
     pub fn is_reported(&self, point: usize, kinds: &[Kind], hosts: &HostPair, span: Span) -> bool {
-        let (mut ongoing, pair) = (self.open.iter().filter(|open| open.matters()), Subject::pair(*hosts));
-        ongoing.any(|open| kinds.contains(&open.finding.kind) && open.subject.includes(pair))
+        let pair = Subject::pair(*hosts);
+        let is_current =
+            |it: &Sighting| it.is_ongoing() || it.point != point && overlap(it.extent.span, span);
+        let mut alarms = self.sightings.iter().filter(|it| it.severity > Severity::Info && is_current(it));
+        alarms.any(|it| kinds.contains(&it.kind) && it.subject.includes(pair))
             || kinds.iter().any(|&kind| self.was_told_elsewhere(point, kind, pair, span))
     }
 
     /// Whether any evidence at all would extend a finding.
     pub fn is_open<E: Evidence>(&self, point: usize, subject: Subject) -> bool {
-        self.open.iter().any(|open| open.point == point && open.takes_in::<E>(subject))
+        self.sightings.iter().any(|it| it.point == point && it.takes_in::<E>(subject))
     }
 
-    pub fn add<E: Evidence>(
-        &mut self,
-        point: usize,
-        mut subject: Subject,
-        mut extent: Extent,
-        mut evidence: E,
-    ) {
-        let is_told = |open: &Open| open.is_ongoing() && open.takes_in::<E>(subject);
+    pub fn add<E: Evidence>(&mut self, point: usize, mut subject: Subject, mut extent: Extent, evidence: E) {
         if subject != Subject::Fabric
             && !self.is_open::<E>(point, subject)
-            && (self.open.iter().any(is_told)
-                || self.was_told_elsewhere(point, E::KIND, subject, extent.span))
+            && self.was_told_elsewhere(point, E::KIND, subject, extent.span)
         {
             return;
         }
-        let place = self.finding_for(point, subject, &extent, &evidence);
-        let (id, mut counted) = match place.map(|place| self.open.remove(place)) {
+        let place = self.sighting_for(point, subject, &extent, &evidence);
+        let mut evidence: Box<dyn Held> = Box::new(evidence);
+        let (id, finding) = match place.map(|place| self.sightings.remove(place)) {
             None => {
                 let name = (&self.points[point], E::KIND as isize, subject, extent.span.start_ns);
-                (FixedState::with_seed(0).hash_one(name), BTreeSet::new())
+                (FixedState::with_seed(0).hash_one(name), None)
             }
             Some(mut earlier) => {
-                if let Ok(mut known) = earlier.evidence.downcast::<E>() {
-                    known.merge(evidence);
+                if earlier.evidence.family() == E::KIND {
+                    earlier.evidence.absorb(&*evidence);
                     earlier.extent.merge(extent);
-                    (evidence, extent) = (*known, earlier.extent);
+                    (evidence, extent) = (earlier.evidence, earlier.extent);
                 }
                 subject = if earlier.subject.includes(subject) { earlier.subject } else { subject };
-                (earlier.id, earlier.counted)
+                (earlier.id, earlier.finding)
             }
         };
-        let description = evidence.describe(subject, &extent);
-        *self.made.entry((point, description.kind)).or_default() +=
-            u64::from(counted.insert(description.kind));
-        let resembles = description.resembles;
-        let finding = Finding::new(id, &self.points[point], subject, &extent, description);
-        let evidence = Box::new(evidence);
-        let open = Open { id, point, subject, extent, evidence, finding, resembles, quiet_ns: 0, counted };
-        self.open.insert(place.unwrap_or(self.open.len()), open);
+        let Description { kind, severity, resembles, .. } = evidence.words(subject, &extent);
+        self.sightings.insert(
+            place.unwrap_or(self.sightings.len()),
+            Sighting {
+                id,
+                point,
+                subject,
+                extent,
+                evidence,
+                kind,
+                severity,
+                resembles,
+                quiet_ns: 0,
+                has_news: true,
+                finding,
+            },
+        );
     }
 
-    /// One file can be read far ahead of another.
+    /// By a finding that has been closed: an appliance can replay one file far ahead of another.
     fn was_told_elsewhere(&self, point: usize, kind: Kind, subject: Subject, span: Span) -> bool {
-        let open = self.open.iter().map(|open| (open.point, open.subject, &open.finding));
-        let closed = self.closed.iter().map(|closed| (closed.point, closed.subject, &closed.finding));
-        open.chain(closed).any(|(at, told, finding)| {
-            let overlaps = finding.start_ns <= span.end_ns && span.start_ns <= finding.end_ns;
-            at != point
+        self.closed.iter().any(|Closed { point: at, subjects, finding, .. }| {
+            *at != point
                 && finding.kind == kind
                 && finding.severity > Severity::Info
-                && told.includes(subject)
-                && overlaps
+                && subjects.iter().any(|told| told.includes(subject))
+                && overlap(Span { start_ns: finding.start_ns, end_ns: finding.end_ns }, span)
         })
     }
 
-    /// The point's finding that this evidence extends, widens or takes over.
-    fn finding_for<E: Evidence>(
+    /// The point's sighting that this evidence extends, widens or takes over.
+    fn sighting_for<E: Evidence>(
         &self,
         point: usize,
         subject: Subject,
         extent: &Extent,
         evidence: &E,
     ) -> Option<usize> {
-        let find = |fits: &dyn Fn(&Open) -> bool| {
-            self.open.iter().position(|open| open.point == point && fits(open))
+        let find = |fits: &dyn Fn(&Sighting) -> bool| {
+            self.sightings.iter().position(|it| it.point == point && fits(it))
         };
-        let narrower = || find(&|open| open.evidence.is::<E>() && subject.includes(open.subject));
+        let narrower = || find(&|it| it.evidence.family() == E::KIND && subject.includes(it.subject));
         let holds = |subject: Subject, hosts: &HostPair| subject.includes(Subject::pair(*hosts));
         let misplaced = || {
-            find(&|open| {
-                open.evidence.is::<E>()
+            find(&|it| {
+                it.evidence.family() == E::KIND
                     && E::TENTATIVE > 0
-                    && match (open.subject, subject) {
-                        (Subject::Fabric, _) => open.extent.pairs.iter().all(|hosts| holds(subject, hosts)),
+                    && match (it.subject, subject) {
+                        (Subject::Fabric, _) => it.extent.pairs.keys().all(|hosts| holds(subject, hosts)),
                         (_, Subject::Fabric) => {
-                            open.extent.events < E::TENTATIVE
-                                && extent.pairs.iter().any(|hosts| holds(open.subject, hosts))
+                            it.extent.events < E::TENTATIVE
+                                && extent.pairs.keys().any(|hosts| holds(it.subject, hosts))
                         }
                         _ => false,
                     }
@@ -197,34 +248,44 @@ impl OpenFindings {
         };
         let mistaken = || {
             let kind = evidence.describe(subject, extent).kind;
-            find(&|open| {
-                correlate::supersedes(kind, open.resembles.unwrap_or(open.finding.kind))
-                    && (subject.includes(open.subject) || open.subject.includes(subject))
-                    && open.extent.span.start_ns.saturating_add(SECOND_NS) >= extent.span.start_ns
+            find(&|it| {
+                correlate::supersedes(kind, it.resembles.unwrap_or(it.kind))
+                    && (subject.includes(it.subject) || it.subject.includes(subject))
+                    && it.extent.span.start_ns.saturating_add(SECOND_NS) >= extent.span.start_ns
             })
         };
-        find(&|open| open.takes_in::<E>(subject)).or_else(narrower).or_else(misplaced).or_else(mistaken)
+        find(&|it| it.takes_in::<E>(subject)).or_else(narrower).or_else(misplaced).or_else(mistaken)
     }
 
     /// Once the input has ended, nothing is ongoing.
     pub fn list(&self, has_ended: bool) -> Findings {
-        let open = self
-            .open
-            .iter()
-            .map(|open| Finding { ongoing: !has_ended && open.is_ongoing(), ..open.finding.clone() });
-        let mut list: Vec<_> = open.chain(self.closed.iter().map(|closed| closed.finding.clone())).collect();
+        let ended = self.findings_with(|it| has_ended || !it.is_ongoing());
+        let mut ongoing = BTreeMap::<_, u64>::new();
+        let mut list = Vec::new();
+        for (id, Open { located: Located { point, finding, .. }, .. }) in &self.open {
+            let Some(finding) = finding else { continue };
+            let finding = Finding { ongoing: !ended.contains(id), ..finding.clone() };
+            *ongoing.entry((*point, finding.kind)).or_default() +=
+                u64::from(finding.ongoing && finding.severity > Severity::Info);
+            list.push(finding);
+        }
+        list.extend(self.closed.iter().map(|closed| closed.finding.clone()));
         list.sort_by_key(|finding| {
             let events: u64 = finding.qps.iter().map(|qp| qp.events).sum();
             let rank = Kind::ALL.iter().position(|&kind| kind == finding.kind);
             (Reverse((finding.ongoing, finding.severity)), rank, Reverse(events), finding.start_ns)
         });
         let count = |point: usize, kind: Kind| {
-            let ongoing = self.open.iter().filter(|open| !has_ended && open.point == point && open.matters());
-            let ongoing = ongoing.filter(|open| open.finding.kind == kind).count() as u64;
-            FindingCount { kind, made: self.made.get(&(point, kind)).copied().unwrap_or(0), ongoing }
+            let [made, ongoing] =
+                [&self.made, &ongoing].map(|counts| counts.get(&(point, kind)).copied().unwrap_or(0));
+            FindingCount { kind, made, ongoing }
         };
         let counts =
             (0..self.points.len()).map(|point| Kind::ALL.iter().map(|&kind| count(point, kind)).collect());
-        Findings { list, counts: counts.collect(), omitted: self.omitted }
+        Findings { list, counts: counts.collect(), withdrawn: self.withdrawn.clone(), omitted: self.omitted }
     }
+}
+
+fn overlap(one: Span, other: Span) -> bool {
+    one.start_ns <= other.end_ns && other.start_ns <= one.end_ns
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use rocetap_control::Names;
 use rocetap_stats::{Config, JoinShard, Merger, Observer, Recorder, Stats, Update};
 use rocetap_track::Tracker;
 
@@ -73,6 +74,11 @@ impl Publisher {
     /// See [`Merger::take_join_shards`].
     pub fn take_join_shards(&mut self) -> Vec<JoinShard> {
         self.merger.take_join_shards()
+    }
+
+    /// See [`Detectors::set_names`].
+    pub fn set_names(&mut self, names: Arc<Names>) {
+        self.merger.judge_mut().set_names(names);
     }
 
     pub fn reader(&self) -> Reader {

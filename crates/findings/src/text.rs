@@ -28,6 +28,7 @@ pub(crate) fn spread(subject: Subject, extent: &Extent) -> String {
     match subject {
         _ if extent.pair_count() <= 1 => String::new(),
         Subject::Host(_) => format!(" with {}", pairs_as(extent, "peer")),
+        Subject::Part => format!(" on {}", pairs_as(extent, "pair")),
         _ => format!(" on {} across the fabric", pairs_as(extent, "pair")),
     }
 }

@@ -9,6 +9,7 @@ use super::*;
 
 fn finding(id: u64, end_ns: u64) -> Finding {
     Finding {
+        place: Default::default(),
         id: id.to_string(),
         kind: Kind::PacketLoss,
         severity: Severity::Warning,

@@ -39,7 +39,7 @@ pub struct Stats<J> {
     joined_rows: Rows,
     /// The latest from each shard.
     shard_summaries: Vec<Option<JoinSummary>>,
-    judge: J,
+    pub(crate) judge: J,
     lens: Option<Lens>,
     chronicle: Option<Chronicle>,
     /// When the latest I/O that was matched began.
@@ -339,9 +339,8 @@ impl<J: Judge> Stats<J> {
     }
 
     fn end_window(&mut self, point: usize, window: Window) {
-        self.judge.end_window(point, window, &self.points[point]);
-        let alignment = self.alignment();
-        self.judge.review(&self.points, &alignment);
+        let clocks = self.alignment();
+        self.judge.end_window(point, window, &self.points, &clocks);
         self.intakes[point].signals.is_pausing.store(false, Relaxed);
     }
 

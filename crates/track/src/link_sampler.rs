@@ -59,9 +59,16 @@ impl LinkSampler {
 
 fn sample_of<'a>(frame: &Frame<'a>, frames: usize) -> Option<(LinkSample, Packet<'a>)> {
     let (Ok(Parsed::Roce(packet)), outer) = rocetap_wire::parse(frame.link, frame.data) else { return None };
-    let next_hop = packet.next_hop_in(frame.link, frame.data);
+    let [next_hop, previous_hop] = [0, 1].map(|end| Some(packet.macs_in(frame.link, frame.data)?[end]));
     let link = Link { port: frame.port, switch: outer.switch, session: outer.erspan_session, next_hop };
     let bytes = u64::from(packet.payload_len) * frames as u64;
-    let sample = LinkSample { hosts: packet.hosts(), qpn: packet.qpn(), link, time_ns: frame.time_ns, bytes };
+    let sample = LinkSample {
+        hosts: packet.hosts(),
+        qpn: packet.qpn(),
+        link,
+        previous_hop,
+        time_ns: frame.time_ns,
+        bytes,
+    };
     (bytes > 0 && packet.qpn().get() > MANAGEMENT_QPN).then_some((sample, packet))
 }

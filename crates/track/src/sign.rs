@@ -123,6 +123,8 @@ pub struct LinkSample {
     pub hosts: HostPair,
     pub qpn: Qpn,
     pub link: Link,
+    /// The MAC address that it came from.
+    pub previous_hop: Option<[u8; 6]>,
     pub time_ns: u64,
     /// Of all that it stands for.
     pub bytes: u64,

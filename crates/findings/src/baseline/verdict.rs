@@ -255,7 +255,7 @@ impl Compared<'_> {
         let span =
             Span { start_ns: self.point.start_ns.unwrap_or(0), end_ns: self.point.end_ns.unwrap_or(0) };
         let extent =
-            Extent { span, pairs: group.iter().map(|worse| worse.hosts).collect(), ..Extent::default() };
+            Extent { span, pairs: group.iter().map(|worse| (worse.hosts, 1)).collect(), ..Extent::default() };
         let id = FixedState::with_seed(0).hash_one((
             &self.point.name,
             description.kind,

@@ -5,7 +5,7 @@ use rocetap_track::{HostPair, Qpn, Silence, cm};
 
 use crate::affected::{Affected, Extent, HashMap, MAX_AFFECTED};
 use crate::blame::{Blame, Subject};
-use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
+use crate::detector::{Description, Detector, Evidence, Setting, Trace, WindowEnd};
 use crate::open::CLOSE_NS;
 use crate::text::counted;
 use crate::{Kind, Severity};
@@ -85,6 +85,7 @@ impl Detector for Search {
 impl Evidence for Unanswered {
     const KIND: Kind = Kind::BlackHole;
     const BLAME: Blame = Blame::SharedHost;
+    const TRACE: Option<Trace> = Some(Trace::Losses);
     const ADDS_UP: bool = true;
 
     fn merge(&mut self, later: Self) {

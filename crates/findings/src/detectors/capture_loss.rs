@@ -15,7 +15,7 @@ use crate::text::{counted, graded, share};
 const MISSED_ONE_IN: u64 = 10_000;
 
 /// The packets that were captured, in the windows in which others were missed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Captured(u64);
 
 /// Of this window.

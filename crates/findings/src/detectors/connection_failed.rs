@@ -9,7 +9,7 @@ use rocetap_track::{HostPair, cm};
 
 use crate::affected::{Affected, Extent, HashMap};
 use crate::blame::{Blame, Subject};
-use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
+use crate::detector::{Description, Detector, Evidence, Setting, Trace, WindowEnd};
 use crate::open::CLOSE_NS;
 use crate::text::{counted, spread};
 use crate::{Kind, Severity};
@@ -27,7 +27,7 @@ enum Reason {
     Reconnected,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Failures {
     by_reason: BTreeMap<Reason, u64>,
     /// Those that went unanswered.
@@ -247,6 +247,7 @@ impl Reason {
 impl Evidence for Failures {
     const KIND: Kind = Kind::ConnectionFailed;
     const BLAME: Blame = Blame::SharedHost;
+    const TRACE: Option<Trace> = Some(Trace::Losses);
     const ADDS_UP: bool = true;
 
     fn merge(&mut self, later: Self) {

@@ -27,7 +27,7 @@ const REFUSALS: [(Nak, &str, &str); 3] = [
 ];
 
 /// By the NAK's name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Refusals(BTreeMap<&'static str, u64>);
 
 pub(super) struct Search(Affected<Refusals>);

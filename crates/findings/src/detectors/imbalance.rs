@@ -212,7 +212,7 @@ impl Evidence for Crowding {
              switches in a row do not hash alike.",
         );
         let culprit = match subject {
-            Subject::Host(host) if extent.pairs.iter().all(|pair| pair.src == host) => {
+            Subject::Host(host) if extent.pairs.keys().all(|pair| pair.src == host) => {
                 Some(Culprit::Senders(vec![host]))
             }
             Subject::Host(host) => Some(Culprit::Receiver(host)),

@@ -15,7 +15,7 @@ use crate::{Kind, Severity};
 const MAX_STATUSES: usize = 32;
 const TOLD_STATUSES: usize = 3;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Errors {
     /// By command, status and namespace.
     counts: BTreeMap<(CommandKind, u16, u32), u64>,

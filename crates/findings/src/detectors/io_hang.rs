@@ -15,7 +15,7 @@ use crate::{Kind, Severity};
 const CRITICAL_NS: u64 = 10 * SECOND_NS;
 const FORGET_GAPS_NS: u64 = 120 * SECOND_NS;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Hung {
     longest: Option<Hang>,
     resets: u64,

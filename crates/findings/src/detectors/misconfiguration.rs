@@ -23,7 +23,7 @@ struct Difference {
     peers: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Oddity {
     hosts: BTreeSet<Endpoint>,
     differences: BTreeMap<Marking, Difference>,

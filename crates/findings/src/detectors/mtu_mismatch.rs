@@ -7,7 +7,7 @@ use rocetap_track::{HostPair, MtuFault, MtuSign, Qpn, StuckPacket};
 
 use crate::affected::{Affected, Extent, HashMap, MAX_AFFECTED};
 use crate::blame::{Blame, Subject};
-use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
+use crate::detector::{Description, Detector, Evidence, Setting, Trace, WindowEnd};
 use crate::text::spread;
 use crate::{Kind, Severity};
 
@@ -105,6 +105,7 @@ impl Detector for Search {
 impl Evidence for Sizes {
     const KIND: Kind = Kind::MtuMismatch;
     const BLAME: Blame = Blame::SharedHost;
+    const TRACE: Option<Trace> = Some(Trace::Losses);
     const ADDS_UP: bool = true;
 
     fn merge(&mut self, later: Self) {

@@ -26,7 +26,7 @@ const ASSUMED_BPS: f64 = 100e9;
 /// round trips long.
 const STALLED_LOG: f64 = 1.0;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Storm {
     port: Option<PausePort>,
     paused_ns: u64,

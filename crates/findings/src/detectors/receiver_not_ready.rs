@@ -11,7 +11,7 @@ use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
 use crate::text::{counted, graded, pairs_as};
 
 /// The extent's events say it all.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct RnrNaks;
 
 pub(super) struct Search(Affected<RnrNaks>);

@@ -72,6 +72,10 @@ impl<J: Judge> Merger<J> {
         &self.stats
     }
 
+    pub fn judge_mut(&mut self) -> &mut J {
+        &mut self.stats.judge
+    }
+
     /// Like [`Merger::stats`], with every I/O that has been matched so far.
     pub fn latest(&mut self) -> &Stats<J> {
         self.stats.take_all_joined();

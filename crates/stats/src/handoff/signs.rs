@@ -108,10 +108,13 @@ pub struct LinkLoad {
     pub bytes: u64,
     /// A bit for each QP. Some share one.
     pub qps: u64,
+    /// The MAC address that the latest came from.
+    pub previous_hop: Option<[u8; 6]>,
 }
 
 impl LinkLoad {
     pub fn add(&mut self, other: &Self) {
+        self.previous_hop = other.previous_hop;
         self.samples.add(other.samples.count, other.samples.span);
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.qps |= other.qps;

@@ -11,10 +11,8 @@ use crate::{Alignment, HopDelta, LogMoments, PointStats, Signs};
 pub trait Judge {
     /// `stats` already holds the counts that came with the symptoms.
     fn observe(&mut self, _point: usize, _symptoms: &Symptoms, _stats: &PointStats) {}
-    fn end_window(&mut self, _point: usize, _window: Window, _stats: &PointStats) {}
+    fn end_window(&mut self, _point: usize, _window: Window, _points: &[PointStats], _clocks: &Alignment) {}
     fn observe_hop(&mut self, _hop: &HopDelta) {}
-    /// Follows the end of each window, and shows all points.
-    fn review(&mut self, _points: &[PointStats], _clocks: &Alignment) {}
     /// The events so far that found one of its tables full.
     fn unattributed(&self, _point: usize) -> u64 {
         0

@@ -42,7 +42,8 @@ pub(super) struct Pair {
     sketch: Sketch,
     first: OpTotals,
     ack_latency: Summary,
-    /// When it was last handed over.
+    /// When it was first and last handed over.
+    pub first_ns: u64,
     pub last_ns: u64,
     /// When it last began to send after a silence, and its packets before that.
     pub resumed: (u64, u64),

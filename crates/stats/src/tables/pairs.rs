@@ -128,6 +128,7 @@ impl Pairs {
         let pair = self.table.row(&PairKey(*key), new)?;
         self.bytes -= pair.heap_bytes();
         if pair.last_ns.abs_diff(now_ns) > SILENCE_NS {
+            pair.first_ns = if pair.last_ns == 0 { now_ns } else { pair.first_ns };
             pair.resumed = (now_ns, pair.packets());
         }
         change(pair);

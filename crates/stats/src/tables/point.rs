@@ -404,6 +404,16 @@ impl PointStats {
         self.pairs.get(hosts).map_or(0, |pair| pair.packets())
     }
 
+    /// About how many packets each pair has carried since then, if it has kept its pace. It leaves out the silent.
+    pub fn packets_since(&self, since_ns: u64) -> impl Iterator<Item = (&HostPair, f64)> {
+        let window_ns = self.source.window_ns();
+        self.pairs.iter().filter(move |(_, pair)| pair.last_ns >= since_ns).map(move |(hosts, pair)| {
+            let share =
+                (pair.last_ns - since_ns).max(window_ns) as f64 / pair.last_ns.abs_diff(pair.first_ns) as f64;
+            (hosts, pair.packets() as f64 * share.min(1.0))
+        })
+    }
+
     /// The same, less those of a burst that began within the last window.
     pub fn settled_packets(&self, hosts: &HostPair) -> u64 {
         self.pairs.get(hosts).map_or(0, |pair| match pair.resumed {

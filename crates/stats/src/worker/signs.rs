@@ -132,12 +132,17 @@ impl PendingSigns {
     }
 
     /// A sample that finds no room only makes the sampling sparser.
-    pub fn link(&mut self, &LinkSample { hosts, qpn, link, time_ns, bytes }: &LinkSample) {
+    pub fn link(&mut self, &LinkSample { hosts, qpn, link, time_ns, bytes, previous_hop }: &LinkSample) {
         if let Some(row) = self.links.row(&(hosts, link)) {
             let peers =
                 hosts.src.gid()[15].wrapping_mul(29).wrapping_add(hosts.dst.gid()[15].wrapping_mul(11));
             let qps = 1 << (qpn.get().wrapping_add(peers.into()) % u64::BITS);
-            row.add(&LinkLoad { samples: Occurrences { count: 1, span: Span::at(time_ns) }, bytes, qps });
+            row.add(&LinkLoad {
+                samples: Occurrences { count: 1, span: Span::at(time_ns) },
+                bytes,
+                qps,
+                previous_hop,
+            });
         }
     }
 }

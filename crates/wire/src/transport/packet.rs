@@ -209,11 +209,11 @@ impl<'a> Packet<'a> {
         self.tag_in(link, frame).map(|tag| (tag >> 13) as u8)
     }
 
-    /// The MAC address that it is on its way to, where no more than a VLAN tag hides the Ethernet header.
-    pub fn next_hop_in(&self, link: LinkType, frame: &[u8]) -> Option<[u8; 6]> {
+    /// The MAC addresses that it goes to and comes from, where no more than a VLAN tag hides the Ethernet header.
+    pub fn macs_in(&self, link: LinkType, frame: &[u8]) -> Option<[[u8; 6]; 2]> {
         let header_len = if self.tag_in(link, frame).is_some() { 18 } else { 14 };
         let at = frame.len().checked_sub(self.network.len() + header_len)?;
-        bytes_at(frame, at).filter(|_| link == LinkType::Ethernet)
+        Some([bytes_at(frame, at)?, bytes_at(frame, at + 6)?]).filter(|_| link == LinkType::Ethernet)
     }
 
     #[inline(always)]

@@ -8,14 +8,14 @@ use rocetap_stats::{Flow, PointStats, Symptoms};
 use crate::affected::{Affected, Extent};
 use crate::blame::{Blame, Subject};
 use crate::correlate::Signs;
-use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
+use crate::detector::{Description, Detector, Evidence, Setting, Trace, WindowEnd};
 use crate::text::{counted, listed, share};
 use crate::{Kind, Severity};
 
 /// Signs are shown before it is known which of the two kinds they are of.
 const SIGN: Kind = Kind::InNetworkCongestion;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Marks {
     packets: u64,
     ecn_marked_packets: u64,
@@ -60,6 +60,7 @@ impl Detector for Search {
 impl Evidence for Marks {
     const KIND: Kind = Kind::Incast;
     const BLAME: Blame = Blame::SharedReceiver;
+    const TRACE: Option<Trace> = Some(Trace::Marks);
     const THRESHOLD: u64 = 100;
 
     fn merge(&mut self, later: Self) {

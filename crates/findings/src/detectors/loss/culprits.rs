@@ -53,7 +53,7 @@ impl Comparison {
         match subject {
             Subject::Pair(pair) => self.pairs.get(&pair).copied().unwrap_or_default(),
             Subject::Host(host) => self.hosts.get(&host).copied().unwrap_or_default(),
-            Subject::Port(_) | Subject::Fabric => self.all,
+            _ => self.all,
         }
     }
 

@@ -75,7 +75,7 @@ impl Loads {
         match subject {
             Subject::Pair(_) => 0,
             Subject::Host(host) => self.hosts.get_mut(&host).map_or(0, |load| take(&mut load.unreported)),
-            Subject::Port(_) | Subject::Fabric => take(&mut self.fabric.unreported),
+            _ => take(&mut self.fabric.unreported),
         }
     }
 }

@@ -17,7 +17,7 @@ use self::loads::Loads;
 use crate::affected::{Affected, Extent};
 use crate::blame::{Blame, Subject};
 use crate::chance::Sample;
-use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
+use crate::detector::{Description, Detector, Evidence, Setting, Trace, WindowEnd};
 use crate::open::CLOSE_NS;
 use crate::text::{counted, graded, listed, share, spread};
 use crate::{Kind, Severity};
@@ -29,7 +29,7 @@ const CRITICAL_LOSSES: u64 = 10;
 /// Fewer can fall on one class by chance.
 const LOSSES_OF_A_CLASS: u64 = 5;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Loss {
     /// Sequence NAKs for packets lost between the requester and the tap.
     upstream: u64,
@@ -178,6 +178,11 @@ impl Loss {
         self.upstream + self.downstream + self.unplaced
     }
 
+    /// Whether most losses are known to be ahead of the tap or behind it.
+    fn has_sides(&self) -> bool {
+        2 * (self.upstream + self.downstream) > self.sequence_naks() + self.implied_naks + self.unexplained
+    }
+
     /// Says so if all of it falls on one of several classes.
     fn with_class(&self, mut description: Description, extent: &Extent) -> Description {
         let spared = self.used_dscps & !self.lossy_dscps;
@@ -198,9 +203,11 @@ impl Loss {
 impl Evidence for Loss {
     const KIND: Kind = Kind::PacketLoss;
     const BLAME: Blame = Blame::SharedHost;
+    const TRACE: Option<Trace> = Some(Trace::Losses);
     const THRESHOLD: u64 = 3;
     const ADDS_UP: bool = true;
     const TENTATIVE: u64 = CRITICAL_LOSSES;
+    const IS_PER_PACKET: bool = true;
 
     fn merge(&mut self, later: Self) {
         self.upstream += later.upstream;
@@ -224,6 +231,15 @@ impl Evidence for Loss {
 
     fn kind(&self) -> Kind {
         if self.may_be_silent() { Kind::SilentLoss } else { Self::KIND }
+    }
+
+    fn suspected_end(&self) -> Option<fn(&HostPair) -> Endpoint> {
+        match (self.upstream, self.downstream) {
+            _ if !self.has_sides() => None,
+            (upstream, downstream) if upstream >= 9 * downstream => Some(|hosts| hosts.src),
+            (upstream, downstream) if downstream >= 9 * upstream => Some(|hosts| hosts.dst),
+            _ => None,
+        }
     }
 
     fn describe(&self, subject: Subject, extent: &Extent) -> Description {
@@ -257,22 +273,27 @@ impl Phrases {
         let Loss { upstream, downstream, implied_naks, timeouts, unexplained, .. } = *loss;
         let packets = loss.packets.max(match subject {
             Subject::Pair(_) => 0,
-            Subject::Host(_) => loss.host_packets,
+            Subject::Host(_) | Subject::Part => loss.host_packets,
             Subject::Port(_) | Subject::Fabric => loss.fabric_packets,
         });
         let naks = loss.sequence_naks();
         let between = |end: fn(&HostPair) -> Endpoint, several: &str| {
-            let hosts: BTreeSet<_> = extent.pairs.iter().map(end).collect();
+            let hosts: BTreeSet<_> = extent.pairs.keys().map(end).collect();
             let only = hosts.first().filter(|_| hosts.len() == 1 && !extent.has_more_pairs());
             format!(" between {} and the tap", only.map_or(several.to_owned(), Endpoint::to_string))
         };
-        let (place, is_one_side) = match (upstream, downstream) {
-            _ if 2 * (upstream + downstream) <= naks + implied_naks + unexplained => (String::new(), false),
-            _ if upstream >= 9 * downstream => (between(|hosts| hosts.src, "the requesters"), true),
-            _ if downstream >= 9 * upstream => (between(|hosts| hosts.dst, "the responders"), true),
-            _ => (" on both sides of the tap".to_owned(), false),
+        let (place, is_one_side) = match loss.suspected_end() {
+            // A named place says more, and "the tap" may be one of several.
+            _ if !loss.has_sides() || extent.is_placed || subject == Subject::Part => (String::new(), false),
+            Some(end) => {
+                (between(end, if upstream > downstream { "the requesters" } else { "the responders" }), true)
+            }
+            None => (" on both sides of the tap".to_owned(), false),
         };
         let check = match subject {
+            _ if extent.is_placed || subject == Subject::Part => {
+                "Check for FCS errors and discards, and that PFC covers this priority.".into()
+            }
             Subject::Pair(_) => format!(
                 "Check FCS errors and discards on the ports{}, and that PFC covers this priority.",
                 if is_one_side { &place } else { " between the hosts" }
@@ -280,11 +301,9 @@ impl Phrases {
             Subject::Host(_) => {
                 "Check this host's cable, optics and switch port for FCS errors and discards.".into()
             }
-            Subject::Port(_) | Subject::Fabric => {
-                "Check the switches that these pairs share for discards, their PFC settings, and \
+            _ => "Check the switches that these pairs share for discards, their PFC settings, and \
                                 whether adaptive routing reorders packets."
-                    .into()
-            }
+                .into(),
         };
         let counts = listed(&[
             (naks, "sequence NAK"),

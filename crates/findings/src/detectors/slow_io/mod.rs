@@ -26,7 +26,7 @@ const MAX_CLASSES: usize = 1 << 16;
 const MIN_PAIRS: usize = 3;
 
 /// What sets the three kinds apart.
-trait SlowPart: Send + 'static {
+trait SlowPart: Clone + Send + 'static {
     const KIND: Kind;
     const BLAME: Blame;
     /// Where the time is spent.
@@ -35,6 +35,7 @@ trait SlowPart: Send + 'static {
 }
 
 /// The worst lag of one part.
+#[derive(Clone)]
 struct SlowIo<P> {
     lag: Lag,
     /// The share of the I/Os that have it, if the others are as fast as usual.

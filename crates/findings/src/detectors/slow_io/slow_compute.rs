@@ -4,6 +4,7 @@ use super::SlowPart;
 use crate::Kind;
 use crate::blame::Blame;
 
+#[derive(Clone)]
 pub(super) struct Compute;
 
 impl SlowPart for Compute {

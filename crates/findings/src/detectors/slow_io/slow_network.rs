@@ -4,6 +4,7 @@ use super::SlowPart;
 use crate::Kind;
 use crate::blame::Blame;
 
+#[derive(Clone)]
 pub(super) struct Network;
 
 impl SlowPart for Network {

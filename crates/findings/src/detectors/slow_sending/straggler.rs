@@ -11,7 +11,7 @@ use crate::detector::{Culprit, Description, Evidence};
 use crate::slowness::Lag;
 use crate::{Kind, Severity};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Straggler {
     /// The worst.
     pub lag: Lag,

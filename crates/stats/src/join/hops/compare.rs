@@ -17,7 +17,7 @@ const ONSET_NS: u64 = SECOND_NS / 10;
 /// How old a packet's digests must be.
 #[derive(Clone, Copy)]
 pub(super) struct Waits {
-    /// If every point has shown it once.
+    /// If every point has shown it once, or it has arrived.
     pub match_ns: u64,
     /// If not: longer than the ACK timeouts in use.
     pub retry_ns: u64,
@@ -89,8 +89,9 @@ impl Comparison<'_, '_> {
         let regular = self.route.points.iter().fold(all, |all, &point| all & seen_once(rows, point));
         let overdue =
             union(rows.iter().filter(|row| present.age_ns(row.end()) >= waits.longest_ns), |it| it.seen);
+        let (matched, arrived) = (!younger(waits.match_ns), self.arrived(flow, rows));
         let (regular, odd) =
-            (regular & !younger(waits.match_ns), all & !regular & (!younger(waits.retry_ns) | overdue));
+            (regular & matched, all & !regular & (matched & arrived | !younger(waits.retry_ns) | overdue));
         if regular | odd != 0 {
             self.settling.clocks.note_given_up(waits.match_ns);
         }
@@ -99,7 +100,7 @@ impl Comparison<'_, '_> {
                 self.count_regular(rows, regular);
             }
             each_of(odd).for_each(|place| self.count_odd(flow, rows, place));
-            let arrived = (regular | odd) & self.arrived(flow, rows);
+            let arrived = (regular | odd) & arrived;
             for view in &mut flow.views {
                 let seen = arrived & union(at(rows, view.point), |digest| digest.seen);
                 view.note_arrivals(seen.count_ones(), (arrived & !seen).count_ones());

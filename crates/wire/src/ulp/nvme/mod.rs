@@ -47,6 +47,12 @@ pub enum Data {
 impl Data {
     pub const DESCRIPTOR_LEN: usize = 16;
 
+    /// A controller states in one byte how many descriptors a capsule may hold.
+    #[inline(always)]
+    fn is_list_len(len: usize) -> bool {
+        len.is_multiple_of(Self::DESCRIPTOR_LEN) && len / Self::DESCRIPTOR_LEN <= u8::MAX.into()
+    }
+
     #[inline(always)]
     pub fn parse(descriptor: &[u8; Self::DESCRIPTOR_LEN]) -> Option<Self> {
         let long = |at: usize| bytes_at(descriptor, at).map(u32::from_le_bytes);
@@ -57,7 +63,7 @@ impl Data {
                 key: long(11)?,
             },
             0x01 => Self::InCapsule { len: long(8)? },
-            0x31 => Self::Scattered { list_len: long(8)? },
+            0x31 => Self::Scattered { list_len: long(8).filter(|&len| Self::is_list_len(len as usize))? },
             _ => return None,
         })
     }
