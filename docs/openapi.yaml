@@ -133,6 +133,38 @@ paths:
         "400": { $ref: "#/components/responses/Refused" }
         "404": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
+  /api/v1/groups:
+    get:
+      summary: What the members of each server, rail, switch, rack and job sent
+      parameters:
+        - { name: by, in: query, description: All kinds by default., schema: { type: string, enum: [server, rail, switch, rack, job] } }
+        - $ref: "#/components/parameters/since"
+        - $ref: "#/components/parameters/until"
+        - $ref: "#/components/parameters/point"
+        - $ref: "#/components/parameters/host"
+        - $ref: "#/components/parameters/job"
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/finding"
+        - $ref: "#/components/parameters/offset"
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200":
+          description: One page, by kind and then worst first. With host, job or search, only those members count.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  since_ns: { type: integer }
+                  until_ns: { type: integer }
+                  total: { type: integer }
+                  offset: { type: integer }
+                  groups:
+                    type: array
+                    items: { type: object, allOf: [{ $ref: "#/components/schemas/Group" }], properties: { point: { type: string } } }
+        "400": { $ref: "#/components/responses/Refused" }
+        "404": { $ref: "#/components/responses/Refused" }
+        "503": { $ref: "#/components/responses/Busy" }
   /api/v1/findings:
     get:
       summary: The faults found, worst first
@@ -169,7 +201,7 @@ paths:
         - $ref: "#/components/parameters/job"
         - $ref: "#/components/parameters/search"
         - $ref: "#/components/parameters/finding"
-        - { name: src, in: query, description: "With dst, the address of a pair's sender.", schema: { type: string } }
+        - { name: src, in: query, description: "With dst, a pair's sender: an address, or a name that has only one.", schema: { type: string } }
         - { name: dst, in: query, schema: { type: string } }
         - { name: step, in: query, description: The least length of a step in seconds., schema: { type: integer } }
       responses:
@@ -254,7 +286,7 @@ paths:
                       - { $ref: "#/components/schemas/WatchEntry" }
             example:
               mode: maintenance
-              watch: [10.1.0.0/24, { host: 10.2.0.7, peer: 10.3.0.0/16, qpn: 417, dscp: 26, vni: 5 }]
+              watch: [10.1.0.0/24, gpu-007, { job: train-42 }, { host: 10.2.0.7, peer: 10.3.0.0/16, qpn: 417, dscp: 26, vni: 5 }]
               other_traffic: keep
       responses:
         "200": { $ref: "#/components/responses/Setting" }
@@ -278,12 +310,12 @@ components:
       schema: { type: string }
     until: { name: until, in: query, description: "As since, but for `start`.", schema: { type: string } }
     point: { name: point, in: query, description: All points by default., schema: { type: string } }
-    host: { name: host, in: query, description: "A name, an address or a prefix, at either end.", schema: { type: string } }
+    host: { name: host, in: query, description: "An address, a prefix or any name as in docs/names.md, at either end.", schema: { type: string } }
     job: { name: job, in: query, description: The hosts that the job had at that time., schema: { type: string } }
-    search: { name: search, in: query, description: "Part of a host's name, rack, job or address.", schema: { type: string } }
+    search: { name: search, in: query, description: "Part of an address or of any of its names, or a group such as rail:3.", schema: { type: string } }
     finding: { name: finding, in: query, description: "A finding's id, for its hosts and its period.", schema: { type: string } }
-    src: { name: src, in: query, description: An address or prefix., schema: { type: string } }
-    dst: { name: dst, in: query, description: An address or prefix., schema: { type: string } }
+    src: { name: src, in: query, description: "An address, a prefix or a name.", schema: { type: string } }
+    dst: { name: dst, in: query, description: "An address, a prefix or a name.", schema: { type: string } }
     vni: { name: vni, in: query, schema: { type: integer, minimum: 0, maximum: 16777215 } }
     only: { name: only, in: query, schema: { type: string, enum: [watched, faulty] } }
     offset: { name: offset, in: query, schema: { type: integer, minimum: 0, maximum: 100000, default: 0 } }
@@ -319,7 +351,8 @@ components:
       description: Matches a flow when every key that it has does. Keys that were not given are left out.
       minProperties: 1
       properties:
-        host: { type: string, description: An address or prefix at either end. }
+        host: { type: string, description: "An address, a prefix or a name, at either end." }
+        job: { type: string, description: In the place of host. }
         peer: { type: string, description: An address or prefix at the other end. }
         qpn: { type: integer, minimum: 0, maximum: 16777215, description: The QP at either end. }
         dscp: { type: integer, minimum: 0, maximum: 63 }
@@ -338,6 +371,7 @@ components:
           additionalProperties:
             type: object
             properties:
+              label: { type: [string, "null"], description: "The host, with its NIC or address where it has several." }
               host: { type: [string, "null"] }
               nic: { type: [string, "null"] }
               rail: { type: [string, "null"] }
@@ -375,6 +409,7 @@ components:
             fnr: { type: [number, "null"] }
             queueing_delay: { $ref: "#/components/schemas/Times" }
         pairs: { type: array, items: { $ref: "#/components/schemas/Pair" } }
+        groups: { type: array, items: { $ref: "#/components/schemas/Group" } }
         congestion:
           type: array
           items:
@@ -392,6 +427,28 @@ components:
       properties:
         peak_goodput_bps: { type: integer }
         partial: { type: boolean, description: The history kept it for only part of the period. }
+    Group:
+      type: object
+      description: Its counts are those of a host's `sent` in docs/report.md.
+      properties:
+        by: { type: string, enum: [server, rail, switch, rack, job] }
+        name: { type: string }
+        addresses: { type: integer, description: Its members that had traffic. }
+        goodput_bytes: { type: integer }
+        messages: { type: integer }
+        naks: { type: integer }
+        retries: { type: integer }
+        failures: { type: integer }
+        retransmitted_packets: { type: integer }
+        ecn_marked_packets: { type: integer }
+        cnps: { type: integer }
+        ios: { type: integer }
+        io_errors: { type: integer }
+        fnr: { type: [number, "null"] }
+        fct_mean_ns: { type: [integer, "null"] }
+        fet_mean_bps: { type: [integer, "null"] }
+        fct: { type: [object, "null"], additionalProperties: { type: [integer, "null"] }, description: As a pair's. Null where its pairs were not all kept. }
+        fet: { type: [object, "null"], additionalProperties: { type: [integer, "null"] }, description: Likewise. }
     Measurements:
       type: object
       properties:

@@ -46,6 +46,83 @@ groups:
       - record: point:rocetap_ack_latency_seconds:p99_5m
         expr: histogram_quantile(0.99, rate(rocetap_ack_latency_seconds_bucket[5m])) >= 0
 
+  # What the members of a group sent, by the names of the moment. Means: a host has no histogram.
+  - name: rocetap-groups
+    rules:
+      - record: nic:rocetap_goodput_bytes:rate5m
+        expr: |
+          rate(rocetap_host_goodput_bytes_total{direction="sent"}[5m])
+            * on (job, instance, host) group_left (name, label, rail, switch, rack, job_name) rocetap_host_info
+      - record: nic:rocetap_messages:rate5m
+        expr: |
+          rate(rocetap_host_messages_total{direction="sent"}[5m])
+            * on (job, instance, host) group_left (name, label, rail, switch, rack, job_name) rocetap_host_info
+      - record: nic:rocetap_naks:rate5m
+        expr: |
+          rate(rocetap_host_naks_total{direction="sent"}[5m])
+            * on (job, instance, host) group_left (name, label, rail, switch, rack, job_name) rocetap_host_info
+      - record: nic:rocetap_fct_seconds_sum:rate5m
+        expr: |
+          rate(rocetap_host_fct_seconds_sum{direction="sent"}[5m])
+            * on (job, instance, host) group_left (name, label, rail, switch, rack, job_name) rocetap_host_info
+      - record: nic:rocetap_fct_seconds_count:rate5m
+        expr: |
+          rate(rocetap_host_fct_seconds_count{direction="sent"}[5m])
+            * on (job, instance, host) group_left (name, label, rail, switch, rack, job_name) rocetap_host_info
+      - record: nic:rocetap_fet_bytes_per_second_sum:rate5m
+        expr: |
+          rate(rocetap_host_fet_bytes_per_second_sum{direction="sent"}[5m])
+            * on (job, instance, host) group_left (name, label, rail, switch, rack, job_name) rocetap_host_info
+      - record: nic:rocetap_fet_bytes_per_second_count:rate5m
+        expr: |
+          rate(rocetap_host_fet_bytes_per_second_count{direction="sent"}[5m])
+            * on (job, instance, host) group_left (name, label, rail, switch, rack, job_name) rocetap_host_info
+
+      - record: server:rocetap_goodput_bytes:rate5m
+        expr: sum by (fabric, instance, point, name) (nic:rocetap_goodput_bytes:rate5m{name!=""})
+      - record: server:rocetap_fnr:ratio_rate5m
+        expr: |
+          sum by (fabric, instance, point, name) (nic:rocetap_naks:rate5m{name!=""})
+            / (sum by (fabric, instance, point, name) (nic:rocetap_messages:rate5m) > 0)
+      - record: server:rocetap_fct_seconds:mean5m
+        expr: |
+          sum by (fabric, instance, point, name) (nic:rocetap_fct_seconds_sum:rate5m{name!=""})
+            / (sum by (fabric, instance, point, name) (nic:rocetap_fct_seconds_count:rate5m) > 0)
+      - record: server:rocetap_fet_bytes_per_second:mean5m
+        expr: |
+          sum by (fabric, instance, point, name) (nic:rocetap_fet_bytes_per_second_sum:rate5m{name!=""})
+            / (sum by (fabric, instance, point, name) (nic:rocetap_fet_bytes_per_second_count:rate5m) > 0)
+
+      - record: rail:rocetap_goodput_bytes:rate5m
+        expr: sum by (fabric, instance, point, rail) (nic:rocetap_goodput_bytes:rate5m{rail!=""})
+      - record: rail:rocetap_fnr:ratio_rate5m
+        expr: |
+          sum by (fabric, instance, point, rail) (nic:rocetap_naks:rate5m{rail!=""})
+            / (sum by (fabric, instance, point, rail) (nic:rocetap_messages:rate5m) > 0)
+      - record: rail:rocetap_fct_seconds:mean5m
+        expr: |
+          sum by (fabric, instance, point, rail) (nic:rocetap_fct_seconds_sum:rate5m{rail!=""})
+            / (sum by (fabric, instance, point, rail) (nic:rocetap_fct_seconds_count:rate5m) > 0)
+      - record: rail:rocetap_fet_bytes_per_second:mean5m
+        expr: |
+          sum by (fabric, instance, point, rail) (nic:rocetap_fet_bytes_per_second_sum:rate5m{rail!=""})
+            / (sum by (fabric, instance, point, rail) (nic:rocetap_fet_bytes_per_second_count:rate5m) > 0)
+
+      - record: job_name:rocetap_goodput_bytes:rate5m
+        expr: sum by (fabric, instance, point, job_name) (nic:rocetap_goodput_bytes:rate5m{job_name!=""})
+      - record: job_name:rocetap_fnr:ratio_rate5m
+        expr: |
+          sum by (fabric, instance, point, job_name) (nic:rocetap_naks:rate5m{job_name!=""})
+            / (sum by (fabric, instance, point, job_name) (nic:rocetap_messages:rate5m) > 0)
+      - record: job_name:rocetap_fct_seconds:mean5m
+        expr: |
+          sum by (fabric, instance, point, job_name) (nic:rocetap_fct_seconds_sum:rate5m{job_name!=""})
+            / (sum by (fabric, instance, point, job_name) (nic:rocetap_fct_seconds_count:rate5m) > 0)
+      - record: job_name:rocetap_fet_bytes_per_second:mean5m
+        expr: |
+          sum by (fabric, instance, point, job_name) (nic:rocetap_fet_bytes_per_second_sum:rate5m{job_name!=""})
+            / (sum by (fabric, instance, point, job_name) (nic:rocetap_fet_bytes_per_second_count:rate5m) > 0)
+
   - name: rocetap-storage
     rules:
       - record: target:rocetap_iol_seconds:p99_5m

@@ -256,3 +256,51 @@ tests:
         exp_samples:
           - { labels: 'path:rocetap_io_rtt_seconds:mean5m{host="h", target="t", op="read"}', value: 0.0625 }
       - { expr: "path:rocetap_io_rtt_seconds:mean", eval_time: 10m }
+
+  - name: groups sum what their members sent, and weigh means by messages
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_host_info{host="a", name="gpu", rail="0", job_name="llm"}', values: 1+0x10 }
+      - { series: 'rocetap_host_info{host="b", name="gpu", rail="0", job_name="llm"}', values: 1+0x10 }
+      - { series: 'rocetap_host_info{host="c", rack="r1"}', values: 1+0x10 }
+      - { series: 'rocetap_host_goodput_bytes_total{host="c", direction="sent"}', values: 0+60x10 }
+      - { series: 'rocetap_host_goodput_bytes_total{host="a", direction="received"}', values: 0+60x10 }
+      - { series: 'rocetap_host_goodput_bytes_total{host="a", direction="sent"}', values: 0+960x10 }
+      - { series: 'rocetap_host_goodput_bytes_total{host="b", direction="sent"}', values: 0+1920x10 }
+      - { series: 'rocetap_host_messages_total{host="a", direction="sent"}', values: 0+60x10 }
+      - { series: 'rocetap_host_messages_total{host="b", direction="sent"}', values: 0+180x10 }
+      - { series: 'rocetap_host_naks_total{host="a", direction="sent"}', values: 0+60x10 }
+      - { series: 'rocetap_host_naks_total{host="b", direction="sent"}', values: 0+0x10 }
+      - { series: 'rocetap_host_fct_seconds_sum{host="a", direction="sent"}', values: 0+60x10 }
+      - { series: 'rocetap_host_fct_seconds_sum{host="b", direction="sent"}', values: 0+60x10 }
+      - { series: 'rocetap_host_fct_seconds_count{host="a", direction="sent"}', values: 0+60x10 }
+      - { series: 'rocetap_host_fct_seconds_count{host="b", direction="sent"}', values: 0+180x10 }
+      - { series: 'rocetap_host_fet_bytes_per_second_sum{host="a", direction="sent"}', values: 0+240x10 }
+      - { series: 'rocetap_host_fet_bytes_per_second_sum{host="b", direction="sent"}', values: 0+240x10 }
+      - { series: 'rocetap_host_fet_bytes_per_second_count{host="a", direction="sent"}', values: 0+60x10 }
+      - { series: 'rocetap_host_fet_bytes_per_second_count{host="b", direction="sent"}', values: 0+180x10 }
+    promql_expr_test:
+      - expr: '{__name__=~"(server|rail|job_name):rocetap_goodput_bytes:rate5m"}'
+        eval_time: 10m
+        exp_samples:
+          - { labels: 'server:rocetap_goodput_bytes:rate5m{name="gpu"}', value: 48 }
+          - { labels: 'rail:rocetap_goodput_bytes:rate5m{rail="0"}', value: 48 }
+          - { labels: 'job_name:rocetap_goodput_bytes:rate5m{job_name="llm"}', value: 48 }
+      - expr: '{__name__=~"(server|rail|job_name):rocetap_fnr:ratio_rate5m"}'
+        eval_time: 10m
+        exp_samples:
+          - { labels: 'server:rocetap_fnr:ratio_rate5m{name="gpu"}', value: 0.25 }
+          - { labels: 'rail:rocetap_fnr:ratio_rate5m{rail="0"}', value: 0.25 }
+          - { labels: 'job_name:rocetap_fnr:ratio_rate5m{job_name="llm"}', value: 0.25 }
+      - expr: '{__name__=~"(server|rail|job_name):rocetap_fct_seconds:mean5m"}'
+        eval_time: 10m
+        exp_samples:
+          - { labels: 'server:rocetap_fct_seconds:mean5m{name="gpu"}', value: 0.5 }
+          - { labels: 'rail:rocetap_fct_seconds:mean5m{rail="0"}', value: 0.5 }
+          - { labels: 'job_name:rocetap_fct_seconds:mean5m{job_name="llm"}', value: 0.5 }
+      - expr: '{__name__=~"(server|rail|job_name):rocetap_fet_bytes_per_second:mean5m"}'
+        eval_time: 10m
+        exp_samples:
+          - { labels: 'server:rocetap_fet_bytes_per_second:mean5m{name="gpu"}', value: 2 }
+          - { labels: 'rail:rocetap_fet_bytes_per_second:mean5m{rail="0"}', value: 2 }
+          - { labels: 'job_name:rocetap_fet_bytes_per_second:mean5m{job_name="llm"}', value: 2 }

@@ -24,7 +24,7 @@ pub struct Narrowing {
     /// Report up to this time, but not including it
     #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<Time>,
-    /// Report the traffic to and from this host; it can be repeated
+    /// Report the traffic to and from this server, NIC (gpu-007/mlx5_3) or group (rail:3); it can be repeated
     #[arg(long = "host", value_name = "NAME|ADDRESS|PREFIX")]
     hosts: Vec<String>,
     /// Report the traffic to and from the hosts of this job in the names file

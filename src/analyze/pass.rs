@@ -54,7 +54,7 @@ pub fn measure(args: &Args, names: &Arc<Names>, baseline: Option<&Baseline>) -> 
         }
         records.finish()?;
         let snapshot = Snapshot::of(&pass.stats);
-        let mut report = pass.report(&snapshot);
+        let mut report = pass.report(&snapshot).with_groups(&snapshot.stats, names);
         let pairs = selection.as_ref().and_then(|selection| selection.pairs.clone());
         baseline.map(|baseline| baseline.apply(&mut report, &args.thresholds(), pairs)).transpose()?;
         if let Some(html) = html {

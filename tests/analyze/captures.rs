@@ -116,11 +116,14 @@ fn names_show_in_every_output_and_stay_text() {
 
     let text = stdout(analyze(&[&write, &"--names", &names, &"--messages", &csv]));
     assert!(text.contains(shown) && text.contains("r7") && !text.contains('\x1b'), "{text}");
-    assert!(fs::read_to_string(csv).unwrap().ends_with(&format!(",'{shown},\n")));
-    let truth = json!({
-        "192.0.2.1": { "host": shown, "rack": "r7", "job": Value::Null },
-        "192.0.2.2": { "host": Value::Null, "rack": "r7", "job": Value::Null },
-    });
+    assert!(fs::read_to_string(csv).unwrap().ends_with(&format!(",'{shown},,'{shown},\n")));
+    let name = |host: Value| {
+        json!({
+            "label": host, "host": host, "nic": null, "rail": null, "switch": null, "port": null, "rack": "r7",
+            "job": null,
+        })
+    };
+    let truth = json!({ "192.0.2.1": name(shown.into()), "192.0.2.2": name(Value::Null) });
     assert_eq!(report(&[&write, &"--names", &names])["names"], truth);
 }
 

@@ -173,7 +173,10 @@ fn lists_and_the_report_carry_names() {
     let file = Scratch::new();
     rig.control.set_names(Names::load(&file.file("n.csv", "address,host\n10.0.0.2,<script>\n")).unwrap());
     for path in ["/api/v1/pairs", "/api/v1/flows", "/api/v1/report"] {
-        let expected = json!({ "10.0.0.2": { "host": "<script>", "rack": null, "job": null } });
+        let expected = json!({ "10.0.0.2": {
+            "label": "<script>", "host": "<script>", "nic": null, "rail": null, "switch": null, "port": null,
+            "rack": null, "job": null,
+        } });
         assert_eq!(rig.json(path)["names"], expected, "{path}");
     }
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rig::{Rig, hosts, project_text, write};
-use rocetap_control::{Configured, Store};
+use rocetap_control::{Configured, Names, Store};
 use rocetap_counters::{Counter, Counters};
 use rocetap_stats::{Config, EventCounts, JoinCounts, Losses, Point};
 use rocetap_track::{DscpCounts, FrameCounts, PacketCounts};
@@ -87,6 +87,7 @@ fn busy_rig(scratch: &common::Scratch) -> Rig {
     let files = Configured { token_file: Some(scratch.file("token", "sesame")), ..Configured::default() };
     let modes = Arc::new(Store::open(files).unwrap());
     let mut rig = Rig::with(Config::live(vec![Point::named("p")], 1), modes);
+    rig.control.set_names(Names::parse("address,host,job\n10.0.0.0/24,gpu-007,train-42\n").unwrap());
     rig.send(0, write(hosts(1, 2)));
     rig.nak(write(hosts(2, 1)));
     rig.merge();
@@ -151,8 +152,8 @@ fn answers_are_as_described() {
 fn parameters_are_those_that_are_accepted() {
     let (spec, scratch) = (Spec::load(), common::Scratch::new());
     let rig = busy_rig(&scratch);
-    for path in
-        ["pairs", "flows", "findings", "history", "report", "bundle"].map(|name| format!("/api/v1/{name}"))
+    for path in ["pairs", "flows", "groups", "findings", "history", "report", "bundle"]
+        .map(|name| format!("/api/v1/{name}"))
     {
         let accepts = |name: &str, value: &str| rig.get(&format!("{path}?{name}={value}")).0 == 200;
         let refusal = |name: &str| rig.get(&format!("{path}?{name}=nonsense")).1;

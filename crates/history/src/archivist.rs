@@ -98,8 +98,7 @@ impl Archivist {
             ));
             pending.push(store.pending(&point.name)?);
         }
-        let jobs =
-            store.jobs()?.into_iter().filter_map(|(host, mut jobs)| Some((host, jobs.pop()?.1))).collect();
+        let jobs = store.jobs()?.latest().collect();
         drop(store);
         Ok(Self {
             has_gap: vec![false; intakes.len()],
@@ -181,7 +180,8 @@ impl Archivist {
         self.intakes[point].close(takes_all, |closed| match closed {
             Closed::Measured(time_ns) => entries.push(Entry::Measured(point, time_ns)),
             Closed::Second(second, slice) => {
-                for host in slice.addresses() {
+                // The jobs of the day of a replay are not those of its capture's time.
+                for host in slice.addresses().filter(|_| self.history.source == Source::Live) {
                     let job = (self.job_of)(host).or_else(|| self.jobs.contains_key(&host).then(String::new));
                     if let Some(job) = job.filter(|job| self.jobs.get(&host) != Some(job)) {
                         entries.push(Entry::Job(host, second * SECOND_NS, job.clone()));

@@ -16,6 +16,7 @@ mod intake;
 mod journal;
 mod query;
 mod store;
+mod stretches;
 #[cfg(test)]
 mod tests;
 
@@ -29,7 +30,7 @@ use rocetap_stats::{Point, Source};
 pub use archivist::{Archivist, JobOf};
 pub use journal::FindingsJournal;
 pub use query::{RECENT_NS, Scope};
-pub use store::{Error, Membership};
+pub use store::{Error, Jobs, Membership};
 
 use crate::intake::Recent;
 use crate::store::Store;

@@ -1,13 +1,14 @@
 //! Answers for a period.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rocetap_stats::{PointStats, SECOND_NS, Sighting, Slice, Step, Steps};
 use rocetap_track::Endpoint;
 
 use crate::intake::Recent;
 use crate::store::{Result, Sections, Slot, Store, TIERS};
-use crate::{History, Membership, lock};
+use crate::{History, Jobs, lock};
 
 /// The recent past is at least this long, and at most ten seconds longer.
 pub const RECENT_NS: u64 = 60 * SECOND_NS;
@@ -32,7 +33,7 @@ fn overlap_ns(spans: &[Range<u64>], time_ns: &Range<u64>) -> u64 {
     touching.map(|span| span.end.min(time_ns.end) - span.start.max(time_ns.start)).sum()
 }
 
-fn in_ns(seconds: &Range<u64>) -> Range<u64> {
+pub(crate) fn in_ns(seconds: &Range<u64>) -> Range<u64> {
     seconds.start.saturating_mul(SECOND_NS)..seconds.end.saturating_mul(SECOND_NS)
 }
 
@@ -63,7 +64,12 @@ impl History {
     }
 
     /// The seconds that answer for a period: up to the present, and widened to the slices that are left of that time.
-    fn widened(&self, store: &Store, point: usize, time_ns: Range<u64>) -> Result<(Range<u64>, usize)> {
+    pub(crate) fn widened(
+        &self,
+        store: &Store,
+        point: usize,
+        time_ns: Range<u64>,
+    ) -> Result<(Range<u64>, usize)> {
         let name = &self.points[point].name;
         let extent_ns = store.extent_ns(name)?.unwrap_or_default();
         let last_ns = extent_ns.end.max(lock(&self.recent)[point].end_ns.unwrap_or(0));
@@ -156,7 +162,7 @@ impl History {
         lock(&self.store).exhibits(finding)
     }
 
-    pub fn membership(&self, job: &str) -> Result<Membership> {
-        lock(&self.store).membership(job)
+    pub fn jobs(&self) -> Result<Arc<Jobs>> {
+        lock(&self.store).jobs()
     }
 }

@@ -92,8 +92,8 @@ pub use snapshot::{
 };
 pub use stats::Stats;
 pub use tables::{
-    Class, Habits, Heat, HeatCell, HostCounts, HostRow, IoDetail, IoRow, PairDetail, PauseRow, PointStats,
-    QpRow, SizeClass, SizeRow, Totals, TraceEntry, TraceKind,
+    Class, GroupRow, Habits, Heat, HeatCell, HostCounts, HostRow, IoDetail, IoRow, PairDetail, PauseRow,
+    PointStats, QpRow, Sent, SizeClass, SizeRow, Totals, TraceEntry, TraceKind,
 };
 pub use worker::Recorder;
 

@@ -10,7 +10,7 @@ use rocetap_control::{NamesFollower, Store};
 use rocetap_export::records::{Demand, Journal};
 use rocetap_export::{Report, Server, Sources};
 use rocetap_history::{Archivist, History};
-use rocetap_stats::Source as Pace;
+use rocetap_stats::{PointStats, Source as Pace};
 use rocetap_watchdog::Heartbeat;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -136,7 +136,13 @@ impl Service {
         if let Some(failure) = rocetap_watchdog::failure() {
             bail!("{failure}; see the log");
         }
-        Ok(Outcome { report: appliance.with_warnings(Report::new(&stats.latest())), names: control.names() })
+        let (last, names) = (stats.latest(), control.names());
+        let run_ns = |point: &PointStats| {
+            point.run_ns().map_or(0..0, |(start_ns, end_ns)| start_ns..end_ns.saturating_add(1))
+        };
+        let times_ns = Vec::from_iter(last.stats.points().iter().map(run_ns));
+        let report = Report::new(&last).with_groups_of_period(&last.stats, &times_ns, &names, &history);
+        Ok(Outcome { report: appliance.with_warnings(report.context("cannot read the history")?), names })
     }
 }
 

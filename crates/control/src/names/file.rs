@@ -53,7 +53,11 @@ impl Names {
     /// With a warning about the cells that it passed over.
     pub(super) fn read(text: &str) -> Result<(Self, Option<String>), String> {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let (header, rows) = table::read(&text, Header::find)
+        // A row of cabling alone can stand above the real header.
+        let with =
+            |is_enough: fn(Column) -> bool| table::read(&text, move |row| Header::find(row, is_enough));
+        let (header, rows) = with(|column| !is_cabling(column))
+            .or_else(|| with(|_| true))
             .ok_or("no header found; start the file with a line such as address,host,nic,job")?;
         let (header, mut by_prefix) = (header?, HashMap::new());
         let (mut first_passed_over, mut cells_passed_over) = (None, 0);
@@ -83,7 +87,7 @@ struct Header {
 }
 
 impl Header {
-    fn find(row: &StringRecord) -> Option<Result<Self, String>> {
+    fn find(row: &StringRecord, is_enough: fn(Column) -> bool) -> Option<Result<Self, String>> {
         let found: Vec<_> = row.iter().map(heading).collect();
         let position = |known: &[&str]| known.iter().find_map(|known| found.iter().position(|h| h == known));
         let address = position(ADDRESS_HEADINGS)?;
@@ -91,7 +95,7 @@ impl Header {
             .into_iter()
             .filter_map(|column| Some((column, position(headings(column))?)))
             .collect();
-        columns.first()?;
+        columns.iter().find(|(column, _)| is_enough(*column))?;
         let unique = columns.iter().filter(|(column, _)| !is_cabling(*column)).map(|&(_, at)| at);
         Some(match unique.chain([address]).find(|&at| found[at + 1..].contains(&found[at])) {
             Some(at) => Err(format!("two columns are headed {:?}; remove one", found[at])),
@@ -206,7 +210,7 @@ mod tests {
     #[test]
     fn the_first_of_repeated_or_conflicting_cabling_counts() {
         let text = format!(
-            "ip,host,switch,port,switch,port,device\n192.0.2.1,a,s1,p1,s2,p2,{}\n192.0.2.1,a,s3,p3,,\n",
+            "Subnet,Port\nip,host,switch,port,switch,port,device\n192.0.2.1,a,s1,p1,s2,p2,{}\n192.0.2.1,a,s3,p3,,\n",
             "x".repeat(254)
         );
         assert_eq!(names(&text), names("ip,host,switch,port\n192.0.2.1,a,s1,p1\n"));

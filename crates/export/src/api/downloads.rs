@@ -14,7 +14,6 @@ use super::error::ApiError;
 use super::mode::bearer_token;
 use super::scope::{Parsed, params};
 use super::{App, Shared};
-use crate::Report;
 use crate::bundle::{self, Header};
 
 const FINDINGS_WITH_HEADERS: usize = 100;
@@ -43,7 +42,7 @@ pub(super) async fn bundle(
     let answer = move |shared: &Shared| {
         let scope = params.scope(shared)?;
         let during = shared.during(scope.period)?;
-        let (mut report, stats) = (during.report(shared, Report::new), &during.snapshot.stats);
+        let (mut report, stats) = (during.whole_report(shared)?, &during.snapshot.stats);
         let is_wanted = |finding: &&rocetap_findings::Finding| scope.asks_for(finding, stats);
         let mut sightings = Vec::new();
         for finding in report.findings.iter().filter(is_wanted).take(FINDINGS_WITH_HEADERS) {

@@ -11,6 +11,7 @@ use rocetap_track::Endpoint;
 use serde::Serialize;
 
 use super::error::ApiError;
+use super::hosts::one_address;
 use super::period::Source;
 use super::scope::{Parsed, Scope, params};
 use super::{App, Shared, json};
@@ -22,8 +23,8 @@ const MOST_HOSTS: usize = 16;
 
 params! {
     struct Params {
-        src: Option<Endpoint>,
-        dst: Option<Endpoint>,
+        src: Option<String>,
+        dst: Option<String>,
         step: Option<u64>,
     }
 }
@@ -111,12 +112,12 @@ pub(super) async fn get(State(app): State<Arc<App>>, params: Parsed<Params>) -> 
     }
     let answer = move |shared: &Shared| {
         let (scope, latest) = (params.scope(shared)?, shared.stats.latest());
+        let [src, dst] = [&params.src, &params.dst].map(|end| Some(one_address(end.as_ref()?, shared)));
+        let pair = src.transpose()?.zip(dst.transpose()?);
         let points = latest.stats.points().iter().enumerate().zip(shared.times_ns(scope.period, &latest)?.1);
-        let series = points.filter(|((index, _), _)| scope.point.is_none_or(|wanted| wanted == *index)).map(
-            |(point, time_ns)| {
-                Series::of_history(shared, point, time_ns, &scope, params.src.zip(params.dst), params.step)
-            },
-        );
+        let series = points
+            .filter(|((index, _), _)| scope.point.is_none_or(|wanted| wanted == *index))
+            .map(|(point, time_ns)| Series::of_history(shared, point, time_ns, &scope, pair, params.step));
         Ok(json(&serde_json::json!({ "points": series.collect::<Result<Vec<_>, _>>()? })))
     };
     app.query(answer).await

@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::response::Response;
-use rocetap_control::{Bits, Name, Prefix};
-use rocetap_stats::{Measure, Page, Query, Snapshot};
+use rocetap_control::{Bits, HostFilter};
+use rocetap_stats::{Measure, Page, PairFilter, Query, Snapshot};
 use rocetap_track::{Endpoint, Qpn};
 use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
+use super::hosts::Hosts;
+use super::period::During;
 use super::scope::{Parsed, params};
 use super::{App, Shared, json};
-use crate::report::named;
+use crate::report::{Labelled, named};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 4096;
@@ -24,8 +26,8 @@ const MAX_PAIRS_BY_QUANTILE: usize = 1 << 14;
 params! {
     struct Params {
         sort: Measure,
-        src: Option<Prefix>,
-        dst: Option<Prefix>,
+        src: Option<String>,
+        dst: Option<String>,
         vni: Option<Bits<24>>,
         qpn: Option<Bits<24>>,
         only: Option<Only>,
@@ -41,37 +43,57 @@ enum Only {
     Faulty,
 }
 
+pub(super) fn page_limit(offset: usize, limit: Option<usize>) -> Result<usize, ApiError> {
+    let limit = limit.unwrap_or(DEFAULT_LIMIT);
+    if limit > MAX_LIMIT {
+        return Err(ApiError::bad_request(format!("limit is over {MAX_LIMIT}: page with offset")));
+    }
+    if offset > MAX_OFFSET {
+        return Err(ApiError::bad_request(format!(
+            "offset is over {MAX_OFFSET}: filter by host, src or dst"
+        )));
+    }
+    Ok(limit)
+}
+
 impl Params {
-    fn query(&self) -> Result<Query, ApiError> {
-        let limit = self.limit.unwrap_or(DEFAULT_LIMIT);
-        if limit > MAX_LIMIT {
-            return Err(ApiError::bad_request(format!("limit is over {MAX_LIMIT}: page with offset")));
-        }
-        if self.offset > MAX_OFFSET {
-            return Err(ApiError::bad_request(format!(
-                "offset is over {MAX_OFFSET}: filter by host, src or dst"
-            )));
-        }
+    fn query(&self, shared: &Shared, during: &During, among: Option<PairFilter>) -> Result<Query, ApiError> {
+        // A prefix also finds the pairs of hosts that the host table had no room for.
+        let end = |text: &Option<String>| {
+            let hosts = text.as_deref().map(|text| Hosts::named(text, shared)).transpose()?;
+            let prefix = hosts.as_ref().and_then(|hosts| hosts.now.as_ref()).and_then(HostFilter::prefix);
+            let named = hosts.filter(|_| prefix.is_none());
+            Ok::<_, ApiError>((
+                prefix,
+                named.map(|hosts| during.hosts(|host, time_ns| hosts.picks(host, time_ns))),
+            ))
+        };
+        let ((src, senders), (dst, receivers)) = (end(&self.src)?, end(&self.dst)?);
+        let among = PairFilter::new(move |pair| {
+            senders.as_ref().is_none_or(|hosts| hosts.contains(&pair.src))
+                && receivers.as_ref().is_none_or(|hosts| hosts.contains(&pair.dst))
+                && among.as_ref().is_none_or(|among| among.picks(pair))
+        });
         Ok(Query {
             by: self.sort,
-            src: self.src.map(|hosts| hosts.0),
-            dst: self.dst.map(|hosts| hosts.0),
+            src,
+            dst,
+            among: Some(among),
             vni: self.vni.map(|vni| vni.0),
             qpn: self.qpn.map(|qpn| Qpn::new(qpn.0)),
             watched_only: self.only == Some(Only::Watched),
             faulty_only: self.only == Some(Only::Faulty),
             offset: self.offset,
-            limit,
             ..Query::default()
         })
     }
 }
 
 #[derive(Serialize)]
-struct AtPoint<'a, Row> {
-    point: &'a str,
+pub(super) struct AtPoint<'a, Row> {
+    pub point: &'a str,
     #[serde(flatten)]
-    row: Row,
+    pub row: Row,
 }
 
 #[derive(Serialize)]
@@ -84,7 +106,7 @@ struct Listing<'a, Row> {
     offset: usize,
     #[serde(flatten)]
     rows: BTreeMap<&'static str, Vec<AtPoint<'a, Row>>>,
-    names: BTreeMap<Endpoint, Name<'a>>,
+    names: BTreeMap<Endpoint, Labelled<'a>>,
 }
 
 fn list<Row: Serialize>(
@@ -94,9 +116,10 @@ fn list<Row: Serialize>(
     page: impl FnOnce(&Snapshot, Option<usize>, &Query) -> Result<Page<(usize, Row)>, ApiError>,
     ends: fn(&Row) -> [Endpoint; 2],
 ) -> Result<Response, ApiError> {
-    let (query, scope) = (params.query()?, params.scope(shared)?);
+    let (limit, scope) = (page_limit(params.offset, params.limit)?, params.scope(shared)?);
     let (during, names) = (shared.during(scope.period)?, shared.names());
-    let (stats, query) = (&during.snapshot.stats, Query { among: scope.pairs(&during), ..query });
+    let (stats, query) =
+        (&during.snapshot.stats, Query { limit, ..params.query(shared, &during, scope.pairs(&during))? });
     let (Page { total, rows }, name) =
         (page(stats, scope.point, &query)?, |point: usize| &*stats.points()[point].point().name);
     Ok(json(&Listing {

@@ -5,7 +5,9 @@ mod connections;
 mod downloads;
 mod error;
 mod findings;
+mod groups;
 mod history;
+mod hosts;
 mod lists;
 mod mode;
 mod page;
@@ -109,6 +111,7 @@ fn router(app: App) -> Router {
         ("/api/v1/report", get(report::get)),
         ("/api/v1/pairs", get(lists::pairs)),
         ("/api/v1/flows", get(lists::flows)),
+        ("/api/v1/groups", get(groups::get)),
         ("/api/v1/findings", get(findings::get)),
         ("/api/v1/history", get(history::get)),
         ("/api/v1/bundle", get(downloads::bundle)),

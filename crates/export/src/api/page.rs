@@ -21,6 +21,8 @@ use super::period::{Bound, During, Period, Source};
 use super::report::compare;
 use super::scope::{Parsed, Scope, params};
 use super::{App, Shared, json};
+use crate::page::heat::Heat;
+use crate::page::layout::Layout;
 use crate::page::trace::Trace;
 use crate::page::view::View;
 use crate::page::{self, LIVE_POLICY, STYLE};
@@ -66,6 +68,7 @@ params! {
     struct ViewParams {
         // How long before the period its baseline is, in seconds; 0 for the period before.
         compare: Option<u64>,
+        heatby: Option<String>,
     }
 }
 
@@ -76,6 +79,8 @@ struct Live<'a> {
     appliance: &'a Appliance,
     history: Health,
     mode: ModeSetting,
+    /// For each entry of the watch list, why it matches nothing.
+    unknown_names: Vec<Option<String>>,
     /// `None` where the input is a file.
     present_ns: Option<u64>,
     /// The gravest of the findings that go on now, whatever the period.
@@ -139,7 +144,12 @@ async fn view(State(app): State<Arc<App>>, params: Parsed<ViewParams>) -> Result
         let earlier_findings = shared.findings_during(&latest, &day_before, is_earlier).0.len();
 
         let (charts, point) = (series(shared, &scope, index, None)?, &during.snapshot.stats.points()[index]);
-        let mut view = View::new(point, report, index, time_ns.clone(), charts, &point.heat());
+        let layouts = Layout::offered(point, &names);
+        let chosen =
+            layouts.iter().find(|it| params.heatby.as_deref() == Some(it.by.word())).unwrap_or(&layouts[0]);
+        let heat = Heat::new(chosen, &layouts, &chosen.heat(point));
+        let mut view = View::new(point, report, index, time_ns.clone(), charts, heat);
+        view.keep_groups(&during.groups(shared, index, &scope)?, ROWS);
         view.keep_findings(|finding| scope.picks_finding(finding));
         view.keep_rows(point, scope.pairs(&during).as_ref(), |host| scope.picks(host, &time_ns), ROWS);
         let mode = shared.control.mode();
@@ -152,6 +162,7 @@ async fn view(State(app): State<Arc<App>>, params: Parsed<ViewParams>) -> Result
             view,
             appliance: &appliance,
             history: shared.history.health(),
+            unknown_names: mode.watch.iter().map(|entry| entry.unknown_name(&names)).collect(),
             mode,
             present_ns: latest.stats.points()[index].present_ns(),
             ongoing: latest

@@ -1,14 +1,17 @@
 //! The period that a request asks about, and the statistics and findings of that time.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use rocetap_findings::{Finding, Findings, Snapshot};
 use rocetap_stats::{PointStats, SECOND_NS, Warning, WarningKind, units};
+use rocetap_track::Endpoint;
 
 use super::Shared;
 use super::error::ApiError;
+use super::scope::Scope;
+use crate::report::Groups;
 use crate::{Report, Selected, lock};
 
 pub(super) const MOST_FINDINGS: usize = 1000;
@@ -206,7 +209,30 @@ impl During {
         all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
     }
 
-    /// `make` is [`Report::new`] or [`Report::overview`].
+    /// Those with traffic that `picks` chooses, given their point's time.
+    pub fn hosts(&self, picks: impl Fn(Endpoint, &Range<u64>) -> bool) -> HashSet<Endpoint> {
+        let points = self.snapshot.stats.points().iter().zip(&self.times_ns);
+        points.flat_map(|(point, time_ns)| point.addresses().filter(|&host| picks(host, time_ns))).collect()
+    }
+
+    /// Of one point's hosts that the scope picks.
+    pub fn groups(&self, shared: &Shared, index: usize, scope: &Scope) -> Result<Groups, ApiError> {
+        let (point, time_ns) = ((index, &self.snapshot.stats.points()[index]), &self.times_ns[index]);
+        let picks = |host, time_ns: &_| scope.picks(host, time_ns);
+        Ok(Groups::of_period(point, time_ns, &shared.names(), &shared.history, picks)?)
+    }
+
+    pub fn whole_report(&self, shared: &Shared) -> Result<Report, ApiError> {
+        let report = self.report(shared, Report::new);
+        Ok(report.with_groups_of_period(
+            &self.snapshot.stats,
+            &self.times_ns,
+            &shared.names(),
+            &shared.history,
+        )?)
+    }
+
+    /// It has no groups. `make` is [`Report::new`] or [`Report::overview`].
     pub fn report(&self, shared: &Shared, make: fn(&Snapshot) -> Report) -> Report {
         let mut report = make(&self.snapshot);
         if self.source != Source::Run {

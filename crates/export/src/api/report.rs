@@ -41,7 +41,7 @@ pub(super) async fn get(State(app): State<Arc<App>>, params: Parsed<Params>) -> 
     let period = Period::parse("", since.as_deref(), until.as_deref())?;
     let baseline = Period::parse("baseline_", baseline_since.as_deref(), baseline_until.as_deref())?;
     let answer = move |shared: &Shared| {
-        let (mut report, mut json) = (shared.during(period)?.report(shared, Report::new), Vec::new());
+        let (mut report, mut json) = (shared.during(period)?.whole_report(shared)?, Vec::new());
         if !matches!(baseline, Period::Default) {
             compare(shared, &mut report, baseline)?.map_err(ApiError::bad_request)?;
         }

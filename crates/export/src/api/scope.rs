@@ -1,20 +1,18 @@
 //! The parameters that routes share: when, at which point, and whose traffic.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use axum::extract::Query;
 use axum::extract::rejection::QueryRejection;
 use axum::http::StatusCode;
-use rocetap_control::HostFilter;
 use rocetap_findings::Finding;
-use rocetap_history::Membership;
 use rocetap_stats::{PairFilter, Snapshot};
 use rocetap_track::Endpoint;
 
 use super::Shared;
 use super::error::ApiError;
+use super::hosts::Hosts;
 use super::period::{During, Period};
 
 pub(super) type Parsed<Params> = Result<Query<Params>, QueryRejection>;
@@ -61,9 +59,7 @@ pub(super) struct Scope {
     pub period: Period,
     /// `None` for all.
     pub point: Option<usize>,
-    filters: Vec<HostFilter>,
-    /// As it was recorded, and as the names file has it now.
-    job: Option<(Membership, Option<HostFilter>)>,
+    filters: Vec<Hosts>,
     pub finding: Option<Arc<Finding>>,
 }
 
@@ -76,21 +72,19 @@ fn point_named(stats: &Snapshot, name: &str) -> Result<usize, ApiError> {
 
 impl Asked<'_> {
     pub fn scope(self, shared: &Shared) -> Result<Scope, ApiError> {
-        let (latest, names) = (shared.stats.latest(), shared.names());
+        let latest = shared.stats.latest();
         let finding = self.finding.map(|id| {
             shared.history.findings.update(&latest.findings.list);
             let unknown =
                 || ApiError::new(StatusCode::NOT_FOUND, "no such finding: take an id from /api/v1/findings");
             shared.history.findings.get(id).ok_or_else(unknown)
         });
-        let job = self.job.map(|job| match (shared.history.membership(job)?, HostFilter::job(job, &names)) {
-            (recorded, Err(unknown)) if recorded.is_empty() => Err(ApiError::bad_request(unknown)),
-            (recorded, now) => Ok((recorded, now.ok())),
-        });
-        let host = self
-            .host
-            .map(|host| HostFilter::host(host, &names).map_err(ApiError::bad_request))
-            .transpose()?;
+        let filters = [
+            self.host.map(|text| Hosts::named(text, shared)),
+            self.job.map(|name| Hosts::job(name, shared)),
+            self.search.map(|text| Hosts::search(text, shared)),
+        ];
+        let filters = filters.into_iter().flatten().collect::<Result<_, _>>()?;
         let finding = finding.transpose()?;
         Ok(Scope {
             period: match (Period::parse("", self.since, self.until)?, &finding) {
@@ -98,11 +92,7 @@ impl Asked<'_> {
                 (period, _) => period,
             },
             point: self.point.map(|name| point_named(&latest.stats, name)).transpose()?,
-            filters: host
-                .into_iter()
-                .chain(self.search.map(|text| HostFilter::search(text, &names)))
-                .collect(),
-            job: job.transpose()?,
+            filters,
             finding,
         })
     }
@@ -110,20 +100,17 @@ impl Asked<'_> {
 
 impl Scope {
     pub fn whole(period: Period) -> Self {
-        Self { period, point: None, filters: Vec::new(), job: None, finding: None }
+        Self { period, point: None, filters: Vec::new(), finding: None }
     }
 
     /// Whether `host`, `job` or `search` is given.
     pub fn names_hosts(&self) -> bool {
-        !self.filters.is_empty() || self.job.is_some()
+        !self.filters.is_empty()
     }
 
     /// By those three.
     pub fn picks(&self, host: Endpoint, time_ns: &Range<u64>) -> bool {
-        let is_in = |(recorded, now): &(Membership, Option<HostFilter>)| {
-            recorded.during(host, time_ns).unwrap_or_else(|| now.as_ref().is_some_and(|now| now.picks(host)))
-        };
-        self.filters.iter().all(|filter| filter.picks(host)) && self.job.as_ref().is_none_or(is_in)
+        self.filters.iter().all(|filter| filter.picks(host, time_ns))
     }
 
     pub fn picks_finding(&self, finding: &Finding) -> bool {
@@ -140,13 +127,8 @@ impl Scope {
 
     /// The pairs of the finding that have a picked host at either end. `None` for all.
     pub fn pairs(&self, during: &During) -> Option<PairFilter> {
-        let points = during.snapshot.stats.points().iter().zip(&during.times_ns);
-        let picked =
-            points.flat_map(|(point, time_ns)| point.addresses().filter(|&host| self.picks(host, time_ns)));
-        let (hosts, frames) = (
-            self.names_hosts().then(|| HashSet::<_>::from_iter(picked)),
-            self.finding.as_ref().map(|it| it.frames()),
-        );
+        let hosts = self.names_hosts().then(|| during.hosts(|host, time_ns| self.picks(host, time_ns)));
+        let frames = self.finding.as_ref().map(|it| it.frames());
         (hosts.is_some() || frames.is_some()).then(|| {
             PairFilter::new(move |pair| {
                 hosts.as_ref().is_none_or(|hosts| hosts.contains(&pair.src) || hosts.contains(&pair.dst))

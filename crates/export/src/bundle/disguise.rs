@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use rocetap_control::{Column, Names};
+use rocetap_control::{Column, Group, Names};
 use rocetap_findings::mac_address;
 use rocetap_stats::WarningKind;
 use rocetap_track::{Endpoint, LinkType};
@@ -77,6 +77,10 @@ impl Disguise {
             .iter_mut()
             .flat_map(|selection| selection.hosts.iter_mut().chain(&mut selection.job));
         asked.for_each(|name| *name = HIDDEN.to_owned());
+        for group in report.points.iter_mut().flat_map(|point| &mut point.groups) {
+            let kind = Group::of_word(group.by).map_or(group.by, |kind| kind.column().heading());
+            group.name = self.name(kind, &group.name);
+        }
         let cells = report.addresses().flat_map(|address| Column::ALL.map(|column| (address, column)));
         let names = Names::made_up(cells.filter_map(|(address, column)| {
             Some((address, column, self.name(column.heading(), names.get(address)?.part(column)?)))

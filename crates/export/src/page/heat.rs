@@ -4,6 +4,8 @@ use rocetap_stats::{Activity, HeatCell};
 use rocetap_track::Endpoint;
 use serde::Serialize;
 
+use super::layout::{Layout, Unit};
+
 #[derive(Serialize)]
 struct Cell {
     row: usize,
@@ -17,16 +19,19 @@ struct Cell {
 }
 
 #[derive(Serialize)]
-pub(super) struct Heat {
-    /// The first and the last host of each, and their number.
-    groups: Vec<(Endpoint, Endpoint, usize)>,
+pub(crate) struct Heat {
+    by: &'static str,
+    offered: Vec<&'static str>,
+    /// The first and the last address, server or rail of each, and their number.
+    groups: Vec<(Unit, Unit, usize)>,
     cells: Vec<Cell>,
     /// The measures of which pairs that were not kept had a real share. Drawn, they would show which were.
     unkept: Vec<&'static str>,
 }
 
 impl Heat {
-    pub fn new(heat: &rocetap_stats::Heat) -> Self {
+    /// `heat` is that of `layout`, which is one of `offered`.
+    pub fn new(layout: &Layout, offered: &[Layout], heat: &rocetap_stats::Heat) -> Self {
         type Count = fn(&Activity) -> u64;
         let measures: [(_, Count); 5] = [
             ("goodput_bytes", |it| it.goodput_bytes),
@@ -47,11 +52,14 @@ impl Heat {
             ecn_marked_packets: activity.ecn_marked_packets,
             fct_mean_ns,
         };
+        let mut offered = Vec::from_iter(offered.iter().map(|layout| layout.by));
+        offered.sort_by_key(|&by| by as u8);
         Self {
-            groups: heat
-                .hosts
-                .chunks(heat.group_len)
-                .map(|hosts| (hosts[0], hosts[hosts.len() - 1], hosts.len()))
+            by: layout.by.word(),
+            offered: offered.into_iter().map(|by| by.word()).collect(),
+            groups: layout
+                .rows()
+                .map(|units| (units[0].0.clone(), units[units.len() - 1].0.clone(), units.len()))
                 .collect(),
             cells: heat.cells.iter().map(cell).collect(),
             unkept: unkept.map(|(name, _)| name).collect(),
@@ -59,6 +67,7 @@ impl Heat {
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = Endpoint> {
-        self.groups.iter().flat_map(|&(first, last, _)| [first, last])
+        let ends = self.groups.iter().flat_map(|(first, last, _)| [first, last]);
+        ends.filter_map(|unit| if let Unit::Address(host) = unit { Some(*host) } else { None })
     }
 }

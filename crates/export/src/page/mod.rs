@@ -3,7 +3,8 @@
 //! One script draws both. Live it asks the server for [`view::View`]s and lists; in a file they are embedded.
 //! The script sets all of the user's text as text.
 
-mod heat;
+pub(crate) mod heat;
+pub(crate) mod layout;
 pub(crate) mod trace;
 pub(crate) mod view;
 mod zoom;
@@ -17,6 +18,8 @@ use rocetap_stats::{Breakdown, Measure, PairRow, QpRow, Query, Snapshot};
 use rocetap_track::Qpn;
 use serde::Serialize;
 
+use self::heat::Heat;
+use self::layout::Layout;
 use self::trace::Trace;
 use self::view::View;
 use self::zoom::Zoom;
@@ -37,6 +40,7 @@ const SCRIPT_FILES: &str = concat!(
     include_str!("assets/charts.js"),
     include_str!("assets/heat.js"),
     include_str!("assets/tables.js"),
+    include_str!("assets/groups.js"),
     include_str!("assets/pair.js"),
     include_str!("assets/mode.js"),
     include_str!("assets/input.js"),
@@ -83,6 +87,8 @@ struct File<'a> {
 #[derive(Serialize)]
 struct FilePoint<'a> {
     view: View<'a>,
+    /// Beside the view's own.
+    heats: Vec<Heat>,
     pairs: &'a [PairRow],
     flows: Vec<FileFlow>,
 }
@@ -104,8 +110,13 @@ pub fn render(
 ) -> serde_json::Result<String> {
     let point = |index: usize| {
         let (point, pairs) = (&stats.points()[index], &report.points[index].pairs);
-        let (qps, heat) = (point.qps(&Query::top(Measure::Worst, FILE_QPS)).rows, point.heat());
-        let zoom = breakdowns.get(index).and_then(|breakdown| Zoom::new(breakdown, &heat, pairs, &qps));
+        let (qps, layouts) =
+            (point.qps(&Query::top(Measure::Worst, FILE_QPS)).rows, Layout::offered(point, names));
+        let maps = Vec::from_iter(layouts.iter().map(|layout| (layout.by.word(), layout.heat(point))));
+        let mut heats = Vec::from_iter(
+            layouts.iter().zip(&maps).map(|(layout, (_, map))| Heat::new(layout, &layouts, map)),
+        );
+        let zoom = breakdowns.get(index).and_then(|breakdown| Zoom::new(breakdown, &maps, pairs, &qps));
         let mut traces_left = FILE_TRACES;
         let with_trace = |row: QpRow| {
             let is_drawn = row.has_trace && traces_left > 0;
@@ -121,11 +132,16 @@ pub fn render(
             index,
             time_ns,
             Series::of_timeline(point, &(0..u64::MAX)),
-            &heat,
+            heats.remove(0),
         );
         view.keep_rows(point, None, |_| true, FILE_ROWS);
-        view.names = named(names, view.addresses().chain(pairs.iter().flat_map(|pair| [pair.src, pair.dst])));
-        (FilePoint { view, pairs, flows: qps.into_iter().map(with_trace).collect() }, zoom)
+        view.names = named(
+            names,
+            view.addresses()
+                .chain(point.addresses())
+                .chain(pairs.iter().flat_map(|pair| [pair.src, pair.dst])),
+        );
+        (FilePoint { view, heats, pairs, flows: qps.into_iter().map(with_trace).collect() }, zoom)
     };
     let (points, zooms): (_, Vec<_>) = (0..report.points.len()).map(point).unzip();
     // With no `<`, nothing in the data can end its element. The zoom is parsed only when it is needed.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use rocetap_control::Name;
+use rocetap_control::Group;
 use rocetap_findings::{Change, Finding, Severity};
 use rocetap_stats::{IoPath, PairFilter, PointReport, PointStats, SizeRow, Warning};
 use rocetap_track::{Endpoint, HostPair};
@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::heat::Heat;
 use crate::api::Series;
+use crate::report::{Groups, Labelled};
 use crate::{Report, Selected, Verdict};
 
 #[derive(Serialize)]
@@ -33,13 +34,14 @@ pub(crate) struct View<'a> {
     lacks_pairs: bool,
     /// Of the rows that match, listed or not.
     host_count: usize,
+    group_counts: BTreeMap<Group, usize>,
     io_count: usize,
     io_path_count: usize,
     io_paths: Vec<IoPath>,
     charts: Series,
     sizes: Vec<SizeRow>,
     heat: Heat,
-    pub names: BTreeMap<Endpoint, Name<'a>>,
+    pub names: BTreeMap<Endpoint, Labelled<'a>>,
 }
 
 impl View<'_> {
@@ -50,7 +52,7 @@ impl View<'_> {
         index: usize,
         time_ns: Range<u64>,
         charts: Series,
-        heat: &rocetap_stats::Heat,
+        heat: Heat,
     ) -> Self {
         let Report { mut points, io_paths, verdict, findings, warnings, selection, changes, .. } = report;
         let point_names = points.iter().map(|point| point.name.clone()).collect();
@@ -74,19 +76,26 @@ impl View<'_> {
             changes,
             lacks_pairs: stats.lacks_pairs(),
             host_count: 0,
+            group_counts: BTreeMap::new(),
             io_count: 0,
             io_path_count: 0,
             point,
             io_paths,
             charts,
             sizes: stats.fct_by_size(),
-            heat: Heat::new(heat),
+            heat,
             names: BTreeMap::new(),
         }
     }
 
     pub fn keep_findings(&mut self, is_wanted: impl Fn(&Finding) -> bool) {
         self.findings.retain(is_wanted);
+    }
+
+    /// Of each kind, the worst `most`.
+    pub fn keep_groups(&mut self, groups: &Groups, most: usize) {
+        (self.point.groups, self.point.groups_omitted) = groups.worst(most);
+        self.group_counts = Group::ALL.map(|kind| (kind, groups.count(kind))).into();
     }
 
     /// Of each table, the worst `most` that match.

@@ -20,7 +20,8 @@ enum Row {
     /// With whether it is what the host received.
     Host(Endpoint, bool),
     HostIo(Endpoint, bool),
-    Heat(usize, usize),
+    /// With what the map is by.
+    Heat(&'static str, usize, usize),
     Size(u8),
     Io(Ends, u32, &'static str),
     Path(Ends, &'static str),
@@ -37,7 +38,12 @@ pub(super) struct Zoom {
 
 impl Zoom {
     /// Of the pairs and QPs, it has those that are listed.
-    pub fn new(breakdown: &Breakdown, heat: &Heat, pairs: &[PairRow], qps: &[QpRow]) -> Option<Self> {
+    pub fn new(
+        breakdown: &Breakdown,
+        heats: &[(&'static str, Heat)],
+        pairs: &[PairRow],
+        qps: &[QpRow],
+    ) -> Option<Self> {
         let pairs = HashSet::<_>::from_iter(pairs.iter().map(|pair| pair.hosts));
         let qps = HashSet::<_>::from_iter(qps.iter().map(|qp| (qp.hosts, Qpn::new(qp.qpn))));
         let ends = |hosts: HostPair| (hosts.src, hosts.dst, hosts.vni.get(), hosts.vni.vlan());
@@ -46,31 +52,32 @@ impl Zoom {
                 pairs.contains(&hosts).then(|| Row::Pair(ends(hosts))),
                 Some(Row::Host(hosts.src, false)),
                 Some(Row::Host(hosts.dst, true)),
-                heat.group_of(hosts.src)
-                    .zip(heat.group_of(hosts.dst))
-                    .map(|(row, column)| Row::Heat(row, column)),
             ],
             RowKey::Io(IoKey { hosts, namespace, op }) => {
                 let hosts_own = [Row::HostIo(hosts.src, false), Row::HostIo(hosts.dst, true)];
-                [
-                    Some(Row::Io(ends(hosts), namespace, op.name())),
-                    Some(hosts_own[0]),
-                    Some(hosts_own[1]),
-                    None,
-                ]
+                [Some(Row::Io(ends(hosts), namespace, op.name())), Some(hosts_own[0]), Some(hosts_own[1])]
             }
             RowKey::Qp(hosts, qpn) => [
                 qps.contains(&(hosts, qpn))
                     .then(|| Row::Qp(ends(hosts), qpn.get(), breakdown.is_partial(hosts, qpn))),
                 None,
                 None,
-                None,
             ],
-            RowKey::Size(power) => [Some(Row::Size(power)), None, None, None],
-            RowKey::Path(hosts, op) => [Some(Row::Path(ends(hosts), op.name())), None, None, None],
+            RowKey::Size(power) => [Some(Row::Size(power)), None, None],
+            RowKey::Path(hosts, op) => [Some(Row::Path(ends(hosts), op.name())), None, None],
         };
         let all = breakdown.cells()?.flat_map(|(key, slot, &cells)| {
-            rows_of(key).into_iter().flatten().map(move |row| ((row, slot), cells))
+            let in_map = move |(by, heat): &(_, Heat)| match key {
+                RowKey::Pair(hosts) => {
+                    Some(Row::Heat(*by, heat.group_of(hosts.src)?, heat.group_of(hosts.dst)?))
+                }
+                _ => None,
+            };
+            rows_of(key)
+                .into_iter()
+                .chain(heats.iter().map(in_map))
+                .flatten()
+                .map(move |row| ((row, slot), cells))
         });
         let (mut cells, mut shift) = (Breakdown::coarsened(all, 0), breakdown.shift());
         let slots = |all: &mut dyn Iterator<Item = &(Row, u64)>| {

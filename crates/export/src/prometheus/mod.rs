@@ -121,12 +121,21 @@ impl Tiers {
 
         let hosts: BTreeSet<_> = (0..points.len()).flat_map(|point| self.hosts.admitted(point)).collect();
         let infos = hosts.into_iter().filter_map(|host| {
-            let name = names.get(host)?;
+            let (name, label) = (names.get(host)?, names.label(host));
             let info =
                 gauge("info", "Always 1. The labels give the names of an address, from the names file.", 1.0)
                     .with("host", host);
             // Prometheus keeps `job` for itself.
-            let parts = [("name", name.host), ("rack", name.rack), ("job_name", name.job)];
+            let parts = [
+                ("name", name.host),
+                ("rack", name.rack),
+                ("job_name", name.job),
+                ("label", label.as_deref()),
+                ("nic", name.nic),
+                ("rail", name.rail),
+                ("switch", name.switch),
+                ("port", name.port),
+            ];
             Some(
                 parts
                     .into_iter()

@@ -12,7 +12,7 @@ pub trait Row: Serialize {
     /// The headings, for a CSV file that has no rows to take them from.
     const COLUMNS: &[&str];
     /// The headings that follow when there is a names file.
-    const NAME_COLUMNS: [&str; 2];
+    const NAME_COLUMNS: [&str; 4];
 
     /// Changes the user's text so that no spreadsheet takes it for a formula.
     fn defuse(&mut self);
@@ -25,7 +25,11 @@ fn host_name(names: &Names, address: Endpoint) -> HostName<'_> {
     (!names.is_empty()).then(|| names.get(address)?.host.map(Cow::Borrowed))
 }
 
-fn defuse<'a>(point: &mut Cow<'a, str>, names: [&mut HostName<'a>; 2]) {
+fn label(names: &Names, address: Endpoint) -> HostName<'_> {
+    (!names.is_empty()).then(|| names.label(address))
+}
+
+fn defuse<'a>(point: &mut Cow<'a, str>, names: [&mut HostName<'a>; 4]) {
     names
         .into_iter()
         .flatten()
@@ -60,6 +64,10 @@ pub struct MessageRow<'a> {
     src_name: HostName<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     dst_name: HostName<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    src_label: HostName<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dst_label: HostName<'a>,
 }
 
 impl<'a> MessageRow<'a> {
@@ -83,6 +91,8 @@ impl<'a> MessageRow<'a> {
             vlan: message.hosts.vni.vlan(),
             src_name: host_name(names, message.hosts.src),
             dst_name: host_name(names, message.hosts.dst),
+            src_label: label(names, message.hosts.src),
+            dst_label: label(names, message.hosts.dst),
         }
     }
 }
@@ -93,10 +103,13 @@ impl Row for MessageRow<'_> {
         "point", "src", "dst", "qpn", "udp_port", "dscp", "op", "outcome", "bytes", "start_ns", "fct_ns",
         "fet_bps", "retransmitted_packets", "ack_latency_ns", "vni", "vlan",
     ];
-    const NAME_COLUMNS: [&'static str; 2] = ["src_name", "dst_name"];
+    const NAME_COLUMNS: [&'static str; 4] = ["src_name", "dst_name", "src_label", "dst_label"];
 
     fn defuse(&mut self) {
-        defuse(&mut self.point, [&mut self.src_name, &mut self.dst_name]);
+        defuse(
+            &mut self.point,
+            [&mut self.src_name, &mut self.dst_name, &mut self.src_label, &mut self.dst_label],
+        );
     }
 }
 
@@ -130,6 +143,10 @@ pub struct IoRow<'a> {
     host_name: HostName<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     target_name: HostName<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_label: HostName<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    target_label: HostName<'a>,
 }
 
 impl<'a> IoRow<'a> {
@@ -169,6 +186,8 @@ impl<'a> IoRow<'a> {
             transfer_ns: split.filter(|split| !split.is_estimate).map(|split| split.parts.transfer),
             host_name: host_name(names, hosts.src),
             target_name: host_name(names, hosts.dst),
+            host_label: label(names, hosts.src),
+            target_label: label(names, hosts.dst),
         }
     }
 }
@@ -180,9 +199,12 @@ impl Row for IoRow<'_> {
         "start_ns", "iol_ns", "dal_ns", "dpl_ns", "ack_latency_ns", "vni", "vlan", "command", "split",
         "storage_ns", "compute_ns", "network_ns", "transfer_ns",
     ];
-    const NAME_COLUMNS: [&'static str; 2] = ["host_name", "target_name"];
+    const NAME_COLUMNS: [&'static str; 4] = ["host_name", "target_name", "host_label", "target_label"];
 
     fn defuse(&mut self) {
-        defuse(&mut self.point, [&mut self.host_name, &mut self.target_name]);
+        defuse(
+            &mut self.point,
+            [&mut self.host_name, &mut self.target_name, &mut self.host_label, &mut self.target_label],
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! The report, which docs/report.md describes. It is made from a snapshot, and touches nothing else.
 
+mod groups;
 mod names;
 
 use std::ops::Range;
@@ -9,8 +10,9 @@ use rocetap_stats::{IoPath, PairFilter, PairRow, PointReport, PointStats, Warnin
 use rocetap_track::Endpoint;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use names::named;
+pub(crate) use groups::Groups;
 pub use names::write_json;
+pub(crate) use names::{Labelled, named};
 
 const SCHEMA: u32 = 1;
 

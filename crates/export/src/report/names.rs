@@ -1,6 +1,7 @@
 //! The operator's names for the hosts in an answer.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use rocetap_control::{Name, Names};
@@ -10,9 +11,20 @@ use serde_json::Value;
 
 use super::Report;
 
+#[derive(Serialize)]
+pub(crate) struct Labelled<'a> {
+    label: Option<Cow<'a, str>>,
+    #[serde(flatten)]
+    name: Name<'a>,
+}
+
 /// Leaves out the hosts that have no name.
-pub(crate) fn named(names: &Names, hosts: impl Iterator<Item = Endpoint>) -> BTreeMap<Endpoint, Name<'_>> {
-    hosts.filter_map(|host| Some((host, names.get(host)?))).collect()
+pub(crate) fn named(
+    names: &Names,
+    hosts: impl Iterator<Item = Endpoint>,
+) -> BTreeMap<Endpoint, Labelled<'_>> {
+    let labelled = |host| Some((host, Labelled { name: names.get(host)?, label: names.label(host) }));
+    BTreeSet::from_iter(hosts).into_iter().filter_map(labelled).collect()
 }
 
 /// A tracker has these for a host pair, and not for a QP.
@@ -26,7 +38,7 @@ pub fn write_json(mut out: impl Write, report: &Report, names: &Names) -> io::Re
         #[serde(flatten)]
         report: &'a Report,
         #[serde(skip_serializing_if = "Option::is_none")]
-        names: Option<BTreeMap<Endpoint, Name<'a>>>,
+        names: Option<BTreeMap<Endpoint, Labelled<'a>>>,
     }
 
     let annotated =

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
-use rocetap_control::{Name, Names, printable};
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
+use rocetap_control::{Column as NameColumn, Name, Names, printable};
 use rocetap_track::Endpoint;
 use textwrap::{Options, WordSplitter};
 
@@ -54,8 +54,8 @@ impl<'a> Layout<'a> {
     }
 
     pub fn host(&mut self, address: Endpoint) -> String {
-        let name = self.names.get(address).inspect(|&name| _ = self.legend.insert(address, name));
-        name.and_then(|name| name.host).map_or_else(|| address.to_string(), str::to_owned)
+        self.legend.extend(self.names.get(address).map(|name| (address, name)));
+        self.names.label(address).map_or_else(|| address.to_string(), String::from)
     }
 
     pub fn hosts(&mut self, src: Endpoint, dst: Endpoint, vni: Option<u32>, vlan: Option<u16>) -> String {
@@ -100,12 +100,15 @@ impl<'a> Layout<'a> {
         if !self.legend.is_empty() {
             let mut table = plain_table();
             table.set_content_arrangement(ContentArrangement::Dynamic).set_width(WIDTH as u16);
-            table.set_header(["address", "host", "rack", "job"]);
-            for (address, Name { host, rack, job, .. }) in &self.legend {
-                table.add_row(
-                    [Some(&*address.to_string()), *host, *rack, *job].map(|part| part.unwrap_or(ABSENT)),
-                );
+            let is_used = |&column: &NameColumn| self.legend.values().any(|name| name.part(column).is_some());
+            let columns = Vec::from_iter(NameColumn::ALL.into_iter().filter(is_used));
+            table.set_header(["address"].into_iter().chain(columns.iter().map(|column| column.heading())));
+            for (address, name) in &self.legend {
+                let parts = columns.iter().map(|&column| name.part(column).unwrap_or(ABSENT).to_owned());
+                table.add_row([address.to_string()].into_iter().chain(parts));
             }
+            // An address that was wrapped could be neither copied nor disguised.
+            table.set_constraints([ColumnConstraint::ContentWidth]);
             self.heading("Names");
             self.lines.extend(render(table));
         }

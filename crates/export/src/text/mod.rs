@@ -1,6 +1,7 @@
 //! The report for a person: findings first, then each point, then storage and warnings.
 
 mod changes;
+mod groups;
 mod layout;
 mod point;
 mod storage;
@@ -31,6 +32,7 @@ pub fn render(report: &Report, names: &Names) -> String {
     report.changes.iter().for_each(|changes| changes::describe(&mut out, changes, report.points.len() > 1));
     for point in &report.points {
         point::describe(&mut out, point);
+        groups::describe(&mut out, point);
         storage::ios(&mut out, point, report.io_paths.is_empty());
     }
     storage::paths(&mut out, &report.io_paths);

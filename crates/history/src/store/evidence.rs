@@ -1,7 +1,5 @@
-//! Findings, the packets that are kept with them, and which job each host was in.
+//! Findings, and the packets that are kept with them.
 
-use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use rocetap_findings::Finding;
@@ -11,9 +9,6 @@ use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
 use super::{Result, Store, signed};
-
-/// Changes of job. The oldest go first.
-const MAX_JOB_ROWS: i64 = 1 << 18;
 
 #[derive(Serialize, Deserialize)]
 struct StoredSighting {
@@ -51,20 +46,6 @@ impl From<StoredSighting> for Sighting {
             dot: dot.map(|(psn, kind)| TraceEntry { time_ns, psn, kind }),
             headers: headers.and_then(|(link, len, data)| Some((LinkType::from_pcap(link)?, len, data))),
         }
-    }
-}
-
-/// When each host that has ever had a name was in one job.
-pub struct Membership(HashMap<Endpoint, Vec<Range<u64>>>);
-
-impl Membership {
-    /// `None` if nothing is known of the host.
-    pub fn during(&self, host: Endpoint, time_ns: &Range<u64>) -> Option<bool> {
-        Some(self.0.get(&host)?.iter().any(|span| span.start < time_ns.end && time_ns.start < span.end))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.values().all(Vec::is_empty)
     }
 }
 
@@ -125,42 +106,5 @@ impl Store {
         Ok(is_over
             && self.db.execute("DELETE FROM exhibits WHERE rowid = (SELECT min(rowid) FROM exhibits)", [])?
                 > 0)
-    }
-
-    /// An empty name is no job.
-    pub fn add_job(&self, host: Endpoint, start_ns: u64, job: &str) -> Result<()> {
-        self.db.prepare_cached("INSERT INTO jobs VALUES (?, ?, ?)")?.execute(params![
-            host.gid(),
-            signed(start_ns),
-            job
-        ])?;
-        self.db
-            .prepare_cached("DELETE FROM jobs WHERE rowid <= last_insert_rowid() - ?")?
-            .execute([MAX_JOB_ROWS])?;
-        Ok(())
-    }
-
-    /// Each host's jobs in order, each with its start.
-    pub fn jobs(&self) -> Result<HashMap<Endpoint, Vec<(u64, String)>>> {
-        let mut query =
-            self.db.prepare_cached("SELECT host, start_ns, job FROM jobs ORDER BY start_ns, rowid")?;
-        let mut all = HashMap::<_, Vec<_>>::new();
-        for row in query.query_map([], |row| <([u8; 16], i64, String)>::try_from(row))? {
-            let (gid, start_ns, job) = row?;
-            all.entry(Endpoint::from_gid(gid)).or_default().push((start_ns as u64, job));
-        }
-        Ok(all)
-    }
-
-    /// A host's first job also counts for the time before it was named.
-    pub fn membership(&self, job: &str) -> Result<Membership> {
-        let wanted = job.trim().to_lowercase();
-        let spans = |jobs: Vec<(u64, String)>| {
-            let start_ns =
-                |nth: usize| if nth == 0 { 0 } else { jobs.get(nth).map_or(u64::MAX, |job| job.0) };
-            let own = (0..jobs.len()).filter(|&nth| jobs[nth].1.to_lowercase() == wanted);
-            own.map(|nth| start_ns(nth)..start_ns(nth + 1)).collect()
-        };
-        Ok(Membership(self.jobs()?.into_iter().map(|(host, jobs)| (host, spans(jobs))).collect()))
     }
 }

@@ -1,18 +1,21 @@
 //! History format 1: an SQLite database. It owns the connection, the schema and the cap on its size.
 
 mod evidence;
+mod jobs;
 mod measured;
 mod slices;
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode};
 
-pub use evidence::Membership;
+pub use jobs::{Jobs, Membership};
 pub(crate) use slices::{Sections, Slot, TIERS};
 
 const APPLICATION_ID: i64 = i32::from_be_bytes(*b"roce") as i64;
@@ -82,6 +85,8 @@ fn signed(number: u64) -> i64 {
 pub(crate) struct Store {
     db: Connection,
     max_bytes: u64,
+    /// Until they next change: each refresh of the page asks for them.
+    jobs: RefCell<Option<Arc<Jobs>>>,
 }
 
 impl Store {
@@ -100,7 +105,7 @@ impl Store {
         db.busy_timeout(Duration::ZERO)?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY")?;
-        let store = Self { db, max_bytes };
+        let store = Self { db, max_bytes, jobs: RefCell::default() };
         let is_new = store.number("SELECT count(*) FROM sqlite_schema")? == 0;
         match (store.number("PRAGMA application_id")?, store.number("PRAGMA user_version")?) {
             (APPLICATION_ID, FORMAT) => {}

@@ -2,6 +2,7 @@
 
 mod buckets;
 mod moments;
+mod pool;
 mod ranks;
 pub(crate) mod sketch;
 
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use buckets::{BUCKETS, COARSE, Counter, Gaps, Measured, bucket_of, middle_of, span_of, step_of};
 pub use moments::LogMoments;
+pub(crate) use pool::Pool;
 pub(crate) use ranks::Ranks;
 
 /// A [`Summary`] of times over a stretch so short that 64 bits hold their sum.

@@ -6,8 +6,8 @@ use rocetap_track::{DscpCounts, Endpoint, FrameCounts, HostPair, MEASURABLE_BLUR
 use serde::Serialize;
 
 use crate::{
-    Activity, ConnectionCounts, Counts, IoPath, IoRow, JoinCounts, Losses, Marking, Markings, PauseRow,
-    PointStats, Side, Snapshot, Step, Times,
+    Activity, ConnectionCounts, Counts, GroupRow, IoPath, IoRow, JoinCounts, Losses, Marking, Markings,
+    PauseRow, PointStats, Side, Snapshot, Step, Times,
 };
 
 const REPORT_HOSTS: usize = 4096;
@@ -30,6 +30,9 @@ pub struct PointReport {
     /// Likewise.
     pub hosts: Vec<HostReport>,
     pub hosts_omitted: u64,
+    /// For whoever knows the hosts' names to fill in.
+    pub groups: Vec<GroupRow>,
+    pub groups_omitted: u64,
     pub io: Vec<IoRow>,
     #[serde(flatten)]
     pub join: JoinCounts,
@@ -201,6 +204,8 @@ impl Snapshot {
                 measured_ns: point.measured_ns(),
                 hosts,
                 hosts_omitted,
+                groups: Vec::new(),
+                groups_omitted: 0,
                 skew_ns: totals.tally.skew_ns,
                 totals: TotalsRow {
                     frames: totals.tally.frames,

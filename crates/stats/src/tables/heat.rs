@@ -1,13 +1,10 @@
-//! Senders by receivers. In a fabric too large to draw, neighbouring addresses share a row or a column, so every
-//! pair counts and none is picked.
+//! Senders by receivers. Several addresses can share a row or a column, so every pair counts and none is picked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use rocetap_track::{Endpoint, HostPair};
 
 use crate::{Activity, PointStats, Step};
-
-const SIDE: usize = 64;
 
 pub struct HeatCell {
     pub row: usize,
@@ -19,9 +16,7 @@ pub struct HeatCell {
 }
 
 pub struct Heat {
-    /// In order of address. Rows and columns are the same groups of them.
-    pub hosts: Vec<Endpoint>,
-    pub group_len: usize,
+    groups: HashMap<Endpoint, usize>,
     pub cells: Vec<HeatCell>,
     /// What its pairs hold, and what the hosts have sent. They differ if pairs were left out.
     pub kept: Activity,
@@ -30,16 +25,16 @@ pub struct Heat {
 
 impl Heat {
     pub fn group_of(&self, host: Endpoint) -> Option<usize> {
-        Some(self.hosts.binary_search(&host).ok()? / self.group_len)
+        self.groups.get(&host).copied()
     }
 }
 
 impl PointStats {
-    pub fn heat(&self) -> Heat {
-        let (rows, mut all) = (self.hosts_by_address(), Activity::default());
-        rows.values().for_each(|([sent, _], _)| all += &sent.activity.0);
-        let (hosts, group_len) = (rows.keys().copied().collect(), rows.len().div_ceil(SIDE).max(1));
-        let mut heat = Heat { hosts, group_len, cells: Vec::new(), kept: Activity::default(), all };
+    /// `groups` gives each host's row, which is also its column.
+    pub fn heat(&self, groups: HashMap<Endpoint, usize>) -> Heat {
+        let mut all = Activity::default();
+        self.hosts_by_address().values().for_each(|([sent, _], _)| all += &sent.activity.0);
+        let mut heat = Heat { groups, cells: Vec::new(), kept: Activity::default(), all };
         let by_place = Vec::from_iter(self.pairs.hosts().addresses().map(|host| heat.group_of(host)));
         let mut sums = BTreeMap::<_, (Step, ([u64; 2], HostPair))>::new();
         for (hosts, pair) in self.pairs.iter() {

@@ -3,6 +3,7 @@
 //! Only merging changes them. Each table shares its rows with the snapshots taken of it, and copies a few of them
 //! when they next change. It touches nothing but the rows that it is handed.
 
+mod groups;
 mod heat;
 mod hosts;
 mod ios;
@@ -18,6 +19,7 @@ mod totals;
 mod traces;
 mod usual;
 
+pub use groups::{GroupRow, Sent};
 pub use heat::{Heat, HeatCell};
 pub use hosts::{Habits, HostCounts, HostRow};
 pub(crate) use ios::series_step;

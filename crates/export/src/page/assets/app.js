@@ -17,7 +17,7 @@ let heatShown;
 /** What the pulse says is wrong, and why the latest request failed. */
 const troubles = { appliance: null, request: null };
 
-const keyOf = ({ point, since, until, search, finding, compare }) => JSON.stringify([point, since, until, search, finding, compare]);
+const keyOf = ({ point, since, until, search, finding, compare, heatby }) => JSON.stringify([point, since, until, search, finding, compare, heatby]);
 
 async function go(changes, { isTyped } = {}) {
   const before = readState();
@@ -45,7 +45,7 @@ function showStatus() {
   show(byId("top"), header(view, state, status));
   show(byId("moves"), moves(view, state));
   show(byId("health"), health(view, status.trouble));
-  if (view.mode) show(byId("mode"), mode(view.mode));
+  if (view.mode) show(byId("mode"), mode(view.mode, view.unknown_names));
 }
 
 function showControls(state) {
@@ -85,6 +85,8 @@ function showView(state, list, traces) {
   show(byId("sizes"), sizes(view));
   show(byId("split"), split(view, state));
   show(byId("pairs"), pairs(list, view, state));
+  byId("groups").hidden = view.point.groups.length === 0;
+  show(byId("groups"), !byId("groups").hidden && groupTable(view, state));
   show(byId("hosts"), hostTable(view, state));
   byId("ios").hidden = view.io_count === 0;
   show(byId("ios"), ios(view, state));

@@ -40,8 +40,11 @@ function prefixBits(text) {
 function hostTest(search) {
   const part = (search ?? "").trim().toLowerCase();
   const [prefix, known] = [prefixBits(part), new Map()];
+  const [, kind, group] = part.match(/^(server|rail|switch|rack|job)\s*:\s*(.*)$/) ?? [];
   const test = (address) =>
-    prefix ? addressBits(address)?.startsWith(prefix) : [address, ...Object.values(names.get(address) ?? {})].some((text) => text?.toLowerCase().includes(part));
+    prefix ? addressBits(address)?.startsWith(prefix)
+    : kind ? names.get(address)?.[GROUP_KINDS[kind][1]]?.toLowerCase() === group
+    : [address, ...Object.values(names.get(address) ?? {})].some((text) => text?.toLowerCase().includes(part));
   return (address) => (known.has(address) ? known : known.set(address, test(address))).get(address);
 }
 
@@ -83,6 +86,7 @@ const SUMMED = {
     cnps: sums.cnps,
     fct_mean_ns: per(sums.time_ns, sums.timed),
     fet_mean_bps: per(sums.rate_bps, sums.rated),
+    timed_messages: sums.rated,
     ios: ios.complete,
     io_errors: ios.failed + ios.abandoned,
     iol_mean_ns: per(ios.time_ns, ios.timed),
@@ -150,9 +154,9 @@ function summedView(whole, slots, since, until) {
   const hosts = [...addresses].map((host) => ({ host, sent: activity([host, false]), received: activity([host, true]) }));
   const weight = ({ sent, received }) => sum([sent, received].map((it) => faultsOf(it) + it.io_errors + 1 - 1 / (2 + it.goodput_bytes)));
   const cells = new Map(whole.heat.cells.map((cell) => [String([cell.row, cell.column]), cell]));
-  const heatCell = ([key, it]) => {
+  const heatCell = ([[by, ...key], it]) => {
     const own = SUMMED.activity(it, it);
-    return cells.has(String(key)) ? [{ ...cells.get(String(key)), ...own, faults: faultsOf(own) }] : [];
+    return by === whole.heat.by && cells.has(String(key)) ? [{ ...cells.get(String(key)), ...own, faults: faultsOf(own) }] : [];
   };
   return {
     point: {
@@ -210,7 +214,8 @@ function fileSource({ title, points }) {
     title,
     async view(state) {
       const where = scope(state);
-      const { view: whole, since, until, finding, picks, isWanted, slots } = where;
+      const { heats, since, until, finding, picks, isWanted, slots } = where;
+      const whole = { ...where.view, heat: heats.find(({ by }) => by === state.heatby) ?? where.view.heat };
       const [since_ns, until_ns] = slots ? slots.widened(since, until) : [whole.since_ns, whole.until_ns];
       const view = { ...whole, ...(slots && summedView(whole, slots, since, until)), since_ns, until_ns, finding, isSummed: Boolean(slots), cannotZoom: slots === null, whole };
       const during = whole.findings.filter((found) => found.start_ns <= until && found.end_ns >= since);
@@ -220,7 +225,7 @@ function fileSource({ title, points }) {
       return {
         ...view,
         ...((slots || state.search || finding) && { host_count: hosts.length, io_count: io.length, io_path_count: io_paths.length }),
-        point: { ...view.point, hosts, io },
+        point: { ...view.point, hosts, io, ...((slots || state.search) && { groups: groupsOfHosts(hosts) }) },
         io_paths,
         finding_count: during.length,
         earlier_findings: whole.findings.filter((found) => found.severity !== "info" && found.end_ns < since).length,

@@ -13,14 +13,18 @@ const HEAT_MEASURES = {
   ecn: ["ECN", "ecn_marked_packets", count, "bad"],
 };
 
+/** What a row can be: its title, and its plural. */
+const HEAT_UNITS = { address: ["Addresses", "addresses"], server: ["Servers", "servers"], rail: ["Rails", "rails"] };
+
 /** The map that is drawn, and the row and column of its cursor. */
 const heatMap = { cursor: null, size: [0, 0] };
 
-function heat({ heat: { groups, cells, unkept } }, chosen) {
+function heat({ heat: { by, offered, groups, cells, unkept } }, chosen) {
   const key = Object.hasOwn(HEAT_MEASURES, chosen) ? chosen : unkept.includes("goodput_bytes") ? "faults" : "goodput";
   const [name, field, format, hue] = HEAT_MEASURES[key];
   const measures = Object.entries(HEAT_MEASURES);
-  const title = head("Senders by receivers", choices(measures.map(([key, [name]]) => [key, name]), key, (heat) => ({ heat })));
+  const title = head("Senders by receivers", choices(measures.map(([key, [name]]) => [key, name]), key, (heat) => ({ heat })),
+    offered.length > 1 && choices(offered.map((by) => [by, HEAT_UNITS[by][0]]), by, (heatby) => ({ heatby })));
   if (cells.length === 0) return [title, empty("No host pairs.")];
   if (unkept.includes(field)) return [title, empty(`Only the worst and busiest pairs of this period were kept. A map of “${name}” would show which those were, and not the fabric.`)];
 
@@ -69,7 +73,7 @@ function heat({ heat: { groups, cells, unkept } }, chosen) {
       el("span", el("i.unused"), isWhole ? "no traffic" : "none"), isWhole && el("span", el("i.zero"), "0"),
       most > 0 && el("span", svg("svg.shades", { viewBox: "0 0 59 10" }, shades), `up to ${(most < 10 && format === count ? ratio : format)(most)}${isGrouped && key !== "fct" ? " a pair" : ""}`),
       flagged.length > 0 && el("span", el("i.bad"), "had NAKs or retries")),
-    isGrouped && note(`Each row and column is ${groups[0][2]} neighbouring addresses, and every pair counts. A cell opens its worst pair.`),
+    (isGrouped || by !== "address") && note(`Each row and column is ${isGrouped ? `${groups[0][2]} neighbouring ${HEAT_UNITS[by][1]}` : `a ${by}`}, and every pair counts. A cell opens its worst pair.`),
   ];
 }
 

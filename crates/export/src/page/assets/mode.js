@@ -4,21 +4,21 @@ const CAPTURE_SECONDS = 5;
 
 const loneAddress = (prefix) => prefix.replace(/^([\d.]+)\/32$|\/128$/, "$1");
 
-function watchEntry(entry, index, isInForce) {
-  const { host: own, peer, qpn, dscp, vni } = entry;
+function watchEntry(entry, index, isInForce, unknownName) {
+  const { job, host: own = job && `job:${job}`, peer, qpn, dscp, vni } = entry;
   const rest = [peer && `with ${loneAddress(peer)}`, qpn != null && `QP ${qpName(qpn)}`, dscp != null && `DSCP ${dscp}`, vni != null && `VNI ${vni}`];
   return el("li", { "data-key": `${index} ${own}` },
-    el("span", own && host(loneAddress(own)), " ", rest.filter(Boolean).join(", ")),
+    el("span", own && host(loneAddress(own)), " ", rest.filter(Boolean).join(", "), unknownName && el("span.tag.warning", { title: unknownName }, "matches nothing")),
     el(".links", isInForce && el("button.action", { "data-capture": own ?? peer ?? "0.0.0.0/0" }, "Capture headers"), el("button.action", { "data-unwatch": JSON.stringify(entry) }, "Remove")));
 }
 
-function mode({ mode, watch, other_traffic }) {
+function mode({ mode, watch, other_traffic }, unknownNames) {
   const isInForce = mode === "maintenance";
   return [
     head("Mode", tag(isInForce ? "ongoing" : "plain", capital(mode))),
     isInForce && other_traffic === "ignore" && el("p.cautions", "Traffic outside the watch list is not measured."),
     watch.length === 0 ? note("No host is watched. A watched host's QPs are each measured and plotted.") : !isInForce && note("Routine mode does not use this watch list."),
-    el("ul.watched", watch.map((entry, index) => watchEntry(entry, index, isInForce))),
+    el("ul.watched", watch.map((entry, index) => watchEntry(entry, index, isInForce, unknownNames[index]))),
   ];
 }
 
@@ -42,19 +42,14 @@ async function changeWatchList(options, change) {
   const { mode, watch } = change(before);
   const body = JSON.stringify({ mode: watch.length > 0 ? mode : "routine", watch });
   view.mode = await server.send("api/v1/mode", {}, { ...options, method: "PUT", body });
+  view.unknown_names = [];
   showStatus();
 }
 
 const watchHost = (typed) => withToken(async (options) => {
-  const named = async () => {
-    const known = (await server.send("api/v1/pairs", { host: typed, since: "start", limit: 4096 })).names;
-    return Object.keys(known).filter((address) => known[address].host?.toLowerCase() === typed.toLowerCase());
-  };
-  const addresses = prefixBits(typed) ? [typed] : await named();
-  if (addresses.length === 0) throw new Error("that host has had no traffic: give its address");
   await changeWatchList(options, ({ watch }) => {
-    const isNew = (address) => !watch.some((entry) => Object.keys(entry).length === 1 && loneAddress(entry.host ?? "") === address);
-    return { mode: "maintenance", watch: [...watch, ...addresses.filter(isNew)] };
+    const isListed = watch.some((entry) => Object.keys(entry).length === 1 && loneAddress(entry.host ?? "").toLowerCase() === typed.toLowerCase());
+    return { mode: "maintenance", watch: isListed ? watch : [...watch, typed] };
   });
   byId("watch").elements.host.value = "";
   return `Watching ${typed}.`;

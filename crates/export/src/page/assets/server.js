@@ -21,7 +21,7 @@ const server = {
   },
 
   scope: ({ point, since, until, search, finding }) => ({ point, since, until, search, finding }),
-  view: (state) => server.send("page/view", { ...server.scope(state), compare: state.compare }),
+  view: (state) => server.send("page/view", { ...server.scope(state), compare: state.compare, heatby: state.heatby }),
   pairs: (state, list) => server.send("api/v1/pairs", { ...server.scope(state), ...list }),
   flows: (state, list) => server.send("api/v1/flows", { ...server.scope(state), ...list, limit: QP_LIST }),
   pair: (state, { src, dst, qpn }) => server.send("page/pair", { ...server.scope(state), src, dst, qpn }),

@@ -46,6 +46,7 @@ const pairColumns = ({ isSummed }) => [
 ];
 
 const bothWays = (field) => (row) => row.sent[field] + row.received[field];
+const NAME_COLUMNS = { Rail: "rail", Switch: "switch", Port: "port", Rack: "rack", Job: "job" };
 const HOST_COLUMNS = [
   column("Faults out", (row) => faultsOf(row.sent), count, { alarms: true, help: "NAKs, retries and failed messages of its own requests" }),
   column("Faults in", (row) => faultsOf(row.received), count, { alarms: true, help: "The same, of requests to it" }),
@@ -58,8 +59,7 @@ const HOST_COLUMNS = [
   column("I/Os", bothWays("ios"), count),
   column("IOL mean", (row) => row.sent.iol_mean_ns ?? row.received.iol_mean_ns, time, { help: "I/O latency, as a host or else as a target" }),
   column("Address", (row) => row.host, String),
-  column("Rack", (row) => names.get(row.host)?.rack, orAbsent(String)),
-  column("Job", (row) => names.get(row.host)?.job, orAbsent(String)),
+  ...Object.entries(NAME_COLUMNS).map(([title, part]) => column(title, (row) => names.get(row.host)?.[part], orAbsent(String))),
 ];
 
 /** A time holds the round trip to the end that the tap is not beside. */
@@ -132,7 +132,7 @@ function pairs(list, view, state) {
 function hostTable({ point, host_count }, state) {
   if (host_count === 0) return [head("Hosts"), empty(state.search ? "No host matches." : "No hosts.")];
   const attributes = (row) => [{ "data-key": row.host }, goes({ search: row.host, offset: null })];
-  const columns = HOST_COLUMNS.filter(({ title, value }) => !["I/O errors", "I/Os", "IOL mean", "Rack", "Job"].includes(title) || point.hosts.some(value));
+  const columns = HOST_COLUMNS.filter(({ title, value }) => !["I/O errors", "I/Os", "IOL mean", ...Object.keys(NAME_COLUMNS)].includes(title) || point.hosts.some(value));
   return [head("Hosts"), folded(point.hosts, host_count, state, "hosts", (rows) => table({ title: "Host", first: (row) => host(row.host), attributes, columns, rows }))];
 }
 

@@ -71,7 +71,7 @@ const digits = (ns) => BigInt(Math.max(0, Math.round(ns))).toString();
 
 /** By address, from every answer so far. */
 const names = new Map();
-const hostName = (address) => names.get(address)?.host ?? address;
+const hostName = (address) => names.get(address)?.label ?? address;
 
 const LONG_NAME = 22;
 const PIECES = /\d+|[^\d.:_\s-]+|[.:_\s-]+/g;
@@ -79,8 +79,11 @@ const PIECES = /\d+|[^\d.:_\s-]+|[.:_\s-]+/g;
 const sharedPieces = new Map();
 
 function learnNames(answer) {
+  const listed = (answer.point?.hosts ?? []).map((row) => row.host);
+  // The names file can lose an address.
+  listed.forEach((address) => names.delete(address));
   Object.entries(answer.names ?? {}).forEach((entry) => names.set(...entry));
-  const addresses = [...Object.keys(answer.names ?? {}), ...(answer.point?.hosts ?? []).map((row) => row.host)];
+  const addresses = [...Object.keys(answer.names ?? {}), ...listed, ...Object.values(answer.names ?? {}).flatMap((name) => name.host ?? [])];
   for (const pieces of addresses.map(hostName).filter((name) => name.length > LONG_NAME).map((name) => name.match(PIECES))) {
     const shared = sharedPieces.get(pieces.length) ?? pieces;
     sharedPieces.set(pieces.length, shared.map((piece, index) => (piece === pieces[index] ? piece : null)));
@@ -100,6 +103,7 @@ function shortName(address) {
 }
 
 function hostDetails(address) {
-  const { host, rack, job } = names.get(address) ?? {};
-  return [host, address, rack && `rack ${rack}`, job && `job ${job}`].filter(Boolean).join(", ");
+  const name = names.get(address) ?? {};
+  const parts = ["rail", "switch", "port", "rack", "job"].map((part) => name[part] && `${part} ${name[part]}`);
+  return [name.host, name.nic, address, ...parts].filter(Boolean).join(", ");
 }
