@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rocetap_control::Names;
+use rocetap_control::{Names, Store};
 use rocetap_export::records::{IoRow, Journal, JournalSettings, MessageRow, RecordFile, Row};
 use rocetap_stats::Observer;
 use rocetap_track::{
@@ -120,6 +120,21 @@ fn written<R: Row>(name: &str, names: &Names, row: R) -> String {
     let mut file = RecordFile::create::<R>(&dir.path().join(name), names).unwrap();
     file.write(row).and_then(|()| file.flush()).unwrap();
     fs::read_to_string(dir.path().join(name)).unwrap()
+}
+
+#[test]
+fn the_journal_follows_the_names() {
+    let (dir, control) = (TempDir::new().unwrap(), Arc::<Store>::default());
+    let settings = JournalSettings::new(dir.path().to_owned());
+    let mut journal = Journal::start(&settings, vec!["leaf".to_owned()], control.clone()).unwrap();
+    for (written, host) in [(1, "before"), (2, "after")] {
+        control.set_names(Names::parse(&format!("address,host\n192.0.2.1,{host}")).unwrap());
+        journal.message(0, &message(written));
+        wait_until(|| journal.counts()[0].written == written);
+    }
+    let text = fs::read_to_string(&files(dir.path())[0]).unwrap();
+    let names = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["src_name"].take());
+    assert_eq!(Vec::from_iter(names), ["before", "after"]);
 }
 
 #[test]

@@ -142,7 +142,11 @@ impl Service {
         };
         let times_ns = Vec::from_iter(last.stats.points().iter().map(run_ns));
         let report = Report::new(&last).with_groups_of_period(&last.stats, &times_ns, &names, &history);
-        Ok(Outcome { report: appliance.with_warnings(report.context("cannot read the history")?), names })
+        let report = report.unwrap_or_else(|error| {
+            tracing::warn!("the report goes by the jobs of now, since the history cannot be read: {error}");
+            Report::new(&last).with_groups(&last.stats, &names)
+        });
+        Ok(Outcome { report: appliance.with_warnings(report), names })
     }
 }
 

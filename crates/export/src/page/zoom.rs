@@ -67,9 +67,9 @@ impl Zoom {
             RowKey::Path(hosts, op) => [Some(Row::Path(ends(hosts), op.name())), None, None],
         };
         let all = breakdown.cells()?.flat_map(|(key, slot, &cells)| {
-            let in_map = move |(by, heat): &(_, Heat)| match key {
+            let in_map = move |(by, heat): &(&'static str, Heat)| match key {
                 RowKey::Pair(hosts) => {
-                    Some(Row::Heat(*by, heat.group_of(hosts.src)?, heat.group_of(hosts.dst)?))
+                    Some(Row::Heat(by, heat.group_of(hosts.src)?, heat.group_of(hosts.dst)?))
                 }
                 _ => None,
             };
