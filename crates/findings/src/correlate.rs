@@ -24,6 +24,8 @@ enum When {
     AtSender,
     /// It showed on any pair whose sender is this pair's receiver.
     AtReceiver,
+    /// It showed on the same pair, the other way.
+    Back,
     /// It showed in either direction, `times` as often and at least `least` times. Its finding counts the symptoms.
     Absorbs { times: u64, least: u64 },
     /// It is found at most a second after the symptoms began. It takes over their finding, with its id.
@@ -51,6 +53,8 @@ const EXPLAINS: &[(&[Kind], &[Kind], When)] = &[
     (CONGESTION, LOSS, When::Absorbs { times: 10, least: 100 }),
     (CONGESTION, SLOWNESS, When::AtSender),
     (CONGESTION, &[SlowNetwork], When::AtReceiver),
+    // A slow receiver stands first in its pair.
+    (CONGESTION, &[Straggler], When::Back),
     (CONGESTION, SLOWNESS, When::Reported),
     (LOSS, SLOWNESS, When::Reported),
     (&[BlackHole, MtuMismatch, ReceiverNotReady], SLOWNESS, When::Reported),
@@ -182,6 +186,7 @@ impl Sign {
             When::MayBeMissed => has(hosts, events.div_ceil(2)),
             When::AtSender => self.senders.contains(&hosts.src),
             When::AtReceiver => self.senders.contains(&hosts.dst),
+            When::Back => has(&hosts.reversed(), events),
             When::Absorbs { times, least } => {
                 let own =
                     [*hosts, hosts.reversed()].into_iter().find(|own| has(own, least.max(times * events)));

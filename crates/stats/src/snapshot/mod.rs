@@ -47,7 +47,8 @@ impl Snapshot {
     }
 
     pub fn hops(&self) -> Vec<Hop> {
-        self.points.iter().flat_map(PointStats::hops).collect()
+        let all = Vec::from_iter(self.points.iter().flat_map(PointStats::hops));
+        all.iter().filter(|hop| !hop.only_seems_direct(&all)).cloned().collect()
     }
 
     pub fn point_named(&self, name: &str) -> Option<usize> {

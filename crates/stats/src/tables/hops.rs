@@ -105,3 +105,14 @@ pub struct Hop {
     #[serde(skip)]
     pub delay_growths: Distribution,
 }
+
+impl Hop {
+    /// A mirror that misses all of a very short flow makes it seem to pass that point by.
+    pub(crate) fn only_seems_direct(&self, all: &[Self]) -> bool {
+        let is_detour = |first: &Self| {
+            let goes_on = |second: &Self| (&second.from, &second.to) == (&first.to, &self.to);
+            first.from == self.from && first.counts.mirror_missed_packets > 4 * self.counts.packets && all.iter().any(goes_on)
+        };
+        self.counts.lost_packets == 0 && all.iter().any(is_detour)
+    }
+}
