@@ -116,5 +116,8 @@ fn an_io_is_matched_once_between_the_outermost_points_that_saw_it() {
     let (of_three, of_two) =
         (paths(analyze(&taps)), paths(measure([0, 2].map(|tap| (TAPS[tap], &taps[tap])), "")));
     assert_eq!(of_three, of_two);
-    assert_eq!(of_three.iter().map(|path| path.ios).sum::<u64>(), truth.io_paths.iter().filter(|path| path.op != IoOp::Flush).count() as u64);
+    assert_eq!(
+        of_three.iter().map(|path| path.ios).sum::<u64>(),
+        truth.io_paths.iter().filter(|path| path.op != IoOp::Flush).count() as u64
+    );
 }

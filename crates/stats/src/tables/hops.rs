@@ -111,7 +111,9 @@ impl Hop {
     pub(crate) fn only_seems_direct(&self, all: &[Self]) -> bool {
         let is_detour = |first: &Self| {
             let goes_on = |second: &Self| (&second.from, &second.to) == (&first.to, &self.to);
-            first.from == self.from && first.counts.mirror_missed_packets > 4 * self.counts.packets && all.iter().any(goes_on)
+            first.from == self.from
+                && first.counts.mirror_missed_packets > 4 * self.counts.packets
+                && all.iter().any(goes_on)
         };
         self.counts.lost_packets == 0 && all.iter().any(is_detour)
     }

@@ -127,10 +127,15 @@ impl Comparison<'_, '_> {
         }
     }
 
+    fn is_selected(&self, point: usize, time_ns: u64) -> bool {
+        self.settling.selection.is_none_or(|it| it.holds(point, time_ns, &self.hosts, Some(self.key.qpn)))
+    }
+
     fn selected(&self, rows: &[Row], point: usize) -> Psns {
-        let Some(selection) = self.settling.selection else { return Psns::MAX };
-        let holds = |time_ns| selection.holds(point, time_ns, &self.hosts, Some(self.key.qpn));
-        union(at(rows, point), |digest| digest.seen_when(holds))
+        match self.settling.selection {
+            None => Psns::MAX,
+            Some(_) => union(at(rows, point), |digest| digest.seen_when(|ns| self.is_selected(point, ns))),
+        }
     }
 
     fn is_reliable(&self) -> bool {
@@ -217,7 +222,7 @@ impl Comparison<'_, '_> {
         along.retain(|it| {
             it.count == most.count || self.was_watching(it.point, flow, psn, &most, is_stuck && it.count <= 1)
         });
-        let is_selected = has(self.selected(rows, most.point)) == 1;
+        let is_selected = self.is_selected(most.point, most.span.start_ns);
         // What a later point saw, or the far end acknowledged, has passed all points before.
         let mut passed_to = u64::from(has_arrived);
         for [from, to] in along.array_windows().rev() {
