@@ -10,7 +10,8 @@ use rocetap_findings::{Detectors, Publisher, Snapshot};
 use rocetap_sim::load::{Hosts, Load, Stream};
 use rocetap_stats::{Config, JoinShard, Losses, Merger, Point, Recorder, Side};
 use rocetap_track::{
-    Frame, Incident, Io, IoKey, Message, PauseFrame, Qpn, Settings, Sink, TracedPacket, Tracker, Traffic,
+    Crossing, Frame, Incident, Io, IoKey, Message, PauseFrame, Qpn, Settings, Sink, TracedPacket, Tracker,
+    Traffic,
 };
 
 use crate::engine::{self, timed};
@@ -55,9 +56,31 @@ impl Sink for Recorders {
         }
     }
 
+    fn wants_crossings(&self) -> bool {
+        self.0[0].wants_crossings()
+    }
+
+    /// Likewise, with a router between them.
+    fn crossing(&mut self, packet: &Crossing) {
+        for (index, recorder) in (0..).zip(&mut self.0) {
+            let own = |qpn: Qpn| Qpn::new(qpn.get() ^ (index / 2) << 21);
+            let (ttl, acknowledges) =
+                (64 - index as u8 % 2, packet.acknowledges.map(|(qpn, psn)| (own(qpn), psn)));
+            recorder.crossing(&Crossing { qpn: own(packet.qpn), ttl, acknowledges, ..*packet });
+        }
+    }
+
     fn traced_packet(&mut self, traced: &TracedPacket, headers: &[u8]) {
         self.0.iter_mut().for_each(|recorder| recorder.traced_packet(traced, headers));
     }
+}
+
+/// What is matched between the workers' points.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Joined {
+    Nothing,
+    Ios,
+    Hops,
 }
 
 struct Bench {
@@ -75,11 +98,14 @@ struct Bench {
 }
 
 impl Bench {
-    fn new(load: &Load, workers: usize, has_sides: bool) -> Result<Self> {
-        let side = |worker: usize| has_sides.then_some([Side::Compute, Side::Storage][worker % 2]);
+    fn new(load: &Load, workers: usize, joined: Joined) -> Result<Self> {
+        let side =
+            |worker: usize| (joined == Joined::Ios).then_some([Side::Compute, Side::Storage][worker % 2]);
         let point = |worker| Point { side: side(worker), ..Point::named(worker.to_string()) };
-        let join_shards = if has_sides { workers / JoinShard::WORKERS } else { 0 };
-        let config = Config { join_shards, ..Config::live((0..workers).map(point).collect(), 1) };
+        let join_shards = if joined == Joined::Nothing { 0 } else { workers / JoinShard::WORKERS };
+        let compares_points = joined == Joined::Hops;
+        let config =
+            Config { join_shards, compares_points, ..Config::live((0..workers).map(point).collect(), 1) };
         let mut merger = Merger::new(config.clone(), Detectors::new(&config));
         let tracker = Tracker::new(&Settings { qp_pairs: qp_pairs(load), ..Settings::live(1) })?;
         // Sixteen recorders with room for a million host pairs each would not fit in memory.
@@ -113,7 +139,7 @@ impl Bench {
             self.tracker.process(burst, &mut self.recorders);
             self.each_recorder(|recorder, tracker| recorder.poll(tracker, now_ns));
         }
-        self.joining += timed(|| self.join_shards.iter_mut().for_each(|shard| _ = shard.poll()));
+        self.joining += timed(|| self.join_shards.iter_mut().for_each(|shard| while shard.poll() {}));
         self.busy += timed(|| {
             while self.merger.poll(&mut ()) {}
             if Duration::from_nanos(now_ns - self.published_ns) >= Publisher::PERIOD {
@@ -138,6 +164,8 @@ impl Bench {
         let snapshot = self.merger.stats().snapshot();
         let frames = snapshot.points()[0].totals().tally.frames;
         ensure!((frames.frames, frames.untracked_packets) == (stream.expected().frames, 0), "{frames:?}");
+        let mut hops = snapshot.hops().into_iter().map(|hop| hop.counts.packets);
+        ensure!(hops.all(|packets| packets == frames.frames), "some packets are on no hop");
         for point in snapshot.points() {
             let (totals, hosts, losses) = (&point.totals().events, point.hosts(), point.losses());
             let by_host = hosts.iter().fold((0, 0), |(messages, naks), host| {
@@ -154,10 +182,10 @@ impl Bench {
     }
 }
 
-fn case(name: &str, load: &Load, workers: usize, has_sides: bool, seconds: f64) -> Result<()> {
+fn case(name: &str, load: &Load, workers: usize, joined: Joined, seconds: f64) -> Result<()> {
     let load = Load { snap_len: load.snap_len.min(engine::SLOT), ..*load };
     let rate = engine::rate(&load)?;
-    let (mut bench, mut stream) = (Bench::new(&load, workers, has_sides)?, load.stream(u64::MAX, 1));
+    let (mut bench, mut stream) = (Bench::new(&load, workers, joined)?, load.stream(u64::MAX, 1));
     let (mut slots, mut start_ns, mut sent) = (engine::slots(), None, 0_u64);
     while (sent as f64) < rate * seconds {
         let mut frames = engine::piece(&mut stream, &mut slots);
@@ -178,8 +206,8 @@ fn case(name: &str, load: &Load, workers: usize, has_sides: bool, seconds: f64) 
         &format!("≤ {limit}"),
         cores <= limit,
     );
-    if has_sides {
-        let measure = format!("Each thread that matches the I/Os of {} of those workers", JoinShard::WORKERS);
+    if joined != Joined::Nothing {
+        let measure = format!("Each thread that matches what {} of those workers saw", JoinShard::WORKERS);
         judged_row(&measure, &format!("{each_shard:.3} cores"), "≤ 1", each_shard <= 1.0);
     }
     Ok(())
@@ -190,16 +218,25 @@ pub fn all_cases(only: Option<&str>) -> Result<()> {
     only.map(load).transpose()?;
     for (name, load) in Load::NAMED.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)) {
         if let Hosts::AllToAll(hosts) = load.hosts {
-            case(&format!("`{name}`"), load, 1, false, LONG_SECONDS)?;
+            case(&format!("`{name}`"), load, 1, Joined::Nothing, LONG_SECONDS)?;
             // Workers share the pairs out, so sixteen have a million between them.
             let hosts = hosts / WORKERS.isqrt() as u32;
             let share = Load { hosts: Hosts::AllToAll(hosts), qps: hosts * (hosts - 1), ..*load };
-            case(&format!("a sixteenth of the pairs of `{name}` each"), &share, WORKERS, false, SECONDS)?;
+            case(
+                &format!("a sixteenth of the pairs of `{name}` each"),
+                &share,
+                WORKERS,
+                Joined::Nothing,
+                SECONDS,
+            )?;
         } else {
-            case(&format!("`{name}`"), load, WORKERS, false, SECONDS)?;
+            case(&format!("`{name}`"), load, WORKERS, Joined::Nothing, SECONDS)?;
         }
         if *name == "nvme" {
-            case("`nvme`, half of them at each side", load, WORKERS, true, SECONDS)?;
+            case("`nvme`, half of them at each side", load, WORKERS, Joined::Ios, SECONDS)?;
+        }
+        if ["10k-qps", "one-pair"].contains(name) {
+            case(&format!("`{name}` over hops"), load, JoinShard::WORKERS, Joined::Hops, SECONDS)?;
         }
     }
     Ok(())

@@ -77,9 +77,9 @@ pub struct Limits {
     pub qps: usize,
     /// Combinations of host, target, namespace and op.
     pub io_series: usize,
-    /// I/Os that wait to be seen at another point, per shard.
+    /// I/Os that wait to be seen at another point: per shard, for each of two points. More points share as many.
     pub waiting_ios: usize,
-    /// Likewise digests. With more they wait less, and with twice as many, or as many flows, they are dropped.
+    /// Digests that wait, per shard. With more they wait less, and with twice as many, or as many flows, they are dropped.
     pub waiting_digests: usize,
     /// How long a silent pair, QP or I/O series is kept, live.
     pub idle_ns: u64,
@@ -93,7 +93,7 @@ impl Default for Limits {
             hosts: 1 << 16,
             qps: 1 << 15,
             io_series: 1 << 14,
-            waiting_ios: 1 << 19,
+            waiting_ios: 1 << 18,
             waiting_digests: 1 << 20,
             idle_ns: 900 * SECOND_NS,
         }

@@ -102,8 +102,9 @@ pub(super) struct IoMatcher {
     points: usize,
     is_live: bool,
     waiting: indexmap::IndexMap<Name, Sightings, SeedableRandomState>,
-    seen_once: Queue,
-    seen_twice: Queue,
+    /// By point, of the I/Os that it showed first; and lastly of those that a second point has shown.
+    queues: Vec<Queue>,
+    /// Of each queue.
     limit: usize,
     pub summary: IoSummary,
     pub matched: Vec<Matched>,
@@ -140,9 +141,8 @@ impl IoMatcher {
             points: points.clone().filter(|&point| config.matches_ios(point)).count(),
             is_live: config.source == Source::Live,
             waiting: indexmap::IndexMap::with_hasher(hasher(config.seed)),
-            seen_once: Queue::new(),
-            seen_twice: Queue::new(),
-            limit: config.limits.waiting_ios,
+            queues: vec![Queue::new(); points.len() + 1],
+            limit: 2 * config.limits.waiting_ios / points.len().max(2),
             summary: IoSummary {
                 offered: [0; 2],
                 matches: 0,
@@ -180,9 +180,9 @@ impl IoMatcher {
                 if clocks.is_searching() {
                     clocks.sight(name, (point, start_ns));
                 }
-                self.seen_once.push_back((name, start_ns));
+                self.queues[point].push_back((name, start_ns));
                 self.waiting.insert(name, Sightings { first: seen, more: None });
-                self.settle_oldest(false, clocks, |_| false);
+                self.settle_oldest(point, clocks, |_| false);
             }
         }
     }
@@ -193,7 +193,7 @@ impl IoMatcher {
         more.push(seen);
         match more.len() {
             others if others + 1 == self.points => return self.settle(known, clocks),
-            1 => self.seen_twice.push_back((name, known.first.start_ns)),
+            1 => self.queues[self.sides.len()].push_back((name, known.first.start_ns)),
             _ => {}
         }
         self.waiting.insert(name, known);
@@ -250,9 +250,9 @@ impl IoMatcher {
     }
 
     /// Works through the front of one queue, for as long as it is too long or its first I/O is due.
-    fn settle_oldest(&mut self, is_seen_twice: bool, clocks: &mut Clocks, is_due: impl Fn(&Seen) -> bool) {
+    fn settle_oldest(&mut self, nth: usize, clocks: &mut Clocks, is_due: impl Fn(&Seen) -> bool) {
         loop {
-            let queue = if is_seen_twice { &mut self.seen_twice } else { &mut self.seen_once };
+            let queue = &mut self.queues[nth];
             let Some((name, start_ns)) = queue.front() else { return };
             let found = self.waiting.get_full(name).filter(|(.., it)| it.first.start_ns == *start_ns);
             let found = found.map(|(place, _, it)| (place, is_due(&it.first)));
@@ -269,8 +269,10 @@ impl IoMatcher {
     /// Settles the I/Os that have waited long enough, as far as they are first in their queue.
     pub fn expire(&mut self, present: &Present, clocks: &mut Clocks) {
         let wait_ns = if self.is_live { WAIT_NS } else { u64::MAX };
-        self.settle_oldest(true, clocks, |seen| present.age_ns(seen.end()) >= FURTHER_WAIT_NS);
-        self.settle_oldest(false, clocks, |seen| present.age_ns(seen.end()) >= wait_ns);
+        for nth in (0..self.queues.len()).rev() {
+            let wait_ns = if nth == self.sides.len() { FURTHER_WAIT_NS } else { wait_ns };
+            self.settle_oldest(nth, clocks, |seen| present.age_ns(seen.end()) >= wait_ns);
+        }
     }
 }
 
