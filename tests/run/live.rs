@@ -31,6 +31,7 @@ fn main() -> ExitCode {
             by_default_ports_that_share_a_worker_are_watched_all_the_time,
             a_message_within_one_reading_of_the_clock_has_no_fct,
             the_edges_of_time_slices_are_not_loss,
+            two_interfaces_give_the_loss_between_them_unless_they_are_watched_in_turn,
             maintenance_mode_never_pauses_and_no_change_of_its_list_loses_a_packet,
             sighup_starts_the_records_and_a_faulty_edit_changes_nothing,
         ],
@@ -205,6 +206,27 @@ fn the_edges_of_time_slices_are_not_loss(scratch: Scratch) {
         "unexplained_retries": 0, "failed_messages": 0,
     });
     assert_none(&differences("totals", &faultless, &totals_on_exit(&mut appliance, 1)));
+}
+
+fn two_interfaces_give_the_loss_between_them_unless_they_are_watched_in_turn(scratch: Scratch) {
+    let measure = |slice_seconds: &str| {
+        scratch.file("token", TOKEN);
+        let config = scratch.file("config.toml", TWO_POINTS_ON_ONE_WORKER.replace("0.1", slice_seconds));
+        let mut appliance = Appliance::start(&[&"--config", &config, &"--json"]);
+        appliance.signal(Signal::SIGSTOP);
+        waitpid(appliance.pid(), Some(WaitPidFlag::WUNTRACED)).unwrap();
+        send("send0", 10_000, &capture("write-loss.pcap"));
+        send("send1", 10_000, &capture("write-loss.storage-side.pcap"));
+        appliance.signal(Signal::SIGCONT);
+        wait_until_accounted(&appliance, "b", frames("write-loss.storage-side.pcap").len());
+        serde_json::from_str::<Value>(&appliance.stop(Signal::SIGTERM)).unwrap()
+    };
+    let hops = measure("0")["hops"].take();
+    let lost = Vec::from_iter(rows(&hops).iter().map(|hop| json!([hop["from"], hop["lost_packets"]])));
+    assert_eq!(lost, [json!(["a", 25]), json!(["b", 1])], "{hops}");
+    let sliced = measure("0.1");
+    assert_eq!(sliced["hops"], json!([]));
+    assert!(warning(&sliced, "time_slices").unwrap().contains("hops"));
 }
 
 fn maintenance_mode_never_pauses_and_no_change_of_its_list_loses_a_packet(scratch: Scratch) {

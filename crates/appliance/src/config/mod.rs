@@ -39,6 +39,8 @@ pub struct Config {
     pub duplicate_window_ns: u64,
     /// `None` takes time slices only while a worker cannot keep up.
     pub slice_seconds: Option<f64>,
+    /// Compares the points.
+    pub hops: bool,
     pub names_file: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
     pub state_file: Option<PathBuf>,
@@ -105,6 +107,7 @@ impl Default for Config {
             qp_pairs: tracker.qp_pairs,
             duplicate_window_ns: tracker.duplicate_window_ns,
             slice_seconds: None,
+            hops: true,
             names_file: None,
             token_file: None,
             state_file: None,

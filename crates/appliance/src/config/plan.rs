@@ -56,6 +56,11 @@ impl Plan {
         self.groups.iter().filter(move |group| group.workers.contains(&worker))
     }
 
+    /// Whether some points are never watched at the same time, outside maintenance mode.
+    pub fn keeps_points_apart(&self) -> bool {
+        self.always_slices && self.groups.iter().any(|group| group.slice > 0)
+    }
+
     /// The number of time slices that a worker cycles through.
     pub fn slices(&self, worker: usize) -> usize {
         self.groups_of(worker).map(|group| group.slice + 1).max().unwrap_or(1)

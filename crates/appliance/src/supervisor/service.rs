@@ -15,7 +15,7 @@ use rocetap_watchdog::Heartbeat;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::statistics::{RecordCounts, StatisticsThread, match_ios};
+use super::statistics::{RecordCounts, StatisticsThread, match_points};
 use super::{Supervisor, preflight};
 use crate::config::Config;
 use crate::worker::{Setup, SharedState};
@@ -98,7 +98,8 @@ impl Service {
         let (stats, records) = (publisher.reader(), RecordCounts::default());
         let join_shards = publisher.take_join_shards();
         let demand = Arc::new(Demand::default());
-        let statistics = StatisticsThread::new(publisher, &shared, modes, (journal, &demand), &records);
+        let statistics =
+            StatisticsThread::new(publisher, &shared, &control, modes, (journal, &demand), &records);
 
         follow_names(&control)?;
         let appliance = thread::scope(|scope| {
@@ -107,7 +108,7 @@ impl Service {
             spawn(scope, "stats".into(), running.clone(), || statistics.run())?;
             spawn(scope, "history".into(), running.clone(), || archivist.run())?;
             for (index, shard) in join_shards.into_iter().enumerate() {
-                spawn(scope, format!("match-{index}"), running.clone(), move || match_ios(shard, index))?;
+                spawn(scope, format!("match-{index}"), running.clone(), move || match_points(shard, index))?;
             }
             for (index, worker) in workers.into_iter().enumerate() {
                 spawn(scope, format!("worker-{index}"), running.clone(), || worker.run())?;

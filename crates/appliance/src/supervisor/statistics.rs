@@ -1,12 +1,12 @@
-//! The statistics thread: merges what the workers hand over, feeds the records, and passes on the mode. Also
-//! the threads that match I/Os for it.
+//! The statistics thread: merges what the workers hand over, feeds the records, and passes on the mode and the
+//! names. Also the threads that match what several points saw.
 
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use crossbeam::atomic::AtomicCell;
-use rocetap_control::ModeChanges;
+use rocetap_control::{ModeChanges, Names, Store};
 use rocetap_export::records::{Demand, Journal, JournalCounts};
 use rocetap_findings::Publisher;
 use rocetap_stats::JoinShard;
@@ -19,9 +19,9 @@ const NAP: Duration = Duration::from_millis(1);
 /// The latest, if records are kept.
 pub type RecordCounts = AtomicCell<Option<[JournalCounts; 3]>>;
 
-/// Returns when the workers have ended, and all their I/Os are matched.
-pub fn match_ios(mut shard: JoinShard, index: usize) {
-    let heartbeat = Heartbeat::start(format!("I/O matching thread {index}"));
+/// Returns when the workers have ended, and all their I/Os and digests are matched.
+pub fn match_points(mut shard: JoinShard, index: usize) {
+    let heartbeat = Heartbeat::start(format!("matching thread {index}"));
     while !shard.is_done() {
         heartbeat.beat();
         if !shard.poll() {
@@ -33,7 +33,10 @@ pub fn match_ios(mut shard: JoinShard, index: usize) {
 pub struct StatisticsThread<'a> {
     publisher: Publisher,
     shared: &'a SharedState,
+    control: &'a Store,
     modes: ModeChanges,
+    /// Those that the publisher has.
+    names: Arc<Names>,
     observers: (Option<Journal>, &'a Demand),
     record_counts: &'a RecordCounts,
     /// While the mode changes, the one that some workers still hold.
@@ -44,12 +47,22 @@ impl<'a> StatisticsThread<'a> {
     pub fn new(
         publisher: Publisher,
         shared: &'a SharedState,
+        control: &'a Store,
         modes: ModeChanges,
         observers: (Option<Journal>, &'a Demand),
         record_counts: &'a RecordCounts,
     ) -> Self {
         record_counts.store(observers.0.as_ref().map(Journal::counts));
-        Self { publisher, shared, modes, observers, record_counts, old_config: None }
+        Self {
+            publisher,
+            shared,
+            control,
+            modes,
+            names: Arc::default(),
+            observers,
+            record_counts,
+            old_config: None,
+        }
     }
 
     /// Returns when every worker has ended, the numbers are final and the records are written.
@@ -59,12 +72,21 @@ impl<'a> StatisticsThread<'a> {
             heartbeat.beat();
             self.record_counts.store(self.observers.0.as_ref().map(Journal::counts));
             self.follow_mode();
+            self.follow_names();
             if !self.publisher.poll(&mut self.observers) && !self.publisher.is_done() {
                 thread::sleep(NAP);
             }
         }
         heartbeat.beat_slow();
         self.record_counts.store(self.observers.0.map(Journal::close));
+    }
+
+    fn follow_names(&mut self) {
+        let names = self.control.names();
+        if !Arc::ptr_eq(&names, &self.names) {
+            self.publisher.set_names(names.clone());
+            self.names = names;
+        }
     }
 
     fn follow_mode(&mut self) {

@@ -68,11 +68,13 @@ impl<'a> WorkerMonitor<'a> {
                 self.act_on(&loads, warnings);
             }
         }
+        let of_hops =
+            if self.setup.config.hops { " and it cannot be compared with other points for hops" } else { "" };
         for (point, ratio) in self.watched_ratios().into_iter().enumerate().filter(|&(_, ratio)| ratio < 1.0)
         {
             let message = format!(
-                "its ports have shared a worker in time slices, watched {:.0}% of the time, so its counts are partial: \
-                 add workers, or set slice_seconds = 0",
+                "its ports have shared a worker in time slices, watched {:.0}% of the time, so its counts are \
+                 partial{of_hops}: add workers, or set slice_seconds = 0",
                 100.0 * ratio
             );
             warnings.raise(Topic::Point(point), WarningKind::TimeSlices, point, message);

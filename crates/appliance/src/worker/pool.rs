@@ -37,14 +37,16 @@ fn random_seed() -> u64 {
 
 impl<'a> Setup<'a> {
     pub fn publisher(&self) -> Publisher {
-        let config = rocetap_stats::Config::live(self.config.measuring_points(), random_seed());
-        let is_joined =
-            |group: &&Group| group.points.iter().any(|&point| config.points[point].side.is_some());
+        let config = rocetap_stats::Config {
+            compares_points: self.config.hops && !self.plan.keeps_points_apart(),
+            ..rocetap_stats::Config::live(self.config.measuring_points(), random_seed())
+        };
+        let is_joined = |group: &&Group| group.points.iter().any(|&point| config.matches_ios(point));
         let workers: HashSet<_> =
             self.plan.groups.iter().filter(is_joined).flat_map(|group| group.workers.clone()).collect();
         // A file can wait for the statistics thread.
-        let needs_shards = self.pace == Pace::Live && config.has_both_sides();
-        let join_shards = if needs_shards { workers.len().div_ceil(JoinShard::WORKERS) } else { 0 };
+        let join_shards =
+            if self.pace == Pace::Live { workers.len().div_ceil(JoinShard::WORKERS) } else { 0 };
         Publisher::with_thresholds(
             rocetap_stats::Config {
                 source: self.pace,
