@@ -48,6 +48,7 @@ paths:
                   end_ns: { type: [integer, "null"] }
                   verdict: { type: string, enum: [clean, incomplete, faults] }
                   points: { type: array, items: { $ref: "#/components/schemas/Point" } }
+                  hops: { type: array, items: { $ref: "#/components/schemas/Hop" } }
                   io_paths: { type: array, items: { type: object, additionalProperties: true } }
                   findings: { type: array, items: { $ref: "#/components/schemas/Finding" } }
         "400": { $ref: "#/components/responses/Refused" }
@@ -488,6 +489,14 @@ components:
         p50_ns: { type: [integer, "null"] }
         p99_ns: { type: [integer, "null"] }
         max_ns: { type: [integer, "null"] }
+    Hop:
+      type: object
+      allOf:
+        - $ref: "#/components/schemas/HopCounts"
+      properties:
+        from: { type: string }
+        to: { type: string }
+        delay_growth: { $ref: "#/components/schemas/Times" }
     Finding:
       type: object
       additionalProperties: true
@@ -519,6 +528,24 @@ components:
         advice: { type: string }
         mac: { type: [string, "null"] }
         filter: { type: string, description: A Wireshark display filter for its frames. }
+        parts:
+          type: array
+          description: The smallest parts of the fabric that explain it.
+          items:
+            type: object
+            properties:
+              kind: { type: string, enum: [nic, server, switch, rack, rail, job, subnet, mac] }
+              name: { type: string }
+              address: { type: [string, "null"] }
+              affected_nics: { type: integer }
+              nics: { type: integer }
+        any_of_parts: { type: boolean, description: Any one of the parts would explain it. }
+        hop: { type: [object, "null"], properties: { from: { type: string }, to: { type: string } } }
+        points: { type: array, items: { type: string }, description: Every point that saw it. }
+        names:
+          type: object
+          description: By address, the cells of the names file at its time.
+          additionalProperties: { type: object, additionalProperties: { type: string } }
     Steps:
       type: [array, "null"]
       items:
@@ -601,6 +628,15 @@ components:
       type: object
       properties:
         unmatched_ios: { type: integer, x-unit: I/Os, description: "Completed reads and writes that this point saw and the point on the other side did not." }
+    HopCounts:
+      type: object
+      properties:
+        packets: { type: integer, x-unit: packets, description: "RoCE packets that entered the hop, ACKs and retransmissions included." }
+        lost_packets: { type: integer, x-unit: packets, description: "Packets that entered the hop and never came out." }
+        ecn_marks_added: { type: integer, x-unit: packets, description: "Packets that came out of the hop with an ECN mark that they did not have before." }
+        mirror_missed_packets: { type: integer, x-unit: packets, description: "Packets that the mirror at the hop's end missed. They were acknowledged or seen further on, so not lost." }
+        unverified_packets: { type: integer, x-unit: packets, description: "Packets that were not seen to come out, with nothing to say whether they were lost or missed by the mirror." }
+        unordered_packets: { type: integer, x-unit: packets, description: "Packets for which the order of the points is a guess." }
     Losses:
       type: object
       properties:
@@ -612,4 +648,5 @@ components:
         unlisted_ios: { type: integer, x-unit: I/Os, description: "I/Os left out of the storage statistics because their table was full." }
         untimed_pauses: { type: integer, x-unit: frames, description: "Pause frames left out of the paused time because too many pauses were running at once." }
         unattributed_samples: { type: integer, x-unit: events, description: "Measurements that no finding can attribute to a host, because a table of the findings was full." }
+        uncompared_packets: { type: integer, x-unit: packets, description: "Packets left out of the hops, because their digests found no room." }
     # end of generated text

@@ -149,6 +149,19 @@ fn answers_are_as_described() {
 }
 
 #[test]
+fn hops_and_a_findings_place_are_as_described() {
+    let mut rig = Rig::with(Config::live(["near", "far"].map(Point::named).into(), 1), Arc::default());
+    rig.control.set_names(Names::parse("address,host\n192.0.2.1,gpu-007\n").unwrap());
+    rig.replay_taps("write-loss");
+    rig.settle();
+    let report = rig.json("/api/v1/report");
+    assert_eq!([&report["hops"][0]["to"], &report["findings"][0]["hop"]["to"]], ["far"; 2]);
+    for path in ["/api/v1/report", "/api/v1/findings"] {
+        Spec::load().check_answer(path, "get", rig.get(path));
+    }
+}
+
+#[test]
 fn parameters_are_those_that_are_accepted() {
     let (spec, scratch) = (Spec::load(), common::Scratch::new());
     let rig = busy_rig(&scratch);
@@ -207,6 +220,7 @@ fn the_generated_schemas_and_tables_of_counters_are_fresh() {
         ("DscpCounts", declared::<DscpCounts>()),
         ("ConnectionCounts", declared::<rocetap_stats::ConnectionCounts>()),
         ("JoinCounts", declared::<JoinCounts>()),
+        ("HopCounts", declared::<rocetap_stats::HopCounts>()),
         ("Losses", declared::<Losses>()),
     ] {
         schemas += &format!("    {group}:\n      type: object\n      properties:\n");

@@ -15,7 +15,9 @@ use rig::{Rig, Scrape, hosts, project_text, write};
 use rocetap_control::Names;
 use rocetap_export::{Appliance, PointState, PortState, RecordState, WorkerState};
 use rocetap_stats::{Config, Point, Side};
-use rocetap_track::{Io, IoKey, IoOp, IoOutcome, Message, Op, Pause, PauseFrame, Psn, Qpn, Sink};
+use rocetap_track::{
+    Crossing, Io, IoKey, IoOp, IoOutcome, Message, Op, Pause, PauseFrame, Psn, Qpn, Sink, Stream,
+};
 
 const MAX_SERIES: usize = 50_000;
 const ODD_POINT: &str = "leaf \"1\"\\\n";
@@ -63,14 +65,14 @@ fn scrape_of_everything() -> Scrape {
     rig.now_ns = frames[0].time_ns;
     rig.merge();
     rig.replay(0, &frames);
+    rig.replay(1, &frames);
     rig.send(0, Message { watched: true, ..write(hosts(1, 2)) });
     store(&mut rig, 1, 2);
     let mut quanta = [None; 8];
     quanta[3] = Some(1000);
     let pause = PauseFrame { time_ns: rig.now_ns, source: [2; 6], pause: Pause::Priority { quanta } };
     rig.recorders[0].pause(&pause);
-    rig.now_ns += 2 * rig::SECOND_NS;
-    rig.merge();
+    rig.settle();
     name_hosts(&rig, "address,host,rack,job\n10.0.0.1,\"<b>\"\"x\"\"\\\",r1,train\n");
     rig.server.publish(Appliance {
         ports: vec![PortState {
@@ -147,7 +149,8 @@ fn no_two_families_share_a_help_text() {
 #[test]
 fn the_generated_tables_of_metrics_are_fresh() {
     // Each family goes in the first table that has its prefix and its labels. The table's text names those.
-    let tables: [(&str, &str, &[&str]); 6] = [
+    let tables: [(&str, &str, &[&str]); 7] = [
+        ("hop", "rocetap_hop_", &["from", "to"]),
         ("host", "rocetap_host_", &[]),
         ("pair", "rocetap_pair_", &["point", "vni", "src", "dst"]),
         ("flow", "rocetap_flow_", &["point", "vni", "src", "dst", "qpn"]),
@@ -266,6 +269,41 @@ fn a_million_pairs_keep_to_the_budget_with_every_host_and_the_pairs_that_matter(
         assert!(listed > 30, "{family}: {listed}");
         assert_eq!(listed + omitted as usize, all, "{family}");
     }
+}
+
+#[test]
+fn a_hop_between_every_two_of_64_points_keeps_to_the_budget_with_the_lossy_one() {
+    let points = (0..64).map(|point| Point::named(format!("p{point}"))).collect();
+    let mut rig = Rig::with(Config::live(points, 1), Arc::default());
+    for (from, to) in
+        (0..64).flat_map(|from| (0..64).map(move |to| (from, to))).filter(|(from, to)| from != to)
+    {
+        let is_lossy = (from, to) == (62, 63);
+        let first_try = is_lossy.then_some((from, 64, false));
+        for (point, ttl, is_retransmission) in
+            first_try.into_iter().chain([(from, 64, is_lossy), (to, 63, is_lossy)])
+        {
+            rig.recorders[usize::from(point)].crossing(&Crossing {
+                hosts: hosts(from, 100 + to),
+                stream: Stream::Requests,
+                qpn: Qpn::new(17),
+                psn: Psn::new(0),
+                time_ns: rig.now_ns,
+                ttl,
+                is_marked: false,
+                is_retransmission,
+                acknowledges: None,
+            });
+        }
+    }
+    rig.settle();
+    let scrape = rig.scrape();
+    assert!(scrape.values.len() <= MAX_SERIES);
+    assert_eq!(scrape.select("rocetap_series_omitted", ""), [0.0]);
+    assert_eq!(scrape.select("rocetap_hop_lost_packets_total", r#"{from="p62",to="p63"}"#), [1.0]);
+    let listed = scrape.select("rocetap_hop_delay_growth_seconds_count", "").len();
+    assert!(listed >= 2 * 63, "{listed} do not hold a chain");
+    assert_eq!(listed + scrape.select("rocetap_hops_omitted", "").iter().sum::<f64>() as usize, 64 * 63);
 }
 
 #[test]

@@ -150,6 +150,7 @@ impl Rig {
 
     /// Makes all that was fed visible.
     pub fn merge(&mut self) {
+        self.publisher.set_names(self.control.names());
         for (recorder, tracker) in self.recorders.iter_mut().zip(&mut self.trackers) {
             recorder.poll(tracker, self.now_ns);
             let mut is_all = false;
@@ -204,13 +205,40 @@ impl Rig {
 
     /// Runs frames through a point's tracker.
     pub fn replay(&mut self, point: usize, frames: &[crate::common::Frame]) {
+        self.track(point, frames);
+        self.merge();
+    }
+
+    /// Runs a lab recording's two taps through the first two points, in step.
+    pub fn replay_taps(&mut self, name: &str) {
+        let taps = ["", ".storage-side"].map(|tap| crate::common::frames(&format!("{name}{tap}.pcap")));
+        let mut all =
+            Vec::from_iter((0..2).flat_map(|point| taps[point].iter().map(move |frame| (point, frame))));
+        all.sort_by_key(|(_, frame)| frame.time_ns);
+        for tenth in all.chunk_by(|a, b| a.1.time_ns / (SECOND_NS / 10) == b.1.time_ns / (SECOND_NS / 10)) {
+            tenth.iter().for_each(|&(point, frame)| self.track(point, std::slice::from_ref(frame)));
+            self.merge();
+        }
+    }
+
+    /// Lets the time pass in which the points are compared and judged.
+    pub fn settle(&mut self) {
+        for _ in 0..3 {
+            self.now_ns += 4 * SECOND_NS;
+            for (recorder, tracker) in self.recorders.iter_mut().zip(&mut self.trackers) {
+                tracker.idle(self.now_ns, recorder);
+            }
+            self.merge();
+        }
+    }
+
+    fn track(&mut self, point: usize, frames: &[crate::common::Frame]) {
         for frame in frames {
             let frame =
                 Frame { time_ns: frame.time_ns, link: LinkType::Ethernet, port: 0, data: &frame.data };
             self.trackers[point].process(&[frame], &mut self.recorders[point]);
             self.now_ns = frame.time_ns;
         }
-        self.merge();
     }
 
     pub fn finish(&mut self, point: usize) {

@@ -98,8 +98,8 @@ impl Archivist {
             ));
             pending.push(store.pending(&point.name)?);
         }
-        let jobs = store.jobs()?.latest().collect();
         drop(store);
+        let jobs = history.jobs().latest().collect();
         Ok(Self {
             has_gap: vec![false; intakes.len()],
             history,
@@ -149,6 +149,8 @@ impl Archivist {
     pub fn flush(&mut self) {
         self.take_waiting();
         (0..self.intakes.len()).for_each(|point| self.close(point, true));
+        // A request may have put back what an older snapshot held.
+        self.history.findings.follow(&self.reader.latest().findings);
         self.save(true);
         self.history.findings.save_to_file();
     }
@@ -230,7 +232,7 @@ impl Archivist {
         for (update, follows_drops) in Vec::from_iter(self.updates.try_iter().take(self.updates.len())) {
             self.take(update, follows_drops);
         }
-        self.history.findings.update(&latest.list);
+        self.history.findings.follow(&latest);
         self.exhibits.forget_all_but(&latest.list);
         for finding in &latest.list {
             let point = self.history.points.iter().position(|point| point.name == finding.point);
@@ -278,7 +280,13 @@ impl Archivist {
             let fits = |entry: &&Entry| (bytes < TRANSACTION_BYTES).then(|| bytes += entry.bytes()).is_some();
             let count = self.unsaved.iter().take_while(fits).count();
             write(&|store| {
-                self.unsaved.iter().take(count).try_for_each(|entry| put(store, &history, entry))
+                let entries = || self.unsaved.iter().take(count);
+                entries().try_for_each(|entry| put(store, &history, entry))?;
+                if entries().any(|entry| matches!(entry, Entry::Job(..))) {
+                    let jobs = Arc::new(store.jobs()?);
+                    *lock(&history.jobs) = jobs;
+                }
+                Ok(())
             })?;
             self.unsaved_bytes -= bytes;
             let mut reached = vec![0; self.pending.len()];
@@ -310,6 +318,7 @@ fn put(store: &Store, history: &History, entry: &Entry) -> Result<()> {
         Entry::Second(point, second, slice) => store.add_second(&history.points[*point], *second, slice),
         Entry::Measured(_, time_ns) if time_ns.is_empty() => Ok(()),
         Entry::Measured(point, time_ns) => store.add_measured(&history.points[*point].name, time_ns),
+        Entry::Exhibit(withdrawn, _) if history.findings.get(withdrawn).is_none() => Ok(()),
         Entry::Exhibit(finding, sightings) => store.add_exhibit(finding, sightings),
         Entry::Job(host, start_ns, job) => store.add_job(*host, *start_ns, job),
     }

@@ -7,7 +7,7 @@ use std::mem::take;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use rocetap_findings::{Finding, Severity};
+use rocetap_findings::{Finding, Findings, Severity};
 
 use crate::file::JournalFile;
 use crate::lock;
@@ -71,8 +71,23 @@ impl FindingsJournal {
         Ok(Self { entries: Mutex::new(entries), file })
     }
 
-    /// Takes the latest state of some findings.
-    pub fn update(&self, findings: &[Finding]) {
+    /// Takes the latest state of this run's findings.
+    pub fn follow(&self, latest: &Findings) {
+        self.withdraw(&latest.withdrawn);
+        self.update(&latest.list);
+    }
+
+    fn withdraw(&self, ids: &[String]) {
+        let mut entries = lock(&self.entries);
+        for id in ids {
+            if entries.by_id.remove(id).is_some() {
+                entries.unstored.insert(id.clone());
+                entries.unfiled.extend(self.file.as_ref().map(|_| id.clone()));
+            }
+        }
+    }
+
+    pub(crate) fn update(&self, findings: &[Finding]) {
         let mut entries = lock(&self.entries);
         for finding in findings {
             if entries.by_id.get(&finding.id).is_none_or(|known| **known != *finding) {
@@ -123,10 +138,12 @@ impl FindingsJournal {
             let mut entries = lock(&self.entries);
             let ids = take(&mut entries.unfiled);
             let changed: Vec<_> = ids.iter().filter_map(|id| entries.by_id.get(id).cloned()).collect();
-            let rewrites = !ids.is_empty() && file.is_due_for_rewrite(entries.by_id.len());
+            // The format has no line that takes a finding back.
+            let has_withdrawn = changed.len() < ids.len();
+            let rewrites = has_withdrawn || !ids.is_empty() && file.is_due_for_rewrite(entries.by_id.len());
             (ids, changed, rewrites.then(|| entries.by_id.values().cloned().collect::<Vec<_>>()))
         };
-        if changed.is_empty() {
+        if ids.is_empty() {
             return;
         }
         let written = match all {

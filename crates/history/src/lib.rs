@@ -23,7 +23,7 @@ mod tests;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rocetap_stats::{Point, Source};
 
@@ -72,6 +72,8 @@ pub struct History {
     points: Vec<Point>,
     source: Source,
     store: Mutex<Store>,
+    /// A copy of the store's, so that a stalled disk holds up no one who asks for them.
+    jobs: Mutex<Arc<Jobs>>,
     /// These two are by point.
     recent: Mutex<Vec<Recent>>,
     is_watched: Vec<AtomicBool>,
@@ -107,6 +109,7 @@ impl History {
         Ok(Self {
             findings,
             source,
+            jobs: Mutex::new(Arc::new(store.jobs().map_err(io::Error::other)?)),
             store: Mutex::new(store),
             recent: Mutex::new(points.iter().map(|_| Recent::default()).collect()),
             is_watched: points.iter().map(|_| AtomicBool::new(true)).collect(),

@@ -162,7 +162,7 @@ impl History {
         lock(&self.store).exhibits(finding)
     }
 
-    pub fn jobs(&self) -> Result<Arc<Jobs>> {
-        lock(&self.store).jobs()
+    pub fn jobs(&self) -> Arc<Jobs> {
+        lock(&self.jobs).clone()
     }
 }

@@ -80,6 +80,29 @@ fn what_a_full_disk_refuses_is_written_later() {
 }
 
 #[test]
+fn a_withdrawn_finding_leaves_the_store_and_the_file() {
+    let directory = TempDir::new().unwrap();
+    let (file, findings_file) = (directory.path().join("history"), directory.path().join("findings"));
+    let settings =
+        Settings { file: Some(file), findings_file: Some(findings_file.clone()), ..Settings::default() };
+    let run = |list: Vec<Finding>, withdrawn: &[&str]| {
+        let history = History::open(&settings, Vec::new(), Source::Live).unwrap();
+        let at_start = Vec::from_iter(history.findings.find(|_| true, 9).0.into_iter().map(|it| it.id));
+        let mut latest = rocetap_findings::Findings::of_list(list, 0);
+        latest.withdrawn = withdrawn.iter().map(|&id| id.into()).collect();
+        history.findings.follow(&latest);
+        history.findings.store(|changed| lock(&history.store).put_findings(changed)).unwrap();
+        history.findings.save_to_file();
+        at_start
+    };
+    run(vec![finding(1, 10), finding(2, 20)], &[]);
+    assert_eq!(run(Vec::new(), &["2", "unknown"]), ["2", "1"]);
+    assert_eq!(ends(&findings_file), [10]);
+    assert_eq!(run(Vec::new(), &["1"]), ["1"]);
+    assert_eq!(run(Vec::new(), &[]), [""; 0]);
+}
+
+#[test]
 fn the_journal_and_its_file_are_bounded() {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join("findings");

@@ -1,5 +1,6 @@
 //! The page, and what it fetches under `/page/`. Those routes serve this build's script alone, and are no API.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -31,6 +32,8 @@ use crate::{Appliance, Report};
 
 /// Of each table that a view holds.
 const ROWS: usize = 256;
+/// Of the fabric's grid.
+const NICS: usize = 4096;
 const DAY_NS: u64 = 86_400 * SECOND_NS;
 
 pub(super) async fn document() -> Response {
@@ -78,6 +81,9 @@ struct Live<'a> {
     view: View<'a>,
     appliance: &'a Appliance,
     history: Health,
+    /// The addresses with a name that any point saw, and how many there are.
+    nics: Vec<Endpoint>,
+    nic_count: usize,
     mode: ModeSetting,
     /// For each entry of the watch list, why it matches nothing.
     unknown_names: Vec<Option<String>>,
@@ -154,14 +160,24 @@ async fn view(State(app): State<Arc<App>>, params: Parsed<ViewParams>) -> Result
         view.keep_rows(point, scope.pairs(&during).as_ref(), |host| scope.picks(host, &time_ns), ROWS);
         let mode = shared.control.mode();
         let watched = mode.watch.iter().filter_map(|entry| Some(entry.prefix()?.addr().into()));
+        let seen = during.snapshot.stats.points().iter().flat_map(|point| point.addresses());
+        let mut nics = Vec::from_iter(BTreeSet::from_iter(seen));
+        nics.retain(|&nic| names.get(nic).is_some());
+        let nic_count = nics.len();
+        nics.truncate(NICS);
         view.names = named(
             &names,
-            view.addresses().chain(watched).chain(scope.finding.iter().flat_map(|it| it.addresses())),
+            view.addresses()
+                .chain(nics.iter().copied())
+                .chain(watched)
+                .chain(scope.finding.iter().flat_map(|it| it.addresses())),
         );
         Ok(json(&Live {
             view,
             appliance: &appliance,
             history: shared.history.health(),
+            nics,
+            nic_count,
             unknown_names: mode.watch.iter().map(|entry| entry.unknown_name(&names)).collect(),
             mode,
             present_ns: latest.stats.points()[index].present_ns(),

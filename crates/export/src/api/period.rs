@@ -159,7 +159,7 @@ impl Shared {
         times_ns: &[Range<u64>],
         is_wanted: impl Fn(&Finding) -> bool,
     ) -> (Vec<Finding>, usize) {
-        self.history.findings.update(&latest.findings.list);
+        self.history.findings.follow(&latest.findings);
         let overlaps = |finding: &Finding| {
             let point = latest.stats.point_named(&finding.point);
             times_ns.get(point.unwrap_or(0)).is_some_and(|time_ns| finding.overlaps(time_ns))

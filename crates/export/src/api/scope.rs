@@ -74,7 +74,7 @@ impl Asked<'_> {
     pub fn scope(self, shared: &Shared) -> Result<Scope, ApiError> {
         let latest = shared.stats.latest();
         let finding = self.finding.map(|id| {
-            shared.history.findings.update(&latest.findings.list);
+            shared.history.findings.follow(&latest.findings);
             let unknown =
                 || ApiError::new(StatusCode::NOT_FOUND, "no such finding: take an id from /api/v1/findings");
             shared.history.findings.get(id).ok_or_else(unknown)
@@ -114,13 +114,15 @@ impl Scope {
     }
 
     pub fn picks_finding(&self, finding: &Finding) -> bool {
-        let time_ns = finding.start_ns..finding.end_ns.saturating_add(1);
-        !self.names_hosts() || finding.addresses().any(|host| self.picks(host, &time_ns))
+        let tests = Vec::from_iter(self.filters.iter().map(|filter| filter.of_finding(finding)));
+        tests.is_empty() || finding.addresses().any(|host| tests.iter().all(|picks| picks(host)))
     }
 
     /// By `point` and `finding` as well.
     pub fn asks_for(&self, finding: &Finding, stats: &Snapshot) -> bool {
-        self.point.is_none_or(|point| stats.points()[point].point().name == finding.point)
+        // The first releases stored no place.
+        let saw_it = |name: &String| *name == finding.point || finding.place.points.contains(name);
+        self.point.is_none_or(|point| saw_it(&stats.points()[point].point().name))
             && self.finding.as_ref().is_none_or(|only| only.id == finding.id)
             && self.picks_finding(finding)
     }

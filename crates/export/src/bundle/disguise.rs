@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use rocetap_control::{Column, Group, Names};
 use rocetap_findings::mac_address;
-use rocetap_stats::WarningKind;
+use rocetap_stats::{Warning, WarningKind};
 use rocetap_track::{Endpoint, LinkType};
 use rocetap_wire::{BTH_LEN, Packet, Parsed};
 
@@ -20,6 +20,9 @@ const FIRST_MAC: u64 = 0x06 << 40;
 /// A CM message as far as its IDs and a reject's reason. GUIDs, GIDs and private data follow.
 const CM_LEN: usize = 36;
 const HIDDEN: &str = "(hidden)";
+const POINT: &str = "point";
+/// The program's own words.
+const USUAL_POINTS: [&str; 3] = ["capture", "compute", "storage"];
 
 fn number<K: Eq + Hash>(known: &mut HashMap<K, u32>, key: K) -> u32 {
     let next = known.len() as u32 + 1;
@@ -53,24 +56,49 @@ impl Disguise {
     }
 
     fn name(&mut self, kind: &'static str, name: &str) -> String {
+        if kind == POINT && USUAL_POINTS.contains(&name) {
+            return name.to_owned();
+        }
         format!("{kind}-{}", number(self.names.entry(kind).or_default(), name.to_owned()))
+    }
+
+    /// Replaces the `points` that stand in a sentence as words of their own.
+    fn sentence(&mut self, text: &str, points: &[String]) -> String {
+        let (mut out, mut rest) = (String::new(), text);
+        while let Some(next) = rest.chars().next() {
+            let is_word = |point: &&String| {
+                !out.ends_with(char::is_alphanumeric)
+                    && rest
+                        .strip_prefix(*point)
+                        .is_some_and(|after| !after.starts_with(char::is_alphanumeric))
+            };
+            let point = points.iter().filter(is_word).max_by_key(|point| point.len());
+            out += &point.map_or(next.to_string(), |point| self.name(POINT, point));
+            rest = &rest[point.map_or(next.len_utf8(), String::len)..];
+        }
+        out
     }
 
     /// The report and its names, with the user's words replaced. Addresses are left to [`Disguise::text`].
     pub fn report(&mut self, report: &Report, names: &Names) -> (Report, Names) {
         let mut report = report.clone();
+        let of_hops = Vec::from_iter(report.hops.iter().flat_map(|hop| [hop.from.clone(), hop.to.clone()]));
         let points = (report.points.iter_mut().map(|point| &mut point.name))
-            .chain(report.findings.iter_mut().map(|finding| &mut finding.point))
+            .chain(report.hops.iter_mut().flat_map(|hop| [&mut hop.from, &mut hop.to]))
             .chain(report.changes.iter_mut().flatten().map(|change| &mut change.point))
             .chain(report.warnings.iter_mut().filter_map(|warning| warning.point.as_mut()));
-        for point in points.filter(|point| !["capture", "compute", "storage"].contains(&point.as_str())) {
-            *point = self.name("point", point);
-        }
-        // These name files and interfaces.
-        for warning in
-            report.warnings.iter_mut().filter(|it| matches!(it.kind, WarningKind::Input | WarningKind::Port))
-        {
-            warning.message = format!("a fault of a capture file or a port {HIDDEN}");
+        points.for_each(|point| *point = self.name(POINT, point));
+        let findings = report.findings.into_iter();
+        report.findings = findings.map(|it| it.renamed(|kind, name| self.name(kind, name))).collect();
+        for Warning { kind, message, .. } in &mut report.warnings {
+            match kind {
+                // These name files and interfaces.
+                WarningKind::Input | WarningKind::Port => {
+                    *message = format!("a fault of a capture file or a port {HIDDEN}")
+                }
+                WarningKind::HopInDoubt => *message = self.sentence(message, &of_hops),
+                _ => {}
+            }
         }
         let asked = report
             .selection
@@ -171,6 +199,13 @@ impl Disguise {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_point_in_a_sentence_is_replaced_whole_and_once() {
+        let points = ["a", "a, b", "point", "é", "compute"].map(str::to_owned);
+        let text = Disguise::default().sentence("a packet from a, b at point, é or compute", &points);
+        assert_eq!(text, "point-1 packet from point-2 at point-3, point-4 or compute");
+    }
 
     #[test]
     fn addresses_are_found_beside_any_punctuation_and_nothing_else_is_touched() {

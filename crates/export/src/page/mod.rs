@@ -41,6 +41,7 @@ const SCRIPT_FILES: &str = concat!(
     include_str!("assets/heat.js"),
     include_str!("assets/tables.js"),
     include_str!("assets/groups.js"),
+    include_str!("assets/fabric.js"),
     include_str!("assets/pair.js"),
     include_str!("assets/mode.js"),
     include_str!("assets/input.js"),

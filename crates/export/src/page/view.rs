@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rocetap_control::Group;
 use rocetap_findings::{Change, Finding, Severity};
-use rocetap_stats::{IoPath, PairFilter, PointReport, PointStats, SizeRow, Warning};
+use rocetap_stats::{Hop, IoPath, PairFilter, PointReport, PointStats, SizeRow, Warning};
 use rocetap_track::{Endpoint, HostPair};
 use serde::Serialize;
 
@@ -18,6 +18,7 @@ use crate::{Report, Selected, Verdict};
 #[derive(Serialize)]
 pub(crate) struct View<'a> {
     points: Vec<String>,
+    hops: Vec<Hop>,
     since_ns: u64,
     until_ns: u64,
     selection: Option<Selected>,
@@ -54,13 +55,15 @@ impl View<'_> {
         charts: Series,
         heat: Heat,
     ) -> Self {
-        let Report { mut points, io_paths, verdict, findings, warnings, selection, changes, .. } = report;
+        let Report { mut points, hops, io_paths, verdict, findings, warnings, selection, changes, .. } =
+            report;
         let point_names = points.iter().map(|point| point.name.clone()).collect();
         let mut point = points.swap_remove(index);
         point.markings.clear();
         point.pairs.clear();
         Self {
             points: point_names,
+            hops,
             since_ns: time_ns.start,
             until_ns: time_ns.end,
             selection,

@@ -1,4 +1,4 @@
-//! The cardinality limiter: decides which hosts, pairs, flows or I/O series a scrape holds, and what they count from.
+//! The cardinality limiter: decides which hops, hosts, pairs, flows or I/O series a scrape holds, and what they count from.
 //!
 //! ```text
 //! new, and the last scrape left nothing out -> admitted: all its counts are recent, and all are shown
@@ -27,6 +27,7 @@ pub(super) enum Rank {
 pub(super) trait Entity {
     type Key: Copy + Ord + Hash;
     const TIER: Tier;
+    const POINT_LABEL: &'static str = "point";
     /// The name and help of the gauge that counts those left out.
     const OMITTED: (&'static str, &'static str);
 
@@ -116,7 +117,7 @@ impl<S: Entity> CardinalityLimiter<S> {
                 Admitted { generation, baseline: if is_late { samples.clone() } else { Vec::new() } }
             });
             samples.iter_mut().zip(&admitted.baseline).for_each(|(now, then)| now.subtract(then));
-            let labels = [vec![("point", points[point].point.clone())], entity.labels()].concat();
+            let labels = [vec![(S::POINT_LABEL, points[point].point.clone())], entity.labels()].concat();
             builder.add(S::TIER, &labels, samples);
             self.admitted.insert(key, admitted);
             shown[point] += 1;

@@ -3,6 +3,7 @@
 
 mod appliance;
 mod counts;
+mod hops;
 mod limiter;
 mod point;
 mod scrape;
@@ -18,6 +19,7 @@ use rocetap_control::Names;
 use rocetap_findings::Snapshot;
 use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Query};
 
+use self::hops::HopSeries;
 use self::limiter::{Candidates, CardinalityLimiter};
 use self::scrape::{ScrapeBuilder, Tier, gauge};
 use self::tiers::{HostTimes, MIN_SERIES_PER_IO, min_series_per_flow, min_series_per_pair, series_per_host};
@@ -40,6 +42,7 @@ pub(crate) struct Metrics {
 
 #[derive(Default)]
 struct Tiers {
+    hops: CardinalityLimiter<HopSeries>,
     hosts: CardinalityLimiter<HostRow>,
     host_times: CardinalityLimiter<HostTimes>,
     flows: CardinalityLimiter<QpRow>,
@@ -87,6 +90,7 @@ impl Collector for Metrics {
                 );
             }
         }
+        tiers.write_hops(&mut builder, &snapshot.stats);
         tiers.write_hosts(&mut builder, points, &shared.names());
         tiers.write_flows(&mut builder, points);
         tiers.write_ios(&mut builder, points);
@@ -109,6 +113,19 @@ fn candidates<S>(
 
 /// Each tier takes up to its share of what is left, and leaves what it does not need to the next.
 impl Tiers {
+    fn write_hops(&mut self, builder: &mut ScrapeBuilder, stats: &rocetap_stats::Snapshot) {
+        let mut hops = stats.hops();
+        let candidates = candidates(stats.points(), |_, point| {
+            let own = hops.extract_if(.., |hop| hop.from == point.point().name);
+            let own = Vec::from_iter(
+                own.filter_map(|hop| Some(HopSeries { to: stats.point_named(&hop.to)?, hop })),
+            );
+            let total = own.len();
+            (own, total)
+        });
+        self.hops.write(builder, builder.room() / 4, &candidates, |_, _| false);
+    }
+
     fn write_hosts(&mut self, builder: &mut ScrapeBuilder, points: &[PointStats], names: &Names) {
         let promised = points.len() * (PROMISED_HOSTS * series_per_host() + 1);
         let budget = promised.min(builder.room().saturating_sub(AFTER_HOSTS)).max(builder.room() / 2);

@@ -37,7 +37,7 @@ impl Groups {
         history: &History,
         picks: impl Fn(Endpoint, &Range<u64>) -> bool,
     ) -> Result<Self, Error> {
-        let (jobs, mut groups) = (history.jobs()?, Self::default());
+        let (jobs, mut groups) = (history.jobs(), Self::default());
         let name_at = |host, kind: Group, at_ns| match jobs.at(host, at_ns).filter(|_| kind == Group::Job) {
             Some(job) => Some(job).filter(|job| !job.is_empty()),
             None => names.get(host)?.part(kind.column()),

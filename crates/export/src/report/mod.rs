@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use groups::Groups;
 pub use names::write_json;
-pub(crate) use names::{Labelled, named};
+pub(crate) use names::{Labelled, named, names_then};
 
 const SCHEMA: u32 = 1;
 

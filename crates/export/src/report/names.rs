@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use rocetap_control::{Name, Names};
+use rocetap_control::{Column, Name, Names};
+use rocetap_findings::Finding;
 use rocetap_wire::Endpoint;
 use serde::Serialize;
 use serde_json::Value;
@@ -25,6 +26,14 @@ pub(crate) fn named(
 ) -> BTreeMap<Endpoint, Labelled<'_>> {
     let labelled = |host| Some((host, Labelled { name: names.get(host)?, label: names.label(host) }));
     BTreeSet::from_iter(hosts).into_iter().filter_map(labelled).collect()
+}
+
+/// What its hosts were called at its time.
+pub(crate) fn names_then(finding: &Finding) -> Names {
+    Names::made_up(finding.place.names.iter().flat_map(|(&address, name)| {
+        let cell = move |column: Column| Some((address, column, name.get(column.heading())?.clone()));
+        Column::ALL.into_iter().filter_map(cell)
+    }))
 }
 
 /// A tracker has these for a host pair, and not for a QP.

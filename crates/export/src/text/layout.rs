@@ -58,19 +58,31 @@ impl<'a> Layout<'a> {
         self.names.label(address).map_or_else(|| address.to_string(), String::from)
     }
 
+    /// A name that is no longer the address's is not in the legend, and so has the address beside it.
+    pub fn host_then(&mut self, address: Endpoint, then: &Names) -> String {
+        let now = self.names.get(address).unwrap_or_default();
+        match then.get(address) {
+            Some(Name { host: Some(host), nic, .. }) if (Some(host), nic) != (now.host, now.nic) => {
+                format!("{host}{} ({address})", nic.map(|nic| format!("/{nic}")).unwrap_or_default())
+            }
+            _ => self.host(address),
+        }
+    }
+
     pub fn hosts(&mut self, src: Endpoint, dst: Endpoint, vni: Option<u32>, vlan: Option<u16>) -> String {
-        let network = vni
-            .map(|vni| format!(" VNI {vni}"))
-            .or(vlan.map(|vlan| format!(" VLAN {vlan}")))
-            .unwrap_or_default();
-        format!("{} -> {}{network}", self.host(src), self.host(dst))
+        format!("{} -> {}{}", self.host(src), self.host(dst), network(vni, vlan))
     }
 
     /// Columns that hold nothing are left out. Labels that do not fit get lines of their own.
     pub fn table<T>(&mut self, rows: &[(String, &T)], columns: &[Column<T>]) {
+        self.table_keeping(rows, &[], columns);
+    }
+
+    /// Likewise, after the `kept` columns, in which a zero is news.
+    pub fn table_keeping<T>(&mut self, rows: &[(String, &T)], kept: &[Column<T>], columns: &[Column<T>]) {
         let holds_something =
             |(_, cell): &&Column<T>| rows.iter().any(|(_, row)| ![ABSENT, "0"].contains(&&*cell(row)));
-        let columns: Vec<_> = columns.iter().filter(holds_something).collect();
+        let columns: Vec<_> = kept.iter().chain(columns.iter().filter(holds_something)).collect();
         let lines = |labelled: bool| {
             let mut table = plain_table();
             table.set_header([""].into_iter().chain(columns.iter().map(|(heading, _)| *heading)));
@@ -114,6 +126,11 @@ impl<'a> Layout<'a> {
         }
         self.lines.iter().skip(1).flat_map(|line| [line.trim_end(), "\n"]).collect()
     }
+}
+
+/// What follows a pair's hosts.
+pub(super) fn network(vni: Option<u32>, vlan: Option<u16>) -> String {
+    vni.map(|vni| format!(" VNI {vni}")).or(vlan.map(|vlan| format!(" VLAN {vlan}"))).unwrap_or_default()
 }
 
 fn plain_table() -> Table {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
-use std::sync::Arc;
 
 use rocetap_track::Endpoint;
 use rusqlite::params;
@@ -64,7 +63,6 @@ impl Membership {
 
 impl Store {
     pub fn add_job(&self, host: Endpoint, start_ns: u64, job: &str) -> Result<()> {
-        self.jobs.take();
         self.db.prepare_cached("INSERT INTO jobs VALUES (?, ?, ?)")?.execute(params![
             host.gid(),
             signed(start_ns),
@@ -76,10 +74,7 @@ impl Store {
         Ok(())
     }
 
-    pub fn jobs(&self) -> Result<Arc<Jobs>> {
-        if let Some(known) = &*self.jobs.borrow() {
-            return Ok(known.clone());
-        }
+    pub fn jobs(&self) -> Result<Jobs> {
         let mut query =
             self.db.prepare_cached("SELECT host, start_ns, job FROM jobs ORDER BY start_ns, rowid")?;
         let mut all = Jobs::default();
@@ -87,6 +82,6 @@ impl Store {
             let (gid, start_ns, job) = row?;
             all.0.entry(Endpoint::from_gid(gid)).or_default().push((start_ns as u64, job));
         }
-        Ok(self.jobs.borrow_mut().insert(Arc::new(all)).clone())
+        Ok(all)
     }
 }

@@ -5,12 +5,10 @@ mod jobs;
 mod measured;
 mod slices;
 
-use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode};
@@ -85,8 +83,6 @@ fn signed(number: u64) -> i64 {
 pub(crate) struct Store {
     db: Connection,
     max_bytes: u64,
-    /// Until they next change: each refresh of the page asks for them.
-    jobs: RefCell<Option<Arc<Jobs>>>,
 }
 
 impl Store {
@@ -105,7 +101,7 @@ impl Store {
         db.busy_timeout(Duration::ZERO)?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY")?;
-        let store = Self { db, max_bytes, jobs: RefCell::default() };
+        let store = Self { db, max_bytes };
         let is_new = store.number("SELECT count(*) FROM sqlite_schema")? == 0;
         match (store.number("PRAGMA application_id")?, store.number("PRAGMA user_version")?) {
             (APPLICATION_ID, FORMAT) => {}

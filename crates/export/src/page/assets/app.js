@@ -74,8 +74,10 @@ async function askTraces(state, { finding, findings }) {
 
 function showView(state, list, traces) {
   const own = view.finding;
-  const whose = own?.src && own.dst ? hosts(own) : ["The traffic of ", own && ownHosts(own) ? affectedHosts(own) : `the hosts that match “${state.search}”`];
+  const whose = own?.src && own.dst ? hosts(own, own.names) : ["The traffic of ", own && ownHosts(own) ? affectedHosts(own) : `the hosts that match “${state.search}”`];
   show(byId("findings"), findings(view, state, traces));
+  byId("fabric").hidden = view.points.length < 2 && view.nics.length === 0;
+  show(byId("fabric"), !byId("fabric").hidden && fabric(view, state));
   show(byId("timelines"), timelines(view.charts, view, { whose }));
   byId("changes").hidden = !view.changes && !view.baseline;
   show(byId("changes"), !byId("changes").hidden && changes(view, state));

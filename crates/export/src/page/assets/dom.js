@@ -30,12 +30,13 @@ const note = (...text) => el("p.note", text);
 const empty = (text) => el("p.empty", text);
 const tag = (kind, text) => el(`span.tag.${kind}`, text);
 const legend = (entries) => el(".legend", entries.map(([look, text]) => el("span", el(`i.${look}`), text)));
-const host = (address) => el("span.host", { title: hostDetails(address) }, shortName(address));
+/** `then` is a finding's names, by address. */
+const host = (address, then) => el("span.host", { title: hostDetails(address, then?.[address]) }, nameThen(address, then?.[address]));
 const facts = (entries) =>
   el("dl.facts", entries.filter(Boolean).map(([name, value, isBad]) => el("", el("dt", name), el(isBad ? "dd.bad" : "dd", value))));
 
-const hosts = ({ src, dst, vni, vlan }) =>
-  [host(src), el("span.arrow", " → "), host(dst), vni != null ? tag("plain", `VNI ${vni}`) : vlan != null && tag("plain", `VLAN ${vlan}`)];
+const hosts = ({ src, dst, vni, vlan }, then) =>
+  [host(src, then), el("span.arrow", " → "), host(dst, then), vni != null ? tag("plain", `VNI ${vni}`) : vlan != null && tag("plain", `VLAN ${vlan}`)];
 
 const choices = (entries, chosen, change) =>
   el(".choices", entries.map(([value, text]) => el("button", goes(change(value)), { "aria-pressed": value === chosen }, text)));

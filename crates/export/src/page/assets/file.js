@@ -1,6 +1,7 @@
 // The numbers inside a report file. For a part of the capture, its tables are summed up from slots of time.
 
 const MOST_CHARTED_HOSTS = 16;
+const MOST_NICS = 4096;
 const FEWEST_STEPS = 8;
 
 /** The same orders as the API's, for pairs and QPs: the larger comes first. A file's rows come worst first. */
@@ -172,6 +173,7 @@ function summedView(whole, slots, since, until) {
 
 function fileSource({ title, points }) {
   points.forEach(({ view }) => learnNames(view));
+  const nics = [...names.keys()];
   let zooms;
   const slotsAt = (index) => (zooms ??= JSON.parse(byId("zoom").textContent).map((zoom) => zoom && slotted(zoom)))[index];
 
@@ -180,12 +182,16 @@ function fileSource({ title, points }) {
     const { steps } = points[index].view.charts;
     const [first, last] = [steps[0]?.start_ns ?? 0, steps.at(-1)?.end_ns ?? 0];
     const confined = (text, otherwise) => Math.min(last, Math.max(first, +text || otherwise));
-    const [since, until] = [confined(state.since, first), confined(state.until, last)];
+    const asked = [confined(state.since, first), confined(state.until, last)];
+    // A period of another point's clock can lie wholly outside this capture.
+    const [since, until] = asked[0] < asked[1] ? asked : [first, last];
     const finding = points[index].view.findings.find((found) => found.id === state.finding);
     const picks = hostTest(state.search);
     const isWanted = (src, dst) => (picks(src) || picks(dst)) && holdsPair(finding, [src, dst]);
     const slots = (since > first || until < last) && slotsAt(index);
-    return { ...points[index], index, since, until, finding, picks, isWanted, slots };
+    const hasOtherClock = (found) => points.some(({ view }) => view.point.name === found.point && (view.since_ns > last || view.until_ns < first));
+    const isDuring = (found) => (since === first && until === last) || hasOtherClock(found) || (found.start_ns <= until && found.end_ns >= since);
+    return { ...points[index], index, since, until, isDuring, finding, picks, isWanted, slots };
   }
 
   /** Those of some hosts where the slots have enough to draw, or else the point's. */
@@ -214,11 +220,11 @@ function fileSource({ title, points }) {
     title,
     async view(state) {
       const where = scope(state);
-      const { heats, since, until, finding, picks, isWanted, slots } = where;
+      const { heats, since, until, isDuring, finding, picks, isWanted, slots } = where;
       const whole = { ...where.view, heat: heats.find(({ by }) => by === state.heatby) ?? where.view.heat };
       const [since_ns, until_ns] = slots ? slots.widened(since, until) : [whole.since_ns, whole.until_ns];
       const view = { ...whole, ...(slots && summedView(whole, slots, since, until)), since_ns, until_ns, finding, isSummed: Boolean(slots), cannotZoom: slots === null, whole };
-      const during = whole.findings.filter((found) => found.start_ns <= until && found.end_ns >= since);
+      const during = whole.findings.filter(isDuring);
       const [hosts, io] = [view.point.hosts.filter((row) => picks(row.host)), view.point.io.filter((row) => isWanted(row.host, row.target))];
       const io_paths = view.io_paths.filter((path) => isWanted(path.host, path.target));
       const isOwn = ([address, isReceived], isReverse) => isReceived === isReverse && picks(address) && (ownHosts(finding)?.includes(address) ?? true);
@@ -227,8 +233,10 @@ function fileSource({ title, points }) {
         ...((slots || state.search || finding) && { host_count: hosts.length, io_count: io.length, io_path_count: io_paths.length }),
         point: { ...view.point, hosts, io, ...((slots || state.search) && { groups: groupsOfHosts(hosts) }) },
         io_paths,
+        nics: nics.slice(0, MOST_NICS),
+        nic_count: nics.length,
         finding_count: during.length,
-        earlier_findings: whole.findings.filter((found) => found.severity !== "info" && found.end_ns < since).length,
+        earlier_findings: whole.findings.filter((found) => found.severity !== "info" && !isDuring(found) && found.end_ns < since).length,
         findings: during.filter((found) => !state.search || [...found.hosts, ...found.qps.flatMap((qp) => [qp.src, qp.dst])].some(picks)),
         changes: whole.changes?.filter((change) => !change.host || picks(change.host) || (change.target && picks(change.target))),
         charts: finding?.src && finding.dst

@@ -24,9 +24,19 @@ function evidence([key, value]) {
 
 /** The pair, or else the host at fault, or else the hosts affected. */
 function affectedHosts(found) {
-  if (found.src && found.dst) return hosts(found);
-  const named = found.hosts.slice(0, NAMED_HOSTS).map((address, index) => [index > 0 && ", ", host(address)]);
+  if (found.src && found.dst) return hosts(found, found.names);
+  const named = found.hosts.slice(0, NAMED_HOSTS).map((address, index) => [index > 0 && ", ", host(address, found.names)]);
   return [named, found.hosts.length > NAMED_HOSTS && ` and ${found.hosts.length - NAMED_HOSTS} more`];
+}
+
+const partName = ({ kind, name, address }, found) => (address ? host(address, found.names) : [kind === "mac" ? "hosts behind " : `${kind} `, el("span.host", name)]);
+const partNames = (found) => found.parts.map((part, index) => [index > 0 && (found.any_of_parts ? " or " : " and "), partName(part, found)]);
+
+/** Its hop and its parts, where they say more than its hosts. */
+function whereabouts(found) {
+  const hop = found.hop && ["hop ", el("span.host", found.hop.from), el("span.arrow", " → "), el("span.host", found.hop.to)];
+  const parts = found.parts.some(({ address }) => !address) ? partNames(found) : (!hop || found.parts.length > 0) && affectedHosts(found);
+  return [hop, hop && parts && ", for ", parts];
 }
 
 /** Its own time, with some before and after. */
@@ -45,12 +55,12 @@ function finding(found, view, { isOpen, isOwnPeriod, isExtra, drawn }) {
   const { point, start_ns, end_ns } = found;
   const [start_ms, length_ns] = view.finding_times[found.id] ?? [start_ns / 1e6, end_ns - start_ns];
   const [own, isStorage] = [opening(found, view), STORAGE_KINDS.includes(found.kind)];
-  const toQp = (qp) => action({ ...own, ...pairState(qp), qpn: qp.qpn }, hosts(qp), qp.qpn != null && ` QP ${qpName(qp.qpn)}`);
+  const toQp = (qp) => action({ ...own, ...pairState(qp), qpn: qp.qpn }, hosts(qp, found.names), qp.qpn != null && ` QP ${qpName(qp.qpn)}`);
   const toCard = (id, text) => el("button.action", goes(own), { "data-scroll": id }, text);
   const closing = { finding: null, since: null, until: null };
   return el(`details.finding.${isExtra ? "printed" : ""}`, { "data-key": `${point} ${found.id}`, "data-fixed": "", open: isOpen ? "" : null, "aria-current": isOwnPeriod || null },
     el("summary", goes(isOwnPeriod ? closing : own),
-      el(".line", tag(found.severity, found.severity), el("strong", kindName(found.kind)), el("span", affectedHosts(found), found.ongoing && tag("ongoing", "ongoing")),
+      el(".line", tag(found.severity, found.severity), el("strong", kindName(found.kind)), el("span", whereabouts(found), found.ongoing && tag("ongoing", "ongoing")),
         el("span.when", view.points.length > 1 && `${point} · `, instant(start_ms * 1e6 + 5e5, EXACT), length_ns > 0 && `, for ${time(length_ns)}`)),
       el("p", found.summary)),
     el("p", el("strong", "What to do: "), found.advice),

@@ -102,8 +102,14 @@ function shortName(address) {
   return kept.join("").replace(/\0+/g, "…");
 }
 
-function hostDetails(address) {
-  const name = names.get(address) ?? {};
+/** `then` is what the address was called at some time. */
+function nameThen(address, then) {
+  const now = names.get(address);
+  const hasChanged = then?.host && (then.host !== now?.host || then.nic != now.nic);
+  return hasChanged ? [then.host, then.nic].filter(Boolean).join("/") : shortName(address);
+}
+
+function hostDetails(address, name = names.get(address) ?? {}) {
   const parts = ["rail", "switch", "port", "rack", "job"].map((part) => name[part] && `${part} ${name[part]}`);
   return [name.host, name.nic, address, ...parts].filter(Boolean).join(", ");
 }
