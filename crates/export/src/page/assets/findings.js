@@ -35,7 +35,7 @@ const partNames = (found) => found.parts.map((part, index) => [index > 0 && (fou
 /** Its hop and its parts, where they say more than its hosts. */
 function whereabouts(found) {
   const hop = found.hop && ["hop ", el("span.host", found.hop.from), el("span.arrow", " → "), el("span.host", found.hop.to)];
-  const parts = found.parts.some(({ address }) => !address) ? partNames(found) : (!hop || found.parts.length > 0) && affectedHosts(found);
+  const parts = found.parts.some(({ address }) => !address) ? partNames(found) : (!hop || found.src || found.dst || found.parts.length > 0) && affectedHosts(found);
   return [hop, hop && parts && ", for ", parts];
 }
 
