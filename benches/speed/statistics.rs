@@ -10,8 +10,8 @@ use rocetap_findings::{Detectors, Publisher, Snapshot};
 use rocetap_sim::load::{Hosts, Load, Stream};
 use rocetap_stats::{Config, JoinShard, Losses, Merger, Point, Recorder, Side};
 use rocetap_track::{
-    Crossing, Frame, Incident, Io, IoKey, Message, PauseFrame, Qpn, Settings, Sink, TracedPacket, Tracker,
-    Traffic,
+    Crossing, Frame, Incident, Io, IoKey, Message, PauseFrame, Psn, Qpn, Settings, Sink, TracedPacket,
+    Tracker, Traffic,
 };
 
 use crate::engine::{self, timed};
@@ -58,6 +58,11 @@ impl Sink for Recorders {
 
     fn wants_crossings(&self) -> bool {
         self.0[0].wants_crossings()
+    }
+
+    fn next_crossing(&mut self, flow: u64, psn: Psn, time_ns: u64) -> bool {
+        let taken = self.0.iter_mut().map(|recorder| usize::from(recorder.next_crossing(flow, psn, time_ns)));
+        taken.sum::<usize>() > 0
     }
 
     /// Likewise, with a router between them.

@@ -86,6 +86,8 @@ pub struct Place {
     /// The parts talk only to each other, so any one of them explains it.
     pub any_of_parts: bool,
     pub hop: Option<HopName>,
+    /// The hop accounts for under two thirds of the losses.
+    pub is_partly_on_hop: bool,
     /// Every point that saw the fault.
     pub points: Vec<String>,
     /// Of the hosts that the finding mentions, at its time.
@@ -122,17 +124,23 @@ impl Place {
     /// What a summary begins with.
     pub(crate) fn heading(&self) -> String {
         let parts = Vec::from_iter(self.parts.iter().filter_map(|part| self.part_in_words(part)));
+        if let ([one, other], true, true) =
+            (&parts[..], self.any_of_parts, self.parts.iter().all(|it| it.address.is_some()))
+        {
+            return format!("Between {one} and {other}: ");
+        }
         let parts = match (parts.join(if self.any_of_parts { " or " } else { " and " }), self.any_of_parts) {
             (parts, _) if parts.is_empty() => None,
-            (parts, true) => Some(format!("{parts}, or on the way between them")),
+            (parts, true) => Some(format!("{parts}, or on the way")),
             (parts, false) => Some(parts),
         };
+        let between = if self.is_partly_on_hop { "Partly between" } else { "Between" };
         match (parts, &self.hop) {
             (None, None) => String::new(),
             (Some(parts), None) => format!("At {parts}: "),
-            (None, Some(HopName { from, to })) => format!("Between the taps {from} and {to}: "),
+            (None, Some(HopName { from, to })) => format!("{between} the taps {from} and {to}: "),
             (Some(parts), Some(HopName { from, to })) => {
-                format!("Between the taps {from} and {to}, for {parts}: ")
+                format!("{between} the taps {from} and {to}, for {parts}: ")
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Shows a sink each packet that has crossed the point, so that points can be compared.
 
-use rocetap_wire::{HostPair, Psn, Qpn, Syndrome, Transport, Verb};
+use rocetap_wire::{HostPair, Opcode, Psn, Qpn, Syndrome, Transport, Verb};
 
 use crate::arrival::Arrival;
 use crate::{Sink, Tracker};
@@ -20,12 +20,31 @@ pub enum Stream {
     ArpReplies,
 }
 
+/// By opcode.
+static STREAMS: [Stream; 256] = {
+    let (mut streams, mut byte) = ([Stream::Unsequenced; 256], 0);
+    while byte < streams.len() {
+        let opcode = Opcode(byte as u8);
+        streams[byte] = match (opcode.transport(), opcode.verb()) {
+            (Transport::Reliable, Verb::Acknowledge) => Stream::Acknowledgements,
+            (Transport::Reliable, _) if opcode.is_reply() => Stream::Responses,
+            (Transport::Reliable, _) => Stream::Requests,
+            (Transport::Unreliable | Transport::Datagram, _) => Stream::Unreliable,
+            (Transport::None, _) => Stream::Unsequenced,
+        };
+        byte += 1;
+    }
+    streams
+};
+
 /// A packet, by what is the same at every point. It is none of a mirror's copies.
 #[derive(Clone, Copy, Debug)]
 pub struct Crossing {
     /// In no network, since tags and tunnels differ from point to point.
     pub hosts: HostPair,
     pub stream: Stream,
+    /// Stands for its hosts, QP and stream in this tracker.
+    pub flow: u64,
     /// The destination QP.
     pub qpn: Qpn,
     pub psn: Psn,
@@ -49,31 +68,45 @@ impl Tracker {
     #[inline(never)]
     pub(crate) fn show_crossings(&mut self, burst: &[Arrival<'_>], first: usize, sink: &mut impl Sink) {
         let Noted { copies, retransmissions } = std::mem::take(&mut self.noted);
-        for (nth, arrival) in burst.iter().enumerate().skip(first).filter(|(nth, _)| copies >> nth & 1 == 0) {
+        for (nth, arrival) in burst.iter().enumerate().skip(first) {
             let (packet, opcode) = (&arrival.packet, arrival.packet.opcode());
-            let hosts = packet.hosts();
-            if self.cx.watch.ignore_others && !self.cx.watch.matches_hosts(&hosts) {
-                continue;
+            let stream = STREAMS[usize::from(opcode.0)];
+            let flow = arrival.hash ^ stream as u64;
+            let is_plain = (copies | retransmissions) >> nth & 1 == 0
+                && !packet.congestion_experienced()
+                && !(opcode.is_reply() && opcode.is_first());
+            if !(is_plain && sink.next_crossing(flow, packet.psn(), arrival.time_ns))
+                && copies >> nth & 1 == 0
+            {
+                self.show_crossing(arrival, (stream, flow), retransmissions >> nth & 1 == 1, sink);
             }
-            let stream = match opcode.transport() {
-                Transport::Reliable if !opcode.is_reply() => Stream::Requests,
-                Transport::Reliable if opcode.verb() == Verb::Acknowledge => Stream::Acknowledgements,
-                Transport::Reliable => Stream::Responses,
-                Transport::Unreliable | Transport::Datagram => Stream::Unreliable,
-                Transport::None => Stream::Unsequenced,
-            };
-            sink.crossing(&Crossing {
-                hosts: HostPair::between(hosts.src, hosts.dst),
-                stream,
-                qpn: packet.qpn(),
-                psn: packet.psn(),
-                time_ns: arrival.time_ns,
-                ttl: packet.ip_fields().ttl(),
-                is_marked: packet.congestion_experienced(),
-                is_retransmission: retransmissions >> nth & 1 == 1,
-                acknowledges: if opcode.is_reply() { self.acknowledged_by(arrival) } else { None },
-            });
         }
+    }
+
+    #[inline(never)]
+    fn show_crossing(
+        &self,
+        arrival: &Arrival<'_>,
+        (stream, flow): (Stream, u64),
+        is_retransmission: bool,
+        sink: &mut impl Sink,
+    ) {
+        let (packet, hosts) = (&arrival.packet, arrival.packet.hosts());
+        if self.cx.watch.ignore_others && !self.cx.watch.matches_hosts(&hosts) {
+            return;
+        }
+        sink.crossing(&Crossing {
+            hosts: HostPair::between(hosts.src, hosts.dst),
+            stream,
+            flow,
+            qpn: packet.qpn(),
+            psn: packet.psn(),
+            time_ns: arrival.time_ns,
+            ttl: packet.ip_fields().ttl(),
+            is_marked: packet.congestion_experienced(),
+            is_retransmission,
+            acknowledges: if packet.opcode().is_reply() { self.acknowledged_by(arrival) } else { None },
+        });
     }
 
     fn acknowledged_by(&self, reply: &Arrival<'_>) -> Option<(Qpn, Psn)> {
@@ -91,6 +124,7 @@ impl Tracker {
             sink.crossing(&Crossing {
                 hosts,
                 stream: Stream::ArpReplies,
+                flow: self.cx.keys.flow(self.cx.keys.hosts(&hosts), Qpn::new(0)) ^ Stream::ArpReplies as u64,
                 qpn: Qpn::new(0),
                 psn: Psn::new(0),
                 time_ns,

@@ -34,7 +34,11 @@ pub trait Sink {
     fn wants_crossings(&self) -> bool {
         false
     }
-    /// Every packet, once its burst has been tracked.
+    /// A packet that shows nothing but its PSN. Returns whether it has been taken as its flow's next.
+    fn next_crossing(&mut self, _flow: u64, _psn: Psn, _time_ns: u64) -> bool {
+        false
+    }
+    /// Every other packet, once its burst has been tracked.
     fn crossing(&mut self, _packet: &Crossing) {}
     /// Packet time moves on by a second or more at once, as in a sparse file. The events so far belong before that.
     fn leap(&mut self, _from_ns: u64, _to_ns: u64, _tally: &mut Tally) {}

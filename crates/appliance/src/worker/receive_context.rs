@@ -157,6 +157,9 @@ impl<'a> ReceiveContext<'a> {
         if !self.is_watched || self.trackers.has_several_points() {
             self.idle(now_ns);
         }
+        if !self.is_watched {
+            self.trackers.note_unwatched();
+        }
     }
 
     fn cross_slice_edge(&mut self, is_watched: bool) {

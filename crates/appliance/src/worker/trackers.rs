@@ -108,6 +108,10 @@ impl<'a> Trackers<'a> {
         self.0.iter_mut().for_each(|point| point.idle(now_ns));
     }
 
+    pub fn note_unwatched(&mut self) {
+        self.0.iter_mut().for_each(|point| point.recorder.note_unwatched());
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Tracker> {
         self.0.iter_mut().map(|point| &mut point.tracker)
     }

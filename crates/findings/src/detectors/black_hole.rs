@@ -1,7 +1,7 @@
 //! `black_hole`: requests go unanswered, retry after retry.
 
 use rocetap_stats::{Fault, FaultKey, Flow, PointStats, Span, Symptoms, units};
-use rocetap_track::{HostPair, Qpn, Silence, cm};
+use rocetap_track::{Endpoint, HostPair, Qpn, Silence, cm};
 
 use crate::affected::{Affected, Extent, HashMap, MAX_AFFECTED};
 use crate::blame::{Blame, Subject};
@@ -92,6 +92,11 @@ impl Evidence for Unanswered {
         let never_replied =
             (self.retries == 0 || self.never_replied) && (later.retries == 0 || later.never_replied);
         *self = Self { never_replied, ..later.max(*self) };
+    }
+
+    /// The tap has seen the requests.
+    fn suspected_end(&self) -> Option<fn(&HostPair) -> Endpoint> {
+        Some(|hosts| hosts.dst)
     }
 
     fn describe(&self, _: Subject, extent: &Extent) -> Description {

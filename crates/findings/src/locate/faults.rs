@@ -10,6 +10,7 @@ use super::parts::{Cause, Search};
 use super::traces::Link;
 use super::{Locator, View, traffic};
 use crate::blame::{Blame, Subject};
+use crate::detector::Trace;
 use crate::place::PartKind;
 use crate::sighting::{Ends, Sighting};
 
@@ -84,7 +85,12 @@ impl Locator {
             let link = evidence.trace().and_then(|trace| self.traces.link_of(trace, ends, count));
             by_link.entry(link).or_default().insert(ends, count);
         }
-        let carried = (all.len() > 1).then(|| traffic::carried(view.points, &view.since_ns(sightings), &all));
+        // Only names make a part of hosts that are at fault themselves.
+        let is_of_hosts = matches!(evidence.blame(), Blame::Sender | Blame::Receiver);
+        let may_tell = all.len() > 1 && !(is_of_hosts && self.members.names.is_empty());
+        let silences = evidence.trace() == Some(Trace::Losses) && !evidence.is_per_packet();
+        let carried =
+            may_tell.then(|| traffic::carried(view.points, &view.since_ns(sightings), &all, silences));
         // Receivers are few and alike in their role, which a rack or a subnet would only stand for.
         let may_blame = |kind| match evidence.blame() {
             Blame::Receiver => kind <= PartKind::Server,
@@ -101,9 +107,8 @@ impl Locator {
         };
         let mut homes = Vec::new();
         for (link, events) in by_link {
-            let crosses =
-                |points: &[usize]| link.is_none_or(|link| link.iter().all(|point| points.contains(point)));
-            let carried = carried.iter().flatten().filter(|(_, it)| crosses(&it.points));
+            let crosses = |points: u64| link.into_iter().flatten().all(|point| points >> point & 1 == 1);
+            let carried = carried.iter().flatten().filter(|(_, it)| crosses(it.points));
             let samples = traffic::samples(carried, &events, evidence.is_per_packet());
             let mut left = BTreeSet::from_iter(events.into_keys());
             for cause in Search::new(samples, &self.members, may_blame, link.is_none())

@@ -1,6 +1,5 @@
 //! The parts that an address belongs to: by the names file, by its subnets, and by the MAC addresses of its frames.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -14,11 +13,13 @@ use crate::text::mac_address;
 
 const MAX_HOSTS: usize = 1 << 17;
 
+/// A point, and a host's MAC address if it has only one there.
+type MacAt = (usize, Option<[u8; 6]>);
+
 #[derive(Default)]
 pub(super) struct Members {
     pub names: Arc<Names>,
-    /// By host: at each point, its MAC address if it has only one there.
-    macs: HashMap<Endpoint, Vec<(usize, Option<[u8; 6]>)>>,
+    macs: HashMap<Endpoint, Vec<MacAt>>,
 }
 
 impl Members {
@@ -44,7 +45,7 @@ impl Members {
             vec![(Nic, self.names.label(address).map_or_else(|| address.to_string(), Into::into))];
         let named = |kind: PartKind| Some((kind, name.part(kind.column()?)?.to_owned()));
         parts.extend([Server, Switch, Rack, Rail, Job].into_iter().filter_map(named));
-        let lens = if let IpAddr::V4(_) = address.ip() { [24, 16] } else { [64, 48] };
+        let lens = if address.ip().is_ipv4() { [24, 16] } else { [64, 48] };
         let subnets = lens.into_iter().filter_map(|len| IpNet::new(address.ip(), len).ok());
         parts.extend(subnets.map(|subnet| (Subnet, subnet.trunc().to_string())));
         let macs = self.macs.get(&address).into_iter().flatten().filter_map(|(_, mac)| *mac);

@@ -23,7 +23,7 @@ use self::traces::Traces;
 use crate::blame::Subject;
 use crate::detector::{Culprit, Trace};
 use crate::place::{HopName, Part, PartKind, Place};
-use crate::sighting::Sighting;
+use crate::sighting::{Ends, Sighting};
 use crate::{Finding, Severity, correlate};
 
 /// More are no place to look at.
@@ -39,7 +39,7 @@ pub(crate) struct View<'a> {
 pub(crate) struct Located {
     pub sightings: BTreeSet<u64>,
     pub point: usize,
-    /// `None` if a fault that another point saw explains it. It has no id yet.
+    /// `None` if another fault explains it. It has no id yet.
     pub finding: Option<Finding>,
 }
 
@@ -76,16 +76,17 @@ impl Locator {
         sightings.iter().for_each(|&it| families.entry(it.evidence.family()).or_default().push(it));
         let faults = Vec::from_iter(families.values().flat_map(|family| self.faults(family, view)));
         let is_explained = |effect: &Fault| {
-            let lead = effect.leads[0];
-            faults.iter().any(|fault| {
-                let cause = fault.leads[0];
-                cause.severity > Severity::Info
-                    && correlate::explains_once_reported(cause.kind, lead.resembles.unwrap_or(lead.kind))
-                    && cause.point != lead.point
-                    && view.coincide(cause, lead)
-                    && !effect.pairs.is_empty()
-                    && effect.pairs.is_subset(&fault.pairs)
-            })
+            let (lead, kind) = (effect.leads[0], effect.leads[0].resembles.unwrap_or(effect.leads[0].kind));
+            // One point has weighed the rest already, but for its faults of the whole fabric.
+            let explains = |cause: &Sighting| match cause.point == lead.point {
+                true => correlate::supersedes(cause.kind, kind),
+                false => correlate::explains_once_reported(cause.kind, kind) && view.coincide(cause, lead),
+            };
+            let causes = Vec::from_iter(
+                faults.iter().filter(|it| it.leads[0].severity > Severity::Info && explains(it.leads[0])),
+            );
+            let is_covered = |ends: &&Ends| causes.iter().any(|cause| cause.pairs.contains(ends));
+            !causes.is_empty() && 10 * effect.pairs.iter().filter(is_covered).count() > 8 * effect.pairs.len()
         };
         let located = |fault: &Fault| Located {
             sightings: fault.leads.iter().chain(&fault.others).map(|it| it.id).collect(),
@@ -123,8 +124,10 @@ impl Locator {
         if hosts.len() > 1 {
             description.culprit = Some(Culprit::Senders(hosts.into_iter().collect()));
         }
+        let mut is_partly_on_hop = false;
         let hop = evidence.trace().zip(fault.link).map(|(trace, link)| {
             let ([from, to], packets) = self.traces.hop_of(trace, link, fault.pairs.iter().copied());
+            is_partly_on_hop = 3 * packets < 2 * extent.events && trace == Trace::Losses;
             let key = if trace == Trace::Losses { "hop_lost_packets" } else { "hop_ecn_marks" };
             description.numbers.push((key, packets as f64));
             HopName { from: name_of(from), to: name_of(to) }
@@ -146,6 +149,7 @@ impl Locator {
             parts: blamed().filter_map(part).collect(),
             any_of_parts: fault.causes.iter().any(|cause| cause.alternatives.len() > 1),
             hop,
+            is_partly_on_hop,
             points: points.into_iter().map(name_of).collect(),
             names: BTreeMap::new(),
         };

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rocetap_track::Endpoint;
 
 use super::members::Members;
+use crate::affected::HashMap;
 use crate::chance::{LOG_ODDS, Sample};
 use crate::place::PartKind;
 use crate::sighting::Ends;
@@ -72,14 +73,17 @@ pub(super) struct Search {
 
 impl Search {
     pub fn new(
-        samples: BTreeMap<Ends, Sample>,
+        samples: Vec<(Ends, Sample)>,
         members: &Members,
         may_blame: impl Fn(PartKind) -> bool,
         takes_lone_server: bool,
     ) -> Self {
         let (mut candidates, mut places) = (Vec::new(), BTreeMap::new());
-        let mut of_host = BTreeMap::new();
-        for address in BTreeSet::from_iter(samples.keys().flat_map(|&(one, other)| [one, other])) {
+        let mut of_host = HashMap::default();
+        for address in samples.iter().flat_map(|&((one, other), _)| [one, other]) {
+            if of_host.contains_key(&address) {
+                continue;
+            }
             let mut own = Vec::new();
             for part in members.parts_of(address).into_iter().filter(|(kind, _)| may_blame(*kind)) {
                 let place = *places.entry(part).or_insert_with_key(|part| {

@@ -1,8 +1,11 @@
 //! Three taps in a row.
 
 use rocetap_findings::{HopName, Kind, Snapshot};
-use rocetap_sim::{Fabric, Hop, IoOp, Knobs, MirrorFaults, Recording, RouteFault, Truth};
-use rocetap_stats::PointStats;
+use rocetap_sim::{
+    Connection, End, Fabric, Hop, IoOp, Knobs, MirrorFaults, Op, Recorded, Recording, RouteFault, Truth,
+    Verbs,
+};
+use rocetap_stats::{HopCounts, PointStats};
 
 use crate::{measure, measured_hops, summaries, true_hops};
 
@@ -88,7 +91,7 @@ fn captures_that_begin_and_end_at_different_times_lose_nothing() {
             tap.frames = tap.frames[len * start / 100..len * end / 100].to_vec();
         }
         let snapshot = analyze(&taps);
-        let is_clean = |it: &rocetap_stats::HopCounts| {
+        let is_clean = |it: &HopCounts| {
             it.lost_packets == 0 && it.unverified_packets + it.mirror_missed_packets <= it.packets / 200
         };
         let hops = snapshot.stats.hops();
@@ -120,4 +123,80 @@ fn an_io_is_matched_once_between_the_outermost_points_that_saw_it() {
         of_three.iter().map(|path| path.ios).sum::<u64>(),
         truth.io_paths.iter().filter(|path| path.op != IoOp::Flush).count() as u64
     );
+}
+
+/// Ten seconds of writes between four pairs, past three taps.
+fn steady(faults: impl Into<Vec<RouteFault>>) -> Fabric {
+    let verbs =
+        || Verbs { think_ns: 10_000_000..=10_000_000, depth: 1, ..Verbs::new(Op::Write, 1000, 16 << 10) };
+    let mut fabric = Fabric::new(2);
+    fabric.connections = (0..4).map(|nth| Connection::new(nth, 10 + nth, verbs())).collect();
+    fabric.chain_taps(&TAPS);
+    Fabric { route_faults: faults.into(), ..fabric }
+}
+
+fn is_forward(frame: &Recorded) -> bool {
+    frame.label.is_some_and(|label| label.from == End::Active)
+}
+
+#[test]
+fn parallel_spines_are_no_hop_to_each_other() {
+    let (taps, truth) = record(steady([]));
+    let half = taps[1].frames.len() / 2;
+    for is_sprayed in [true, false] {
+        let spines = [0, 1].map(|spine| {
+            let (mut own, mut nths) = (taps[1].clone(), 0..);
+            own.frames.retain(|_| {
+                nths.next()
+                    .is_some_and(|nth| spine == if is_sprayed { nth % 3 % 2 } else { nth / half.max(1) % 2 })
+            });
+            own
+        });
+        let hops = measure([("a", &taps[0]), ("s1", &spines[0]), ("s2", &spines[1]), ("b", &taps[2])], "")
+            .stats
+            .hops();
+        let names = Vec::from_iter(hops.iter().map(|hop| format!("{}>{}", hop.from, hop.to)));
+        assert_eq!(names, ["a>s1", "a>s2", "s1>a", "s1>b", "s2>a", "s2>b", "b>s1", "b>s2"]);
+        let sum = |of: fn(&HopCounts) -> u64| hops.iter().map(|hop| of(&hop.counts)).sum::<u64>();
+        let all = truth.hops.iter().map(|hop| hop.packets).sum();
+        assert_eq!((sum(|it| it.packets), sum(|it| it.mirror_missed_packets + it.lost_packets)), (all, 0));
+    }
+}
+
+#[test]
+fn a_standing_queue_is_put_on_its_own_direction_however_the_other_jitters() {
+    let (mut taps, _) = record(steady([]));
+    let onset_ns = taps[2].frames[0].time_ns + 3_000_000_000;
+    for (nth, frame) in (0..).zip(&mut taps[2].frames).filter(|(_, frame)| frame.time_ns > onset_ns) {
+        frame.time_ns += if is_forward(frame) { 500_000 } else { 0 };
+        frame.time_ns -= if is_forward(frame) { 0 } else { nth * 7919 % 30_000 };
+    }
+    taps[2].frames.sort_by_key(|frame| frame.time_ns);
+    let hops = analyze(&taps).stats.hops();
+    let median_ns = |from: usize, to: usize| {
+        hops.iter()
+            .find(|hop| [&hop.from, &hop.to] == [TAPS[from], TAPS[to]])
+            .unwrap()
+            .delay_growth
+            .p50_ns
+            .unwrap()
+    };
+    assert!(
+        median_ns(1, 2).abs_diff(500_000) < 20_000 && median_ns(2, 1) < 30_000,
+        "{} {}",
+        median_ns(1, 2),
+        median_ns(2, 1)
+    );
+}
+
+#[test]
+fn a_hop_with_half_of_the_losses_does_not_claim_them_all() {
+    let lossy = |from, to| RouteFault::HopLoss { hop: Hop { from, to }, share: 0.005 };
+    let snapshot = analyze(&record(steady([lossy(0, 1), lossy(1, 2)])).0);
+    assert!(
+        summaries(&snapshot).iter().all(|it| it.starts_with("Partly between")),
+        "{:?}",
+        summaries(&snapshot)
+    );
+    assert!(!summaries(&snapshot).is_empty());
 }

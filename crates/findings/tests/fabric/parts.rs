@@ -249,3 +249,12 @@ fn with_no_names_hosts_behind_one_mac_address_are_one_part() {
         [(PartKind::Mac, &mac, 8)]
     );
 }
+
+#[test]
+fn a_dead_server_is_one_black_hole() {
+    let (mut fabric, names) = servers(8, 0..0);
+    fabric.route_faults = vec![RouteFault::EdgeLoss { hosts: (8..16).collect(), share: 1.0 }];
+    let snapshot = measure([("capture", &fabric.record(&MirrorFaults::default()).0[0])], &names);
+    assert_eq!(blamed(&snapshot), ["Server gpu-008"], "{:?}", summaries(&snapshot));
+    assert_eq!(snapshot.findings.list[0].kind, Kind::BlackHole);
+}

@@ -33,7 +33,6 @@ pub(crate) struct StreamKey {
 }
 
 impl Hash for StreamKey {
-    #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
         (PairKey(self.hosts), self.qpn.get() << 8 | self.stream as u32).hash(state);
     }
@@ -118,6 +117,21 @@ impl Digest {
         self.retransmitted |= if packet.is_retransmission { bit } else { 0 };
         (self.latest, self.length_ns) = (place as u8, self.length_ns.max(since_ns));
         self.acknowledges = packet.acknowledges.or(self.acknowledges);
+    }
+
+    /// The PSN that may follow with nothing to be noted but that it came, and how many more may.
+    pub fn plain_run(&self) -> (u32, u32) {
+        let next = u32::from(self.latest) + 1;
+        let is_open = self.copies == 1 && self.seen.unbounded_shr(next) == 0;
+        (self.base + next, if is_open { next.next_multiple_of(GROUP) - next } else { 0 })
+    }
+
+    /// So many of its [`Digest::plain_run`] have come, the last of them at this time.
+    pub fn extend(&mut self, packets: u32, time_ns: u64) {
+        self.seen |= Psns::from((1_u32 << packets) - 1).unbounded_shl(u32::from(self.latest) + 1);
+        self.latest += packets as u8;
+        self.length_ns =
+            self.length_ns.max(time_ns.saturating_sub(self.start_ns).try_into().unwrap_or(u32::MAX));
     }
 
     pub fn packets(&self) -> u64 {

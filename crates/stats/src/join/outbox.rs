@@ -69,10 +69,14 @@ impl Outbox {
         has_room
     }
 
+    pub fn note_gap(&mut self, span: Span) {
+        self.queues.iter_mut().for_each(|(_, batch)| batch.gap.get_or_insert_default().cover(span));
+    }
+
     /// Sends the batches that are not full. Returns whether all found room.
     pub fn flush(&mut self) -> bool {
         let is_stuck = |(queue, batch): &mut (Queue, Batch)| {
-            !(batch.ios.is_empty() && batch.digests.is_empty() || queue.swap(batch))
+            !(batch.ios.is_empty() && batch.digests.is_empty() && batch.gap.is_none() || queue.swap(batch))
         };
         self.queues.iter_mut().map(is_stuck).filter(|&is_stuck| is_stuck).count() == 0
     }

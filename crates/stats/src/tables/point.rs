@@ -404,13 +404,13 @@ impl PointStats {
         self.pairs.get(hosts).map_or(0, |pair| pair.packets())
     }
 
-    /// About how many packets each pair has carried since then, if it has kept its pace. It leaves out the silent.
-    pub fn packets_since(&self, since_ns: u64) -> impl Iterator<Item = (&HostPair, f64)> {
+    /// About how many packets each pair has carried since then, if it has kept its pace, and when it last did.
+    pub fn packets_since(&self, since_ns: u64) -> impl Iterator<Item = (&HostPair, f64, u64)> {
         let window_ns = self.source.window_ns();
         self.pairs.iter().filter(move |(_, pair)| pair.last_ns >= since_ns).map(move |(hosts, pair)| {
             let share =
                 (pair.last_ns - since_ns).max(window_ns) as f64 / pair.last_ns.abs_diff(pair.first_ns) as f64;
-            (hosts, pair.packets() as f64 * share.min(1.0))
+            (hosts, pair.packets() as f64 * share.min(1.0), pair.last_ns)
         })
     }
 

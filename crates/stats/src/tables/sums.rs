@@ -106,7 +106,9 @@ impl Sums {
             pauses: self.pauses.clone(),
             spreads: self.spreads.clone(),
         });
-        bytes.extend((!self.hops.is_empty()).then(|| encode(&self.hops)).unwrap_or_default());
+        if !self.hops.is_empty() {
+            bytes.extend(encode(&self.hops));
+        }
         bytes
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rocetap_track::{
     Connection, Crossing, Hang, Incident, Io, IoKey, LinkSample, Mark, Memory, Message, MtuSign, PauseFrame,
-    Sink, Tally, TracedPacket, Tracker, Traffic,
+    Psn, Sink, Tally, TracedPacket, Tracker, Traffic,
 };
 
 use super::digests::Digests;
@@ -144,6 +144,12 @@ impl Recorder {
         }
         self.finish();
         while !self.flush(tracker) && self.is_heard() {}
+    }
+
+    /// Says that frames go by unseen just now, as between two time slices. They are on no hop.
+    pub fn note_unwatched(&mut self) {
+        let span = Span::at(self.now_ns);
+        self.outbox.iter_mut().for_each(|outbox| outbox.note_gap(span));
     }
 
     /// Nothing more will be tracked.
@@ -388,6 +394,11 @@ impl Sink for Recorder {
     #[inline(always)]
     fn wants_crossings(&self) -> bool {
         self.digests.is_some()
+    }
+
+    #[inline(always)]
+    fn next_crossing(&mut self, flow: u64, psn: Psn, time_ns: u64) -> bool {
+        self.digests.as_mut().is_some_and(|digests| digests.add_next(flow, psn, time_ns))
     }
 
     #[inline(always)]

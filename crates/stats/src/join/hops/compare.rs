@@ -2,17 +2,17 @@
 
 use rocetap_track::{HostPair, Stream};
 
-use super::Settling;
 use super::flow::{Flow, FlowKey, Row, sampled_times, seen_once};
 use super::ledger::{Doubt, Passage};
 use super::order::Route;
+use super::{IDLE_NS, Settling};
 use crate::handoff::{Digest, Psns, each_of};
 use crate::{SECOND_NS, Source, Span};
 
 /// The clocks' offset is known no better than this.
 const EDGE_NS: u64 = 5_000_000;
-/// A capture that ends so soon before a QP gets stuck has ended for want of packets.
-const ONSET_NS: u64 = SECOND_NS / 10;
+/// A capture that ends so soon before a QP gets stuck, and holds all of it that arrived, ended for want of packets.
+const ONSET_NS: u64 = 5 * SECOND_NS;
 
 /// How old a packet's digests must be.
 #[derive(Clone, Copy)]
@@ -23,6 +23,8 @@ pub(super) struct Waits {
     pub retry_ns: u64,
     /// If it is still being sent again.
     pub longest_ns: u64,
+    /// And how long a silent flow is kept.
+    pub idle_ns: u64,
 }
 
 impl Waits {
@@ -34,7 +36,7 @@ impl Waits {
         };
         let [retry_ns, longest_ns] =
             [5, 30].map(|seconds| if is_crowded { match_ns } else { seconds * SECOND_NS });
-        Self { match_ns, retry_ns, longest_ns }
+        Self { match_ns, retry_ns, longest_ns, idle_ns: if is_crowded { SECOND_NS } else { IDLE_NS } }
     }
 }
 
@@ -57,6 +59,30 @@ fn at(rows: &[Row], point: usize) -> impl Iterator<Item = &Row> + Clone {
 
 fn restart_of(digest: &Digest) -> Psns {
     digest.restart.map_or(0, |place| 1 << place)
+}
+
+/// Takes the PSNs on one path a stage further. Among parallel points, those that were seen once follow the point that
+/// saw them, and the others pass the stage by.
+fn branch((mut path, psns): (Vec<usize>, Psns), stage: &[usize], rows: &[Row]) -> Vec<(Vec<usize>, Psns)> {
+    let used = Vec::from_iter(
+        stage.iter().copied().filter(|&point| stage.len() == 1 || at(rows, point).next().is_some()),
+    );
+    if let [only] = used[..]
+        && (stage.len() == 1 || psns & !union(at(rows, only), |digest| digest.seen) == 0)
+    {
+        path.push(only);
+        return vec![(path, psns)];
+    }
+    let (sent_once, mut rest) = (psns & !union(rows, |digest| digest.retransmitted), psns);
+    let mut paths = Vec::new();
+    for point in used {
+        let own = rest & sent_once & seen_once(rows, point);
+        rest &= !own;
+        paths.push(([&path[..], &[point]].concat(), own));
+    }
+    paths.push((path, rest));
+    paths.retain(|&(_, psns)| psns != 0);
+    paths
 }
 
 /// What one point saw of one PSN.
@@ -82,24 +108,34 @@ impl Comparison<'_, '_> {
 
     /// Gives the PSNs that it is done with.
     fn settle_range(&mut self, flow: &mut Flow, rows: &[Row]) -> Psns {
+        let all = union(rows, |digest| digest.seen);
+        let mut paths = vec![(Vec::new(), all)];
+        for stage in &self.route.stages {
+            paths = paths.into_iter().flat_map(|path| branch(path, stage, rows)).collect();
+        }
+        paths.into_iter().fold(0, |settled, (path, psns)| settled | self.settle_path(flow, rows, &path, psns))
+    }
+
+    fn settle_path(&mut self, flow: &mut Flow, rows: &[Row], path: &[usize], all: Psns) -> Psns {
         let (present, waits) = (self.settling.present, self.waits);
         let younger =
             |age_ns: u64| union(rows.iter().filter(|row| present.age_ns(row.end()) < age_ns), |it| it.seen);
-        let all = union(rows, |digest| digest.seen);
-        let regular = self.route.points.iter().fold(all, |all, &point| all & seen_once(rows, point));
-        let overdue =
-            union(rows.iter().filter(|row| present.age_ns(row.end()) >= waits.longest_ns), |it| it.seen);
-        let (matched, arrived) = (!younger(waits.match_ns), self.arrived(flow, rows));
-        let (regular, odd) =
-            (regular & matched, all & !regular & (matched & arrived | !younger(waits.retry_ns) | overdue));
+        let regular = path.iter().fold(all, |all, &point| all & seen_once(rows, point));
+        let (matched, arrived) = (!younger(waits.match_ns), self.arrived(flow, rows, path));
+        let (regular, mut odd) = (regular & matched, all & !regular);
+        if odd != 0 {
+            let overdue =
+                union(rows.iter().filter(|row| present.age_ns(row.end()) >= waits.longest_ns), |it| it.seen);
+            odd &= matched & arrived | !younger(waits.retry_ns) | overdue;
+        }
         if regular | odd != 0 {
             self.settling.clocks.note_given_up(waits.match_ns);
         }
-        if self.route.points.len() > 1 && self.key.stream != Stream::ArpReplies {
+        if path.len() > 1 && self.key.stream != Stream::ArpReplies {
             if regular != 0 {
-                self.count_regular(rows, regular);
+                self.count_regular(rows, path, regular);
             }
-            each_of(odd).for_each(|place| self.count_odd(flow, rows, place));
+            each_of(odd).for_each(|place| self.count_odd(flow, rows, path, place));
             let arrived = (regular | odd) & arrived;
             for view in &mut flow.views {
                 let seen = arrived & union(at(rows, view.point), |digest| digest.seen);
@@ -109,15 +145,19 @@ impl Comparison<'_, '_> {
         regular | odd
     }
 
+    fn is_guessed(&self, from: usize, to: usize) -> bool {
+        self.route.guessed.contains(&[from.min(to), from.max(to)])
+    }
+
     /// The PSNs of a range that are known to have reached the far end.
-    fn arrived(&self, flow: &Flow, rows: &[Row]) -> Psns {
+    fn arrived(&self, flow: &Flow, rows: &[Row], path: &[usize]) -> Psns {
         let up_to = |psn: i64| match u32::try_from(psn + 1 - rows[0].base) {
             Ok(count) => !Psns::MAX.unbounded_shl(count),
             Err(_) => 0,
         };
         // Had one been lost, the packets after it would have made the sender go back.
         let overtaken = || {
-            let last = self.route.points.last().and_then(|&point| flow.view(point));
+            let last = path.last().and_then(|&point| flow.view(point));
             last.map_or(0, |view| up_to(view.psns[1])) & !union(rows, |digest| digest.retransmitted)
         };
         match (self.key.stream, flow.acknowledged) {
@@ -143,8 +183,8 @@ impl Comparison<'_, '_> {
     }
 
     /// Every point saw each of these once.
-    fn count_regular(&mut self, rows: &[Row], psns: Psns) {
-        for &[from, to] in self.route.points.array_windows() {
+    fn count_regular(&mut self, rows: &[Row], path: &[usize], psns: Psns) {
+        for &[from, to] in path.array_windows() {
             let count = |psns: Psns| u64::from(psns.count_ones());
             let [marked_before, marked] =
                 [from, to].map(|point| union(at(rows, point), |digest| digest.marked));
@@ -153,9 +193,10 @@ impl Comparison<'_, '_> {
             let mut span = Span::default();
             at(rows, from).for_each(|row| span.cover(row.digest.span()));
             let (selected, is_reliable) = (self.selected(rows, from), self.is_reliable());
+            let is_guessed = self.is_guessed(from, to);
             let hop = self.settling.ledger.hop([from, to]);
             for (psns, is_selected) in [(psns & selected, true), (psns & !selected, false)] {
-                let (first_sent, is_guessed) = (count(psns & !repeats), self.route.is_guessed);
+                let first_sent = count(psns & !repeats);
                 let mut passage =
                     Passage { hosts: self.hosts, is_selected, span, is_guessed, ..Passage::default() };
                 passage.packets = count(psns);
@@ -189,7 +230,9 @@ impl Comparison<'_, '_> {
             false => time_ns.saturating_sub(EDGE_NS),
         };
         let has_ended = match is_stuck {
-            true => !self.is_unanswered && start_ns > watched.end_ns.saturating_add(ONSET_NS),
+            true if self.is_unanswered => false,
+            true if flow.acknowledged <= Some(highest) => start_ns > watched.end_ns.saturating_add(ONSET_NS),
+            true => start_ns > watched.end_ns,
             false => end_ns > with_margin(watched.end_ns, psn <= highest),
         };
         let was_blind =
@@ -198,7 +241,7 @@ impl Comparison<'_, '_> {
     }
 
     /// Some point missed this PSN, or saw it more than once.
-    fn count_odd(&mut self, flow: &Flow, rows: &[Row], place: u32) {
+    fn count_odd(&mut self, flow: &Flow, rows: &[Row], path: &[usize], place: u32) {
         let has = |psns: Psns| u64::from(psns >> place & 1 == 1);
         let copies_at = |&point: &usize| {
             let mut all = Copies { point, count: 0, marked: 0, restarts: 0, span: Span::default() };
@@ -210,12 +253,12 @@ impl Comparison<'_, '_> {
             }
             all
         };
-        let mut along = Vec::from_iter(self.route.points.iter().map(copies_at));
+        let mut along = Vec::from_iter(path.iter().map(copies_at));
         let Some(most) = along.iter().rev().max_by_key(|it| it.count).filter(|it| it.count > 0) else {
             return;
         };
         let (most, psn) = (Copies { ..*most }, rows[0].base + i64::from(place));
-        let has_arrived = has(self.arrived(flow, rows)) == 1;
+        let has_arrived = has(self.arrived(flow, rows, path)) == 1;
         let is_repeated = self.is_unanswered
             || self.is_reliable() && (most.count > 1 || has(union(rows, |it| it.retransmitted)) == 1);
         let is_stuck = self.is_unanswered || is_repeated && !has_arrived;
@@ -230,7 +273,7 @@ impl Comparison<'_, '_> {
             let entered = passed_to.max(from.count);
             let span =
                 self.settling.clocks.alignment.convert(most.span, most.point, from.point).unwrap_or_default();
-            let is_guessed = self.route.is_guessed;
+            let is_guessed = self.is_guessed(from.point, to.point);
             let mut passage =
                 Passage { hosts: self.hosts, is_selected, span, is_guessed, ..Passage::default() };
             passage.packets = entered;

@@ -4,11 +4,13 @@ use foldhash::fast::SeedableRandomState;
 use indexmap::IndexMap;
 use rocetap_track::{Endpoint, HostPair, Stream};
 
+use super::Settling;
 use super::compare::{Comparison, Waits};
 use super::flow::{Flow, FlowKey};
-use super::order::Order;
-use super::{IDLE_NS, Settling};
+use super::order::{Order, Route};
 use crate::handoff::{Digest, StreamKey};
+
+const FLOWS_OF_ONE_PATH: usize = 8;
 
 pub(super) struct Conversation {
     /// The one that was first seen to send, and the other.
@@ -47,17 +49,26 @@ impl Conversation {
         flow.is_unanswered(key, self.has_sent_roce[1 - key.side])
     }
 
-    /// A bit for each point that all of one side's flows cross which get through; without any, the other side's.
-    fn usual_points(&self, side: usize) -> u64 {
+    /// The points that one side's flows cross which get through; without any, those of the other side's.
+    fn usual_route(&self, order: &Order, side: usize) -> Option<Route> {
         let of_side = |side: usize| {
-            let flows =
-                self.flows.iter().filter(|&(&key, flow)| key.side == side && !self.is_unanswered(key, flow));
-            flows
-                .map(|(_, flow)| flow.points())
-                .filter(|&points| points != 0)
-                .reduce(|all, points| all & points)
+            let is_sound = |&(&key, flow): &(&FlowKey, &Flow)| {
+                key.side == side && flow.points() != 0 && !self.is_unanswered(key, flow)
+            };
+            let sound = Vec::from_iter(self.flows.iter().filter(is_sound).map(|(_, flow)| flow));
+            let common = sound.iter().map(|flow| flow.points()).reduce(|all, points| all & points)?;
+            let mut route = order.route(self.hosts[side], sound[0], side == 0);
+            route.stages.retain(|stage| stage.len() == 1 && common >> stage[0] & 1 == 1);
+            // A few flows can all take one of several paths.
+            if let len @ 3.. = route.stages.len()
+                && sound.len() < FLOWS_OF_ONE_PATH
+            {
+                route.stages.drain(1..len - 1);
+            }
+            Some(route)
         };
-        of_side(side).or_else(|| of_side(1 - side)).unwrap_or(0)
+        let reversed = |route: Route| Route { stages: route.stages.into_iter().rev().collect(), ..route };
+        of_side(side).or_else(|| of_side(1 - side).map(reversed))
     }
 
     /// Compares the digests that every point has had time to match, and forgets the flows that have gone idle.
@@ -65,37 +76,45 @@ impl Conversation {
         let (present, waits) = (settling.present, settling.waits);
         let mut oldest_ns = 0;
         for flow in self.flows.values_mut() {
-            flow.rows.sort_by_key(|row| row.base);
+            flow.sort();
             oldest_ns = flow.rows.iter().map(|row| present.age_ns(row.end())).fold(oldest_ns, u64::max);
         }
         let is_last_chance = oldest_ns >= waits.retry_ns;
         order.learn(self, is_last_chance);
-        let usual_points = [0, 1].map(|side| self.usual_points(side));
+        let has_unanswered = self.flows.iter().any(|(&key, flow)| self.is_unanswered(key, flow));
+        let usual_routes = has_unanswered.then(|| [0, 1].map(|side| self.usual_route(order, side)));
         for (&key, flow) in self.flows.iter_mut().filter(|(_, flow)| !flow.rows.is_empty()) {
             let has_replies = self.has_sent_roce[1 - key.side];
             let is_unanswered = flow.is_unanswered(key, has_replies);
-            let crossed = flow.points() | if is_unanswered { usual_points[key.side] } else { 0 };
-            let mut points =
-                Vec::from_iter((0..u64::BITS as usize).filter(|point| crossed >> point & 1 == 1));
-            let sees_most = |&point: &usize| flow.view(point).is_none_or(|view| view.sees_most());
-            if points.iter().filter(|point| sees_most(point)).count() > 1 {
-                points.retain(sees_most);
+            let mut route = order.route(self.hosts[key.side], flow, key.side == 0);
+            if let Some(usual) =
+                usual_routes.as_ref().and_then(|routes| routes[key.side].as_ref()).filter(|_| is_unanswered)
+            {
+                let is_reached = |stage: &Vec<usize>| flow.view(stage[0]).is_some();
+                // If the usual order is a guess, the points that it has not reached come last.
+                let last = usual
+                    .stages
+                    .iter()
+                    .rposition(is_reached)
+                    .map(|nth| if usual.guessed.is_empty() { nth } else { 0 });
+                let ahead =
+                    usual.stages.iter().skip(last.unwrap_or(usize::MAX)).filter(|stage| !is_reached(stage));
+                route.stages.extend(ahead.cloned());
             }
-            let route = order.route(self.hosts[key.side], flow, points, key.side == 0);
             // A flow that has yet to be answered may turn out to be lost before a point that has not seen it.
             let waits = match key.stream {
                 _ if key.is_management() && !has_replies => {
                     Waits { match_ns: waits.longest_ns, retry_ns: waits.longest_ns, ..waits }
                 }
-                Stream::Requests if flow.acknowledged.is_none() && route.points.len() == 1 => {
+                Stream::Requests if flow.acknowledged.is_none() && route.stages.len() == 1 => {
                     Waits { match_ns: waits.retry_ns, ..waits }
                 }
-                _ if route.is_guessed && !is_last_chance => continue,
+                _ if !route.guessed.is_empty() && !is_last_chance => continue,
                 _ => waits,
             };
             let hosts = HostPair::between(self.hosts[key.side], self.hosts[1 - key.side]);
             Comparison { hosts, key, route, is_unanswered, waits, settling }.settle(flow);
         }
-        self.flows.retain(|_, flow| !flow.rows.is_empty() || present.age_ns(flow.last) < IDLE_NS);
+        self.flows.retain(|_, flow| !flow.rows.is_empty() || present.age_ns(flow.last) < waits.idle_ns);
     }
 }

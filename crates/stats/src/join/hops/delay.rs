@@ -67,12 +67,24 @@ fn unrest(lags: &[Lag]) -> f64 {
     lags.iter().map(|(time, lag)| lag - slope * time).sum::<f64>() / lags.len() as f64 - floor_of(lags, slope)
 }
 
+/// How a stretch with both directions ended.
+#[derive(Clone, Copy)]
+struct Standing {
+    /// Its start on both clocks, and the line under the first direction's lags, less half the round trip.
+    starts_ns: [u64; 2],
+    line: (f64, f64),
+    /// The round trip's excess, and the direction that it was put down to.
+    excess_ns: f64,
+    way: usize,
+}
+
 /// What is kept of two points.
 #[derive(Default)]
 pub(super) struct RoundTrip {
     /// The shortest of this memory so far, and of the one before.
     shortest_ns: [Option<f64>; 2],
     stretches: u32,
+    before: Option<Standing>,
 }
 
 impl RoundTrip {
@@ -94,13 +106,13 @@ impl RoundTrip {
                 };
                 Some(Vec::from_iter(own.map(lag))).filter(|lags| lags.len() >= FEWEST_SAMPLES)
             });
-            self.measure(&lags, &mut growths);
+            self.measure([start_ns, other_start_ns], &lags, &mut growths);
             rest = later;
         }
         growths
     }
 
-    fn measure(&mut self, lags: &[Option<Vec<Lag>>; 2], growths: &mut [Growth; 2]) {
+    fn measure(&mut self, starts_ns: [u64; 2], lags: &[Option<Vec<Lag>>; 2], growths: &mut [Growth; 2]) {
         let unrests = lags.each_ref().map(|lags| lags.as_deref().map_or(f64::INFINITY, unrest));
         let quiet = usize::from(unrests[1] < unrests[0]);
         let Some(slope) = lags[quiet].as_deref().map(slope_under) else { return };
@@ -111,7 +123,19 @@ impl RoundTrip {
             let Some(standing_ns) = (there + back >= 0.0).then(|| self.excess_ns(there + back)) else {
                 return;
             };
-            floors[1 - quiet] = floors[1 - quiet].map(|floor| floor - standing_ns);
+            let line = ((there - back) / 2.0, slopes[0]);
+            let way = match self.before {
+                Some(before) if standing_ns <= 2.0 * before.excess_ns => before.way,
+                // A queue moves the middle of the round trip by half of itself, away from where the drift led.
+                Some(Standing { starts_ns: before_ns, line: (middle, slope), .. }) => {
+                    let [first, second] =
+                        [0, 1].map(|clock| starts_ns[clock].wrapping_sub(before_ns[clock]) as i64 as f64);
+                    usize::from(line.0 + second - first < middle + slope * first)
+                }
+                None => 1 - quiet,
+            };
+            self.before = Some(Standing { starts_ns, line, excess_ns: standing_ns, way });
+            floors[way] = floors[way].map(|floor| floor - standing_ns);
         }
         for (way, (counter, summary)) in growths.iter_mut().enumerate() {
             for (time, lag) in lags[way].iter().flatten() {

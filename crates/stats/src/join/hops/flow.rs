@@ -8,6 +8,9 @@ use crate::join::clocks::Instant;
 /// Without a reply to so many, a management datagram is taken to have been sent again.
 const UNANSWERED_DATAGRAMS: u64 = 3;
 
+/// A range with more has been sent again and again.
+const COMPARED_ROWS: usize = 512;
+
 /// A digest, and where it belongs.
 pub(super) struct Row {
     pub point: usize,
@@ -53,6 +56,8 @@ pub(super) struct View {
     pub ttl: u8,
     pub packets: u64,
     pub marks: u64,
+    /// A bit for each point that has seen one of the same packets.
+    pub beside: u64,
     /// The lowest PSN and the highest.
     pub psns: [i64; 2],
     /// Of the recent packets that are known to have arrived, those that it saw and those that it did not.
@@ -101,7 +106,7 @@ impl Flow {
         let base = self.unwrapped(digest.base);
         let psns = [digest.seen.trailing_zeros(), digest.seen.ilog2()].map(|place| base + i64::from(place));
         let place = self.views.iter().position(|view| view.point == point).unwrap_or_else(|| {
-            self.views.push(View { point, ttl: 0, packets: 0, marks: 0, psns, recent: [0; 2] });
+            self.views.push(View { point, ttl: 0, packets: 0, marks: 0, beside: 0, psns, recent: [0; 2] });
             self.views.len() - 1
         });
         let view = &mut self.views[place];
@@ -113,6 +118,26 @@ impl Flow {
         let row = Row { point, base, digest };
         (self.latest_psn, self.last) = (Some(base), row.end());
         self.rows.push(row);
+    }
+
+    /// Puts the rows in order, and notes which points they have in common.
+    pub fn sort(&mut self) {
+        self.rows.sort_by_key(|row| row.base);
+        let all = self.points();
+        let is_known = self.views.iter().all(|view| view.beside | 1 << view.point == all);
+        let ranges = self.rows.chunk_by(|one, other| one.base == other.base);
+        for rows in ranges.filter(|rows| !is_known && rows.len() <= COMPARED_ROWS) {
+            // A packet that is sent again may take another path.
+            let is_again =
+                |row: &Row| row.digest.retransmitted | row.digest.seen & !seen_once(rows, row.point);
+            let again = rows.iter().fold(0, |again, row| again | is_again(row));
+            for view in &mut self.views {
+                let own = seen_once(rows, view.point) & !again;
+                rows.iter()
+                    .filter(|row| row.digest.seen & own != 0)
+                    .for_each(|row| view.beside |= 1 << row.point);
+            }
+        }
     }
 
     pub fn acknowledge(&mut self, psn: Psn) {

@@ -18,6 +18,9 @@ const CONTRAST: f64 = 2.5;
 /// A round's evidence fades by this much in each that follows, and doubts stand for so many.
 const KEPT: f64 = 0.9;
 const DOUBTFUL_ROUNDS: u32 = 30;
+/// The mirror's rate is also kept for each 67 ms, for so many of these.
+const MOMENT_SHIFT: u32 = 26;
+const MOMENTS: usize = 512;
 const MAX_PAIRS: usize = 1 << 13;
 
 /// What speaks for the loss of a packet that did not come out of a hop.
@@ -52,8 +55,8 @@ pub(super) struct Passage {
 /// Packets of one [`Doubt`] that have yet to be called lost.
 #[derive(Default)]
 struct Case {
-    /// Of this round.
-    exposed: u64,
+    /// Of this round, by moment.
+    exposed: BTreeMap<u64, u64>,
     missing: u64,
     selected: u64,
     /// How many the mirror would have missed.
@@ -88,6 +91,8 @@ pub(super) struct HopLedger {
     pub delays: Delays,
     /// Of this round, and of those before: the packets that were vouched for, and those missed at each end.
     checks: [[f64; 3]; 2],
+    /// By moment: the packets that were vouched for, and those missed at the end.
+    moments: BTreeMap<u64, [u64; 2]>,
     /// Fades, once packets that were sent again have been called lost.
     proven_loss: f64,
 }
@@ -107,8 +112,13 @@ impl HopLedger {
         note(&mut self.marks, passage, passage.marks_added);
         let checks = [passage.vouched, passage.missed[0], passage.missed[1]];
         self.checks[0].iter_mut().zip(checks).for_each(|(sum, count)| *sum += count as f64);
+        let moment = passage.span.start_ns.midpoint(passage.span.end_ns) >> MOMENT_SHIFT;
+        let [vouched, missed] = self.moments.entry(moment).or_default();
+        (*vouched, *missed) = (*vouched + passage.vouched, *missed + passage.missed[1].min(passage.vouched));
         for ((case, exposed), missing) in self.cases.iter_mut().zip(passage.exposed).zip(passage.missing) {
-            case.exposed += exposed;
+            if exposed > 0 {
+                *case.exposed.entry(moment).or_default() += exposed;
+            }
             case.missing += missing;
             case.selected += if passage.is_selected { missing } else { 0 };
             note(&mut case.pairs, passage, missing);
@@ -130,7 +140,14 @@ impl HopLedger {
         lost: &mut HopEvents,
     ) {
         let case = &mut self.cases[doubt as usize];
-        case.expected += miss_rate * take(&mut case.exposed) as f64;
+        let rate_at = |moment| {
+            self.moments
+                .get(moment)
+                .map_or(0.0, |&[vouched, missed]| missed as f64 / vouched.max(missed).max(1) as f64)
+        };
+        let exposed = take(&mut case.exposed);
+        let in_bursts: f64 = exposed.iter().map(|(moment, &packets)| rate_at(moment) * packets as f64).sum();
+        case.expected += in_bursts.max(miss_rate * exposed.values().sum::<u64>() as f64);
         case.rounds += 1;
         let is_lost = may_be_lost && case.is_beyond_chance();
         if !(is_lost || is_last || case.rounds >= DOUBTFUL_ROUNDS) {
@@ -190,6 +207,9 @@ impl Ledger {
                 let [now, before] = hop.checks;
                 hop.checks = [[0.0; 3], [0, 1, 2].map(|nth| KEPT * (now[nth] + before[nth]))];
                 hop.proven_loss *= KEPT;
+                while hop.moments.len() > MOMENTS {
+                    hop.moments.pop_first();
+                }
                 self.hops.insert([from, to], hop);
             }
         }

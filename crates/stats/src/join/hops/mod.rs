@@ -119,7 +119,7 @@ impl HopMatcher {
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.held[0] >= self.limit
+        self.held.iter().any(|&held| held >= self.limit)
     }
 
     /// Settles what is due, in up to `effort` conversations. Returns whether there may be more.
@@ -172,7 +172,7 @@ impl HopMatcher {
 
     /// Looks at a share of the conversations, so that all have their turn within the idle time.
     fn forget_idle(&mut self, present: &Present, waits: Waits, clocks: &mut Clocks) {
-        for _ in 0..self.conversations.len().div_ceil((IDLE_NS / ROUND_NS) as usize) {
+        for _ in 0..self.conversations.len().div_ceil((waits.idle_ns / ROUND_NS) as usize) {
             self.sweep = (self.sweep + 1) % self.conversations.len();
             if !self.conversations[self.sweep].is_queued {
                 self.settle_one(self.sweep, present, waits, clocks);

@@ -9,7 +9,8 @@ use foldhash::fast::RandomState;
 use rocetap_track::Endpoint;
 
 use super::conversation::Conversation;
-use super::flow::{Flow, sampled_times};
+use super::flow::{Flow, View, sampled_times};
+use crate::Config;
 use crate::handoff::Psns;
 
 const MAX_KNOWN: usize = 1 << 20;
@@ -57,19 +58,17 @@ fn by_counts(conversation: &Conversation, points: [usize; 2]) -> Option<bool> {
     Some(votes.sum::<i64>()).filter(|&votes| votes != 0).map(|votes| votes > 0)
 }
 
-/// The points that a flow crosses, in turn.
 pub(super) struct Route {
-    pub points: Vec<usize>,
-    /// Nothing tells two of them apart.
-    pub is_guessed: bool,
+    /// In turn. Several points at one stage lie on parallel paths.
+    pub stages: Vec<Vec<usize>>,
+    /// Two points that see the same packets, with nothing to tell their order.
+    pub guessed: Vec<[usize; 2]>,
 }
 
 impl Order {
     fn of_flow(&self, sender: Endpoint, flow: &Flow, points: [usize; 2]) -> Option<bool> {
         match points.map(|point| flow.view(point).map(|view| view.ttl)) {
             [Some(first), Some(second)] if first != second => Some(first > second),
-            // What one has seen and the other has not was lost in between.
-            [first, second] if first.is_some() != second.is_some() => Some(first.is_some()),
             _ => self.ascends.get(&(sender, points)).copied(),
         }
     }
@@ -97,15 +96,35 @@ impl Order {
         }
     }
 
-    /// `points` ascend. Those that nothing tells apart go the way that the others do, or else as `ascends` says.
-    pub fn route(&self, sender: Endpoint, flow: &Flow, mut points: Vec<usize>, ascends: bool) -> Route {
-        let relations =
-            Vec::from_iter(pairs_of(&points).map(|pair| (pair, self.of_flow(sender, flow, pair))));
-        if !relations.iter().find_map(|&(_, known)| known).unwrap_or(ascends) {
+    /// Points that nothing tells apart go the way that the others do, or else as `ascends` says.
+    pub fn route(&self, sender: Endpoint, flow: &Flow, ascends: bool) -> Route {
+        let mut points = Vec::from_iter(flow.views.iter().map(|view| view.point));
+        points.sort_unstable();
+        let (mut earlier, mut guessed, mut parallel, mut way) =
+            ([0; Config::MAX_COMPARED_POINTS], Vec::new(), Vec::new(), None);
+        for pair in pairs_of(&points) {
+            match self.of_flow(sender, flow, pair) {
+                Some(known) => {
+                    (earlier[pair[usize::from(known)]], way) =
+                        (earlier[pair[usize::from(known)]] + 1, way.or(Some(known)))
+                }
+                None if flow.view(pair[0]).is_some_and(|view| view.beside >> pair[1] & 1 == 1) => {
+                    guessed.push(pair)
+                }
+                None => parallel.push(pair),
+            }
+        }
+        if !way.unwrap_or(ascends) {
             points.reverse();
         }
-        let laters = relations.iter().filter_map(|&(pair, known)| Some(pair[usize::from(known?)]));
-        points.sort_by_key(|&point| laters.clone().filter(|&later| later == point).count());
-        Route { points, is_guessed: relations.iter().any(|(_, known)| known.is_none()) }
+        points.sort_by_key(|&point| earlier[point]);
+        let stages = points.chunk_by(|&one, &other| parallel.contains(&[one.min(other), one.max(other)]));
+        let mut stages = Vec::from_iter(stages.map(<[usize]>::to_vec));
+        let sees_most =
+            |stage: &Vec<usize>| stage.len() > 1 || flow.view(stage[0]).is_some_and(View::sees_most);
+        if stages.iter().filter(|stage| sees_most(stage)).count() > 1 {
+            stages.retain(sees_most);
+        }
+        Route { stages, guessed }
     }
 }
