@@ -167,11 +167,16 @@ fn parallel_spines_are_no_hop_to_each_other() {
 fn a_standing_queue_is_put_on_its_own_direction_however_the_other_jitters() {
     let (mut taps, _) = record(steady([]));
     let onset_ns = taps[2].frames[0].time_ns + 3_000_000_000;
-    for (nth, frame) in (0..).zip(&mut taps[2].frames).filter(|(_, frame)| frame.time_ns > onset_ns) {
-        frame.time_ns += if is_forward(frame) { 500_000 } else { 0 };
-        frame.time_ns -= if is_forward(frame) { 0 } else { nth * 7919 % 30_000 };
+    for (tap, recording) in taps.iter_mut().enumerate() {
+        for (nth, frame) in (0..).zip(&mut recording.frames).filter(|(_, frame)| frame.time_ns > onset_ns) {
+            frame.time_ns += match (tap, is_forward(frame)) {
+                (2, _) => 500_000,
+                (_, true) => 0,
+                (_, false) => 500_000 + nth * 7919 % 30_000,
+            };
+        }
+        recording.frames.sort_by_key(|frame| frame.time_ns);
     }
-    taps[2].frames.sort_by_key(|frame| frame.time_ns);
     let hops = analyze(&taps).stats.hops();
     let median_ns = |from: usize, to: usize| {
         hops.iter()
