@@ -559,6 +559,10 @@ components:
         frames: { type: integer, x-unit: frames, description: "Frames of any kind." }
         other_frames: { type: integer, x-unit: frames, description: "Valid frames that are neither RoCE nor pause frames." }
         unread_frames: { type: integer, x-unit: frames, description: "Other frames in a wrapping that rocetap does not read, which may hide RoCE. A warning names it." }
+        infiniband_frames: { type: integer, x-unit: frames, description: "Frames of native InfiniBand, which only capture files hold. Its transport counts as RoCE does." }
+        management_packets: { type: integer, x-unit: packets, description: "Other frames that manage an InfiniBand subnet: all to QP 0, and all to QP 1 but the connection manager's." }
+        ipoib_datagram_packets: { type: integer, x-unit: packets, description: "IP and ARP packets that IPoIB sent in datagram mode. Each is also a send." }
+        ipoib_connected_packets: { type: integer, x-unit: packets, description: "IP packets that IPoIB sent in connected mode. Each is also a send." }
         pause_frames: { type: integer, x-unit: frames, description: "PFC and link pause frames. Few mirrors forward them, so 0 does not prove that none were sent." }
         malformed_packets: { type: integer, x-unit: packets, description: "Packets that could not be parsed, including corrupt, truncated and too deeply nested ones." }
         corrupt_frames: { type: integer, x-unit: frames, description: "Frames that the capture flags with a bad CRC or another error of the link." }
@@ -612,4 +616,5 @@ components:
         unlisted_ios: { type: integer, x-unit: I/Os, description: "I/Os left out of the storage statistics because their table was full." }
         untimed_pauses: { type: integer, x-unit: frames, description: "Pause frames left out of the paused time because too many pauses were running at once." }
         unattributed_samples: { type: integer, x-unit: events, description: "Measurements that no finding can attribute to a host, because a table of the findings was full." }
+        uncompared_packets: { type: integer, x-unit: packets, description: "Packets left out of the hops, because their digests found no room." }
     # end of generated text

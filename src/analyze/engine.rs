@@ -6,6 +6,7 @@
 //! workers cannot change a result.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use arrayvec::ArrayVec;
@@ -15,6 +16,7 @@ use rocetap_findings::Detectors;
 use rocetap_stats::{Observer, Recorder, Stats};
 use rocetap_track::{Frame, LinkType, Settings, Tracker, Watch, WatchRule};
 use rocetap_wire::Sharding;
+use rocetap_wire::infiniband::{Subnet, Ties};
 
 use super::sample::is_worth_sharding;
 
@@ -148,6 +150,24 @@ impl Engine {
             .map(worker)
             .collect::<Result<_>>()?;
         Ok(Self { workers, is_sharded, last_round: Round::default() })
+    }
+
+    /// Reads all of the captures for who has which LID. [`Engine::rewind`] must follow.
+    pub fn gather(&mut self, ties: &mut Ties) -> Result<()> {
+        let reader = &mut self.workers[0].reader;
+        reader.rewind(Arc::default())?;
+        loop {
+            let mut frames = ArrayVec::<_, READ>::new();
+            reader.read_burst(&mut frames, frame_of)?;
+            if frames.is_empty() {
+                return Ok(());
+            }
+            frames.iter().filter(|it| it.link == LinkType::InfiniBand).for_each(|it| ties.learn(it.data));
+        }
+    }
+
+    pub fn rewind(&mut self, subnet: &Arc<Subnet>) -> Result<()> {
+        Ok(self.workers.iter_mut().try_for_each(|worker| worker.reader.rewind(subnet.clone()))?)
     }
 
     /// Gives the workers their trackers.

@@ -3,6 +3,7 @@
 mod args;
 mod baseline;
 mod engine;
+mod infiniband;
 mod narrowing;
 mod outputs;
 mod pass;
@@ -24,13 +25,13 @@ const FOUND_A_FAULT: u8 = 3;
 
 pub fn main(args: Args) -> Result<ExitCode> {
     args.check().unwrap_or_else(|mistake| refuse(mistake));
-    let names = Arc::new(args.names.as_deref().map(Names::load).transpose()?.unwrap_or_default());
+    let mut names = Arc::new(args.names.as_deref().map(Names::load).transpose()?.unwrap_or_default());
     let baseline = args.baseline.as_deref().map(baseline::Baseline::load).transpose()?;
     // A reader such as `head` has seen all that it wants.
     let is_unread = |error: &anyhow::Error| {
         error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe)
     };
-    let report = match pass::measure(&args, &names, baseline.as_ref()) {
+    let report = match pass::measure(&args, &mut names, baseline.as_ref()) {
         Err(error) if is_unread(&error) && args.fail_on.is_none() => return Ok(ExitCode::SUCCESS),
         report => report?,
     };

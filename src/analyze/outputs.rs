@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use arrayvec::ArrayVec;
 use rocetap_capture::Reader;
+use rocetap_control::Names;
 use rocetap_export::Report;
 use rocetap_export::bundle::{Header, Picker};
 use rocetap_stats::Selection;
@@ -55,11 +56,17 @@ pub(super) fn title(args: &Args) -> String {
 }
 
 /// Reads the captures again, for the frames of the report's findings.
-pub(super) fn headers(args: &Args, report: &Report, selection: Option<&Selection>) -> Result<Vec<Header>> {
+pub(super) fn headers(
+    args: &Args,
+    report: &Report,
+    names: &Names,
+    selection: Option<&Selection>,
+) -> Result<Vec<Header>> {
     let mut headers = Vec::new();
     for (point, (_, captures)) in args.points().into_iter().enumerate() {
         let (mut reader, mut picker) =
             (Reader::open(&captures, LinkType::from_pcap)?, Picker::new(report, point, selection));
+        names.subnet().map(|subnet| reader.rewind(subnet.clone())).transpose()?;
         while picker.wants_more() {
             let mut records = ArrayVec::<_, { Tracker::BURST }>::new();
             reader.read_burst(&mut records, |record| record)?;

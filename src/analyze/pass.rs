@@ -24,7 +24,8 @@ const FRAMES_PER_LOOK: usize = 1 << 16;
 /// Two points that see a packet closer together than this have one clock.
 const SAME_CLOCK_NS: u64 = 10_000_000;
 
-pub fn measure(args: &Args, names: &Arc<Names>, baseline: Option<&Baseline>) -> Result<Report> {
+/// `names` come to know the InfiniBand subnet, if there is one.
+pub fn measure(args: &Args, names: &mut Arc<Names>, baseline: Option<&Baseline>) -> Result<Report> {
     let workers = args.workers().min(SHARDS);
     rayon::ThreadPoolBuilder::new().num_threads(workers).use_current_thread().build_global()?;
     let mut alignment = if args.narrowing.has_period() { find_alignment(args, names)? } else { None };
@@ -54,6 +55,7 @@ pub fn measure(args: &Args, names: &Arc<Names>, baseline: Option<&Baseline>) -> 
         let mut report = pass.report(&snapshot).with_groups(&snapshot.stats, names);
         let pairs = selection.as_ref().and_then(|selection| selection.pairs.clone());
         baseline.map(|baseline| baseline.apply(&mut report, &args.thresholds(), pairs)).transpose()?;
+        names.subnet().inspect(|subnet| report.fit_to_infiniband(subnet));
         if let Some(html) = html {
             html.write(
                 page::render(
@@ -70,7 +72,7 @@ pub fn measure(args: &Args, names: &Arc<Names>, baseline: Option<&Baseline>) -> 
             bundle.write(&bundle::zip(
                 &report,
                 names,
-                outputs::headers(args, &report, selection.as_ref())?,
+                outputs::headers(args, &report, names, selection.as_ref())?,
                 args.anonymize,
             )?)?;
         }
@@ -81,7 +83,7 @@ pub fn measure(args: &Args, names: &Arc<Names>, baseline: Option<&Baseline>) -> 
 }
 
 /// Reads the points until all have shown something in common, so that one period can hold for all.
-fn find_alignment(args: &Args, names: &Arc<Names>) -> Result<Option<Alignment>> {
+fn find_alignment(args: &Args, names: &mut Arc<Names>) -> Result<Option<Alignment>> {
     let points = args.points();
     if points.len() < 2 || !points.iter().flat_map(|(_, captures)| captures).all(|path| path.is_file()) {
         return Ok(None);
@@ -121,11 +123,12 @@ struct Pass {
 }
 
 impl Pass {
-    fn open(args: &Args, names: &Arc<Names>, alignment: Option<Alignment>) -> Result<Self> {
+    fn open(args: &Args, names: &mut Arc<Names>, alignment: Option<Alignment>) -> Result<Self> {
         let (points, captures): (Vec<_>, Vec<_>) = args.points().into_iter().unzip();
         let seed = seed_of(&captures[0][0]);
         let mut engines =
             captures.into_iter().map(|it| Engine::open(&it, args.workers())).collect::<Result<Vec<_>>>()?;
+        super::infiniband::name_hosts(&mut engines, names)?;
         let starts_ns = Vec::from_iter(engines.iter().map(|engine| engine.reader().next_ns()));
         let ahead_ns =
             |point| alignment.as_ref()?.ahead_ns(point, 0).filter(|ns| ns.unsigned_abs() > SAME_CLOCK_NS);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use arrayvec::ArrayVec;
-use rocetap_capture::Reader;
+use rocetap_capture::{Reader, Record};
 use rocetap_track::{LinkType, Tracker};
 
 const SAMPLE_BYTES: u64 = 1 << 20;
@@ -46,7 +46,10 @@ fn take_sample(captures: &[PathBuf]) -> Option<(Sample, u64)> {
     let (mut reader, mut sample) = (Reader::open(captures, LinkType::from_pcap).ok()?, Sample::default());
     while reader.bytes_read() < SAMPLE_BYTES {
         let mut records = ArrayVec::<_, { Tracker::BURST }>::new();
-        reader.read_burst(&mut records, |record| (record.time_ns, record.data.len() as u64)).ok()?;
+        let captured = |it: Record<LinkType>| {
+            (it.time_ns, it.data.len().saturating_sub(it.link.pseudo_header_len()) as u64)
+        };
+        reader.read_burst(&mut records, captured).ok()?;
         records.first()?;
         for (time_ns, len) in records {
             sample.frames += 1;

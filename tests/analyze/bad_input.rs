@@ -31,7 +31,7 @@ fn a_file_that_cannot_be_measured_is_refused_by_name() {
     for (name, bytes, cause) in [
         ("empty.pcap", vec![], "is empty"),
         ("notes.txt", b"a day in the life of a fabric, in prose".to_vec(), "not a pcap"),
-        ("ib.pcap", pcap(&frames, 247), "InfiniBand"),
+        ("ipoib.pcap", pcap(&frames, 242), "holds no RDMA headers"),
         ("ibdump.pcap", pcap(&frames, 197), "ERF"),
         ("huge.pcap", [pcap(&[], ETHERNET), vec![0x7f; 16]].concat(), "limit of 262144"),
         ("damaged.gz", [&[0x1f, 0x8b][..], &[0xff; 99]].concat(), "cannot be read"),

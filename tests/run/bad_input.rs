@@ -53,7 +53,14 @@ mod with_dpdk {
             (scratch.file("empty", ""), "is empty"),
             (scratch.file("text", "time,source,destination,protocol\n"), "not a pcap"),
             (scratch.file("cooked", pcap(&frames, LINUX_COOKED)), "only Ethernet"),
-            (scratch.file("native", pcap(&frames, INFINIBAND)), "InfiniBand"),
+            (
+                scratch.file("native", pcap(&frames, INFINIBAND)),
+                "InfiniBand, and live capture is for Ethernet",
+            ),
+            (
+                scratch.simulate("healthy", 1, &["--mirror", "infiniband"]).0,
+                "InfiniBand, and live capture is for Ethernet",
+            ),
         ] {
             assert_refused(command(&[&"--pcap", &file]), cause);
         }

@@ -19,13 +19,15 @@ pub enum Problem {
     Open(io::Error),
     #[error("cannot be read: {0}; copy or record it again")]
     Read(io::Error),
+    #[error("InfiniBand is read twice, and this pipe cannot be stored: {0}; name a file, or set TMPDIR")]
+    Store(io::Error),
     #[error("is empty; record the capture again")]
     Empty,
     #[error(
         "is not a pcap, pcapng or ERF capture, plain, gzip, zstd or lz4; unpack it, or convert it with editcap"
     )]
     Foreign,
-    #[error("link type {} is not supported; capture RoCE on an Ethernet interface", LinkName(*.0))]
+    #[error("link type {} is not supported; {}", LinkName(*.0), LinkName(*.0).remedy())]
     LinkType(u32),
     #[error("its packets have no timestamps (simple packet blocks); record it with tcpdump or dumpcap")]
     Untimed,
@@ -136,11 +138,20 @@ impl fmt::Display for Warning {
 /// Names the link types that RDMA tools write.
 struct LinkName(u32);
 
+impl LinkName {
+    fn remedy(&self) -> &'static str {
+        match self.0 {
+            242 => "capture InfiniBand with ibdump",
+            _ => "capture RoCE on an Ethernet interface, or InfiniBand with ibdump",
+        }
+    }
+}
+
 impl fmt::Display for LinkName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            197 => write!(f, "197 (ERF that is not Ethernet, as ibdump writes for native InfiniBand)"),
-            242 => write!(f, "242 (IP over InfiniBand)"),
+            197 => write!(f, "197 (ERF that holds neither Ethernet nor InfiniBand packets)"),
+            242 => write!(f, "242 (IPoIB as its host sees it, which holds no RDMA headers)"),
             247 => write!(f, "247 (native InfiniBand)"),
             number => write!(f, "{number}"),
         }

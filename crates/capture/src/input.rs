@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::Problem;
 use crate::mapping::{ALIGNMENT, Window};
+use crate::pipe::Tee;
 
 const WINDOW_LEN: usize = 8 << 20;
 /// Fits in a core's second-level cache.
@@ -21,15 +22,17 @@ pub(crate) enum Input {
 }
 
 impl Input {
-    pub fn new(mut file: File, progress: Progress, may_map: bool) -> Result<Self, Problem> {
+    pub fn new(mut file: Tee, progress: Progress, may_map: bool) -> Result<Self, Problem> {
         let mut magic = Vec::new();
         file.by_ref().take(4).read_to_end(&mut magic).map_err(Problem::Open)?;
         let gzip = matches!(magic[..], [0x1f, 0x8b, ..]);
         // The second form is a skippable frame, with which pzstd begins.
         let zstd = matches!(magic[..], [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18]);
         let lz4 = matches!(magic[..], [0x04, 0x22, 0x4d, 0x18] | [0x02, 0x21, 0x4c, 0x18]);
-        if let Some(window) = (may_map && !gzip && !zstd && !lz4).then(|| mappable(&file, &magic)).flatten() {
-            return Ok(Self::Mapped(Mapped { file, window, offset: 0, skipped: 0, progress }));
+        if let Some(window) =
+            (may_map && !gzip && !zstd && !lz4).then(|| mappable(&file.file, &magic)).flatten()
+        {
+            return Ok(Self::Mapped(Mapped { file: file.file, window, offset: 0, skipped: 0, progress }));
         }
         let raw = Counted(Cursor::new(magic).chain(file), progress);
         let stream: Box<dyn Read + Send> = match (gzip, zstd, lz4) {

@@ -12,11 +12,13 @@ mod format;
 mod input;
 mod mapping;
 mod order;
+mod pipe;
 mod reader;
 mod source;
 mod write;
 
 pub use error::{Error, Problem, Warning};
+pub use format::{ERF_LINK_TYPE, infiniband_in_erf};
 pub use order::HELD_LIMIT;
 pub use reader::{BURST_SPAN_NS, Reader};
 pub use source::Upcoming;
@@ -36,6 +38,7 @@ pub struct Record<'a, L> {
     pub time_ns: u64,
     pub link: L,
     /// Empty if the file says that the frame was corrupt. Cut after its headers where interfaces are merged.
+    /// InfiniBand comes after the pseudo-header that names its hosts.
     pub data: &'a [u8],
     /// The frame's length before the capture cut it.
     pub wire_len: u32,

@@ -6,15 +6,18 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::vec::Drain;
 
 use arrayvec::ArrayVec;
 use rocetap_wire::Notice;
+use rocetap_wire::infiniband::Subnet;
 
 use crate::format::Links;
 use crate::input::{Input, Progress};
 use crate::order::SharedSteps;
+use crate::pipe::{self, Pipe};
 use crate::source::{Part, Source, Stop, Upcoming};
 use crate::{Error, Problem, Record, Warning};
 
@@ -34,6 +37,10 @@ pub struct Reader<L> {
     steps: SharedSteps,
     notices: Vec<Notice>,
     warnings: Vec<(String, Warning)>,
+    subnet: Arc<Subnet>,
+    begins_with_infiniband: bool,
+    /// Each with its capture's index, until the first burst is read.
+    pipes: Vec<(usize, Pipe)>,
 }
 
 struct Capture<L> {
@@ -41,6 +48,8 @@ struct Capture<L> {
     path: PathBuf,
     part: Part,
     source: Option<Source<L>>,
+    /// All of a pipe that is read again.
+    stored: Option<File>,
 }
 
 impl<L: Copy> Capture<L> {
@@ -62,16 +71,27 @@ impl<L: Copy> Capture<L> {
         (metadata.is_file() && !self.is_standard_input()).then_some(metadata.len())
     }
 
-    fn open(&self, progress: &Progress, steps: &SharedSteps, may_map: bool) -> Result<Source<L>, Problem> {
-        let file = if self.is_standard_input() {
-            io::stdin().as_fd().try_clone_to_owned().map(File::from)
-        } else {
-            File::open(&self.path)
-        };
-        let progress = if self.part.is_split_off() { Progress::default() } else { progress.clone() };
-        let (input, can_split) =
-            (Input::new(file.map_err(Problem::Open)?, progress, may_map)?, self.regular_len().is_some());
-        Source::new(input, self.links, self.part.clone(), can_split, steps.clone())
+    /// A file's bytes count once, however many parts it is read in.
+    fn progress(&self, of_all: &Progress) -> Progress {
+        if self.part.is_split_off() { Progress::default() } else { of_all.clone() }
+    }
+
+    fn source(&self, input: Input, steps: &SharedSteps, subnet: &Arc<Subnet>) -> Result<Source<L>, Problem> {
+        let can_split = self.regular_len().is_some();
+        Source::new(input, self.links, self.part.clone(), can_split, steps.clone(), subnet.clone())
+    }
+
+    /// With the pipe, if it is one.
+    fn file(&self) -> io::Result<(Option<Pipe>, pipe::Tee)> {
+        let file = match &self.stored {
+            Some(stored) => pipe::reopen(stored),
+            None if self.is_standard_input() => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+            None => File::open(&self.path),
+        }?;
+        match self.stored.is_some() || self.regular_len().is_some() {
+            true => Ok((None, file.into())),
+            false => Pipe::new(file).map(|(pipe, tee)| (Some(pipe), tee)),
+        }
     }
 }
 
@@ -93,8 +113,14 @@ impl<L: Copy> Reader<L> {
             path: paths[file].as_ref().to_owned(),
             part: Part::default(),
             source: None,
+            stored: None,
         };
         let captures: Vec<_> = (0..paths.len()).map(capture).collect();
+        Self::start(captures, Arc::default())
+    }
+
+    fn start(captures: Vec<Capture<L>>, subnet: Arc<Subnet>) -> Result<Self, Error> {
+        let files = captures.len();
         let mut reader = Self {
             total_len: captures.iter().map(Capture::regular_len).sum(),
             captures,
@@ -103,18 +129,41 @@ impl<L: Copy> Reader<L> {
             steps: SharedSteps::default(),
             notices: Vec::new(),
             warnings: Vec::new(),
+            subnet,
+            begins_with_infiniband: false,
+            pipes: Vec::new(),
         };
-        for index in 0..paths.len() {
+        for index in 0..files {
             let before = reader.bytes_read();
             let Some(time_ns) = reader.next_time(index)? else { continue };
             reader.queue.push(Reverse((time_ns, index)));
-            if paths.len() > 1 && reader.captures[index].regular_len().is_some() {
+            reader.begins_with_infiniband |=
+                reader.captures[index].source.as_ref().is_some_and(Source::has_read_infiniband);
+            if files > 1 && reader.captures[index].regular_len().is_some() {
                 (reader.captures[index].source, reader.steps) = (None, SharedSteps::default());
                 reader.progress.store(before, Ordering::Relaxed);
             }
             reader.take_news(index)?;
         }
         Ok(reader)
+    }
+
+    /// Whether there is InfiniBand among the first records of any file.
+    pub fn begins_with_infiniband(&self) -> bool {
+        self.begins_with_infiniband
+    }
+
+    /// Starts again, and names InfiniBand's hosts as `subnet` does. With a pipe, the first call must come before the
+    /// first burst: it stores the pipe.
+    pub fn rewind(&mut self, subnet: Arc<Subnet>) -> Result<(), Error> {
+        for (index, pipe) in self.pipes.drain(..) {
+            let capture = &mut self.captures[index];
+            capture.stored = Some(pipe.store().map_err(|error| capture.error(Problem::Store(error)))?);
+        }
+        let files = self.captures.drain(..).filter(|capture| !capture.part.is_split_off());
+        let captures = files.map(|file| Capture { part: Part::default(), source: None, ..file }).collect();
+        *self = Self::start(captures, subnet)?;
+        Ok(())
     }
 
     /// Adds the next records to `out`, up to [`BURST_SPAN_NS`] after the first; none at the end. Returns those that follow, which the caller can prefetch
@@ -124,6 +173,9 @@ impl<L: Copy> Reader<L> {
         out: &mut ArrayVec<T, N>,
         convert: impl Fn(Record<'a, L>) -> T,
     ) -> Result<(Upcoming<'a>, Drain<'a, Notice>), Error> {
+        if !self.pipes.is_empty() {
+            self.pipes.clear();
+        }
         self.settle_first()?;
         let mut upcoming = Upcoming::default();
         let end_ns =
@@ -191,7 +243,7 @@ impl<L: Copy> Reader<L> {
         };
         source.take_notices(&mut self.notices);
         let Some(part) = source.take_split() else { return Ok(false) };
-        let split = Capture { links: *links, path: path.clone(), part, source: None };
+        let split = Capture { links: *links, path: path.clone(), part, source: None, stored: None };
         let index = self.captures.len();
         self.captures.push(split);
         let time_ns = self.next_time(index)?;
@@ -206,7 +258,10 @@ impl<L: Copy> Reader<L> {
         let capture = &mut self.captures[index];
         let mut advance = || {
             if capture.source.is_none() {
-                capture.source = Some(capture.open(&self.progress, &self.steps, may_map)?);
+                let (pipe, file) = capture.file().map_err(Problem::Open)?;
+                self.pipes.extend(pipe.map(|pipe| (index, pipe)));
+                let input = Input::new(file, capture.progress(&self.progress), may_map)?;
+                capture.source = Some(capture.source(input, &self.steps, &self.subnet)?);
             }
             let time_ns = capture.source.as_mut().map_or(Ok(None), Source::next_time)?;
             if let Some(ended) = capture.source.take_if(|_| time_ns.is_none()) {

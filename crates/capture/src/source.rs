@@ -3,9 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use rocetap_wire::Notice;
+use rocetap_wire::infiniband::Subnet;
 
 use crate::format::{Decode, Decoder, Format, Links, MAX_BLOCK_LEN, Step};
 use crate::input::Input;
@@ -37,6 +39,9 @@ pub(crate) struct Source<L> {
     /// The bytes before those of `input`.
     passed: u64,
     had_records: bool,
+    subnet: Arc<Subnet>,
+    /// The latest InfiniBand frame, after its pseudo-header.
+    addressed: Vec<u8>,
     ending: Option<Warning>,
 }
 
@@ -101,6 +106,7 @@ impl<L: Copy> Source<L> {
         part: Part,
         can_split: bool,
         steps: SharedSteps,
+        subnet: Arc<Subnet>,
     ) -> Result<Self, Problem> {
         input.refill(0, Decoder::<L>::SAMPLE_LEN)?;
         let (decoder, used) = Decoder::new(input.bytes(), links).map_err(|problem| {
@@ -123,6 +129,8 @@ impl<L: Copy> Source<L> {
             split: None,
             passed: 0,
             had_records: false,
+            subnet,
+            addressed: Vec::new(),
             ending: None,
         })
     }
@@ -190,13 +198,19 @@ impl<L: Copy> Source<L> {
             let is_wanted = |interface| self.part.has(interface) && decoder.is_readable(interface);
             self.order.declare(decoder.interfaces(), decoder.holds_excerpts(), is_wanted);
             match step {
-                Ok(Step::Marked(record, len, marks)) => {
+                Ok(Step::Marked(mut record, len, marks)) => {
                     *self.used.get_mut() += len;
                     self.had_records = true;
                     let from = self.part.only.as_ref().and_then(|only| only.get(&marks.interface));
                     if self.part.has(marks.interface)
                         && from.is_none_or(|&from| self.passed + self.used.get() as u64 > from)
                     {
+                        if marks.is_infiniband && !record.data.is_empty() {
+                            self.addressed.clear();
+                            self.addressed.extend(self.subnet.pseudo_header(record.data));
+                            self.addressed.extend(record.data);
+                            record.data = &self.addressed;
+                        }
                         self.order.push(record, marks);
                         return Ok(());
                     }
@@ -315,6 +329,10 @@ impl<L: Copy> Source<L> {
     pub fn upcoming(&self, records: usize, taken: usize) -> Upcoming<'_> {
         let stride = Some(taken.div_ceil(records.max(1))).filter(|&stride| stride <= SHORT_RECORD);
         Upcoming { rest: &self.input.bytes()[self.used.get()..], stride: stride.unwrap_or(0) }
+    }
+
+    pub fn has_read_infiniband(&self) -> bool {
+        !self.addressed.is_empty()
     }
 
     pub fn used(&self) -> usize {

@@ -252,7 +252,8 @@ fn unusable_files_are_refused() {
     assert!(matches!(problem(vec![]), Problem::Empty));
     assert!(matches!(problem(gzip(&[])), Problem::Empty));
     assert!(matches!(problem(b"12:00:00 IP 192.0.2.1 > 192.0.2.2: UDP".to_vec()), Problem::Foreign));
-    assert!(matches!(problem(in_erf_pcap(&erf(1 << 32, 21, 0, &[0; 8]))), Problem::LinkType(197)));
+    assert!(matches!(problem(in_erf_pcap(&erf(1 << 32, 21, 0, &[0; 8]))), Problem::LinkType(247)));
+    assert!(matches!(problem(in_erf_pcap(&erf(1 << 32, 25, 0, &[0; 8]))), Problem::LinkType(197)));
     assert!(matches!(problem(pcapng(&[(1, 247, vec![0])])), Problem::LinkType(247)));
     assert!(matches!(problem(big_endian_section(&[(1, &[1 << 16, 0]), (3, &[0])])), Problem::Untimed));
     assert!(matches!(problem(big_endian_section(&[(6, &[0; 5])])), Problem::Damaged(_)));

@@ -1,14 +1,14 @@
 //! Addresses and numbers as users type them, in a watch list or a query string.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use rocetap_wire::Endpoint;
 use serde::de::{self, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// One address, or a prefix.
+/// One address, LID or GUID, or a prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Prefix(pub IpNet);
 
@@ -18,10 +18,11 @@ impl FromStr for Prefix {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         // RDMA tools print an IPv4 host's GID as ::ffff:a.b.c.d.
-        let address = text.parse::<IpAddr>().map(|address| address.to_canonical().into());
+        let address = text.parse::<Endpoint>().map(|host| host.ip().into());
         match address.or_else(|_| text.parse::<IpNet>()) {
-            Ok(net) => Ok(Self(net.trunc())),
-            Err(_) => Err(format!("{text:?} is not an address or a prefix such as 10.0.0.0/24")),
+            // Bare digits could be a GUID, but are more likely a job's name.
+            Ok(net) if !text.bytes().all(|byte| byte.is_ascii_hexdigit()) => Ok(Self(net.trunc())),
+            _ => Err(format!("{text:?} is not an address or a prefix such as 10.0.0.0/24")),
         }
     }
 }

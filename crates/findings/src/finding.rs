@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rocetap_stats::{Warning, WarningKind};
-use rocetap_track::Endpoint;
+use rocetap_track::{Endpoint, Subnet};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::affected::Extent;
@@ -157,7 +157,7 @@ impl Finding {
     }
 
     pub fn with_filter(self) -> Self {
-        Self { filter: self.frames().to_string(), ..self }
+        Self { filter: self.frames().filter(&Subnet::default()), ..self }
     }
 
     pub fn overlaps(&self, time_ns: &Range<u64>) -> bool {

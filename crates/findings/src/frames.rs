@@ -1,11 +1,10 @@
 //! Which frames belong to a finding: as a test, and as a Wireshark display filter.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
 use rocetap_stats::SECOND_NS;
-use rocetap_track::{Endpoint, HostPair, Qpn};
+use rocetap_track::{Endpoint, HostPair, Qpn, Subnet};
 
 use crate::Finding;
 use crate::Kind::{self, *};
@@ -56,6 +55,10 @@ impl Finding {
     }
 }
 
+fn any(tests: Vec<String>) -> String {
+    if tests.len() == 1 { tests.concat() } else { format!("({})", tests.join(" || ")) }
+}
+
 impl Frames {
     /// In either direction.
     pub fn holds_pair(&self, hosts: &HostPair) -> bool {
@@ -79,35 +82,36 @@ impl Frames {
     }
 
     /// `end` is `src`, or `addr` for either.
-    fn address(&self, end: &str, host: Endpoint) -> String {
+    fn address(&self, end: &str, host: Endpoint, subnet: &Subnet) -> String {
+        let fields = if end == "src" { &["slid"][..] } else { &["slid", "dlid"] };
+        // With no space, so that wrapping never parts a LID from the word by which it is found and disguised.
+        let tests = |lid| fields.iter().map(move |field| format!("infiniband.lrh.{field}=={lid}"));
+        let by_lid = Vec::from_iter(subnet.lids(host).into_iter().flat_map(tests));
         let (ip, gid) = (host.ip(), Ipv6Addr::from(host.gid()));
         match ip {
+            _ if !by_lid.is_empty() => any(by_lid),
             _ if self.is_v1 && end == "src" => format!("infiniband.grh.sgid == {gid}"),
             _ if self.is_v1 => format!("(infiniband.grh.sgid == {gid} || infiniband.grh.dgid == {gid})"),
             IpAddr::V4(_) => format!("ip.{end} == {ip}"),
             IpAddr::V6(_) => format!("ipv6.{end} == {ip}"),
         }
     }
-}
 
-impl fmt::Display for Frames {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let any = |tests: Vec<String>| {
-            if tests.len() == 1 { tests.concat() } else { format!("({})", tests.join(" || ")) }
-        };
+    /// The hosts of `subnet` are found by their LIDs.
+    pub(crate) fn filter(&self, subnet: &Subnet) -> String {
         let roce = match &self.ends {
             Ends::Pair(src, dst, qpns) => {
-                let mut tests = vec![self.address("addr", *src), self.address("addr", *dst)];
+                let mut tests = vec![self.address("addr", *src, subnet), self.address("addr", *dst, subnet)];
                 let qps = qpns.iter().map(|qpn| format!("infiniband.bth.destqp == {qpn:#x}"));
                 tests.extend(
-                    (!qpns.is_empty()).then(|| any(qps.chain([self.address("src", *dst)]).collect())),
+                    (!qpns.is_empty()).then(|| any(qps.chain([self.address("src", *dst, subnet)]).collect())),
                 );
                 Some(format!("infiniband && {}", tests.join(" && ")))
             }
             Ends::AnyOf(hosts) if hosts.is_empty() => None,
             Ends::AnyOf(hosts) => Some(format!(
                 "infiniband && {}",
-                any(hosts.iter().map(|&host| self.address("addr", host)).collect())
+                any(hosts.iter().map(|&host| self.address("addr", host, subnet)).collect())
             )),
             Ends::All => Some("infiniband".to_owned()),
         };
@@ -121,6 +125,6 @@ impl fmt::Display for Frames {
         };
         let [from, to] = [self.time_ns.start(), self.time_ns.end()]
             .map(|ns| format!("{}.{:03}", ns / SECOND_NS, ns % SECOND_NS / 1_000_000));
-        write!(f, "{frames} && frame.time_epoch >= {from} && frame.time_epoch <= {to}")
+        format!("{frames} && frame.time_epoch >= {from} && frame.time_epoch <= {to}")
     }
 }

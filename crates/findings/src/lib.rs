@@ -20,6 +20,7 @@ mod detectors;
 mod evidence;
 mod finding;
 mod frames;
+mod infiniband;
 mod judge;
 mod locate;
 mod narrowed;

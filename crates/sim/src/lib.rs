@@ -40,7 +40,7 @@ pub use fabric::{
     Workload,
 };
 pub use label::{Cause, Cm, End, Kind, Label, Message, Op, Retry};
-pub use mirror::{MirrorFaults, Recorded, Recording};
+pub use mirror::{InfiniBand, MirrorFaults, Recorded, Recording};
 pub use random::{Knobs, Starts};
 pub use route::{Hop, Route, RouteFault};
 pub use scenario::Scenario;

@@ -21,9 +21,9 @@ pub struct Arrival<'a> {
 }
 
 impl Arrival<'_> {
-    /// Where the payload starts in the frame.
+    /// Where the payload starts in the frame, as it was captured.
     pub fn headers_len(&self) -> usize {
-        self.packet.headers_len_in(self.frame.data)
+        self.packet.headers_len_in(self.frame.data) - self.frame.link.pseudo_header_len()
     }
 }
 

@@ -29,6 +29,7 @@ pub struct Context {
     pub tally: Tally,
     /// Some VLANs reuse others' addresses.
     pub has_tenants: bool,
+    pub has_infiniband: bool,
     /// Those that wait for the packets before them, while these are held.
     pub held_pauses: VecDeque<PauseFrame>,
     /// Those of the current burst, with their times.
@@ -64,6 +65,7 @@ impl Context {
             traces: TraceBudget::default(),
             tally: Tally::default(),
             has_tenants: false,
+            has_infiniband: false,
             held_pauses: VecDeque::with_capacity(HELD_PAUSES),
             arp_replies: ArrayVec::new(),
             now_ns: 0,

@@ -70,6 +70,14 @@ counters! {
         other_frames: Frames;
         /// Other frames in a wrapping that rocetap does not read, which may hide RoCE. A warning names it.
         unread_frames: Frames;
+        /// Frames of native InfiniBand, which only capture files hold. Its transport counts as RoCE does.
+        infiniband_frames: Frames;
+        /// Other frames that manage an InfiniBand subnet: all to QP 0, and all to QP 1 but the connection manager's.
+        management_packets: Packets;
+        /// IP and ARP packets that IPoIB sent in datagram mode. Each is also a send.
+        ipoib_datagram_packets: Packets;
+        /// IP packets that IPoIB sent in connected mode. Each is also a send.
+        ipoib_connected_packets: Packets;
         /// PFC and link pause frames. Few mirrors forward them, so 0 does not prove that none were sent.
         pause_frames: Frames;
         /// Packets that could not be parsed, including corrupt, truncated and too deeply nested ones.

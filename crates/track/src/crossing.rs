@@ -38,7 +38,7 @@ pub struct Crossing {
 }
 
 /// What tracking has found out about the packets of a burst, with a bit for each.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Noted {
     pub copies: u64,
     pub retransmissions: u64,
@@ -47,8 +47,14 @@ pub(crate) struct Noted {
 impl Tracker {
     /// These are the packets of `burst` from the `first` on, and have been tracked.
     #[inline(never)]
-    pub(crate) fn show_crossings(&mut self, burst: &[Arrival<'_>], first: usize, sink: &mut impl Sink) {
-        let Noted { copies, retransmissions } = std::mem::take(&mut self.noted);
+    pub(crate) fn show_crossings(
+        &mut self,
+        burst: &[Arrival<'_>],
+        first: usize,
+        noted: Noted,
+        sink: &mut impl Sink,
+    ) {
+        let Noted { copies, retransmissions } = noted;
         for (nth, arrival) in burst.iter().enumerate().skip(first).filter(|(nth, _)| copies >> nth & 1 == 0) {
             let (packet, opcode) = (&arrival.packet, arrival.packet.opcode());
             let hosts = packet.hosts();

@@ -18,6 +18,7 @@ mod counts;
 mod crossing;
 mod event;
 mod fast_path;
+mod infiniband;
 mod link_sampler;
 mod look_ahead;
 mod loss;
@@ -38,6 +39,7 @@ pub use event::{
     PauseFrame, Silence, Sink, TracedPacket, Traffic,
 };
 pub use fast_path::{Frame, Mark};
+pub use rocetap_wire::infiniband::Subnet;
 pub use rocetap_wire::{Endpoint, HostPair, LinkType, Nak, Notice, Pause, Psn, Qpn, Unread, Vni, cm};
 pub use settings::{Memory, Settings};
 pub use sign::{Connection, ConnectionEvent, Hang, Link, LinkSample, MtuFault, MtuSign, Owed, StuckPacket};

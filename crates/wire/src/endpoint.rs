@@ -4,9 +4,14 @@ use std::fmt;
 use std::net::{AddrParseError, IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// What the wire calls a NIC: an IP address or a GID. IPv4 is held in its mapped form, as GIDs hold it, so a
+/// A LID is held as an address of the block that is set aside for discarding, so no host has it and prefixes match it.
+const LID_BLOCK: u128 = 0x0100 << 112 | 0x004c_4944 << 16;
+const LID_WORD: &str = "lid:";
+const DEFAULT_GID_PREFIX: u128 = 0xfe80 << 112;
+
+/// What the wire calls a NIC: an IP address, a GID or a LID. IPv4 is held in its mapped form, as GIDs hold it, so a
 /// host is the same host in both RoCE versions. Only this file knows the forms; all else compares and prints.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Endpoint([u8; 16]);
@@ -34,6 +39,25 @@ impl Endpoint {
         self.0
     }
 
+    pub const fn of_lid(lid: u16) -> Self {
+        Self((LID_BLOCK | lid as u128).to_be_bytes())
+    }
+
+    pub const fn lid(self) -> Option<u16> {
+        let bits = u128::from_be_bytes(self.0);
+        if bits >> 16 == LID_BLOCK >> 16 { Some(bits as u16) } else { None }
+    }
+
+    /// A port's GID under the default subnet prefix.
+    pub const fn of_guid(guid: u64) -> Self {
+        Self((DEFAULT_GID_PREFIX | guid as u128).to_be_bytes())
+    }
+
+    /// Meaningful on an InfiniBand GID.
+    pub const fn guid(self) -> u64 {
+        u128::from_be_bytes(self.0) as u64
+    }
+
     /// For matching against prefixes.
     pub fn ip(self) -> IpAddr {
         Ipv6Addr::from(self.0).to_canonical()
@@ -53,31 +77,64 @@ impl FromStr for Endpoint {
     type Err = AddrParseError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse::<IpAddr>().map(Self::from)
+        text.parse::<IpAddr>().map(Self::from).or_else(|error| lid(text).or_else(|| guid(text)).ok_or(error))
     }
+}
+
+fn without_word<'a>(word: &str, text: &'a str) -> Option<&'a str> {
+    text.split_at_checked(word.len())
+        .filter(|(start, _)| start.eq_ignore_ascii_case(word))
+        .map(|(_, rest)| rest)
+}
+
+/// `lid:26` or `lid:0x1a`.
+fn lid(text: &str) -> Option<Endpoint> {
+    let number = without_word(LID_WORD, text)?.trim_start();
+    let lid = without_word("0x", number).map_or_else(|| number.parse(), |hex| u16::from_str_radix(hex, 16));
+    lid.ok().map(Endpoint::of_lid)
+}
+
+/// `0x0002c90300001f2d` as `ibstat` prints it, or `0002:c903:0000:1f2d` as `ibv_devinfo` does; `guid:` may lead.
+fn guid(text: &str) -> Option<Endpoint> {
+    let text = without_word("guid:", text).unwrap_or(text).trim_start();
+    let groups = Vec::from_iter(without_word("0x", text).unwrap_or(text).split(':'));
+    let digits = groups.concat();
+    let is_guid = digits.len() == 16
+        && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+        && groups.iter().all(|group| group.len() == 16 / groups.len());
+    u64::from_str_radix(&digits, 16).ok().filter(|_| is_guid).map(Endpoint::of_guid)
 }
 
 impl Serialize for Endpoint {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.ip().serialize(serializer)
+        match self.lid() {
+            Some(_) if serializer.is_human_readable() => serializer.collect_str(self),
+            _ => self.ip().serialize(serializer),
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Endpoint {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        IpAddr::deserialize(deserializer).map(Self::from)
+        match deserializer.is_human_readable() {
+            true => String::deserialize(deserializer)?.parse().map_err(de::Error::custom),
+            false => IpAddr::deserialize(deserializer).map(Self::from),
+        }
     }
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.ip().fmt(f)
+        match self.lid() {
+            Some(lid) => f.pad(&format!("{LID_WORD}{lid}")),
+            None => fmt::Display::fmt(&self.ip(), f),
+        }
     }
 }
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.ip().fmt(f)
+        fmt::Display::fmt(self, f)
     }
 }
 

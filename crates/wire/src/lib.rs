@@ -1,4 +1,4 @@
-//! Zero-copy views of RoCE frames and of what they carry. Internal to rocetap.
+//! Zero-copy views of RoCE and InfiniBand frames and of what they carry. Internal to rocetap.
 //!
 //! Mirrors truncate, so a frame shorter than its length fields is normal here: lengths come from the
 //! headers, and only the headers have to be present.
@@ -7,6 +7,7 @@
 
 mod endpoint;
 mod hash;
+pub mod infiniband;
 mod link;
 mod notice;
 mod shard;

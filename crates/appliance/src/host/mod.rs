@@ -100,6 +100,12 @@ impl Directory {
         self.link("driver").as_deref() == Some("mlx5_core") && ports.any(speaks_roce_v2)
     }
 
+    /// Of an interface.
+    pub fn is_infiniband(&self) -> bool {
+        const ARPHRD_INFINIBAND: u16 = 32;
+        self.read("type") == Some(ARPHRD_INFINIBAND)
+    }
+
     /// Of a PCI device. A virtio device has a level in between.
     pub fn interfaces(&self) -> Vec<Self> {
         let virtio = self.children("").into_iter().filter(|child| child.name().starts_with("virtio"));

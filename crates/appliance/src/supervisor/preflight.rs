@@ -14,12 +14,15 @@ use crate::config::{Config, Source};
 use crate::host::{Host, SHARING_DRIVERS, ensure_unused};
 use crate::rx::{CaptureFile, HUGEPAGE_REMEDY, Notices};
 
+const ETHERNET_ONLY: &str = "live capture is for Ethernet; give what ibdump records to `rocetap analyze`";
+
 pub fn check(config: &Config) -> Result<()> {
     for source in config.sources() {
         match &source {
             Source::File(path) => check_capture(path)?,
             Source::Pci { address, .. } => check_pci_device(address)?,
-            Source::Interface(_) | Source::Virtual(_) => {}
+            Source::Interface(name) => check_interface(name)?,
+            Source::Virtual(_) => {}
         }
     }
     ensure!(!config.uses_hugepages() || has_free_hugepages(), "no hugepages are free; {HUGEPAGE_REMEDY}");
@@ -56,6 +59,9 @@ fn check_capture(path: &Path) -> Result<()> {
     );
     if let Err(error) = CaptureFile::open(path, Notices::new(0).into()) {
         match error.problem {
+            Problem::LinkType(number) if LinkType::from_pcap(number) == Some(LinkType::InfiniBand) => {
+                bail!("{name}: holds InfiniBand, and {ETHERNET_ONLY}")
+            }
             Problem::LinkType(number) if LinkType::from_pcap(number).is_some() => {
                 bail!("{name}: has link type {number}, and DPDK replays only Ethernet; use `rocetap analyze`")
             }
@@ -65,11 +71,24 @@ fn check_capture(path: &Path) -> Result<()> {
     Ok(())
 }
 
+fn check_interface(name: &str) -> Result<()> {
+    ensure!(
+        !Host::from_env().interface(name).is_infiniband(),
+        "{name} is an InfiniBand interface, and {ETHERNET_ONLY}"
+    );
+    Ok(())
+}
+
 fn check_pci_device(address: &str) -> Result<()> {
     const DPDKS_DRIVERS: [&str; 3] = ["vfio-pci", "igb_uio", "uio_pci_generic"];
     let device = Host::from_env().pci_device(address);
     ensure!(device.has("class"), "there is no PCI device {address}; take its address from `lspci -D`");
     let driver = device.link("driver").unwrap_or("no driver".into());
+    let interfaces = device.interfaces();
+    ensure!(
+        interfaces.is_empty() || !interfaces.iter().all(|interface| interface.is_infiniband()),
+        "{address} is in InfiniBand mode, and {ETHERNET_ONLY}"
+    );
     if SHARING_DRIVERS.contains(&&*driver) {
         return ensure_unused(&device)
             .map_err(|error| anyhow!("{error:#}; name a port that the host does not use"));

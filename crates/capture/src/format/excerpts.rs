@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use rocetap_wire::{Endpoint, LinkType, Parsed, Vni};
+use rocetap_wire::infiniband::Route;
+use rocetap_wire::{Endpoint, HostPair, LinkType, Parsed, Vni};
 
+use super::Marks;
 use crate::Warning;
 
 /// The application that a section of excerpts names, with the version of what its options mean.
@@ -20,15 +22,24 @@ pub(super) struct Excerpts {
     skipped: u64,
 }
 
+fn hosts_of(link_type: u32, frame: &[u8], marks: &Marks) -> Option<HostPair> {
+    if marks.is_infiniband {
+        let [src, dst] = Route::parse(frame).ok()??.lids.map(Endpoint::of_lid);
+        return Some(HostPair::between(src, dst));
+    }
+    match rocetap_wire::parse(LinkType::from_pcap(link_type)?, frame).0 {
+        Ok(Parsed::Roce(packet)) => Some(packet.hosts()),
+        _ => None,
+    }
+}
+
 impl Excerpts {
     /// `point` stands for the interface's name.
-    pub fn takes(&mut self, point: u64, link_type: u32, frame: &[u8]) -> bool {
-        let parsed = LinkType::from_pcap(link_type).map(|link| rocetap_wire::parse(link, frame).0);
-        let Some(Ok(Parsed::Roce(packet))) = parsed else { return true };
+    pub fn takes(&mut self, point: u64, link_type: u32, frame: &[u8], marks: &Marks) -> bool {
+        let Some(hosts) = hosts_of(link_type, frame, marks) else { return true };
         if self.points.len() == MOST_HOST_PAIRS {
             self.points.clear();
         }
-        let hosts = packet.hosts();
         let is_first = *self
             .points
             .entry((hosts.src.min(hosts.dst), hosts.src.max(hosts.dst), hosts.vni))

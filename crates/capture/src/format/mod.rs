@@ -7,11 +7,14 @@ mod pcapng;
 
 use std::ops::Range;
 
+pub use self::erf::{LINK_TYPE as ERF_LINK_TYPE, infiniband_in_erf};
 pub(crate) use self::excerpts::{EXCERPT_START, EXCERPTS_APPLICATION};
 use self::pcap::FILE_HEADER_LEN;
 pub(crate) use self::pcap::Pcap;
 pub(crate) use self::pcapng::{MAX_BLOCK_LEN, Pcapng};
 use crate::{MAX_FRAME_LEN, Problem, Record, Warning};
+
+const INFINIBAND_LINK_TYPE: u32 = rocetap_wire::LinkType::InfiniBand.to_pcap();
 
 /// Gives the caller's name for a `LINKTYPE_` number, if it is supported.
 #[derive(Clone, Copy)]
@@ -27,6 +30,54 @@ impl<L> Links<L> {
         let port = self.file * usize::from(rocetap_wire::PORTS_PER_FILE) + interface;
         Some((self.at_port)((self.name)(link_type)?, port as u16))
     }
+
+    /// `Err` unless its records can be lent as they are. Those of the others go through [`Links::content`].
+    fn plain(&self, link_type: u32, interface: usize) -> Result<L, u32> {
+        self.get(link_type, interface).filter(|_| !is_indirect(link_type)).ok_or(link_type)
+    }
+
+    fn reads(&self, link_type: u32) -> bool {
+        link_type == erf::LINK_TYPE || (self.name)(link_type).is_some()
+    }
+
+    fn content(self, record: Record<'_, Result<L, u32>>, interface: usize) -> Content<'_, L> {
+        let Record { time_ns, link, data, wire_len } = record;
+        let marks = Marks { is_infiniband: matches!(link, Err(INFINIBAND_LINK_TYPE)), ..Marks::default() };
+        if matches!(link, Err(erf::LINK_TYPE)) {
+            return erf::content(data, time_ns, self);
+        }
+        match link.or_else(|link_type| self.get(link_type, interface).ok_or(link_type)) {
+            Ok(link) => Content::Frame(Record { time_ns, link, data, wire_len }, marks),
+            Err(link_type) => Content::Unsupported(link_type),
+        }
+    }
+}
+
+/// ERF has a header to take off, and InfiniBand one to put on.
+fn is_indirect(link_type: u32) -> bool {
+    matches!(link_type, erf::LINK_TYPE | INFINIBAND_LINK_TYPE)
+}
+
+/// What a record of a file holds.
+pub(crate) enum Content<'a, L> {
+    Frame(Record<'a, L>, Marks),
+    /// With its link type.
+    Unsupported(u32),
+    NoPacket,
+}
+
+/// The first link type that was skipped, and the packets of all.
+type Unsupported = Option<(u32, u64)>;
+
+impl<'a, L> Content<'a, L> {
+    fn into_step(self, len: usize, unsupported: &mut Unsupported) -> Step<'a, L> {
+        match self {
+            Self::Frame(record, marks) => return Step::Marked(record, len, marks),
+            Self::Unsupported(link_type) => unsupported.get_or_insert((link_type, 0)).1 += 1,
+            Self::NoPacket => {}
+        }
+        Step::Skip(len)
+    }
 }
 
 /// What a file says about a record, beside the record.
@@ -39,6 +90,7 @@ pub(crate) struct Marks {
     /// An interface's statistics have just told of more.
     pub follows_drops: bool,
     pub starts_excerpt: bool,
+    pub is_infiniband: bool,
 }
 
 /// What lies at the start of the unread bytes.
@@ -71,7 +123,7 @@ pub(crate) struct Decoder<L> {
     pub format: Format<L>,
     links: Links<L>,
     /// These two are ERF's, outside pcapng.
-    unsupported: u64,
+    unsupported: Unsupported,
     drops: u64,
 }
 
@@ -91,7 +143,7 @@ impl<L: Copy> Decoder<L> {
                 pcap => (Format::Pcap(pcap?), FILE_HEADER_LEN),
             },
         };
-        Ok((Self { format, links, unsupported: 0, drops: 0 }, used))
+        Ok((Self { format, links, unsupported: None, drops: 0 }, used))
     }
 
     /// Unlike [`Decode::step`] it counts the record, so each must be read once. All records come marked.
@@ -127,13 +179,10 @@ impl<L: Copy> Decoder<L> {
         if let Format::Pcapng(pcapng) = &self.format {
             return pcapng.warnings().collect();
         }
-        let skipped = Warning::SkippedLinkType { link_type: erf::LINK_TYPE, packets: self.unsupported };
+        let skipped =
+            self.unsupported.map(|(link_type, packets)| Warning::SkippedLinkType { link_type, packets });
         let dropped = Warning::Dropped { packets: self.drops };
-        (self.unsupported > 0)
-            .then_some(skipped)
-            .into_iter()
-            .chain((self.drops > 0).then_some(dropped))
-            .collect()
+        skipped.into_iter().chain((self.drops > 0).then_some(dropped)).collect()
     }
 }
 

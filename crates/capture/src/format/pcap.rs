@@ -1,6 +1,6 @@
 //! The classic pcap format, and the modified one of Kuznetzov's patches.
 
-use super::{Decode, Links, Marks, Step, erf, frame_len, word};
+use super::{Decode, Links, Step, Unsupported, frame_len, word};
 use crate::{LATEST_NS, MAX_FRAME_LEN, Problem, Record, SECOND_NS};
 
 pub(super) const FILE_HEADER_LEN: usize = 24;
@@ -11,8 +11,7 @@ const VARIANTS: [(u32, u64, usize); 3] =
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pcap<L> {
-    /// `None` for ERF.
-    link: Option<L>,
+    link: Result<L, u32>,
     big_endian: bool,
     tick_ns: u64,
     header_len: usize,
@@ -26,18 +25,20 @@ impl<L: Copy> Pcap<L> {
         let (_, tick_ns, header_len) =
             VARIANTS.into_iter().find(|variant| variant.0 == magic).ok_or(Problem::Foreign)?;
         // The high half says whether frames end in a checksum, which is never read.
-        let link = match link_type? & 0xffff {
-            erf::LINK_TYPE => None,
-            link_type => Some(links.get(link_type, 0).ok_or(Problem::LinkType(link_type))?),
-        };
-        Ok(Self { link, big_endian, tick_ns, header_len })
+        let link_type = link_type? & 0xffff;
+        if !links.reads(link_type) {
+            return Err(Problem::LinkType(link_type));
+        }
+        Ok(Self { link: links.plain(link_type, 0), big_endian, tick_ns, header_len })
     }
 
     /// `None` unless it is a usual file of this byte order.
     #[inline(always)]
     pub fn records<const BIG_ENDIAN: bool>(&self) -> Option<Records<L, BIG_ENDIAN>> {
-        let link =
-            self.link.filter(|_| self.big_endian == BIG_ENDIAN && self.header_len == RECORD_HEADER_LEN)?;
+        let link = self
+            .link
+            .ok()
+            .filter(|_| self.big_endian == BIG_ENDIAN && self.header_len == RECORD_HEADER_LEN)?;
         Some(Records { link, tick_ns: self.tick_ns })
     }
 
@@ -45,7 +46,7 @@ impl<L: Copy> Pcap<L> {
         &self,
         data: &'a [u8],
         links: Links<L>,
-        unsupported: &mut u64,
+        unsupported: &mut Unsupported,
     ) -> Result<Step<'a, L>, Problem> {
         let Some((header, rest)) = data.split_at_checked(self.header_len) else {
             return Ok(Step::Need(self.header_len));
@@ -63,10 +64,7 @@ impl<L: Copy> Pcap<L> {
         }
         let Some(data) = rest.get(..captured as usize) else { return Ok(Step::Need(len)) };
         let time_ns = (u64::from(seconds) * SECOND_NS + fraction_ns).min(LATEST_NS);
-        Ok(match self.link {
-            Some(link) => Step::Marked(Record { time_ns, link, data, wire_len }, len, Marks::default()),
-            None => erf::content(data, time_ns, links).into_step(len, unsupported),
-        })
+        Ok(links.content(Record { time_ns, link: self.link, data, wire_len }, 0).into_step(len, unsupported))
     }
 }
 

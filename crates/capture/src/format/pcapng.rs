@@ -9,7 +9,7 @@ use pcap_parser::{
 };
 
 use super::excerpts::{EXCERPT_START, EXCERPTS_APPLICATION, Excerpts};
-use super::{Decode, Links, Marks, Step, erf, frame_len, word};
+use super::{Content, Decode, Links, Marks, Step, frame_len, word};
 use crate::{LATEST_NS, Problem, Record, SECOND_NS, Warning};
 
 /// As in Wireshark. Blocks of names or secrets can be far larger than a frame.
@@ -96,7 +96,7 @@ impl<L: Copy> Pcapng<L> {
     /// Nothing is waited for from an interface of a link type that is not read.
     pub fn is_readable(&self, number: u64) -> bool {
         let interface = self.interfaces.get(number.wrapping_sub(self.earlier_interfaces) as usize);
-        interface.is_some_and(|interface| matches!(interface.link, Ok(_) | Err(erf::LINK_TYPE)))
+        interface.is_some_and(|interface| self.links.reads(interface.link_type))
     }
 
     pub fn holds_excerpts(&self) -> bool {
@@ -115,7 +115,7 @@ impl<L: Copy> Pcapng<L> {
             if self
                 .excerpts
                 .as_mut()
-                .is_some_and(|excerpts| !excerpts.takes(name_hash, link_type, record.data))
+                .is_some_and(|excerpts| !excerpts.takes(name_hash, link_type, record.data, marks))
             {
                 return Ok(Step::Skip(*len));
             }
@@ -202,25 +202,18 @@ impl<L: Copy> Pcapng<L> {
     fn unusual_packet<'a>(
         &mut self,
         id: u32,
-        Record { time_ns, link, data, wire_len }: Record<'a, Result<L, u32>>,
+        stored: Record<'a, Result<L, u32>>,
         options: &[u8],
         len: usize,
     ) -> Step<'a, L> {
-        let content = match link {
-            Ok(link) => erf::Content::Frame(Record { time_ns, link, data, wire_len }, Marks::default()),
-            Err(erf::LINK_TYPE) => erf::content(data, time_ns, self.links),
-            Err(_) => erf::Content::Unsupported,
-        };
-        let erf::Content::Frame(mut record, mut marks) = content else {
-            if let (erf::Content::Unsupported, Err(link_type)) = (content, link) {
-                self.unsupported.get_or_insert((link_type, 0)).1 += 1;
-            }
-            return Step::Skip(len);
+        let content = self.links.content(stored, id as usize);
+        let Content::Frame(mut record, mut marks) = content else {
+            return content.into_step(len, &mut self.unsupported);
         };
         (marks.interface, marks.follows_drops) =
             (self.earlier_interfaces + u64::from(id), self.has_new_drops);
         self.read_options(options, &mut record, &mut marks);
-        match self.must_mark || link.is_err() || marks.drops > 0 || marks.starts_excerpt {
+        match self.must_mark || stored.link.is_err() || marks.drops > 0 || marks.starts_excerpt {
             true => Step::Marked(record, len, marks),
             false => Step::Record(record, len),
         }
@@ -283,7 +276,7 @@ impl<L: Copy> Pcapng<L> {
         let name_hash =
             BuildHasherDefault::<DefaultHasher>::new().hash_one(description.if_name().and_then(Result::ok));
         self.interfaces.push(Interface {
-            link: self.links.get(link_type, self.interfaces.len()).ok_or(link_type),
+            link: self.links.plain(link_type, self.interfaces.len()),
             link_type,
             name_hash,
             clock,

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use csv::StringRecord;
 use ipnet::IpNet;
+use rocetap_wire::Endpoint;
 
 use super::{Column, Fields, Names, table};
 use crate::{Error, printable, read_text};
@@ -15,7 +16,8 @@ const MAX_ADDRESSES: usize = 1 << 18;
 const MAX_NAME_CHARS: usize = 253;
 
 /// Headings, without case, spaces or punctuation. Where a file has several of a kind, the first here counts.
-const ADDRESS_HEADINGS: &[&str] = &["address", "ip", "ipaddress", "prefix", "subnet", "cidr"];
+const ADDRESS_HEADINGS: &[&str] =
+    &["address", "ip", "ipaddress", "prefix", "subnet", "cidr", "gid", "portguid", "guid", "lid"];
 
 fn headings(column: Column) -> &'static [&'static str] {
     match column {
@@ -81,6 +83,8 @@ fn heading(cell: &str) -> String {
 
 struct Header {
     address: usize,
+    /// The addresses are LIDs, so bare numbers will do.
+    lists_lids: bool,
     /// Each with its position.
     columns: Vec<(Column, usize)>,
     width: usize,
@@ -99,7 +103,7 @@ impl Header {
         let unique = columns.iter().filter(|(column, _)| !is_cabling(*column)).map(|&(_, at)| at);
         Some(match unique.chain([address]).find(|&at| found[at + 1..].contains(&found[at])) {
             Some(at) => Err(format!("two columns are headed {:?}; remove one", found[at])),
-            None => Ok(Self { address, columns, width: row.len() }),
+            None => Ok(Self { address, lists_lids: found[address] == "lid", columns, width: row.len() }),
         })
     }
 
@@ -108,13 +112,14 @@ impl Header {
         let cell = |at: usize| row.get(at).unwrap_or_default();
         let address = cell(self.address);
         let is_comment = row.iter().find(|cell| !cell.is_empty()).is_none_or(|first| first.starts_with('#'));
-        let prefix = match prefix(address) {
+        let lid = || prefix(&format!("lid:{address}")).filter(|_| self.lists_lids);
+        let prefix = match prefix(address).or_else(lid) {
             Some(prefix) if !cell(0).starts_with('#') => prefix,
             _ if is_comment || ADDRESS_HEADINGS.contains(&&*heading(address)) => return Ok(Vec::new()),
             _ => {
                 let shown: String = address.chars().take(60).collect();
                 return Err(format!(
-                    "{shown:?} is not an address or a prefix; correct it, or start the line with #"
+                    "{shown:?} is not an address, a prefix, a GUID or a LID such as lid:5; correct it, or start the line with #"
                 ));
             }
         };
@@ -125,7 +130,9 @@ impl Header {
         }
         let (known, mut passed_over) = (by_prefix.entry(prefix).or_default(), Vec::new());
         for &(column, at) in self.columns.iter().filter(|&&(_, at)| !cell(at).is_empty()) {
-            match merge(&mut known[column as usize], cell(at)).map_err(|cause| format!("{prefix} {cause}")) {
+            match merge(&mut known[column as usize], cell(at))
+                .map_err(|cause| format!("{} {cause}", shown(prefix)))
+            {
                 Err(cause) if is_cabling(column) => passed_over.push(cause),
                 merged => merged?,
             }
@@ -149,6 +156,11 @@ fn merge(known: &mut Option<Box<str>>, cell: &str) -> Result<(), String> {
     Ok(())
 }
 
+fn shown(prefix: IpNet) -> String {
+    let host = Endpoint::from(prefix.addr());
+    host.lid().map_or(prefix.to_string(), |_| host.to_string())
+}
+
 /// Inside a cell, this is a row that an open quote has swallowed.
 fn holds_address(line: &str) -> bool {
     line.split(table::SEPARATORS.map(char::from)).any(|cell| prefix(cell).is_some())
@@ -157,7 +169,8 @@ fn holds_address(line: &str) -> bool {
 /// Mapped IPv4 addresses, as `show_gids` prints them, are the IPv4 addresses.
 fn prefix(cell: &str) -> Option<IpNet> {
     let cell = cell.trim_matches(['"', '\'']);
-    let prefix = cell.parse::<IpNet>().or_else(|_| cell.parse::<IpAddr>().map(IpNet::from)).ok()?;
+    let prefix =
+        cell.parse::<IpNet>().or_else(|_| cell.parse::<Endpoint>().map(|host| host.ip().into())).ok()?;
     match (prefix.addr().to_canonical(), prefix) {
         (v4 @ IpAddr::V4(_), IpNet::V6(_)) => IpNet::new(v4, prefix.prefix_len().checked_sub(96)?).ok(),
         _ => Some(prefix),

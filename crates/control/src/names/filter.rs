@@ -26,7 +26,7 @@ fn is_same(one: &str, other: &str) -> bool {
 }
 
 impl HostFilter {
-    /// An address or a prefix; a server, or the label of one NIC; or a group, as `rail:3` or by a name that only
+    /// An address, a LID, a GUID or a prefix; a server, or the label of one NIC; or a group, as `rail:3` or by a name that only
     /// one kind of group has.
     pub fn host(text: &str, names: &Arc<Names>) -> Result<Self, String> {
         let text = text.trim();
@@ -61,7 +61,7 @@ impl HostFilter {
 
     pub fn picks(&self, address: Endpoint) -> bool {
         match self.0 {
-            Test::Within(net) => net.contains(&address.ip()),
+            Test::Within(net) => self.1.is_within(address, net),
             _ => self.picks_named(address, self.1.get(address).unwrap_or_default()),
         }
     }
@@ -69,7 +69,7 @@ impl HostFilter {
     pub(super) fn picks_named(&self, address: Endpoint, name: Name) -> bool {
         let is = |part: Option<&str>, wanted| part.is_some_and(|part| is_same(part, wanted));
         match &self.0 {
-            Test::Within(net) => net.contains(&address.ip()),
+            Test::Within(net) => self.1.is_within(address, *net),
             Test::Member(group, wanted) => is(name.part(group.column()), wanted),
             Test::Nic(host, nic) => is(name.host, host) && is(name.nic, nic),
             Test::Part(part) => {
@@ -118,8 +118,8 @@ impl Names {
                 Err(format!("{text:?} is both a {one} and a {other}: write {one}:{text} or {other}:{text}"))
             }
             (None, _) => Err(format!(
-                "{text:?} is no address, prefix such as 10.0.0.0/24, or host, NIC, job, rail, switch or rack in \
-                 the names file"
+                "{text:?} is no address, prefix such as 10.0.0.0/24, LID such as lid:5, GUID, or host, NIC, job, \
+                 rail, switch or rack in the names file"
             )),
         }
     }

@@ -4,15 +4,18 @@ mod file;
 mod filter;
 mod follower;
 mod group;
+mod infiniband;
 mod label;
 mod name;
 mod spans;
 mod table;
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use rocetap_wire::Endpoint;
+use rocetap_wire::infiniband::Subnet;
 
 pub use self::filter::HostFilter;
 pub use self::follower::NamesFollower;
@@ -30,12 +33,13 @@ pub struct Names {
     by_prefix: HashMap<IpNet, Fields>,
     prefix_lens: BTreeSet<u8>,
     servers: HashMap<Box<str>, label::Server>,
+    subnet: Option<Arc<Subnet>>,
 }
 
 impl Names {
     fn new(by_prefix: HashMap<IpNet, Fields>) -> Self {
         let prefix_lens = by_prefix.keys().map(IpNet::prefix_len).collect();
-        let names = Self { prefix_lens, by_prefix, servers: HashMap::new() };
+        let names = Self { prefix_lens, by_prefix, servers: HashMap::new(), subnet: None };
         Self { servers: label::servers(names.rows()), ..names }
     }
 

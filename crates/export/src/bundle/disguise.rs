@@ -8,9 +8,11 @@ use rocetap_control::{Column, Group, Names};
 use rocetap_findings::mac_address;
 use rocetap_stats::WarningKind;
 use rocetap_track::{Endpoint, LinkType};
-use rocetap_wire::{BTH_LEN, Packet, Parsed};
+use rocetap_wire::infiniband::{LRH_LEN, Route, Subnet, on_the_wire};
+use rocetap_wire::{BTH_LEN, Packet, Parsed, cm};
 
 use super::Header;
+use super::lids::Lids;
 use crate::Report;
 
 /// The ranges for benchmarks and for documentation, and locally administered MAC addresses.
@@ -19,6 +21,8 @@ const FIRST_IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 0);
 const FIRST_MAC: u64 = 0x06 << 40;
 /// A CM message as far as its IDs and a reject's reason. GUIDs, GIDs and private data follow.
 const CM_LEN: usize = 36;
+/// A request as far as its service ID, which on InfiniBand can be a GUID.
+const CM_REQUEST_LEN: usize = 32;
 const HIDDEN: &str = "(hidden)";
 
 fn number<K: Eq + Hash>(known: &mut HashMap<K, u32>, key: K) -> u32 {
@@ -29,6 +33,7 @@ fn number<K: Eq + Hash>(known: &mut HashMap<K, u32>, key: K) -> u32 {
 #[derive(Default)]
 pub(super) struct Disguise {
     addresses: HashMap<Endpoint, u32>,
+    lids: Lids,
     macs: HashMap<[u8; 6], u32>,
     /// By what they name: a column of the names file, or a point.
     names: HashMap<&'static str, HashMap<String, u32>>,
@@ -88,7 +93,9 @@ impl Disguise {
         (report, names)
     }
 
-    pub fn text(&mut self, mut rest: &str) -> String {
+    pub fn text(&mut self, text: &str) -> String {
+        let text = self.lids.text(text);
+        let mut rest = &*text;
         let (is_part, mut out) =
             (|c: char| c.is_ascii_hexdigit() || c == ':' || c == '.', String::with_capacity(rest.len()));
         while let Some(start) = rest.find(is_part) {
@@ -113,9 +120,12 @@ impl Disguise {
         Some(mac_address(self.mac(bytes.collect::<Option<Vec<_>>>()?.try_into().ok()?)))
     }
 
-    /// It comes out as plain Ethernet, without any tunnel. `None` if it has headers that could hide more addresses.
+    /// It comes out without any tunnel. `None` if it has headers that could hide more addresses.
     pub fn header(&mut self, header: Header) -> Option<Header> {
         let (parsed, macs) = header.parsed()?;
+        if let (LinkType::InfiniBand, Parsed::Roce(packet)) = (header.link, parsed) {
+            return Some(Header { data: self.infiniband(&header.data, &packet)?.into(), ..header });
+        }
         let mut data = macs.map_or([[0; 6]; 2], |macs| macs.map(|mac| self.mac(mac))).concat();
         match parsed {
             Parsed::Roce(packet) => {
@@ -135,6 +145,22 @@ impl Disguise {
         });
         let link_len = if data[12..14] == [0x81, 0] { 18 } else { 14 };
         Some(Header { link: LinkType::Ethernet, wire_len: link_len + unseen, data: data.into(), ..header })
+    }
+
+    fn infiniband(&mut self, frame: &[u8], packet: &Packet) -> Option<Vec<u8>> {
+        let mut data = on_the_wire(frame).to_vec();
+        let Route { lids, gids, .. } = Route::parse(&data).ok()??;
+        for (at, lid) in [6, 2].into_iter().zip(lids) {
+            data[at..at + 2].copy_from_slice(&self.lids.lid(lid).to_be_bytes());
+        }
+        for (at, gid) in [8, 24].into_iter().zip(gids.into_iter().flatten()) {
+            data[LRH_LEN + at..][..16].copy_from_slice(&self.address(gid).gid());
+        }
+        if let Some(message) = packet.cm_message() {
+            let kept = if matches!(message, cm::Message::Request { .. }) { CM_REQUEST_LEN } else { CM_LEN };
+            data.truncate(packet.headers_len_in(on_the_wire(frame)) + kept);
+        }
+        Some([&Subnet::default().pseudo_header(&data)[..], &data].concat())
     }
 
     /// With the EtherType before it.

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::io;
 
 use rocetap_findings::mac_address;
-use rocetap_track::Endpoint;
+use rocetap_track::{Endpoint, LinkType};
 use rocetap_wire::{Parsed, ROCE_PORT};
 use serde::Serialize;
 
 use super::Header;
 use crate::Report;
 
+const INFINIBAND: &str = "infiniband";
 const COLUMNS: [&str; 13] = [
     "point", "src", "dst", "protocol", "src_port", "dst_port", "dst_qpn", "vni", "vlan", "dscp", "src_mac",
     "dst_mac", "frames",
@@ -64,6 +65,7 @@ pub(super) fn csv(report: &Report, headers: &[Header]) -> io::Result<Vec<u8>> {
                     Some(packet.qpn().get()),
                 );
                 Flow {
+                    protocol: if header.link == LinkType::InfiniBand { INFINIBAND } else { flow.protocol },
                     vni: hosts.vni.get(),
                     vlan: (vlan > 0).then_some(vlan),
                     dscp: Some(packet.dscp()),
@@ -78,11 +80,13 @@ pub(super) fn csv(report: &Report, headers: &[Header]) -> io::Result<Vec<u8>> {
     for (finding, qp) in
         report.findings.iter().flat_map(|finding| finding.qps.iter().map(move |qp| (finding, qp)))
     {
-        let flow = Flow {
-            vni: qp.vni,
-            vlan: qp.vlan,
-            ..Flow::roce(&finding.point, [qp.src, qp.dst], qp.udp_port, qp.qpn)
+        let flow = match report.is_on_infiniband(qp.src) {
+            true => {
+                Flow { protocol: INFINIBAND, ..Flow::roce(&finding.point, [qp.src, qp.dst], Some(0), qp.qpn) }
+            }
+            false => Flow::roce(&finding.point, [qp.src, qp.dst], qp.udp_port, qp.qpn),
         };
+        let flow = Flow { vni: qp.vni, vlan: qp.vlan, ..flow };
         let is_same = |seen: &Flow| {
             (seen.src, seen.dst) == (flow.src, flow.dst) && qp.qpn.is_none_or(|qpn| seen.dst_qpn == Some(qpn))
         };

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 
-use rocetap_capture::PcapngWriter;
+use rocetap_capture::{ERF_LINK_TYPE, PcapngWriter, infiniband_in_erf};
 use rocetap_findings::{Finding, Frames, Kind};
 use rocetap_stats::{Selection, Sighting};
 use rocetap_track::LinkType;
 use rocetap_wire::ulp::nvme;
-use rocetap_wire::{Packet, Parsed, Verb};
+use rocetap_wire::{Packet, Parsed, Verb, infiniband};
 
 use crate::Report;
 
@@ -49,7 +49,13 @@ pub(crate) fn pcapng(points: &[&str], mut headers: Vec<Header>) -> io::Result<Ve
         file.interface(points.first().unwrap_or(&""), LinkType::Ethernet.to_pcap())?;
     }
     for Header { point, time_ns, link, wire_len, data, follows_gap } in headers {
-        let interface = file.interface(points.get(point).unwrap_or(&""), link.to_pcap())?;
+        let (link_type, data) = match link {
+            LinkType::InfiniBand => {
+                (ERF_LINK_TYPE, infiniband_in_erf(time_ns, infiniband::on_the_wire(&data), wire_len).into())
+            }
+            _ => (link.to_pcap(), data),
+        };
+        let interface = file.interface(points.get(point).unwrap_or(&""), link_type)?;
         if follows_gap {
             file.start_excerpt();
         }

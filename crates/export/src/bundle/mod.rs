@@ -3,6 +3,7 @@
 mod disguise;
 mod flows;
 mod headers;
+mod lids;
 
 use std::io::{self, Cursor, Write};
 
@@ -17,7 +18,7 @@ use crate::{Report, text, write_json};
 
 const FORMAT: &str = "rocetap bundle v1";
 
-/// With `anonymize`, every name, address and MAC address is replaced, alike in all of its files.
+/// With `anonymize`, every name, address, LID and MAC address is replaced, alike in all of its files.
 pub fn zip(report: &Report, names: &Names, headers: Vec<Header>, anonymize: bool) -> io::Result<Vec<u8>> {
     let mut disguise = anonymize.then(Disguise::default);
     let disguised = disguise.as_mut().map(|disguise| disguise.report(report, names));

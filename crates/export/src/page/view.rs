@@ -8,6 +8,7 @@ use rocetap_control::Group;
 use rocetap_findings::{Change, Finding, Severity};
 use rocetap_stats::{IoPath, PairFilter, PointReport, PointStats, SizeRow, Warning};
 use rocetap_track::{Endpoint, HostPair};
+use rocetap_wire::infiniband::Port;
 use serde::Serialize;
 
 use super::heat::Heat;
@@ -41,6 +42,8 @@ pub(crate) struct View<'a> {
     charts: Series,
     sizes: Vec<SizeRow>,
     heat: Heat,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    infiniband_ports: Vec<Port>,
     pub names: BTreeMap<Endpoint, Labelled<'a>>,
 }
 
@@ -54,7 +57,17 @@ impl View<'_> {
         charts: Series,
         heat: Heat,
     ) -> Self {
-        let Report { mut points, io_paths, verdict, findings, warnings, selection, changes, .. } = report;
+        let Report {
+            mut points,
+            io_paths,
+            verdict,
+            findings,
+            warnings,
+            selection,
+            changes,
+            infiniband_ports,
+            ..
+        } = report;
         let point_names = points.iter().map(|point| point.name.clone()).collect();
         let mut point = points.swap_remove(index);
         point.markings.clear();
@@ -65,6 +78,7 @@ impl View<'_> {
             until_ns: time_ns.end,
             selection,
             verdict,
+            infiniband_ports,
             finding_times: findings
                 .iter()
                 .map(|it| (it.id.clone(), (it.start_ns / 1_000_000, it.end_ns.saturating_sub(it.start_ns))))

@@ -1,6 +1,7 @@
 //! The report, which docs/report.md describes. It is made from a snapshot, and touches nothing else.
 
 mod groups;
+mod infiniband;
 mod names;
 
 use std::ops::Range;
@@ -8,6 +9,7 @@ use std::ops::Range;
 use rocetap_findings::{Change, Finding, Kind, Profile, Severity, Snapshot, Thresholds};
 use rocetap_stats::{Hop, IoPath, PairFilter, PairRow, PointReport, PointStats, Warning, WarningKind};
 use rocetap_track::Endpoint;
+use rocetap_wire::infiniband::Port;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use groups::Groups;
@@ -32,6 +34,9 @@ pub struct Report {
     /// Absent without a baseline.
     pub changes: Option<Vec<Change>>,
     pub warnings: Vec<Warning>,
+    /// Those of its hosts that something has tied to their LIDs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub infiniband_ports: Vec<Port>,
 }
 
 /// The part of the traffic that a report is about.
@@ -164,6 +169,7 @@ impl Report {
             io_paths,
             findings: findings.list.clone(),
             warnings: stats.warnings(),
+            infiniband_ports: Vec::new(),
         };
         report.add_warnings(findings.warning());
         report

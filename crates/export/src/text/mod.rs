@@ -2,6 +2,7 @@
 
 mod changes;
 mod groups;
+mod infiniband;
 mod layout;
 mod point;
 mod storage;
@@ -36,6 +37,7 @@ pub fn render(report: &Report, names: &Names) -> String {
         storage::ios(&mut out, point, report.io_paths.is_empty());
     }
     storage::paths(&mut out, &report.io_paths);
+    infiniband::ports(&mut out, &report.infiniband_ports);
     if !report.warnings.is_empty() {
         out.heading("Warnings");
     }

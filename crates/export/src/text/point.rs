@@ -6,6 +6,7 @@ use rocetap_counters::{Counters, Reading, Unit};
 use rocetap_stats::{Counts, Marking, PairRow, PauseRow, PointReport, Times};
 
 use super::ROWS;
+use super::infiniband::{self, Terms};
 use super::layout::{Column, Layout};
 use super::units::{bytes, count, percent, rate, ratio, time};
 
@@ -14,6 +15,10 @@ const WORDED: &[&str] = &[
     "frames",
     "other_frames",
     "pause_frames",
+    "infiniband_frames",
+    "management_packets",
+    "ipoib_datagram_packets",
+    "ipoib_connected_packets",
     "malformed_packets",
     "untracked_packets",
     "vendor_packets",
@@ -48,20 +53,23 @@ const TRAFFIC: [Column<PairRow>; 9] = [
     ("FET p50", |pair| rate(pair.counts.fet.p50_bps)),
 ];
 
-const CONGESTION: [Column<PairRow>; 4] = [
-    ("packets", |pair| count(pair.counts.packets.roce_packets)),
-    ("ECN marks", |pair| count(pair.counts.packets.ecn_marked_packets)),
-    ("CNPs", |pair| count(pair.counts.packets.cnps)),
-    ("1 ms peak", |pair| rate(Some(pair.peak_goodput_bps))),
-];
+fn congestion_columns(terms: Terms) -> [Column<PairRow>; 4] {
+    [
+        ("packets", |pair| count(pair.counts.packets.roce_packets)),
+        (terms.marks, |pair| count(pair.counts.packets.ecn_marked_packets)),
+        (terms.notices, |pair| count(pair.counts.packets.cnps)),
+        ("1 ms peak", |pair| rate(Some(pair.peak_goodput_bps))),
+    ]
+}
 
 pub(super) fn describe(out: &mut Layout, point: &PointReport) {
     let counts = &point.totals.counts;
     let span_ns = point.end_ns.zip(point.start_ns).map_or(0, |(end_ns, start_ns)| end_ns - start_ns);
     let (packets, frames) = (count(counts.packets.roce_packets), count(point.totals.frames.frames));
     out.heading(&format!(
-        "{}: {packets} RoCE packets of {frames} frames, in {}",
+        "{}: {packets} {} packets of {frames} frames, in {}",
         point.name,
+        Terms::of(point).packets,
         time(Some(span_ns))
     ));
     if counts.packets.roce_packets > 0 {
@@ -77,7 +85,10 @@ pub(super) fn describe(out: &mut Layout, point: &PointReport) {
             &format!("{}, from a packet to its copy", spread(&point.totals.queueing_delay)),
         );
     }
-    out.field("PFC", &list(point.pauses.iter().map(pause), "; ", "none seen"));
+    if !infiniband::is_all(point) {
+        out.field("PFC", &list(point.pauses.iter().map(pause), "; ", "none seen"));
+    }
+    infiniband::describe(out, point);
     out.field("Capture", &capture(point));
     let others = others(point);
     if !others.is_empty() {
@@ -103,8 +114,12 @@ fn connections(out: &mut Layout, point: &PointReport) {
 fn markings(out: &mut Layout, point: &PointReport) {
     const NAMED_HOSTS: usize = 3;
     for (nth, row) in point.markings.iter().take(ROWS).enumerate() {
-        let known = Marking::ALL.into_iter().filter(|&marking| row.markings.of(marking) != 0);
+        let is_known = |&marking: &Marking| {
+            row.markings.of(marking) != 0 && (marking != Marking::Ecn || !row.ecn_capable.is_empty())
+        };
+        let known = Marking::ALL.into_iter().filter(is_known);
         let values = list(known.map(|marking| marking.in_words(row.markings.of(marking))), ", ", "");
+        let values = values.replace("DSCP", Terms::of(point).class);
         let hosts = match row.hosts.len() {
             ..=NAMED_HOSTS => list(row.hosts.iter().map(|&host| out.host(host)), ", ", ""),
             hosts => format!("{} hosts", count(hosts as u64)),
@@ -187,9 +202,10 @@ fn loss(out: &mut Layout, counts: &Counts) {
 }
 
 fn congestion(point: &PointReport) -> String {
+    let Terms { class, marks: marks_are, notices, .. } = Terms::of(point);
     let by_dscp = point.congestion.iter().map(|row| {
         format!(
-            "DSCP {}: {} ECN marks, {} CNPs",
+            "{class} {}: {} {marks_are}, {} {notices}",
             row.dscp,
             count(row.counts.ecn_marked_packets),
             count(row.counts.cnps)
@@ -201,9 +217,9 @@ fn congestion(point: &PointReport) -> String {
         (marks, cnps) =
             (marks.saturating_sub(row.counts.ecn_marked_packets), cnps.saturating_sub(row.counts.cnps));
     }
-    let rest =
-        (marks + cnps > 0).then(|| format!("DSCP unknown: {} ECN marks, {} CNPs", count(marks), count(cnps)));
-    list(by_dscp.chain(rest), "; ", "no ECN marks or CNPs")
+    let rest = (marks + cnps > 0)
+        .then(|| format!("{class} unknown: {} {marks_are}, {} {notices}", count(marks), count(cnps)));
+    list(by_dscp.chain(rest), "; ", &format!("no {marks_are} or {notices}"))
 }
 
 fn pause(row: &PauseRow) -> String {
@@ -226,7 +242,7 @@ fn capture(point: &PointReport) -> String {
         ("untracked", frames.untracked_packets),
         ("with vendor opcodes", frames.vendor_packets),
     ]);
-    list(coverage.into_iter().chain(flaws), ", ", "no RoCE")
+    list(coverage.into_iter().chain(flaws), ", ", &format!("no {}", Terms::of(point).packets))
 }
 
 fn pairs(out: &mut Layout, point: &PointReport) {
@@ -240,7 +256,7 @@ fn pairs(out: &mut Layout, point: &PointReport) {
     let signals = |pair: &PairRow| pair.counts.packets.ecn_marked_packets + pair.counts.packets.cnps;
     let mut congested: Vec<_> = point.pairs.iter().filter(|pair| signals(pair) > 0).collect();
     congested.sort_by_key(|pair| Reverse(signals(pair)));
-    table(out, "Congested pairs", &congested, &CONGESTION);
+    table(out, "Congested pairs", &congested, &congestion_columns(Terms::of(point)));
     out.omitted(congested.len().saturating_sub(ROWS) as u64);
 }
 

@@ -46,7 +46,9 @@ impl Members {
         parts.extend([Server, Switch, Rack, Rail, Job].into_iter().filter_map(named));
         let lens = if let IpAddr::V4(_) = address.ip() { [24, 16] } else { [64, 48] };
         let subnets = lens.into_iter().filter_map(|len| IpNet::new(address.ip(), len).ok());
-        parts.extend(subnets.map(|subnet| (Subnet, subnet.trunc().to_string())));
+        // LIDs and default GIDs all look like one subnet, which says nothing of where they are.
+        let is_routable = address.lid().is_none() && address != Endpoint::of_guid(address.guid());
+        parts.extend(subnets.filter(|_| is_routable).map(|subnet| (Subnet, subnet.trunc().to_string())));
         let macs = self.macs.get(&address).into_iter().flatten().filter_map(|(_, mac)| *mac);
         parts.extend(macs.map(|mac| (Mac, mac_address(mac))));
         parts.sort();

@@ -6,6 +6,7 @@
 mod clocks;
 mod copies;
 mod damage;
+mod infiniband;
 mod mix;
 mod options;
 mod recording;
@@ -15,6 +16,7 @@ use rand_pcg::Pcg64Mcg;
 
 use crate::load::Wrapping;
 use crate::{Fabric, Simulation, Tap, Truth, host_address};
+pub use infiniband::InfiniBand;
 pub use recording::{Recorded, Recording};
 
 /// The VLANs of two tenants, or of the two sides of a router.
@@ -27,6 +29,7 @@ const TENANT_LAG_NS: u64 = 700;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MirrorFaults {
     pub ipv6: bool,
+    pub infiniband: Option<InfiniBand>,
     pub late_copies_ns: Option<u64>,
     pub marked_copies: f64,
     pub routed_copies: bool,
@@ -78,6 +81,10 @@ impl Fabric {
             copies::add(&mut recorded, faults, truth, &mut rng);
             damage::spoil_frames(&mut recorded, faults, &mut rng);
             clocks::distort(&mut recorded, faults, &mut rng);
+            if faults.infiniband.is_some() {
+                recorded.retain(|frame| frame.label.is_some());
+                (truth.pause_frames, truth.pause_quanta) = (0, 0);
+            }
             truth.frames = recorded.len() as u64;
             recordings.push(Recording::new(recorded, faults));
         }

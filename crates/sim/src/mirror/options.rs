@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::MirrorFaults;
+use super::{InfiniBand, MirrorFaults};
 use crate::load::Wrapping;
 
 impl MirrorFaults {
@@ -45,6 +45,8 @@ impl MirrorFaults {
         ),
         ("copies-from=50%", "Late copies, once this share of the packets has passed"),
         ("copies-until=50%", "Late copies, until this share of the packets has passed"),
+        ("infiniband", "The fabric is InfiniBand, recorded in ERF as by ibdump"),
+        ("infiniband-grh", "The same, with a GRH on every packet"),
     ];
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
@@ -76,6 +78,8 @@ impl MirrorFaults {
             "zeros" => self.trailing_zeros = number(value, 1..=1 << 26)?,
             "cut-short" => self.cut_short = true,
             "ipv6" => self.ipv6 = true,
+            "infiniband" => self.infiniband = Some(InfiniBand::Local),
+            "infiniband-grh" => self.infiniband = Some(InfiniBand::Global),
             _ => return Err("no such fault".into()),
         }
         Ok(())
@@ -96,6 +100,12 @@ impl FromStr for MirrorFaults {
                 Some((_, default)) => faults.set(name, value.or(default).unwrap_or_default()),
             };
             outcome.map_err(|why| format!("{option}: {why}"))?;
+        }
+        let Self { bond, remirrored, tenants, routed_copies, wrapping, .. } = faults;
+        if faults.infiniband.is_some()
+            && (bond || remirrored || tenants || routed_copies || wrapping.is_some())
+        {
+            return Err("bond, remirrored, tenants, routed-copies and wrapping are Ethernet's; leave them or infiniband out".into());
         }
         Ok(faults)
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::net::IpAddr;
 
-use rocetap_capture::{PcapWriter, PcapngWriter};
+use rocetap_capture::{ERF_LINK_TYPE, PcapWriter, PcapngWriter, infiniband_in_erf};
 
 use super::MirrorFaults;
 use crate::build::{ETHERNET_LEN, renew_ip_checksum};
@@ -160,9 +160,17 @@ impl Recording {
             if faults.bond {
                 frame.cook();
             }
+            if let Some((data, wire_len)) = faults.infiniband.and_then(|link| link.rewrite(&frame.data)) {
+                (frame.data, frame.wire_len) =
+                    (infiniband_in_erf(frame.time_ns, &data, wire_len), wire_len as usize);
+            }
         }
         Self {
-            link_type: if faults.bond { LINUX_COOKED_V2 } else { ETHERNET },
+            link_type: match faults.infiniband {
+                Some(_) => ERF_LINK_TYPE,
+                None if faults.bond => LINUX_COOKED_V2,
+                None => ETHERNET,
+            },
             frames,
             faults: faults.clone(),
         }

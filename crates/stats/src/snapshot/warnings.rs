@@ -87,6 +87,13 @@ fn about_capture(point: &PointStats, finished: bool) -> Vec<(WarningKind, String
     if let Some(unread) = unread.as_ref().filter(|_| !any_roce) {
         found
             .push((WarningKind::NoRoce, format!("no RoCE packets among {} frames: {unread}", frames.frames)));
+    } else if !any_roce && frames.infiniband_frames > 0 {
+        let (all, management) = (frames.frames, frames.management_packets);
+        let message = format!(
+            "no RDMA packets among {all} frames of InfiniBand, of which {management} are management: run ibdump on a \
+             port that carries the traffic"
+        );
+        found.push((WarningKind::NoRoce, message));
     } else if !any_roce && (finished || frames.frames > 0) {
         found.push((
             WarningKind::NoRoce,

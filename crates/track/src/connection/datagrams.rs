@@ -55,7 +55,7 @@ pub fn track_datagram(
 
 /// A CNP counts against the traffic that it slows, which runs the other way and often in another class. Gives
 /// that traffic's QP, if it is known.
-fn count_cnp(cx: &mut Context, host_pair: HostPairId, arrival: &Arrival<'_>) -> Option<Qpn> {
+pub fn count_cnp(cx: &mut Context, host_pair: HostPairId, arrival: &Arrival<'_>) -> Option<Qpn> {
     let entry = cx.flows.find(arrival.hash as u32, host_pair, arrival.packet.qpn());
     let slowed_flow = (entry.and_then(|entry| cx.flows[entry].peer))
         .map(|id| &cx.flows[id])

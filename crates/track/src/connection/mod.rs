@@ -7,7 +7,7 @@ mod reuse;
 
 use rocetap_wire::Qpn;
 
-pub use self::datagrams::track_datagram;
+pub use self::datagrams::{count_cnp, track_datagram};
 pub use self::handshakes::Handshakes;
 use crate::arrival::Arrival;
 use crate::context::Context;

@@ -68,6 +68,10 @@ fn admit_any<'a>(cx: &mut Context, frames: &'a [Frame<'a>], burst: &mut Burst<'a
     for frame in rest.by_ref() {
         let (parsed, outer) = rocetap_wire::parse(frame.link, frame.data);
         let (time_ns, counts) = (frame.time_ns, &mut cx.tally.frames);
+        if frame.link == LinkType::InfiniBand {
+            counts.infiniband_frames += 1;
+            cx.has_infiniband = true;
+        }
         match parsed {
             Ok(Parsed::Roce(packet)) => {
                 burst.push(arrive(cx, packet, frame));
@@ -85,6 +89,10 @@ fn admit_any<'a>(cx: &mut Context, frames: &'a [Frame<'a>], burst: &mut Burst<'a
             Ok(Parsed::ArpReply(hosts)) => {
                 counts.other_frames += 1;
                 cx.arp_replies.push((hosts, time_ns));
+            }
+            Ok(Parsed::Management) => {
+                counts.other_frames += 1;
+                counts.management_packets += 1;
             }
             Ok(Parsed::Other(unread)) => {
                 counts.other_frames += 1;

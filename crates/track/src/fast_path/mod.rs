@@ -189,8 +189,12 @@ impl Tracker {
             }
             nth += 1;
         }
+        let noted = std::mem::take(&mut self.noted);
+        if self.cx.has_infiniband {
+            self.count_infiniband(&burst[..nth], first, noted);
+        }
         if sink.wants_crossings() {
-            self.show_crossings(&burst[..nth], first, sink);
+            self.show_crossings(&burst[..nth], first, noted, sink);
         }
         nth
     }

@@ -1,6 +1,6 @@
 //! Ethernet, the headers that captures put in its place, and VLAN tags.
 
-use super::{Fault, LinkType, MAX_CHAIN, after, borrowed, field, word};
+use super::{Fault, MAX_CHAIN, after, borrowed, field, word};
 
 pub const IPV4: u16 = 0x0800;
 pub const ARP: u16 = 0x0806;
@@ -56,13 +56,13 @@ pub fn header(frame: &[u8]) -> Result<Framed<'_>, Fault> {
 }
 
 #[inline(always)]
-pub fn outermost(link: LinkType, frame: &[u8]) -> Result<Framed<'_>, Fault> {
-    match link {
-        LinkType::Ethernet => header(frame),
-        LinkType::RawIp => Ok((Layer::of_ip(frame)?, &[0; 6])),
-        LinkType::LinuxCooked => framed(frame, 14, 6, 16),
-        LinkType::LinuxCooked2 => framed(frame, 0, 12, 20),
-    }
+pub fn cooked(frame: &[u8]) -> Result<Framed<'_>, Fault> {
+    framed(frame, 14, 6, 16)
+}
+
+#[inline(always)]
+pub fn cooked2(frame: &[u8]) -> Result<Framed<'_>, Fault> {
+    framed(frame, 0, 12, 20)
 }
 
 /// What follows at most one tag, if it is of this type and has room for UDP and a BTH after its own header.

@@ -18,7 +18,7 @@ pub use pause::Pause;
 use tunnels::Tunnels;
 pub use unread::Unread;
 
-use crate::{HostPair, Packet, bytes_at};
+use crate::{HostPair, Packet, bytes_at, infiniband};
 
 /// Tunnels nested deeper than this are counted and skipped.
 pub const MAX_TUNNEL_DEPTH: u8 = 4;
@@ -32,6 +32,8 @@ pub enum LinkType {
     RawIp,
     LinuxCooked,
     LinuxCooked2,
+    /// After a pseudo-header: see [`infiniband`].
+    InfiniBand,
 }
 
 impl LinkType {
@@ -41,6 +43,7 @@ impl LinkType {
             1 => Some(Self::Ethernet),
             12 | 14 | 101 | 228 | 229 => Some(Self::RawIp),
             113 => Some(Self::LinuxCooked),
+            247 => Some(Self::InfiniBand),
             276 => Some(Self::LinuxCooked2),
             _ => None,
         }
@@ -52,12 +55,19 @@ impl LinkType {
             Self::RawIp => 101,
             Self::LinuxCooked => 113,
             Self::LinuxCooked2 => 276,
+            Self::InfiniBand => 247,
         }
+    }
+
+    /// The bytes at the start of a frame that were never captured.
+    pub const fn pseudo_header_len(self) -> usize {
+        if matches!(self, Self::InfiniBand) { infiniband::PSEUDO_HEADER_LEN } else { 0 }
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Parsed<'a> {
+    /// Or the same transport on InfiniBand.
     Roce(Packet<'a>),
     Pause {
         source: [u8; 6],
@@ -65,6 +75,8 @@ pub enum Parsed<'a> {
     },
     /// From the host that answers to the one that asked.
     ArpReply(HostPair),
+    /// A datagram that manages an InfiniBand subnet.
+    Management,
     /// Sound, and not RoCE as far as it can be read.
     Other(Option<Unread>),
 }
@@ -92,7 +104,13 @@ pub fn is_tunnelled(link: LinkType, frame: &[u8]) -> bool {
 
 #[inline(always)]
 fn unwrap_layers<'a>(link: LinkType, frame: &'a [u8], tunnels: &mut Tunnels) -> Result<Parsed<'a>, Fault> {
-    let (mut layer, mut source) = ethernet::outermost(link, frame)?;
+    let (mut layer, mut source) = match link {
+        LinkType::Ethernet => ethernet::header(frame)?,
+        LinkType::RawIp => (ethernet::Layer::of_ip(frame)?, &[0; 6]),
+        LinkType::LinuxCooked => ethernet::cooked(frame)?,
+        LinkType::LinuxCooked2 => ethernet::cooked2(frame)?,
+        LinkType::InfiniBand => return infiniband::parse(frame),
+    };
     let (mut depth, mut shims, mut follows_gre) = (0, 0, false);
     loop {
         layer = layer.untagged()?;

@@ -2,9 +2,9 @@
 
 use crate::{Psn, Qpn, bytes_at};
 
-const MAD_HEADER_LEN: usize = 24;
-const CM_CLASS: u8 = 0x07;
-const REQ: u16 = 0x10;
+pub(crate) const MAD_HEADER_LEN: usize = 24;
+pub(crate) const CLASS: u8 = 0x07;
+pub(crate) const REQ: u16 = 0x10;
 const REJ: u16 = 0x12;
 const REP: u16 = 0x13;
 const RTU: u16 = 0x14;
@@ -113,7 +113,7 @@ pub enum Message {
 impl Message {
     /// Reads the payload of a datagram to QP 1. `None` for other datagrams, and for one cut too short.
     pub fn parse(mad: &[u8]) -> Option<Self> {
-        if bytes_at(mad, 1)? != [CM_CLASS] {
+        if bytes_at(mad, 1)? != [CLASS] {
             return None;
         }
         let body = mad.get(MAD_HEADER_LEN..)?;

@@ -51,6 +51,11 @@ impl IpFields {
         )
     }
 
+    /// For a link with no IP header.
+    pub(crate) fn of_class_and_len(traffic_class: u8, len: u16) -> Self {
+        Self(u64::from(len.swap_bytes()) << 8 | u64::from(traffic_class))
+    }
+
     #[inline(always)]
     pub fn traffic_class(self) -> u8 {
         self.0 as u8
@@ -86,7 +91,7 @@ impl IpFields {
 pub struct Packet<'a> {
     /// From the length fields, less headers, pad and ICRC, however little was captured.
     pub payload_len: u16,
-    /// The UDP source port; 0 in RoCEv1.
+    /// The UDP source port; 0 in RoCEv1 and on InfiniBand.
     pub udp_port: u16,
     bth: &'a [u8; BTH_LEN],
     network: &'a [u8],
@@ -294,6 +299,11 @@ impl<'a> Packet<'a> {
     #[inline]
     pub fn congestion_experienced(&self) -> bool {
         self.ip_fields.is_marked()
+    }
+
+    /// On InfiniBand, any packet can tell its receiver to slow down.
+    pub fn has_becn(&self) -> bool {
+        self.bth[4] & 0x40 != 0
     }
 
     #[inline(always)]

@@ -36,13 +36,22 @@ function prefixBits(text) {
   return length == null ? bits : bits && +length < bits.length ? bits.slice(0, +length + 1) : null;
 }
 
+/** A test of one alias, or `null` unless the text is a LID or a GUID. */
+function portTest(text) {
+  const [, lid] = text.match(/^lid:\s*(\d+|0x[\da-f]+)$/) ?? [];
+  const [, guid] = text.match(/^(?:guid:\s*|(?=0x|.{4}:))(?:0x)?([\da-f]{16}|[\da-f]{4}(?::[\da-f]{4}){3})$/) ?? [];
+  const guidBits = guid && BigInt(`0x${guid.replaceAll(":", "")}`).toString(2).padStart(64, "0");
+  return lid ? (alias) => alias === `lid:${+lid}` : guid ? (alias) => addressBits(alias)?.endsWith(guidBits) : null;
+}
+
 /** As the API's `search`. */
 function hostTest(search) {
   const part = (search ?? "").trim().toLowerCase();
   const [prefix, known] = [prefixBits(part), new Map()];
   const [, kind, group] = part.match(/^(server|rail|switch|rack|job)\s*:\s*(.*)$/) ?? [];
+  const isAlias = prefix ? (alias) => addressBits(alias)?.startsWith(prefix) : portTest(part);
   const test = (address) =>
-    prefix ? addressBits(address)?.startsWith(prefix)
+    isAlias ? aliasesOf(address).some(isAlias)
     : kind ? names.get(address)?.[GROUP_KINDS[kind][1]]?.toLowerCase() === group
     : [address, ...Object.values(names.get(address) ?? {})].some((text) => text?.toLowerCase().includes(part));
   return (address) => (known.has(address) ? known : known.set(address, test(address))).get(address);

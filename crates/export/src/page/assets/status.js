@@ -78,6 +78,7 @@ function health(view, trouble) {
   const drops = sum(ports.map((port) => port.missed_packets + port.error_packets));
   const watched = appliance?.points.find(({ name }) => name === point.name)?.watched_ratio;
   const hidesPauses = ports.some((port) => port.point === point.name && port.sees_pause_frames === false);
+  const ipoib = totals.ipoib_datagram_packets + totals.ipoib_connected_packets;
   const hasFaults = [view.severity, view.ongoing].some((severity) => severity && severity !== "info");
   const verdict = trouble ? tag("critical", "Unknown")
     : found.length > 0 ? tag("warning", plural(found.length, "warning"))
@@ -86,15 +87,18 @@ function health(view, trouble) {
     : tag("good", "Healthy");
   return [
     head(appliance ? "Measuring" : view.selection ? "The selection" : "The whole capture", verdict),
+    isInfiniBand(point) && note("On InfiniBand, ECN marks are FECNs, CNPs are BECNs, and DSCP is the service level. It has no UDP ports or pause frames."),
     found.length > 0 && el("ul.cautions", found.map((text) => el("li", text))),
     facts([
       ["Frames", count(totals.frames)],
-      ["RoCE packets", count(totals.roce_packets)],
+      [isInfiniBand(point) ? "RDMA packets" : "RoCE packets", count(totals.roce_packets)],
+      totals.management_packets > 0 && ["Management packets", count(totals.management_packets)],
+      ipoib > 0 && ["IPoIB packets", count(ipoib)],
       ["Coverage", percent(totals.coverage)],
       ["Untracked", count(totals.untracked_packets), totals.untracked_packets > 0],
       ["Malformed", count(totals.malformed_packets), totals.malformed_packets > 0],
       view.selection?.qpn == null && ["Duplicates", count(totals.duplicate_packets)],
-      ["Pause frames", totals.pause_frames ? count(totals.pause_frames) : hidesPauses ? "not visible on this port" : "none seen"],
+      !isInfiniBand(point) && ["Pause frames", totals.pause_frames ? count(totals.pause_frames) : hidesPauses ? "not visible on this port" : "none seen"],
       appliance && ["NIC drops ever", count(drops), drops > 0],
       appliance && ["Links up now", `${ports.filter((port) => port.link_up).length} of ${ports.length}`],
       appliance && ["Worker load now", `${Math.round(100 * Math.max(0, ...appliance.workers.map((worker) => worker.load)))}%`],

@@ -79,6 +79,7 @@ const PIECES = /\d+|[^\d.:_\s-]+|[.:_\s-]+/g;
 const sharedPieces = new Map();
 
 function learnNames(answer) {
+  answer.infiniband_ports?.forEach((port) => aliases.set(port.host, [...port.lids, ...port.gids, ...port.addresses]));
   const listed = (answer.point?.hosts ?? []).map((row) => row.host);
   // The names file can lose an address.
   listed.forEach((address) => names.delete(address));
@@ -105,5 +106,10 @@ function shortName(address) {
 function hostDetails(address) {
   const name = names.get(address) ?? {};
   const parts = ["rail", "switch", "port", "rack", "job"].map((part) => name[part] && `${part} ${name[part]}`);
-  return [name.host, name.nic, address, ...parts].filter(Boolean).join(", ");
+  return [name.host, name.nic, ...aliasesOf(address), ...parts].filter(Boolean).join(", ");
 }
+
+/** By host, the LIDs, GIDs and addresses of its InfiniBand port. */
+const aliases = new Map();
+const aliasesOf = (address) => [...new Set([address, ...(aliases.get(address) ?? [])])];
+const isInfiniBand = ({ totals }) => totals.infiniband_frames > 0 && totals.infiniband_frames === totals.frames;
