@@ -292,6 +292,20 @@ fn a_findings_filter_and_bundle_hold_its_frames_and_an_anonymous_one_no_identity
 }
 
 #[test]
+fn a_bad_leaf_is_found_by_the_lids_in_a_names_file() {
+    let scratch = Scratch::new();
+    let (out, truth) = scratch.simulate("fabric-bad-leaf", 1, &["--mirror", "infiniband"]);
+    let mut command = rocetap();
+    command.args(["analyze", "--json", "--names"]).arg(out.with_extension("names.csv"));
+    for tap in rows(&truth["taps"]).iter().map(|tap| tap["name"].as_str().unwrap()) {
+        command.arg(format!("--point={tap}={}", out.with_extension(format!("{tap}.pcap")).display()));
+    }
+    let found: Value = serde_json::from_str(&stdout(command.output().unwrap())).unwrap();
+    assert_eq!(kinds(&found), ["packet_loss"]);
+    assert_eq!(found["findings"][0]["parts"][0]["name"], truth["part"]["name"].as_str().unwrap());
+}
+
+#[test]
 fn simulated_faults_are_named_in_infinibands_terms() {
     let (scratch, mut wrong) = (Scratch::new(), Vec::new());
     for (nth, scenario) in Scenario::ALL.iter().enumerate() {

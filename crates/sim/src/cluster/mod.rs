@@ -9,7 +9,7 @@ use rand_pcg::Pcg64Mcg;
 
 use crate::fabric::{MS, US};
 use crate::scenario::ECN_BYTES;
-use crate::{Fabric, Finding, MirrorFaults, Recording, Tap, Truth, host_address};
+use crate::{Fabric, Finding, InfiniBand, MirrorFaults, Recording, Tap, Truth, host_address};
 use faults::Culprit;
 pub use faults::{PartKind, PartTruth};
 use jobs::Job;
@@ -107,17 +107,21 @@ impl Cluster {
     /// Runs to the end with every tap behind such a mirror. Each draws its own drops.
     pub fn record(self, faults: &MirrorFaults) -> ClusterRecording {
         let ipv6 = self.fabric.ipv6 || faults.ipv6;
-        let (names_csv, part) = (self.names_csv(ipv6), self.culprit.map(|culprit| culprit.truth(ipv6)));
+        let (names_csv, part) = (
+            self.names_csv(ipv6, faults.infiniband.is_some()),
+            self.culprit.map(|culprit| culprit.truth(ipv6)),
+        );
         let (recordings, truth) = self.fabric.record(faults);
         let taps = truth.taps.iter().map(|tap| tap.name.clone()).zip(recordings).collect();
         ClusterRecording { taps, names_csv, part, truth }
     }
 
-    fn names_csv(&self, ipv6: bool) -> String {
+    fn names_csv(&self, ipv6: bool, by_lid: bool) -> String {
         let row = |nic: Nic| {
+            let address = host_address(nic.host(), ipv6);
             let job = self.jobs.iter().find(|job| job.servers.contains(&nic.server));
             let cells = [
-                host_address(nic.host(), ipv6).to_string(),
+                if by_lid { format!("lid:{}", InfiniBand::lid(address)) } else { address.to_string() },
                 nic.server_name(),
                 nic.device_name(),
                 nic.rail_name(),

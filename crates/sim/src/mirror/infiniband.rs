@@ -32,9 +32,10 @@ fn low_bits(address: IpAddr) -> u32 {
 }
 
 impl InfiniBand {
-    /// 10.0.0.7 has LID 7.
+    /// 10.0.0.7 has LID 7. The second byte, which is a cluster's rail, goes in the top bits.
     pub fn lid(address: IpAddr) -> u16 {
-        low_bits(address) as u16 & 0x7fff
+        let bits = low_bits(address);
+        (bits ^ bits >> 16 << 12) as u16 & 0x7fff
     }
 
     /// 10.0.0.7 has fe80::2:c903:a00:7.
