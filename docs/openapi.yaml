@@ -580,6 +580,7 @@ components:
         overflowed_gaps: { type: integer, x-unit: events, description: "Gaps in a PSN sequence that were forgotten because there was no room to keep them." }
         unclassified_retransmissions: { type: integer, x-unit: packets, description: "Retransmitted requests whose trigger is unknown because too many flows were retransmitting at once." }
         truncated_commands: { type: integer, x-unit: I/Os, description: "Sends that look like storage commands but that the capture cut too short to read." }
+        partly_read_capsules: { type: integer, x-unit: I/Os, description: "Storage commands and completions that are measured, though the capture cut off their operation, size, memory or status." }
         unread_commands: { type: integer, x-unit: I/Os, description: "Sends on a storage queue that rocetap cannot read as commands." }
         unread_storage_connections: { type: integer, x-unit: events, description: "Connections to the usual port of a storage protocol that rocetap does not read." }
         dropped_commands: { type: integer, x-unit: I/Os, description: "Storage commands that were not measured because there was no room to keep them." }
@@ -612,4 +613,5 @@ components:
         unlisted_ios: { type: integer, x-unit: I/Os, description: "I/Os left out of the storage statistics because their table was full." }
         untimed_pauses: { type: integer, x-unit: frames, description: "Pause frames left out of the paused time because too many pauses were running at once." }
         unattributed_samples: { type: integer, x-unit: events, description: "Measurements that no finding can attribute to a host, because a table of the findings was full." }
+        uncompared_packets: { type: integer, x-unit: packets, description: "Packets left out of the hops, because their digests found no room." }
     # end of generated text

@@ -143,11 +143,11 @@ groups:
         expr: group by (job, instance, point, side) (rocetap_point_info{side=~"compute|storage"})
       - record: side:rocetap_iol_seconds:mean5m
         expr: |
-          sum by (fabric, side, vni, host, target, op) (
+          sum by (fabric, side, vni, host, target, protocol, op) (
             rate(rocetap_io_latency_seconds_sum{segment="iol"}[5m])
               * on (job, instance, point) group_left (side) point:rocetap_side:info
           ) / (
-            sum by (fabric, side, vni, host, target, op) (
+            sum by (fabric, side, vni, host, target, protocol, op) (
               rate(rocetap_io_latency_seconds_count{segment="iol"}[5m])
                 * on (job, instance, point) group_left (side) point:rocetap_side:info
             ) > 0
@@ -162,13 +162,13 @@ groups:
       # their totals cover different times.
       - record: side:rocetap_iol_seconds_count:sum
         expr: |
-          sum by (fabric, side, vni, host, target, op) (
+          sum by (fabric, side, vni, host, target, protocol, op) (
             rocetap_io_latency_seconds_count{segment="iol"}
               * on (job, instance, point) group_left (side) point:rocetap_side:info
           )
       - record: side:rocetap_iol_seconds:mean
         expr: |
-          sum by (fabric, side, vni, host, target, op) (
+          sum by (fabric, side, vni, host, target, protocol, op) (
             rocetap_io_latency_seconds_sum{segment="iol"}
               * on (job, instance, point) group_left (side) point:rocetap_side:info
           ) / (side:rocetap_iol_seconds_count:sum > 0)

@@ -24,7 +24,7 @@ const VERSION: &str = concat!(
     ")"
 );
 
-/// Passive measurement of RoCEv2: message times, NAK rates and NVMe-oF latency.
+/// Passive measurement of RoCEv2: message times, NAK rates and storage latency.
 #[derive(Parser)]
 #[command(name = "rocetap", version = VERSION)]
 enum Command {

@@ -114,6 +114,31 @@ fn tshark_follows_the_nvme_commands_at_both_taps() {
 }
 
 #[test]
+fn tshark_reads_the_nfs_calls() {
+    let directory = tempfile::tempdir().unwrap();
+    let capture = directory.path().join("a.pcap");
+    for (name, field, numbers) in [
+        ("nfs3-slow-disk", "nfs.procedure_v3", ["6", "21"]),
+        ("nfs4-slow-disk", "nfs.main_opcode", ["25", "5"]),
+    ] {
+        // tshark names neither the calls of a connection whose CM exchange it has seen, nor these writes.
+        let is_older =
+            |&seed: &u64| !rocetap_sim::Scenario::named(name).unwrap().fabric(seed).connections[0].cm;
+        assert!(
+            simulate(&[name, "--seed", &(0..).find(is_older).unwrap().to_string()], &capture)
+                .status
+                .success()
+        );
+        let (rows, answers) = (tshark(&capture, ["rpc.msgtyp", field]), answers(&capture));
+        for (op, number) in ["read", "flush"].into_iter().zip(numbers) {
+            let ios = count(answers["ios"].as_array().unwrap(), |io| io["op"] == op);
+            assert!(ios > 0);
+            assert_eq!(count(&rows, |row| *row == ["0", number]), ios, "{name} {op}");
+        }
+    }
+}
+
+#[test]
 fn tshark_sees_each_packet_and_its_copies_through_a_faulty_mirror() {
     let directory = tempfile::tempdir().unwrap();
     let capture = directory.path().join("a.pcap");

@@ -27,10 +27,10 @@ pub struct Args {
     /// pcap or pcapng files of one point, plain, gzip or zstd, merged by time; - is standard input
     #[arg(value_name = "CAPTURE", required_unless_present_any = ["compute", "storage", "named_captures"])]
     captures: Vec<PathBuf>,
-    /// Captures taken near the NVMe hosts; with --storage, I/O latency is split between the two
+    /// Captures taken near the storage clients; with --storage, I/O latency is split between the two
     #[arg(long, value_name = "CAPTURE", num_args = 1.., conflicts_with = "captures")]
     compute: Vec<PathBuf>,
-    /// Captures taken near the NVMe targets; the two clocks need not agree
+    /// Captures taken near the storage targets; the two clocks need not agree
     #[arg(long, value_name = "CAPTURE", num_args = 1.., conflicts_with = "captures")]
     storage: Vec<PathBuf>,
     /// A capture taken at the tap of this name; repeat it for more taps, or for more files of one. The clocks need not agree

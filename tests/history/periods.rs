@@ -229,3 +229,35 @@ fn a_history_of_format_1_opens_whole() {
     assert!(sum_of(&point["io"], "ios") > 0 && found["kind"] == "packet_loss");
     assert!(rig.history.exhibits(found["id"].as_str().unwrap()).unwrap().len() > 100);
 }
+
+#[test]
+fn protocols_between_the_same_hosts_stay_apart_in_the_metrics_and_on_disk() {
+    let scratch = Scratch::new();
+    let mut rig = on_disk(&scratch, 64 << 20);
+    live(&mut rig, 0..25, |rig, second| {
+        let Some(name) = ["iser", "srp", "nfs4"].get(second as usize) else { return };
+        let mut frames = common::frames(&format!("protocols/{name}.pcap"));
+        let first_ns = frames[0].time_ns;
+        frames.iter_mut().for_each(|frame| frame.time_ns = rig.now_ns + (frame.time_ns - first_ns) / 200);
+        rig.replay(0, &frames);
+    });
+    let expected = [("iser", "iser"), ("srp", "srp"), ("nfs", "nfs4")].map(|(protocol, name)| {
+        (
+            protocol,
+            common::json_file("protocols/expected.json")[format!("{name}.pcap")]["io"]["read"]["bytes"]
+                .take(),
+        )
+    });
+    for (protocol, bytes) in &expected {
+        let scraped =
+            rig.scrape().select("rocetap_io_bytes_total", &format!(r#"op="read",protocol="{protocol}""#));
+        assert_eq!(scraped, [bytes.as_f64().unwrap()]);
+    }
+    drop(rig);
+    let report = on_disk(&scratch, 64 << 20).json(&format!("/api/v1/report?{}", period(0..25)));
+    let reads = rows(&report["points"][0]["io"]).iter().filter(|row| row["op"] == "read");
+    assert_eq!(
+        Vec::from_iter(reads.map(|row| (row["protocol"].as_str().unwrap(), row["bytes"].clone()))),
+        expected
+    );
+}

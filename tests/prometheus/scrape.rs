@@ -29,7 +29,12 @@ fn two_sides() -> Rig {
 /// A write that takes 300 µs at the compute side and 200 µs at the storage side.
 fn store(rig: &mut Rig, host: u16, target: u16) {
     for (point, iol_ns) in [(0, 300_000), (1, 200_000)] {
-        let key = IoKey { hosts: hosts(host, target), namespace: 1, op: IoOp::Write };
+        let key = IoKey {
+            hosts: hosts(host, target),
+            protocol: rocetap_track::IoProtocol::Nvme,
+            namespace: 1,
+            op: IoOp::Write,
+        };
         rig.recorders[point].io_started(&key);
         rig.recorders[point].io(&Io {
             key,
@@ -151,7 +156,7 @@ fn the_generated_tables_of_metrics_are_fresh() {
         ("host", "rocetap_host_", &[]),
         ("pair", "rocetap_pair_", &["point", "vni", "src", "dst"]),
         ("flow", "rocetap_flow_", &["point", "vni", "src", "dst", "qpn"]),
-        ("storage", "rocetap_io_", &["point", "vni", "host", "target", "namespace", "op"]),
+        ("storage", "rocetap_io_", &["point", "vni", "host", "target", "namespace", "op", "protocol"]),
         ("point", "", &["point"]),
         ("appliance", "", &[]),
     ];

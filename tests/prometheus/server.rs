@@ -84,7 +84,12 @@ fn two_appliances_give_the_rtt_and_fill_the_dashboard() {
     for (rig, frames) in rigs.iter_mut().zip(&captures) {
         rig.now_ns = frames[0].time_ns;
         for op in [IoOp::Read, IoOp::Write] {
-            rig.recorders[0].io_started(&IoKey { hosts, namespace, op });
+            rig.recorders[0].io_started(&IoKey {
+                hosts,
+                protocol: rocetap_track::IoProtocol::Nvme,
+                namespace,
+                op,
+            });
         }
         rig.merge();
         let port =

@@ -43,7 +43,7 @@ fn message(start_ns: u64) -> Message {
 
 fn io() -> Io {
     Io {
-        key: IoKey { hosts: HOSTS, namespace: 1, op: IoOp::Read },
+        key: IoKey { hosts: HOSTS, protocol: rocetap_track::IoProtocol::Nvme, namespace: 1, op: IoOp::Read },
         qpn: QPN,
         psn: Psn::new(0),
         tag: 3,

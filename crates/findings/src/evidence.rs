@@ -56,7 +56,7 @@ pub const EVIDENCE: &[(&str, &str, &str)] = &[
     ("sequence_naks", "Sequence NAKs", "count"),
     ("slowdown", "Slower than usual by", "times"),
     ("small_bytes", "Payload of the small packets", "bytes"),
-    ("status", "Commonest NVMe status", "code"),
+    ("status", "Commonest status", "code"),
     ("tail_share", "Share of I/Os that are slow", "share"),
     ("timeouts", "ACK timeouts", "count"),
     ("unanswered", "Connections unanswered", "count"),

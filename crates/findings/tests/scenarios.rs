@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rocetap_findings::{Detectors, Finding, Kind};
-use rocetap_sim::{Demo, Fabric, Frame, Scenario, Simulation};
+use rocetap_sim::{Demo, Fabric, Frame, Protocol, Scenario, Simulation};
 use rocetap_stats::{Config, Point, Recorder, Side, Stats};
 use rocetap_track::{LinkType, Settings, Tracker};
 
@@ -155,4 +155,35 @@ fn live_each_fault_of_the_demo_is_one_finding() {
     let told: Vec<_> = findings.iter().map(|finding| (&finding.hosts, &finding.summary)).collect();
     assert_eq!(findings.iter().map(|finding| finding.kind.name()).collect::<Vec<_>>(), kinds, "{told:#?}");
     assert!(findings[8].ongoing && !findings[0].ongoing);
+}
+
+#[test]
+fn errors_and_hangs_are_told_in_each_protocols_own_words() {
+    let scsi = [" on LUN 0 with status 0x0302, medium error", "the LUN"];
+    let nfs = ["with status 0x001c, no space left", "export"];
+    for (protocol, [error, advice]) in
+        [(Protocol::Iser, scsi), (Protocol::Srp, scsi), (Protocol::Nfs3, nfs), (Protocol::Nfs4, nfs)]
+    {
+        let mut told = String::new();
+        for (name, seed) in ["healthy-storage", "io-errors", "io-hang", "slow-host"]
+            .into_iter()
+            .flat_map(|name| (0..4).map(move |seed| (name, seed)))
+        {
+            let fabric = Scenario::named(name).unwrap().speaking(protocol).fabric(seed);
+            let expected = Vec::from_iter(fabric.finding.clone().map(|truth| (truth.kind, truth.hosts)));
+            let (mut bench, mut simulation) =
+                (Bench::new(Config::file(both_sides(), 1)), Simulation::new(fabric));
+            while let Some(frame) = simulation.next_frame() {
+                bench.feed(frame);
+            }
+            let findings = bench.finish();
+            let found = findings
+                .iter()
+                .map(|it| (it.kind.name(), Vec::from_iter(it.hosts.iter().map(|host| host.ip()))));
+            assert_eq!(Vec::from_iter(found), expected, "{protocol:?}, {name}, seed {seed}");
+            told.extend(findings.iter().map(|finding| format!("{} {}\n", finding.summary, finding.advice)));
+        }
+        assert!([error, advice, "WRITE command"].iter().all(|words| told.contains(words)), "{told}");
+        assert!(!told.contains("namespace") && !told.contains("NVMe"), "{told}");
+    }
 }

@@ -10,7 +10,8 @@ use rand_pcg::Pcg64Mcg;
 use crate::fabric::{MS, US};
 use crate::scenario::ECN_BYTES;
 use crate::{
-    Connection, Effect, Fabric, Fault, Frame, Nvme, Op, Rules, Simulation, Tap, Verbs, Workload, host_address,
+    Connection, Effect, Fabric, Fault, Frame, Op, Queue, Rules, Simulation, Tap, Verbs, Workload,
+    host_address,
 };
 
 const EPISODE_NS: u64 = 30_000 * MS;
@@ -93,8 +94,8 @@ fn episode(seed: u64, index: u64, epoch_ns: u64) -> Fabric {
     for host in NVME_HOSTS {
         for target in TARGETS {
             let (gap_ns, queue) =
-                (25 * MS, Nvme { connect: true, depth: 1, blocks: 8..=96, ..Nvme::new(1, 0) });
-            let queue = Nvme { commands: EPISODE_NS / gap_ns, think_ns: around(gap_ns), ..queue };
+                (25 * MS, Queue { connect: true, depth: 1, blocks: 8..=96, ..Queue::new(1, 0) });
+            let queue = Queue { commands: EPISODE_NS / gap_ns, think_ns: around(gap_ns), ..queue };
             connect(host, target, rng.random_range(0..gap_ns), queue.into());
         }
     }

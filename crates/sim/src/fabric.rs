@@ -279,7 +279,7 @@ impl Default for Rules {
 pub enum Workload {
     /// What the active and the passive end post.
     Verbs([Option<Verbs>; 2]),
-    Nvme(Nvme),
+    Storage(Queue),
 }
 
 impl From<Verbs> for Workload {
@@ -288,9 +288,9 @@ impl From<Verbs> for Workload {
     }
 }
 
-impl From<Nvme> for Workload {
-    fn from(queue: Nvme) -> Self {
-        Self::Nvme(queue)
+impl From<Queue> for Workload {
+    fn from(queue: Queue) -> Self {
+        Self::Storage(queue)
     }
 }
 
@@ -338,9 +338,25 @@ pub enum IoOp {
     Flush,
 }
 
-/// One NVMe queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Nvme,
+    Iser,
+    Srp,
+    Nfs3,
+    Nfs4,
+}
+
+impl Protocol {
+    pub fn is_nfs(self) -> bool {
+        matches!(self, Self::Nfs3 | Self::Nfs4)
+    }
+}
+
+/// One storage connection. Admin queues, Connect, failovers, fused commands and Write Zeroes are NVMe's alone.
 #[derive(Clone, Debug)]
-pub struct Nvme {
+pub struct Queue {
+    pub protocol: Protocol,
     /// 0 is the admin queue, which ignores `ops`, `blocks` and `namespaces`.
     pub queue: u16,
     /// Whether the fabrics Connect command is in view.
@@ -353,8 +369,14 @@ pub struct Nvme {
     /// Commands outstanding, up to 1,024.
     pub depth: u32,
     pub think_ns: RangeInclusive<u64>,
-    /// Writes up to this size travel in the capsule.
+    /// Writes up to this size travel in the capsule, as do NFS's reads in their reply, and so much of any iSER write.
     pub in_capsule_bytes: u32,
+    /// What iSER sends of a write behind that, unasked.
+    pub unsolicited_bytes: u32,
+    /// Such a write names its memory from the start, and not from behind that part as Linux does.
+    pub names_whole_buffer: bool,
+    /// The share of NFSv4 calls during which the server calls back, with the same xid.
+    pub callbacks: f64,
     /// The most that the target moves in one RDMA operation.
     pub transfer_bytes: u32,
     pub disk_ns: RangeInclusive<u64>,
@@ -367,7 +389,7 @@ pub struct Nvme {
     pub connect_status: u16,
     /// Keep Alives are never completed.
     pub ignores_keep_alives: bool,
-    /// A command names its memory in so many pieces, up to 12.
+    /// A command names its memory in so many pieces, up to 12. iSER has one.
     pub pieces: u32,
     /// Each write is fused to a compare.
     pub fuses: bool,
@@ -375,9 +397,10 @@ pub struct Nvme {
     pub writes_zeroes: bool,
 }
 
-impl Nvme {
+impl Queue {
     pub fn new(queue: u16, commands: u64) -> Self {
         Self {
+            protocol: Protocol::Nvme,
             queue,
             connect: false,
             commands,
@@ -387,6 +410,9 @@ impl Nvme {
             depth: 4,
             think_ns: 0..=20 * US,
             in_capsule_bytes: 4096,
+            unsolicited_bytes: 0,
+            names_whole_buffer: false,
+            callbacks: 0.0,
             transfer_bytes: 128 << 10,
             disk_ns: 60 * US..=120 * US,
             errors: 0.0,

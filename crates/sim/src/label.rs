@@ -3,7 +3,7 @@
 use rocetap_wire::Nak;
 use serde::Serialize;
 
-use crate::IoOp;
+use crate::{IoOp, Protocol};
 
 /// An end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -162,19 +162,25 @@ pub(crate) enum Flavor {
     AtomicWrite,
 }
 
-/// An NVMe command, with the fate that the target has in store for it.
+/// A storage command, with the fate that the target has in store for it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Io {
+    pub protocol: Protocol,
     /// Counts the commands of its queue.
     pub serial: u64,
     pub queue: u16,
     pub command_id: u16,
+    /// NVMe's, whatever the protocol.
     pub opcode: u8,
     /// `None` for admin and fabrics commands.
     pub op: Option<IoOp>,
     pub namespace: u32,
     pub bytes: u32,
     pub route: Route,
+    /// Of a write, what travels with the command, and what follows it unasked.
+    pub immediate_bytes: u32,
+    pub unsolicited_bytes: u32,
+    pub names_whole_buffer: bool,
     /// The pieces of the host's memory that hold its data.
     pub pieces: u32,
     /// 1 for the first of two fused commands, and 2 for the second.
@@ -187,6 +193,10 @@ impl Io {
     pub fn piece_bytes(&self) -> u32 {
         self.bytes.div_ceil(self.pieces).max(1)
     }
+
+    pub fn unasked_bytes(&self) -> u32 {
+        self.immediate_bytes + self.unsolicited_bytes
+    }
 }
 
 /// How a command's data travels.
@@ -196,12 +206,16 @@ pub(crate) enum Route {
     ToHost,
     Fetched,
     InCapsule,
+    InReply,
 }
 
-/// What a message is to its NVMe command.
+/// What a message is to its storage command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Part {
     Command,
+    Unsolicited { offset: u32, bytes: u32 },
     Data { last: bool },
     Completion,
+    Callback,
+    CallbackReply,
 }

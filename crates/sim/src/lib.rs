@@ -36,8 +36,8 @@ pub use cluster::{Cluster, ClusterRecording, ClusterScenario, PartKind, PartTrut
 pub use demo::Demo;
 pub use engine::{Frame, Simulation};
 pub use fabric::{
-    Answer, Connection, Effect, Fabric, Fault, IoOp, Network, Nvme, Recovery, Rules, Tap, Transport, Verbs,
-    Workload,
+    Answer, Connection, Effect, Fabric, Fault, IoOp, Network, Protocol, Queue, Recovery, Rules, Tap,
+    Transport, Verbs, Workload,
 };
 pub use label::{Cause, Cm, End, Kind, Label, Message, Op, Retry};
 pub use mirror::{MirrorFaults, Recorded, Recording};

@@ -6,7 +6,8 @@ use rand_pcg::Pcg64Mcg;
 
 use crate::fabric::US;
 use crate::{
-    Connection, Effect, End, Fabric, Fault, IoOp, Nvme, Op, Recovery, Rules, Tap, Transport, Verbs, Workload,
+    Connection, Effect, End, Fabric, Fault, IoOp, Op, Protocol, Queue, Recovery, Rules, Tap, Transport,
+    Verbs, Workload,
 };
 
 /// What a test fixes. Each `None`, and all that is not named here, is drawn from the seed.
@@ -27,12 +28,12 @@ pub struct Knobs {
     /// Whether the passive ends post too.
     pub both_ways: Option<bool>,
     pub ops: Vec<Op>,
-    /// Per requester, or commands per NVMe queue.
+    /// Per requester, or commands per storage queue.
     pub messages: u64,
     /// Whether some connections are UC or UD.
     pub unreliable: bool,
-    /// NVMe queues take the place of plain verbs; the first is an admin queue if there are several.
-    pub nvme: bool,
+    /// Its queues take the place of plain verbs. Of several NVMe queues, the first is an admin queue.
+    pub storage: Option<Protocol>,
     pub ipv6: bool,
     pub taps: Vec<Tap>,
 }
@@ -61,7 +62,7 @@ impl Default for Knobs {
             ops: Op::ALL.into(),
             messages: 20,
             unreliable: false,
-            nvme: false,
+            storage: None,
             ipv6: false,
             taps: vec![Tap::at(End::Active), Tap::at(End::Passive)],
         }
@@ -88,8 +89,9 @@ impl Fabric {
         let (count, cm) = (knobs.connections.unwrap_or(count), knobs.cm.unwrap_or(cm));
         for index in 0..count {
             let rules = rules(rng, knobs);
-            let workload = if knobs.nvme {
-                queue(rng, knobs, index as u16 + u16::from(count == 1), cm).into()
+            let workload = if let Some(protocol) = knobs.storage {
+                let queue = queue(rng, knobs, index as u16 + u16::from(count == 1), cm);
+                if protocol == Protocol::Nvme { queue } else { speaking(protocol, rng, queue) }.into()
             } else {
                 let both_ways = knobs.both_ways.unwrap_or(rng.random_bool(0.3));
                 Workload::Verbs([true, both_ways].map(|posts| posts.then(|| verbs(rng, knobs, rules.mtu))))
@@ -114,7 +116,7 @@ impl Fabric {
 fn rules(rng: &mut Pcg64Mcg, knobs: &Knobs) -> Rules {
     let transport = pick(rng, [Transport::Rc, Transport::Uc, Transport::Ud]);
     Rules {
-        transport: if knobs.unreliable && !knobs.nvme { transport } else { Transport::Rc },
+        transport: if knobs.unreliable && knobs.storage.is_none() { transport } else { Transport::Rc },
         mtu: knobs.mtu.unwrap_or(pick(rng, [256, 512, 1024, 2048, 4096])),
         recovery: knobs.recovery.unwrap_or(pick(rng, [Recovery::GoBackN, Recovery::SelectiveRepeat])),
         window: pick(rng, [8, 32, 100]),
@@ -141,8 +143,8 @@ fn verbs(rng: &mut Pcg64Mcg, knobs: &Knobs, mtu: u16) -> Verbs {
     }
 }
 
-fn queue(rng: &mut Pcg64Mcg, knobs: &Knobs, queue: u16, connect: bool) -> Nvme {
-    Nvme {
+fn queue(rng: &mut Pcg64Mcg, knobs: &Knobs, queue: u16, connect: bool) -> Queue {
+    Queue {
         connect,
         ops: vec![IoOp::Read, IoOp::Read, IoOp::Write, IoOp::Write, IoOp::Flush],
         blocks: 1..=pick(rng, [8, 32, 64]),
@@ -154,6 +156,19 @@ fn queue(rng: &mut Pcg64Mcg, knobs: &Knobs, queue: u16, connect: bool) -> Nvme {
         disk_ns: 10 * US..=200 * US,
         errors: pick(rng, [0.0, 0.1]),
         abandoned: pick(rng, [0.0, 0.0, 0.05]),
-        ..Nvme::new(queue, knobs.messages)
+        ..Queue::new(queue, knobs.messages)
+    }
+}
+
+fn speaking(protocol: Protocol, rng: &mut Pcg64Mcg, queue: Queue) -> Queue {
+    Queue {
+        protocol,
+        queue: queue.queue + 1,
+        unsolicited_bytes: pick(rng, [0, 4096, 16_384]),
+        // A READ from the middle of a buffer pairs no QPs, so without the CM the first writes could lack their DAL.
+        names_whole_buffer: queue.connect && rng.random(),
+        callbacks: pick(rng, [0.0, 0.2]),
+        pieces: pick(rng, [1, 1, 3, 6]),
+        ..queue
     }
 }

@@ -1,7 +1,7 @@
 //! Holds the truth to what the endpoints did, and to figures worked out by hand.
 
 use rocetap_sim::{
-    Connection, Effect, End, EndpointCounts, Fabric, Fault, Knobs, Nvme, Op, Outcome, Recovery, Simulation,
+    Connection, Effect, End, EndpointCounts, Fabric, Fault, Knobs, Op, Outcome, Queue, Recovery, Simulation,
     Tap, Truth, Verbs,
 };
 use rocetap_wire::{LinkType, Parsed, parse};
@@ -164,7 +164,8 @@ fn one_message_can_be_2_gib() {
 
 #[test]
 fn ios_complete_at_both_taps_through_loss() {
-    for truth in truths(Knobs { nvme: true, loss: 0.02, ..Knobs::default() }) {
+    for truth in truths(Knobs { storage: Some(rocetap_sim::Protocol::Nvme), loss: 0.02, ..Knobs::default() })
+    {
         let queues = (truth.endpoints.len() / 2).max(2) - 1;
         assert_eq!(truth.taps[0].ios.len(), 20 * queues, "seed {}", truth.seed);
         let completed = truth.taps[0].ios.iter().filter(|io| io.status.is_some()).count();
@@ -174,7 +175,7 @@ fn ios_complete_at_both_taps_through_loss() {
 
 #[test]
 fn an_ios_parts_are_the_delays_that_were_set() {
-    let queue = Nvme { depth: 1, disk_ns: 300_000..=300_000, ..Nvme::new(1, 20) };
+    let queue = Queue { depth: 1, disk_ns: 300_000..=300_000, ..Queue::new(1, 20) };
     let mut fabric =
         Fabric { connections: vec![Connection::new(0, 1, queue)], taps: Tap::both_ends(), ..Fabric::new(1) };
     fabric.network.delay_ns = 50_000;

@@ -25,7 +25,12 @@ fn sent_by(frames: &[Recorded], end: End) -> impl Iterator<Item = &Recorded> {
 #[test]
 fn a_chain_loses_only_on_the_hop_at_fault_and_nvme_recovers() {
     for (seed, (from, to)) in (0..).zip([(0, 1), (1, 2), (2, 1), (1, 0)]) {
-        let knobs = Knobs { nvme: true, connections: Some(4), messages: 100, ..Knobs::default() };
+        let knobs = Knobs {
+            storage: Some(rocetap_sim::Protocol::Nvme),
+            connections: Some(4),
+            messages: 100,
+            ..Knobs::default()
+        };
         let fault = RouteFault::HopLoss { hop: Hop { from, to }, share: 0.02 };
         let (taps, truth) = chain(Fabric::random(seed, &knobs), [fault]).record(&MirrorFaults::default());
         assert_eq!(truth.hops.len(), 4);

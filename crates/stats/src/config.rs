@@ -75,7 +75,7 @@ pub struct Limits {
     pub hosts: usize,
     /// Each for watched, faulty and other QPs.
     pub qps: usize,
-    /// Combinations of host, target, namespace and op.
+    /// Combinations of host, target, protocol, namespace and op.
     pub io_series: usize,
     /// I/Os that wait to be seen at another point, per shard.
     pub waiting_ios: usize,

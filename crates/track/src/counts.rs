@@ -112,6 +112,8 @@ counters! {
         unclassified_retransmissions: Packets;
         /// Sends that look like storage commands but that the capture cut too short to read.
         truncated_commands: Ios;
+        /// Storage commands and completions that are measured, though the capture cut off their operation, size, memory or status.
+        partly_read_capsules: Ios;
         /// Sends on a storage queue that rocetap cannot read as commands.
         unread_commands: Ios;
         /// Connections to the usual port of a storage protocol that rocetap does not read.
@@ -143,7 +145,7 @@ pub struct Tally {
     pub by_dscp: [DscpCounts; 64],
     /// The earliest and latest timestamps of any frame.
     pub span_ns: Option<(u64, u64)>,
-    /// The snap length that would have held the commands in `truncated_commands`.
+    /// The snap length that would have held all of `truncated_commands` and `partly_read_capsules`.
     pub snap_len_needed: u32,
     pub unread: UnreadCounts,
     /// The step that timestamps move in, where packets come faster than that.

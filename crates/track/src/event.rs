@@ -2,7 +2,10 @@
 
 use rocetap_wire::{HostPair, LinkType, Nak, Packet, Pause, Psn, Qpn, Vni, cm};
 
-use crate::{CommandKind, Connection, Crossing, Frame, Hang, LinkSample, Mark, MtuSign, PacketCounts, Tally};
+use crate::{
+    CommandKind, Connection, Crossing, Frame, Hang, IoProtocol, LinkSample, Mark, MtuSign, PacketCounts,
+    Tally,
+};
 
 /// Takes the tracker's events. It is called on the packet path, so it must not allocate, lock or wait.
 pub trait Sink {
@@ -246,6 +249,8 @@ impl IoOp {
 pub struct IoKey {
     /// `src` is the host and `dst` the target.
     pub hosts: HostPair,
+    pub protocol: IoProtocol,
+    /// Or the LUN. 0 for NFS.
     pub namespace: u32,
     pub op: IoOp,
 }
@@ -287,12 +292,27 @@ impl Io {
 pub enum IoOutcome {
     /// `status` is the protocol's own code; 0 is success.
     Completed { status: u16 },
+    /// Completed, with a status that the capture does not show.
+    Answered,
     /// The target turned it away, for the host to send by another path. It has no latencies.
     FailedOver { status: u16 },
     /// No completion came within the wait, or before the connection ended.
     Abandoned,
     /// Still open when the capture or its time slice ended, or its completion may have gone by unseen.
     Unfinished,
+}
+
+impl IoOutcome {
+    #[inline(always)]
+    pub fn is_completed(self) -> bool {
+        matches!(self, Self::Completed { .. } | Self::Answered)
+    }
+
+    /// Completed, with no error to be seen.
+    #[inline(always)]
+    pub fn is_served(self) -> bool {
+        matches!(self, Self::Completed { status: 0 } | Self::Answered)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -43,5 +43,5 @@ pub use settings::{Memory, Settings};
 pub use sign::{Connection, ConnectionEvent, Hang, Link, LinkSample, MtuFault, MtuSign, Owed, StuckPacket};
 pub use table::{prefetch, reserved};
 pub use tracker::Tracker;
-pub use ulp::CommandKind;
+pub use ulp::{CommandKind, IoProtocol};
 pub use watch::{Addresses, Watch, WatchRule};

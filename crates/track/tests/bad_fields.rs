@@ -4,7 +4,7 @@ mod common;
 
 use common::wire::*;
 use common::{Run, Seen};
-use rocetap_sim::{End, Fabric, Frame, Kind, Knobs, Op, Starts, Tap, TapTruth};
+use rocetap_sim::{End, Fabric, Frame, Kind, Knobs, Op, Protocol, Starts, Tap, TapTruth};
 use rocetap_track::{IncidentKind, IoOutcome, Nak, Outcome};
 
 /// Offsets in an untagged IPv4 frame.
@@ -25,7 +25,7 @@ fn knobs(seed: u64) -> Knobs {
         messages: 60,
         connections: Some(2),
         starts: Some(Starts::Random),
-        nvme: seed % 5 == 4,
+        storage: (seed % 5 == 4).then_some(Protocol::Nvme),
         taps,
         ..Knobs::default()
     }
@@ -149,7 +149,7 @@ fn a_response_with_a_wild_psn() {
 
 #[test]
 fn a_nak_with_a_wild_psn() {
-    let lossy = |seed| Knobs { loss: 0.01, nvme: false, ops: vec![Op::Send, Op::Write], ..knobs(seed) };
+    let lossy = |seed| Knobs { loss: 0.01, storage: None, ops: vec![Op::Send, Op::Write], ..knobs(seed) };
     hold_psns(lossy, |kind| matches!(kind, Kind::Nak { .. }));
 }
 

@@ -80,7 +80,11 @@ fn tenants_in_step_stay_apart() {
 
 #[test]
 fn skew_changes_no_count_of_storage_traffic() {
-    let knobs = Knobs { nvme: true, starts: Some(Starts::Random), ..Knobs::default() };
+    let knobs = Knobs {
+        storage: Some(rocetap_sim::Protocol::Nvme),
+        starts: Some(Starts::Random),
+        ..Knobs::default()
+    };
     check(
         &knobs,
         &["skew=1us", "skew=-1us", "skew=100us", "skew=-100us", "skew=-5ms,late-copies"],

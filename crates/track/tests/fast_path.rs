@@ -39,7 +39,12 @@ fn the_fast_path_gives_what_the_general_path_gives() {
             drops: 0.002 * faults,
             ..Tap::at(End::BOTH[seed as usize % 2])
         }];
-        let knobs = Knobs { loss: 0.005 * faults, nvme: seed % 4 == 0, taps, ..Knobs::default() };
+        let knobs = Knobs {
+            loss: 0.005 * faults,
+            storage: (seed % 4 == 0).then_some(rocetap_sim::Protocol::Nvme),
+            taps,
+            ..Knobs::default()
+        };
         let (frames, _) = Fabric::random(seed, &knobs).run();
         let roce = frames.iter().filter(|frame| frame.label.is_some());
         let [framed, bare] = [(LinkType::Ethernet, 0), (LinkType::RawIp, 14)].map(|(link, skipped)| {

@@ -177,7 +177,12 @@ fn a_clock_that_steps_back_changes_no_count() {
 
 #[test]
 fn storage_behind_a_lossy_mirror_gets_right_latencies_or_none() {
-    let knobs = Knobs { nvme: true, messages: 200, starts: Some(Starts::Random), ..Knobs::default() };
+    let knobs = Knobs {
+        storage: Some(rocetap_sim::Protocol::Nvme),
+        messages: 200,
+        starts: Some(Starts::Random),
+        ..Knobs::default()
+    };
     let whole = through(20, knobs.clone(), |tap| tap);
     let holed = through(20, knobs, |tap| Tap { drops: 0.005, bursts: 0.001, burst_len: 30, ..tap });
     let (mut measured, mut wrong) = (0, 0);

@@ -143,7 +143,11 @@ fn a_command_with_no_completion_hangs_while_it_is_open() {
 fn a_sound_fabric_makes_its_connections_and_nothing_hangs() {
     let mut accepted = 0;
     for seed in 0..20 {
-        let knobs = Knobs { nvme: seed % 2 == 0, taps: vec![Tap::at(End::Active)], ..Knobs::default() };
+        let knobs = Knobs {
+            storage: (seed % 2 == 0).then_some(rocetap_sim::Protocol::Nvme),
+            taps: vec![Tap::at(End::Active)],
+            ..Knobs::default()
+        };
         for (seen, _) in observe(&Fabric::random(seed, &knobs)) {
             for connection in &seen.connections {
                 accepted += u32::from(connection.event != ConnectionEvent::Disconnected);

@@ -8,7 +8,7 @@ mod common;
 use common::compare::{Differences, Score, Time};
 use common::seeds::seeds;
 use common::{Seen, observe};
-use rocetap_sim::{Fabric, Knobs, Starts, TapTruth};
+use rocetap_sim::{Fabric, Knobs, Protocol, Starts, Tap, TapTruth};
 use rocetap_track::IncidentKind;
 
 const SEEDS: u64 = 100;
@@ -126,10 +126,55 @@ fn overlapping_psns_and_loss_without_cm() {
 
 #[test]
 fn storage() {
-    hold(|seed| Knobs { nvme: true, ..identifiable(seed) }, everything);
+    hold(|seed| Knobs { storage: Some(Protocol::Nvme), ..identifiable(seed) }, everything);
 }
 
 #[test]
 fn storage_with_loss() {
-    hold(|seed| lossy(Knobs { nvme: true, cm: Some(true), ..Knobs::default() }, seed), everything);
+    hold(
+        |seed| lossy(Knobs { storage: Some(Protocol::Nvme), cm: Some(true), ..Knobs::default() }, seed),
+        everything,
+    );
+}
+
+/// A call's header fits in one packet, and in what the taps keep.
+fn other_storage(seed: u64, knobs: Knobs) -> Knobs {
+    let protocol = [Protocol::Iser, Protocol::Srp, Protocol::Nfs3, Protocol::Nfs4][(seed / 2 % 4) as usize];
+    let taps = knobs.taps.iter().map(|tap| Tap { snap_len: 446, ..tap.clone() }).collect();
+    Knobs { storage: Some(protocol), mtu: Some(512 << (seed / 8 % 4)), taps, ..knobs }
+}
+
+#[test]
+fn iser_srp_and_nfs() {
+    hold(|seed| other_storage(seed, identifiable(seed)), everything);
+}
+
+#[test]
+fn iser_srp_and_nfs_with_loss() {
+    hold(|seed| lossy(other_storage(seed, Knobs { cm: Some(true), ..Knobs::default() }), seed), everything);
+}
+
+#[test]
+fn iser_srp_and_nfs_through_a_mirror_that_drops_get_no_wrong_time() {
+    let (mut measured, mut all) = (0, 0);
+    for seed in seeds(SEEDS) {
+        let mut fabric = Fabric::random(seed, &other_storage(seed, identifiable(seed)));
+        fabric.taps = vec![fabric.taps[0].clone(), Tap { drops: 0.02, ..fabric.taps[0].clone() }];
+        let [(_, truth), (seen, _)] = &observe(&fabric)[..] else { panic!("there are two taps") };
+        all += truth.ios.len();
+        for io in seen.ios.iter().filter(|io| io.iol_ns.is_some()) {
+            let is_it = |it: &&rocetap_sim::IoTruth| {
+                (it.start_ns, u64::from(it.command_id), it.host)
+                    == (io.start_ns, io.tag, io.key.hosts.src.ip())
+            };
+            let it = truth.ios.iter().find(is_it).unwrap_or_else(|| panic!("seed {seed}: made up {io:?}"));
+            assert_eq!(
+                (io.iol_ns, io.bytes, io.dal_ns.or(it.dal_ns), io.dpl_ns.or(it.dpl_ns)),
+                (it.iol_ns, it.bytes, it.dal_ns, it.dpl_ns),
+                "seed {seed}: {it:?}"
+            );
+            measured += 1;
+        }
+    }
+    assert!(measured * 4 > all * 3, "{measured} of {all}");
 }

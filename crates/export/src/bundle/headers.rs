@@ -7,8 +7,7 @@ use rocetap_capture::PcapngWriter;
 use rocetap_findings::{Finding, Frames, Kind};
 use rocetap_stats::{Selection, Sighting};
 use rocetap_track::LinkType;
-use rocetap_wire::ulp::nvme;
-use rocetap_wire::{Packet, Parsed, Verb};
+use rocetap_wire::{Packet, Parsed, Verb, ulp};
 
 use crate::Report;
 
@@ -63,8 +62,7 @@ fn protocol_len(packet: &Packet, is_storage: bool) -> usize {
     let is_capsule = is_storage && packet.opcode().verb() == Verb::Send && packet.opcode().is_first();
     match usize::from(packet.payload_len) {
         len if packet.cm_message().is_some() => len,
-        nvme::COMPLETION_LEN if is_capsule => nvme::COMPLETION_LEN,
-        _ if is_capsule && nvme::Command::parse(packet.payload()).is_some() => nvme::COMMAND_LEN,
+        _ if is_capsule => ulp::headers_len(packet.into()),
         _ => 0,
     }
 }

@@ -23,8 +23,9 @@ enum Row {
     /// With what the map is by.
     Heat(&'static str, usize, usize),
     Size(u8),
-    Io(Ends, u32, &'static str),
-    Path(Ends, &'static str),
+    /// With the protocol and the op.
+    Io(Ends, u32, &'static str, &'static str),
+    Path(Ends, &'static str, &'static str),
 }
 
 #[derive(Serialize)]
@@ -53,9 +54,13 @@ impl Zoom {
                 Some(Row::Host(hosts.src, false)),
                 Some(Row::Host(hosts.dst, true)),
             ],
-            RowKey::Io(IoKey { hosts, namespace, op }) => {
+            RowKey::Io(IoKey { hosts, protocol, namespace, op }) => {
                 let hosts_own = [Row::HostIo(hosts.src, false), Row::HostIo(hosts.dst, true)];
-                [Some(Row::Io(ends(hosts), namespace, op.name())), Some(hosts_own[0]), Some(hosts_own[1])]
+                [
+                    Some(Row::Io(ends(hosts), namespace, protocol.name(), op.name())),
+                    Some(hosts_own[0]),
+                    Some(hosts_own[1]),
+                ]
             }
             RowKey::Qp(hosts, qpn) => [
                 qps.contains(&(hosts, qpn))
@@ -64,7 +69,9 @@ impl Zoom {
                 None,
             ],
             RowKey::Size(power) => [Some(Row::Size(power)), None, None],
-            RowKey::Path(hosts, op) => [Some(Row::Path(ends(hosts), op.name())), None, None],
+            RowKey::Path(hosts, protocol, op) => {
+                [Some(Row::Path(ends(hosts), protocol.name(), op.name())), None, None]
+            }
         };
         let all = breakdown.cells()?.flat_map(|(key, slot, &cells)| {
             let in_map = move |(by, heat): &(&'static str, Heat)| match key {

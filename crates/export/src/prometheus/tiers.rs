@@ -1,7 +1,7 @@
 //! The tiers that grow with the traffic: hosts, pairs, watched flows and storage.
 
 use rocetap_stats::{EventCounts, HostCounts, HostRow, IoDetail, PairDetail, Part, QpRow};
-use rocetap_track::{Endpoint, HostPair, IoKey, PacketCounts};
+use rocetap_track::{Endpoint, HostPair, IoKey, IoProtocol, PacketCounts};
 
 use super::counts::{self, COARSE, time_buckets};
 use super::limiter::{Entity, Rank};
@@ -217,7 +217,7 @@ impl Entity for IoDetail {
     const TIER: Tier = Tier::prefixed("io_");
     const OMITTED: (&'static str, &'static str) = (
         "io_series_omitted",
-        "Combinations of host, target, namespace and op left out of this scrape to keep within the series limit.",
+        "Combinations of host, target, protocol, namespace and op left out of this scrape to keep within the series limit.",
     );
 
     fn key(&self) -> IoKey {
@@ -234,7 +234,14 @@ impl Entity for IoDetail {
     }
 
     fn labels(&self) -> Labels {
-        let rest = vec![("namespace", self.key.namespace.to_string()), ("op", self.key.op.name().into())];
+        let IoKey { protocol, namespace, op, .. } = self.key;
+        // To Prometheus an empty label is none, so NVMe's series are those that it has always stored.
+        let protocol = if protocol == IoProtocol::Nvme { "" } else { protocol.name() };
+        let rest = vec![
+            ("namespace", namespace.to_string()),
+            ("op", op.name().into()),
+            ("protocol", protocol.into()),
+        ];
         [host_labels(&self.key.hosts, "host", "target"), rest].concat()
     }
 
@@ -245,7 +252,7 @@ impl Entity for IoDetail {
             counter("errors", "I/Os completed with an error status.", self.errors),
             counter(
                 "failovers",
-                "Commands that the target turned away to another path, as with NVMe's ANA statuses.",
+                "Commands that the target turned away to another path, as with NVMe's ANA and SCSI's ALUA.",
                 self.failovers,
             ),
             counter("abandoned", "Commands whose completion was never seen.", self.abandoned),

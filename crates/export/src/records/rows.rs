@@ -139,6 +139,7 @@ pub struct IoRow<'a> {
     compute_ns: Option<u64>,
     network_ns: Option<u64>,
     transfer_ns: Option<u64>,
+    protocol: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     host_name: HostName<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -155,6 +156,7 @@ impl<'a> IoRow<'a> {
         let (outcome, status) = match io.outcome {
             IoOutcome::Completed { status: 0 } => ("complete", Some(0)),
             IoOutcome::Completed { status } => ("error", Some(status)),
+            IoOutcome::Answered => ("complete", None),
             IoOutcome::FailedOver { status } => ("failover", Some(status)),
             IoOutcome::Abandoned => ("abandoned", None),
             IoOutcome::Unfinished => ("unfinished", None),
@@ -184,6 +186,7 @@ impl<'a> IoRow<'a> {
             compute_ns: split.map(|split| split.parts.compute),
             network_ns: split.map(|split| split.parts.network),
             transfer_ns: split.filter(|split| !split.is_estimate).map(|split| split.parts.transfer),
+            protocol: io.key.protocol.name(),
             host_name: host_name(names, hosts.src),
             target_name: host_name(names, hosts.dst),
             host_label: label(names, hosts.src),
@@ -197,7 +200,7 @@ impl Row for IoRow<'_> {
     const COLUMNS: &'static [&'static str] = &[
         "point", "host", "target", "namespace", "qpn", "psn", "command_id", "op", "outcome", "status", "bytes",
         "start_ns", "iol_ns", "dal_ns", "dpl_ns", "ack_latency_ns", "vni", "vlan", "command", "split",
-        "storage_ns", "compute_ns", "network_ns", "transfer_ns",
+        "storage_ns", "compute_ns", "network_ns", "transfer_ns", "protocol",
     ];
     const NAME_COLUMNS: [&'static str; 4] = ["host_name", "target_name", "host_label", "target_label"];
 

@@ -53,7 +53,12 @@ pub(super) fn ios(out: &mut Layout, point: &PointReport, estimate: bool) {
     let mut worst: Vec<_> = point.io.iter().collect();
     worst.sort_by_key(|row| Reverse((row.errors + row.abandoned, row.iol.p99_ns)));
     let label = |out: &mut Layout, row: &IoRow| {
-        format!("{} nsid {} {}", out.hosts(row.host, row.target, row.vni, row.vlan), row.namespace, row.op)
+        let volume = match row.protocol {
+            "nvme" => format!("nsid {}", row.namespace),
+            "nfs" => row.protocol.to_owned(),
+            scsi => format!("{scsi} LUN {}", row.namespace),
+        };
+        format!("{} {volume} {}", out.hosts(row.host, row.target, row.vni, row.vlan), row.op)
     };
     let rows: Vec<_> = worst.into_iter().take(ROWS).map(|row| (label(out, row), row)).collect();
     out.heading("Storage I/O, worst first (mean times)");
@@ -90,7 +95,7 @@ pub(super) fn paths(out: &mut Layout, paths: &[IoPath]) {
     let mut slowest: Vec<_> = paths.iter().collect();
     slowest.sort_by_key(|path| Reverse(path.mean_ns.map(|split| split.total_ns())));
     let label = |out: &mut Layout, path: &IoPath| {
-        format!("{} {}", out.hosts(path.host, path.target, path.vni, path.vlan), path.op)
+        format!("{} {} {}", out.hosts(path.host, path.target, path.vni, path.vlan), path.protocol, path.op)
     };
     let rows: Vec<_> = slowest.into_iter().take(ROWS).map(|path| (label(out, path), path)).collect();
     out.heading("Where I/O time goes, slowest first (mean times)");

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rocetap_stats::{
     ConnectionKey, Connections, Fate, Flow, IoError, Occurrences, PointStats, SECOND_NS, Span, Symptoms,
 };
-use rocetap_track::{HostPair, cm};
+use rocetap_track::{CommandKind, HostPair, cm};
 
 use crate::affected::{Affected, Extent, HashMap};
 use crate::blame::{Blame, Subject};
@@ -22,7 +22,7 @@ const MAX_PORTS: usize = 4;
 enum Reason {
     Rejected(u16),
     /// The storage protocol's own log-in, with its status.
-    Refused(u16, &'static str),
+    Refused(u16, CommandKind),
     Unanswered,
     Reconnected,
 }
@@ -166,8 +166,7 @@ impl Detector for Search {
         for &(IoError { series, command, status }, errors) in &symptoms.signs.io_errors {
             if command.is_connect() {
                 let flow = Flow { qpn: errors.qpn, ..Flow::any_of(series.hosts) };
-                self.fail(flow, Reason::Refused(status, command.status_in_words(status)), errors.seen)
-                    .stands = true;
+                self.fail(flow, Reason::Refused(status, command), errors.seen).stands = true;
             }
         }
     }
@@ -210,8 +209,9 @@ impl Reason {
             Self::Rejected(code) => {
                 format!("{connections} rejected for reason {code}: {}", cm::reason_in_words(code))
             }
-            Self::Refused(status, words) => {
-                format!("{} refused with status {status:#06x}: {words}", counted(count, "Connect command"))
+            Self::Refused(status, command) => {
+                let commands = counted(count, &format!("{} command", command.name()));
+                format!("{commands} refused with status {status:#06x}: {}", command.status_in_words(status))
             }
             Self::Unanswered => {
                 format!("{connections} never answered, after {}", counted(requests, "request"))
@@ -220,8 +220,8 @@ impl Reason {
         }
     }
 
-    fn advice(self) -> &'static str {
-        match self {
+    fn advice(self) -> String {
+        let advice = match self {
             Self::Rejected(cm::NO_LISTENER) => {
                 "The host is reachable. Check that the service runs, and listens on this address and port."
             }
@@ -233,14 +233,15 @@ impl Reason {
             }
             Self::Rejected(cm::INVALID_MTU) => "Give both hosts' interfaces one MTU.",
             Self::Rejected(_) => "Check both hosts' kernel logs, GID tables and RDMA resource limits.",
-            Self::Refused(..) => {
-                "The network is not at fault. Check the subsystem's NQN, its allowed hosts and the authentication keys on the target."
+            Self::Refused(status, command) => {
+                return format!("The network is not at fault. Check {}.", command.what_to_check(status));
             }
             Self::Unanswered => {
                 "Check that the host is up and has RDMA on that address, that both use one RoCE version, and routes and ACLs for UDP port 4791 in both directions."
             }
             Self::Reconnected => "Look in the connecting host's log for why it ends each connection.",
-        }
+        };
+        advice.to_owned()
     }
 }
 

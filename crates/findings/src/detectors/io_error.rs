@@ -68,11 +68,7 @@ impl Evidence for Errors {
         let mut counts: Vec<_> = self.counts.iter().collect();
         counts.sort_by_key(|&(_, &count)| Reverse(count));
         let told = counts.iter().take(TOLD_STATUSES).map(|&(&(command, status, namespace), &count)| {
-            let place = if matches!(namespace, 0 | u32::MAX) {
-                String::new()
-            } else {
-                format!(" on namespace {namespace}")
-            };
+            let place = command.volume(namespace).map_or(String::new(), |volume| format!(" on {volume}"));
             let commands = counted(count, &format!("{} command", command.name()));
             format!("{commands}{place} with status {status:#06x}, {}", command.status_in_words(status))
         });

@@ -10,8 +10,15 @@ pub const TAPS: [&str; 3] = ["host-leaf", "core", "target-leaf"];
 
 /// With no router, so that only the round trip shows the order of the taps.
 pub fn chain(seed: u64, nvme: bool, loses: Option<[usize; 2]>) -> Fabric {
-    let mut fabric =
-        Fabric::random(seed, &Knobs { nvme, connections: Some(6), messages: 300, ..Knobs::default() });
+    let mut fabric = Fabric::random(
+        seed,
+        &Knobs {
+            storage: nvme.then_some(rocetap_sim::Protocol::Nvme),
+            connections: Some(6),
+            messages: 300,
+            ..Knobs::default()
+        },
+    );
     fabric.chain_taps(&TAPS);
     fabric.connections.iter_mut().for_each(|connection| connection.route.routers.clear());
     for (tap, (hours, ppm)) in fabric.taps.iter_mut().zip([(0, 40.0), (5, -50.0), (-2, 10.0)]) {

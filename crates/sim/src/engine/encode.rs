@@ -2,18 +2,19 @@
 
 use rand::{RngCore, SeedableRng};
 use rand_pcg::Pcg64Mcg;
-use rocetap_wire::ulp::nvme::{self, Data};
 use rocetap_wire::{Endpoint, Nak};
 
 use crate::build::{ACK, Extension, Headers, ROCE_CLASS, SEQUENCE_NAK, mac, opcode};
 use crate::endpoint::{Identity, RNR_CODE};
-use crate::label::{Flavor, Part, Route};
+use crate::label::Flavor;
 use crate::{
     Answer, Cm, End, Fabric, Kind, Label, Message, Op, Rules, Transport, Workload, capsule, host_address,
 };
 
-/// The most payload that is not zero: one management datagram.
-pub(super) const CONTENT_LEN: usize = 256;
+/// The most payload that is not zero: an NFS call with many chunks.
+pub(super) const CONTENT_LEN: usize = 512;
+const MAD_LEN: u16 = 256;
+const NOISE_LEN: usize = 64;
 pub(super) const PAUSE_FRAME_LEN: usize = 60;
 const CNP_CLASS: u8 = 48 << 2 | 2;
 const ROCE_PRIORITY: usize = 3;
@@ -67,7 +68,7 @@ pub(super) fn headers(label: &Label, ends: &[Identity; 2], fabric: &Fabric) -> H
             qpn: 1,
             psn: (label.connection as u32) << 3 | step as u32,
             extension: deth(0x8001_0000, 1),
-            payload_len: CONTENT_LEN as u16,
+            payload_len: MAD_LEN,
             ..base
         },
     }
@@ -140,36 +141,9 @@ pub(super) fn content(label: &Label, ends: &[Identity; 2], fabric: &Fabric) -> [
     match label.kind {
         Kind::Cm(step) => management(step, label, ends, fabric, &mut content),
         Kind::Request { message, psn, .. } if message.op == Op::Send => match message.io {
-            Some((io, Part::Command)) if psn == message.first_psn => {
-                let data = match io.route {
-                    Route::NoData => Data::Keyed { address: 0, key: 0, len: 0 },
-                    Route::InCapsule => Data::InCapsule { len: io.bytes },
-                    _ if io.pieces > 1 => {
-                        Data::Scattered { list_len: message.bytes - nvme::COMMAND_LEN as u32 }
-                    }
-                    _ => Data::Keyed { address: message.address, key: message.key, len: io.bytes },
-                };
-                put(&mut content, 0, &capsule::command(io.opcode, io.command_id, io.namespace, data));
-                content[1] |= io.fused;
-                for piece in (0..io.pieces).filter(|_| matches!(data, Data::Scattered { .. })) {
-                    let offset = piece * io.piece_bytes();
-                    let (address, len) =
-                        (message.address + u64::from(offset), io.piece_bytes().min(io.bytes - offset));
-                    let descriptor =
-                        capsule::descriptor(Data::Keyed { address, key: message.key ^ piece << 28, len });
-                    put(&mut content, nvme::COMMAND_LEN + piece as usize * Data::DESCRIPTOR_LEN, &descriptor);
-                }
-                if io.opcode == nvme::FABRICS {
-                    put(&mut content, 42, &io.queue.to_le_bytes());
-                } else if io.op.is_none() {
-                    content[40..nvme::COMMAND_LEN].fill(0);
-                }
-            }
-            Some((io, Part::Completion)) => {
-                put(&mut content, 0, &capsule::completion(io.queue, io.command_id, io.status.unwrap_or(0)));
-            }
+            Some(_) if psn == message.first_psn => put(&mut content, 0, &capsule::headers(&message)),
             // Users' data is noise, the same each time that it is sent.
-            _ => Pcg64Mcg::seed_from_u64(psn).fill_bytes(&mut content[..nvme::COMMAND_LEN]),
+            _ => Pcg64Mcg::seed_from_u64(psn).fill_bytes(&mut content[..NOISE_LEN]),
         },
         _ => {}
     }
@@ -187,8 +161,8 @@ fn management(step: Cm, label: &Label, ends: &[Identity; 2], fabric: &Fabric, ma
         ((fabric.seed as u32) << 20 ^ (label.connection as u32 + 1) << 1 | end as u32).to_be_bytes()
     };
     let three_bytes = |value: u32| [(value >> 16) as u8, (value >> 8) as u8, value as u8];
-    let queue = match &connection.workload {
-        Workload::Nvme(nvme) => Some(nvme.queue),
+    let service = match &connection.workload {
+        Workload::Storage(queue) => Some(capsule::service(queue)),
         Workload::Verbs(_) => None,
     };
     put(mad, 0, &[1, 0x07, 2, 0x03]);
@@ -203,7 +177,7 @@ fn management(step: Cm, label: &Label, ends: &[Identity; 2], fabric: &Fabric, ma
         Cm::Request => {
             let rules = connection.rules;
             put(body, 12, &[0x01, 0x06]);
-            put(body, 14, &queue.map_or(18_515, |_| nvme::DEFAULT_PORT).to_be_bytes());
+            put(body, 14, &service.as_ref().map_or(18_515, |(port, _)| *port).to_be_bytes());
             put(body, 32, &three_bytes(own.qpn));
             body[43] = u8::from(rules.transport == Transport::Uc) << 1;
             put(body, 44, &three_bytes(peer.start_psn));
@@ -218,15 +192,14 @@ fn management(step: Cm, label: &Label, ends: &[Identity; 2], fabric: &Fabric, ma
                 put(body, 56 + at, &gid);
                 put(body, 144 + at + skipped, &gid[skipped..]);
             }
-            if let Some(queue) = queue {
-                put(body, 178, &queue.to_le_bytes());
-                put(body, 180, &[0, 4, 0xff, 3]);
+            if let Some((_, private)) = &service {
+                put(body, 176, private);
             }
         }
         Cm::Reply => {
             put(body, 12, &three_bytes(own.qpn));
             put(body, 20, &three_bytes(peer.start_psn));
-            body[39] = if queue.is_some() { 4 } else { 0 };
+            body[39] = if service.is_some() { 4 } else { 0 };
         }
         Cm::Disconnect => put(body, 8, &three_bytes(peer.qpn)),
         Cm::Reject => {

@@ -343,7 +343,7 @@ impl Stream {
         qp.step += 1;
         if step == 0 {
             let op = if fetches { nvme::WRITE } else { nvme::READ };
-            *content = capsule::command(op, id, 1, Data::Keyed { address: BUFFER, key, len });
+            *content = capsule::nvme::command(op, id, 1, Data::Keyed { address: BUFFER, key, len });
             send(qp.psn, COMMAND_LEN, forward)
         } else if step == 1 {
             reply(ACK, qp.psn, qp.finished.wrapping_add(1), backward)
@@ -354,7 +354,7 @@ impl Stream {
         } else if step < data_at + packets {
             self.write_packet(step - data_at, qp.target_psn, key, backward)
         } else if step == data_at + packets {
-            content[..COMPLETION_LEN].copy_from_slice(&capsule::completion(1, id, 0));
+            content[..COMPLETION_LEN].copy_from_slice(&capsule::nvme::completion(1, id, 0));
             send(completion_psn, COMPLETION_LEN, backward)
         } else {
             qp.target_psn = completion_psn.wrapping_add(1);

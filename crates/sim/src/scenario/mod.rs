@@ -11,9 +11,9 @@ use std::ops::Range;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use self::stage::{HOSTS, NVME_HOSTS, Stage, TARGETS};
+use self::stage::{HOSTS, STORAGE_HOSTS, Stage};
 use crate::fabric::US;
-use crate::{Effect, Fabric};
+use crate::{Effect, Fabric, Protocol};
 
 pub(crate) const ECN_BYTES: Range<u64> = 100_000..400_000;
 
@@ -22,14 +22,15 @@ pub struct Scenario {
     pub name: &'static str,
     pub about: &'static str,
     stage: fn(&mut Stage),
+    protocol: Protocol,
 }
 
 const fn scenario(name: &'static str, about: &'static str, stage: fn(&mut Stage)) -> Scenario {
-    Scenario { name, about, stage }
+    Scenario { name, about, stage, protocol: Protocol::Nvme }
 }
 
 impl Scenario {
-    pub const ALL: [Self; 45] = [
+    pub const ALL: [Self; 53] = [
         scenario("healthy", "Sends, writes, reads and atomics among eight hosts", network::healthy),
         scenario("ring-all-reduce", "A ring of eight hosts whose QPs all start at PSN 0", |stage| {
             stage.ring(2)
@@ -62,15 +63,11 @@ impl Scenario {
         scenario("capture-loss", "The mirror drops packets of a healthy fabric", network::capture_loss),
         scenario("healthy-storage", "Four NVMe hosts and four targets", Stage::storage),
         scenario("failover", "One target turns I/Os away to another path", storage::failover),
-        scenario("slow-disk", "One target's disk is slow", |stage| {
-            stage.slow_storage("slow_storage", TARGETS, Effect::SlowDisk);
-        }),
+        scenario("slow-disk", "One target's disk is slow", storage::slow_disk),
         scenario("slow-host", "One NVMe host is slow to hand over write data", |stage| {
-            stage.slow_storage("slow_compute", NVME_HOSTS, Effect::SlowMemory);
+            stage.slow_storage("slow_compute", STORAGE_HOSTS, Effect::SlowMemory);
         }),
-        scenario("slow-network", "One NVMe host's packets take a long way", |stage| {
-            stage.slow_storage("slow_network", NVME_HOSTS, Effect::Delay);
-        }),
+        scenario("slow-network", "One NVMe host's packets take a long way", storage::slow_network),
         scenario(
             "disk-slows-down",
             "The only target's disk turns slow after 40 seconds",
@@ -123,7 +120,28 @@ impl Scenario {
         scenario("job-slows-down", "All 24 NICs of a job turn slower", slowness::job_slows_down),
         scenario("even-uplinks", "Four pairs spread their QPs over four routers", network::even_uplinks),
         scenario("crowded-uplink", "All QPs of the busiest pair hash to one router", network::crowded_uplink),
+        scenario("iser-slow-disk", "One iSER target's disk is slow", storage::slow_disk)
+            .speaking(Protocol::Iser),
+        scenario("iser-slow-network", "One iSER host's packets take a long way", storage::slow_network)
+            .speaking(Protocol::Iser),
+        scenario("srp-slow-disk", "One SRP target's disk is slow", storage::slow_disk)
+            .speaking(Protocol::Srp),
+        scenario("srp-slow-network", "One SRP host's packets take a long way", storage::slow_network)
+            .speaking(Protocol::Srp),
+        scenario("nfs3-slow-disk", "One NFSv3 server's disk is slow", storage::slow_disk)
+            .speaking(Protocol::Nfs3),
+        scenario("nfs3-slow-network", "One NFSv3 client's packets take a long way", storage::slow_network)
+            .speaking(Protocol::Nfs3),
+        scenario("nfs4-slow-disk", "One NFSv4 server's disk is slow", storage::slow_disk)
+            .speaking(Protocol::Nfs4),
+        scenario("nfs4-slow-network", "One NFSv4 client's packets take a long way", storage::slow_network)
+            .speaking(Protocol::Nfs4),
     ];
+
+    /// The same fault with another storage protocol, for those that need nothing of NVMe's own.
+    pub const fn speaking(self, protocol: Protocol) -> Self {
+        Self { protocol, ..self }
+    }
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|scenario| scenario.name == name)
@@ -134,7 +152,13 @@ impl Scenario {
         let mut fabric = Fabric::new(seed);
         fabric.network.link_gbps = 100 << rng.random_range(0..3);
         fabric.network.delay_ns = rng.random_range(2 * US..8 * US);
-        let mut stage = Stage { fabric, cm: rng.random(), victim: rng.random_range(0..HOSTS), rng };
+        let mut stage = Stage {
+            fabric,
+            cm: rng.random(),
+            victim: rng.random_range(0..HOSTS),
+            protocol: self.protocol,
+            rng,
+        };
         (self.stage)(&mut stage);
         stage.fabric
     }

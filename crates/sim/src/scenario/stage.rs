@@ -8,10 +8,12 @@ use rand_pcg::Pcg64Mcg;
 
 use super::ECN_BYTES;
 use crate::fabric::{MS, US};
-use crate::{Connection, Effect, End, Fabric, Fault, Finding, IoOp, Nvme, Op, Rules, Tap, Verbs, Workload};
+use crate::{
+    Connection, Effect, End, Fabric, Fault, Finding, IoOp, Op, Protocol, Queue, Rules, Tap, Verbs, Workload,
+};
 
 pub(super) const HOSTS: u32 = 8;
-pub(super) const NVME_HOSTS: Range<u32> = 0..4;
+pub(super) const STORAGE_HOSTS: Range<u32> = 0..4;
 pub(super) const TARGETS: Range<u32> = 4..8;
 pub(super) const KIB: u32 = 1024;
 /// 67 ms, which no queue or pause here outlasts.
@@ -22,6 +24,7 @@ pub(super) struct Stage {
     pub rng: Pcg64Mcg,
     pub cm: bool,
     pub victim: u32,
+    pub protocol: Protocol,
 }
 
 impl Stage {
@@ -60,12 +63,18 @@ impl Stage {
     pub fn storage(&mut self) {
         let blocks = 16 << self.rng.random_range(0..3);
         let ops = [[IoOp::Read; 8].as_slice(), &[IoOp::Write; 8], &[IoOp::Flush]].concat();
-        for host in NVME_HOSTS {
+        for host in STORAGE_HOSTS {
             for target in TARGETS {
-                let admin = Nvme { connect: self.cm, depth: 1, think_ns: MS..=2 * MS, ..Nvme::new(0, 5) };
+                let admin = Queue { connect: self.cm, depth: 1, think_ns: MS..=2 * MS, ..Queue::new(0, 5) };
+                let io = Queue {
+                    connect: self.cm,
+                    ops: ops.clone(),
+                    blocks: blocks..=blocks,
+                    ..Queue::new(1, 80)
+                };
                 let io =
-                    Nvme { connect: self.cm, ops: ops.clone(), blocks: blocks..=blocks, ..Nvme::new(1, 80) };
-                for queue in [admin, Nvme { think_ns: 50 * US..=400 * US, ..io }] {
+                    Queue { protocol: self.protocol, think_ns: 50 * US..=400 * US, callbacks: 0.05, ..io };
+                for queue in (self.protocol == Protocol::Nvme).then_some(admin).into_iter().chain([io]) {
                     self.connect(host, target, queue).rules.timeout_exponent = PATIENT_TIMEOUT;
                 }
             }
@@ -75,12 +84,12 @@ impl Stage {
     }
 
     /// Changes the I/O queues, or the admin queues, of one target or of all.
-    pub fn change_queues(&mut self, target: Option<u32>, is_admin: bool, change: impl Fn(&mut Nvme)) {
+    pub fn change_queues(&mut self, target: Option<u32>, is_admin: bool, change: impl Fn(&mut Queue)) {
         for connection in
             self.fabric.connections.iter_mut().filter(|it| target.is_none_or(|target| it.passive == target))
         {
             match &mut connection.workload {
-                Workload::Nvme(queue) if (queue.queue == 0) == is_admin => change(queue),
+                Workload::Storage(queue) if (queue.queue == 0) == is_admin => change(queue),
                 _ => {}
             }
         }

@@ -1,10 +1,18 @@
-//! NVMe hosts and targets.
+//! Storage hosts and targets.
 
 use rand::Rng;
 
-use super::stage::{NVME_HOSTS, PATIENT_TIMEOUT, Stage, TARGETS};
+use super::stage::{PATIENT_TIMEOUT, STORAGE_HOSTS, Stage, TARGETS};
 use crate::fabric::{MS, US};
-use crate::{Effect, IoOp, Nvme, Tap};
+use crate::{Effect, IoOp, Protocol, Queue, Tap};
+
+pub(super) fn slow_disk(stage: &mut Stage) {
+    stage.slow_storage("slow_storage", TARGETS, Effect::SlowDisk);
+}
+
+pub(super) fn slow_network(stage: &mut Stage) {
+    stage.slow_storage("slow_network", STORAGE_HOSTS, Effect::Delay);
+}
 
 pub(super) fn failover(stage: &mut Stage) {
     stage.storage();
@@ -28,7 +36,7 @@ pub(super) fn idle_queues(stage: &mut Stage) {
 
 /// One host and one target have no peers, so only their past shows the change.
 pub(super) fn disk_slows_down(stage: &mut Stage) {
-    let queue = Nvme { connect: stage.cm, depth: 1, think_ns: 50 * MS..=70 * MS, ..Nvme::new(1, 900) };
+    let queue = Queue { connect: stage.cm, depth: 1, think_ns: 50 * MS..=70 * MS, ..Queue::new(1, 900) };
     stage.victim = stage.rng.random_range(TARGETS);
     stage.connect(0, stage.victim, queue).rules.timeout_exponent = PATIENT_TIMEOUT;
     stage.fabric.taps = Tap::both_ends();
@@ -37,15 +45,15 @@ pub(super) fn disk_slows_down(stage: &mut Stage) {
 }
 
 pub(super) fn slow_tail(stage: &mut Stage) {
-    let reads = Nvme {
+    let reads = Queue {
         ops: vec![IoOp::Read],
         blocks: 8..=8,
         depth: 1,
         think_ns: 2 * MS..=6 * MS,
-        ..Nvme::new(1, 600)
+        ..Queue::new(1, 600)
     };
     for (host, target) in (0..3).flat_map(|host| [4, 5].map(|target| (host, target))) {
-        stage.connect(host, target, Nvme { connect: stage.cm, ..reads.clone() }).rules.timeout_exponent =
+        stage.connect(host, target, Queue { connect: stage.cm, ..reads.clone() }).rules.timeout_exponent =
             PATIENT_TIMEOUT;
     }
     (stage.fabric.taps, stage.fabric.network.buffer_bytes) = (Tap::both_ends(), u64::MAX);
@@ -66,7 +74,8 @@ fn troubled_target(stage: &mut Stage, kind: &'static str) -> Option<u32> {
 
 pub(super) fn io_errors(stage: &mut Stage) {
     let (target, share, writes_zeroes) =
-        (troubled_target(stage, "io_error"), stage.share(0.15..0.5), stage.rng.random());
+        (troubled_target(stage, "io_error"), stage.share(0.15..0.5), stage.rng.random::<bool>());
+    let writes_zeroes = writes_zeroes && stage.protocol == Protocol::Nvme;
     stage.change_queues(target, false, |queue| (queue.errors, queue.writes_zeroes) = (share, writes_zeroes));
 }
 
@@ -89,8 +98,8 @@ pub(super) fn connect_refused(stage: &mut Stage) {
     stage.cm = true;
     stage.storage();
     stage.change_queues(None, false, |queue| queue.commands = 10);
-    let (host, target) = (NVME_HOSTS.end + TARGETS.end, stage.rng.random_range(TARGETS));
+    let (host, target) = (STORAGE_HOSTS.end + TARGETS.end, stage.rng.random_range(TARGETS));
     let connect_status = [0x0182, 0x0184][stage.rng.random_range(0..2)];
-    stage.connect(host, target, Nvme { connect: true, connect_status, ..Nvme::new(0, 5) });
+    stage.connect(host, target, Queue { connect: true, connect_status, ..Queue::new(0, 5) });
     stage.expect("connection_failed", [host, target]);
 }

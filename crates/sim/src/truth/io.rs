@@ -1,4 +1,4 @@
-//! NVMe I/Os as a tap sees them. Every instant is when a packet first crossed.
+//! Storage I/Os as a tap sees them. Every instant is when a packet first crossed.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -65,6 +65,9 @@ impl Ios {
             return;
         };
         let Some(((io, part), op)) = message.io.and_then(|tag| Some((tag, tag.0.op?))) else { return };
+        if matches!(part, Part::Callback | Part::CallbackReply) {
+            return;
+        }
         let key = (label.connection, io.serial);
         if part == Part::Command && psn == message.first_psn && novelty != Novelty::Again {
             let truth = IoTruth {
@@ -99,8 +102,9 @@ impl Ios {
             return;
         }
         match (part, label.kind) {
-            (Part::Command, _) if psn + 1 == message.end_psn() => progress.command_end = Some(now),
-            (Part::Command, _) => {}
+            (Part::Command | Part::Unsolicited { .. }, _) if psn + 1 == message.end_psn() => {
+                progress.command_end = Some(now)
+            }
             (Part::Data { .. }, Kind::Request { .. }) => {
                 progress.target_began = progress.target_began.or(Some(now))
             }
@@ -108,7 +112,8 @@ impl Ios {
                 progress.first_response.get_or_insert(now);
                 progress.last_response = Some(now);
             }
-            (Part::Completion, _) => progress.complete(io.route, io.status, now),
+            (Part::Completion, _) if psn == message.first_psn => progress.complete(io.route, io.status, now),
+            _ => {}
         }
     }
 
@@ -127,6 +132,7 @@ impl Progress {
         self.truth.dal_ns = match route {
             Route::NoData => None,
             Route::ToHost => until_target,
+            Route::InReply => self.truth.iol_ns.filter(|_| status == Some(0)),
             Route::InCapsule => self.command_end.map(|end| now - end),
             Route::Fetched => until_target.zip(self.last_response).map(|(before, last)| before + now - last),
         };

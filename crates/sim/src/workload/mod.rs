@@ -1,6 +1,6 @@
 //! The programs on the two ends of a connection.
 
-mod nvme;
+mod storage;
 mod verbs;
 
 use rand_pcg::Pcg64Mcg;
@@ -13,9 +13,9 @@ use crate::{End, Message, Workload};
 pub(crate) enum Step {
     /// Post the next message or command.
     Next,
-    /// An NVMe target fetches a write's data.
+    /// A target fetches a write's data.
     Fetch(Io),
-    /// An NVMe target has finished with its disk.
+    /// A target has finished with its disk.
     Finish(Io),
 }
 
@@ -32,8 +32,8 @@ pub(crate) struct Context<'a> {
 pub(crate) enum Program {
     Idle,
     Verbs(verbs::Poster),
-    Host(nvme::Host),
-    Target(nvme::Target),
+    Host(storage::Host),
+    Target(storage::Target),
 }
 
 impl Program {
@@ -42,8 +42,8 @@ impl Program {
             (Workload::Verbs(ends), _) => ends[end as usize]
                 .clone()
                 .map_or(Self::Idle, |verbs| Self::Verbs(verbs::Poster::new(verbs, rules))),
-            (Workload::Nvme(queue), End::Active) => Self::Host(nvme::Host::new(queue.clone())),
-            (Workload::Nvme(queue), End::Passive) => Self::Target(nvme::Target(queue.clone())),
+            (Workload::Storage(queue), End::Active) => Self::Host(storage::Host::new(queue.clone())),
+            (Workload::Storage(queue), End::Passive) => Self::Target(storage::Target(queue.clone())),
         }
     }
 

@@ -1,6 +1,8 @@
 //! The rows of one hand-over: what each pair, QP and I/O series has added since it last crossed.
 
-use rocetap_track::{HostPair, IoKey, IoOp, Memory, Op, PacketCounts, Qpn, reserved};
+use std::hash::{Hash, Hasher};
+
+use rocetap_track::{HostPair, IoKey, IoOp, IoProtocol, Memory, Op, PacketCounts, Qpn, reserved};
 
 use super::{Signs, Symptoms};
 use crate::Markings;
@@ -111,19 +113,27 @@ impl SplitSums {
 
 pub(crate) type QpKey = (PairKey, Qpn);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct IoSeriesKey(PairKey, u32, IoOp);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct IoSeriesKey(PairKey, u32, IoOp, IoProtocol);
+
+/// Few pairs speak two protocols, so hashing it would not pay.
+impl Hash for IoSeriesKey {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.0, self.1, self.2).hash(state);
+    }
+}
 
 impl From<&IoKey> for IoSeriesKey {
     #[inline(always)]
     fn from(key: &IoKey) -> Self {
-        Self(PairKey(key.hosts), key.namespace, key.op)
+        Self(PairKey(key.hosts), key.namespace, key.op, key.protocol)
     }
 }
 
 impl From<&IoSeriesKey> for IoKey {
-    fn from(&IoSeriesKey(PairKey(hosts), namespace, op): &IoSeriesKey) -> Self {
-        Self { hosts, namespace, op }
+    fn from(&IoSeriesKey(PairKey(hosts), namespace, op, protocol): &IoSeriesKey) -> Self {
+        Self { hosts, protocol, namespace, op }
     }
 }
 

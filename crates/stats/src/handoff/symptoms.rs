@@ -2,7 +2,9 @@
 
 use std::hash::{Hash, Hasher};
 
-use rocetap_track::{Endpoint, HostPair, IncidentKind, Message, Nak, NakCause, Qpn, Silence, Vni};
+use rocetap_track::{
+    Endpoint, HostPair, IncidentKind, IoKey, IoOp, IoProtocol, Message, Nak, NakCause, Qpn, Silence, Vni,
+};
 
 use crate::index::PairKey;
 use crate::{Alignment, HopDelta, LogMoments, PointStats, Signs};
@@ -269,10 +271,11 @@ impl Sending {
     }
 }
 
-/// One pair's reads or writes of about one size.
+/// One pair's reads or writes of one protocol and about one size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IoClass {
     pub hosts: HostPair,
+    pub protocol: IoProtocol,
     pub is_write: bool,
     size: u8,
 }
@@ -283,8 +286,13 @@ impl IoClass {
     const SIZES: usize = 5;
 
     #[inline]
-    pub(crate) fn new(hosts: HostPair, is_write: bool, bytes: u32) -> Self {
-        Self { hosts, is_write, size: size_class(bytes, Self::LEAST_LOG, Self::SIZES) as u8 }
+    pub(crate) fn new(&IoKey { hosts, protocol, op, .. }: &IoKey, bytes: u32) -> Self {
+        Self {
+            hosts,
+            protocol,
+            is_write: op == IoOp::Write,
+            size: size_class(bytes, Self::LEAST_LOG, Self::SIZES) as u8,
+        }
     }
 
     pub fn least_bytes(&self) -> u64 {

@@ -138,13 +138,14 @@ impl Split {
     }
 }
 
-/// The I/Os of one op between a host and a target that were seen at both sides.
+/// The I/Os of one protocol and op between a host and a target that were seen at both sides.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct IoPath {
     pub host: Endpoint,
     pub target: Endpoint,
     pub vni: Option<u32>,
     pub vlan: Option<u16>,
+    pub protocol: &'static str,
     pub op: &'static str,
     pub ios: u64,
     pub rtt: Times,
@@ -158,12 +159,13 @@ impl IoPath {
     pub(crate) fn gather(matched: impl Iterator<Item = IoDetail>) -> Vec<Self> {
         let mut paths = BTreeMap::<_, (Distribution, BTreeMap<u16, SplitSums>)>::new();
         for detail in matched {
-            let (rtt, steps) = paths.entry((detail.key.hosts, detail.key.op)).or_default();
+            let (rtt, steps) =
+                paths.entry((detail.key.hosts, detail.key.protocol, detail.key.op)).or_default();
             rtt.merge(&detail.rtt);
             detail.splits.iter().for_each(|(&step, sums)| steps.entry(step).or_default().add(sums));
         }
         let mut rows = Vec::new();
-        for ((hosts, op), (rtt, steps)) in paths {
+        for ((hosts, protocol, op), (rtt, steps)) in paths {
             let mut all = SplitSums::default();
             steps.values().for_each(|sums| all.add(sums));
             let mean_ns = Split::mean(&all);
@@ -172,6 +174,7 @@ impl IoPath {
                 target: hosts.dst,
                 vni: hosts.vni.get(),
                 vlan: hosts.vni.vlan(),
+                protocol: protocol.name(),
                 op: op.name(),
                 ios: rtt.count(),
                 rtt: rtt.times(),

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use foldhash::fast::SeedableRandomState;
-use rocetap_track::{Io, IoOp, IoOutcome, Psn, Qpn};
+use rocetap_track::{Io, IoOp, Psn, Qpn};
 
 use super::Split;
 use super::clocks::{Clocks, Instant, Present};
@@ -157,8 +157,8 @@ impl IoMatcher {
     pub fn offer(&mut self, point: usize, io: &Io, clocks: &mut Clocks) {
         let side = self.sides[point];
         let to_show = self.to_show.as_mut().filter(|_| side == Some(Side::Compute));
-        let (IoOutcome::Completed { .. }, IoOp::Read | IoOp::Write, Some(iol_ns)) =
-            (io.outcome, io.key.op, io.iol_ns)
+        let (true, IoOp::Read | IoOp::Write, Some(iol_ns)) =
+            (io.outcome.is_completed(), io.key.op, io.iol_ns)
         else {
             return to_show.into_iter().for_each(|to_show| to_show.push((point, *io, None)));
         };

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use foldhash::fast::RandomState;
-use rocetap_track::{HostPair, Io, IoKey, IoOp, IoOutcome, Message, Outcome, Qpn};
+use rocetap_track::{HostPair, Io, IoKey, IoOp, IoOutcome, IoProtocol, Message, Outcome, Qpn};
 
 use super::{Activity, Timeline};
 use crate::Span;
@@ -26,7 +26,7 @@ pub enum RowKey {
     /// By the power of two that holds a message's size.
     Size(u8),
     Io(IoKey),
-    Path(HostPair, IoOp),
+    Path(HostPair, IoProtocol, IoOp),
 }
 
 macro_rules! cells {
@@ -198,10 +198,10 @@ impl Breakdown {
 
     fn io(&mut self, io: &Io) {
         let cells = match io.outcome {
-            IoOutcome::Completed { status } => Cells {
-                bytes: if status == 0 { io.bytes.into() } else { 0 },
+            IoOutcome::Completed { .. } | IoOutcome::Answered => Cells {
+                bytes: if io.outcome.is_served() { io.bytes.into() } else { 0 },
                 complete: (io.key.op != IoOp::Other).into(),
-                failed: (status != 0).into(),
+                failed: (!io.outcome.is_served()).into(),
                 timed: io.iol_ns.is_some().into(),
                 time_ns: io.iol_ns.unwrap_or(0),
                 time_max_ns: io.iol_ns.unwrap_or(0),
@@ -222,7 +222,7 @@ impl Breakdown {
         if let Some([storage_ns, compute_ns, network_ns, transfer_ns]) = split.map(|split| split.parts()) {
             let cells =
                 Cells { complete: 1, storage_ns, compute_ns, network_ns, transfer_ns, ..Cells::default() };
-            self.add(RowKey::Path(io.key.hosts, io.key.op), io.start_ns, &cells);
+            self.add(RowKey::Path(io.key.hosts, io.key.protocol, io.key.op), io.start_ns, &cells);
         }
     }
 }

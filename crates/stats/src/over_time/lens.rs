@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use rocetap_track::{
-    HostPair, Incident, Io, IoOp, IoOutcome, Memory, Message, PacketCounts, PacketKind, Tally, TracedPacket,
-    Traffic,
+    HostPair, Incident, Io, IoOp, Memory, Message, PacketCounts, PacketKind, Tally, TracedPacket, Traffic,
 };
 
 use super::{Breakdown, Selection};
@@ -201,8 +200,7 @@ impl Narrowed {
     }
 
     fn io(&mut self, io: &Io) {
-        let is_offered =
-            matches!((io.outcome, io.key.op), (IoOutcome::Completed { .. }, IoOp::Read | IoOp::Write));
+        let is_offered = io.outcome.is_completed() && matches!(io.key.op, IoOp::Read | IoOp::Write);
         self.unmatched_ios += i64::from(self.side.is_some() && is_offered && io.iol_ns.is_some());
         self.deltas.io_started(&io.key);
         self.deltas.io(io);

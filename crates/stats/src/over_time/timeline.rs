@@ -97,9 +97,9 @@ impl Timeline {
     pub fn io(&mut self, io: &Io) {
         let step = self.step(io.start_ns);
         match io.outcome {
-            IoOutcome::Completed { status } => {
+            IoOutcome::Completed { .. } | IoOutcome::Answered => {
                 step.activity.0.ios += u64::from(io.key.op != IoOp::Other);
-                step.activity.0.io_errors += u64::from(status != 0);
+                step.activity.0.io_errors += u64::from(!io.outcome.is_served());
                 io.iol_ns
                     .into_iter()
                     .for_each(|value| step.iol.record(Measured { value, bucket: bucket_of(value) }));

@@ -115,6 +115,14 @@ fn about_capture(point: &PointStats, finished: bool) -> Vec<(WarningKind, String
         );
         found.push((WarningKind::SnapLength, message));
     }
+    if frames.partly_read_capsules > 0 {
+        let (count, needed) = (frames.partly_read_capsules, tally.snap_len_needed);
+        let message = format!(
+            "{count} storage commands and completions were cut short, so errors can be missed, and I/Os missed or \
+             mistaken: use a snap length of at least {needed} bytes"
+        );
+        found.push((WarningKind::SnapLength, message));
+    }
     if let count @ 1.. =
         frames.malformed_packets.saturating_sub(frames.truncated_packets + frames.corrupt_frames)
     {

@@ -1,8 +1,8 @@
-//! A point's I/Os, by host, target, namespace and op.
+//! A point's I/Os, by host, target, protocol, namespace and op.
 
 use std::collections::BTreeMap;
 
-use rocetap_track::{Endpoint, HostPair, IoKey, IoOp};
+use rocetap_track::{Endpoint, HostPair, IoKey, IoOp, IoProtocol};
 use serde::{Deserialize, Serialize};
 
 use super::Present;
@@ -54,6 +54,8 @@ pub struct IoRow {
     pub target: Endpoint,
     pub vni: Option<u32>,
     pub vlan: Option<u16>,
+    pub protocol: &'static str,
+    /// Or the LUN. 0 for NFS.
     pub namespace: u32,
     pub op: &'static str,
     pub ios: u64,
@@ -61,7 +63,7 @@ pub struct IoRow {
     pub iops: Option<f64>,
     pub bytes: u64,
     pub errors: u64,
-    /// By code type and code, as in `0x0281`.
+    /// By the protocol's status, as in `0x0281`.
     pub errors_by_status: BTreeMap<String, u64>,
     pub failovers: u64,
     pub outstanding: u64,
@@ -98,7 +100,7 @@ struct Series {
     kept: Kept,
 }
 
-/// With its namespace, and its op by position.
+/// With its namespace, and by position its protocol in the high nibble and its op in the low.
 type StoredKey = (StoredPair, u32, u8);
 
 #[derive(Serialize, Deserialize)]
@@ -217,6 +219,7 @@ impl Series {
             target: key.hosts.dst,
             vni: key.hosts.vni.get(),
             vlan: key.hosts.vni.vlan(),
+            protocol: key.protocol.name(),
             namespace: key.namespace,
             op: key.op.name(),
             ios: self.ios,
@@ -295,9 +298,10 @@ impl Ios {
         let section = Section::<StoredKey, _>::read(stored)?;
         self.cuts.add(Kept::once_if(section.is_cut));
         section.rows(|_| true).try_for_each(|row| {
-            let (&(hosts, namespace, op), row) = row?;
-            let key =
-                IoKey { hosts: StoredSlice::hosts_of(&hosts), namespace, op: *OPS.get(usize::from(op))? };
+            let (&(hosts, namespace, kind), row) = row?;
+            let (protocol, op) =
+                (*IoProtocol::ALL.get(usize::from(kind >> 4))?, *OPS.get(usize::from(kind & 0x0f))?);
+            let key = IoKey { hosts: StoredSlice::hosts_of(&hosts), protocol, namespace, op };
             self.absorb_series(&(&key).into(), Series::from_stored(row, section.is_cut, scratch), scratch);
             Some(())
         })
@@ -308,9 +312,9 @@ impl Ios {
         let mut all = Vec::from_iter(self.table.iter());
         all.sort_by_key(|(_, it)| std::cmp::Reverse((it.errors + it.abandoned > 0, it.summaries[IOL].sum)));
         let rows = all.iter().map(|(key, series)| {
-            let IoKey { hosts, namespace, op } = key.into();
+            let IoKey { hosts, protocol, namespace, op } = key.into();
             (
-                (StoredSlice::key_of(&hosts), namespace, op as u8),
+                (StoredSlice::key_of(&hosts), namespace, (protocol as u8) << 4 | op as u8),
                 series.clone().stored(series.kept < self.cuts),
             )
         });

@@ -1,4 +1,4 @@
-//! The deltas of the I/O series: one for each host, target, namespace and op.
+//! The deltas of the I/O series: one for each host, target, protocol, namespace and op.
 
 use rocetap_track::{Io, IoKey, IoOp, IoOutcome, Memory, reserved};
 
@@ -33,6 +33,7 @@ impl Series {
         delta.open -= 1;
         let status = match io.outcome {
             IoOutcome::Completed { status } => status,
+            IoOutcome::Answered => 0,
             IoOutcome::FailedOver { .. } => return delta.failovers += 1,
             IoOutcome::Abandoned => return delta.abandoned += 1,
             IoOutcome::Unfinished => return delta.unfinished += 1,

@@ -106,7 +106,7 @@ impl PendingSigns {
     #[inline(never)]
     pub fn io_error(&mut self, io: &Io, status: u16, losses: &mut Losses) {
         let key = IoError { series: io.key, command: io.command, status };
-        let series = IoKey { hosts: HostPair::default(), namespace: 0, ..io.key };
+        let series = IoKey { hosts: HostPair::default(), namespace: u32::MAX, ..io.key };
         change(&mut self.io_errors, (key, Some(IoError { series, ..key })), losses, |row| {
             row.seen.add(1, Span::at(io.start_ns));
             row.qpn = Some(io.qpn);

@@ -1,6 +1,6 @@
 //! Sums up the [`crate::Symptoms`] that the findings are made from.
 
-use rocetap_track::{HostPair, Io, IoOp, IoOutcome, Memory, Message, Op, Silence, Traffic};
+use rocetap_track::{HostPair, Io, IoOp, Memory, Message, Op, Silence, Traffic};
 
 use super::containers::Pending;
 use super::signs::PendingSigns;
@@ -183,10 +183,10 @@ impl PendingSymptoms {
 
     #[inline(always)]
     pub fn io(&mut self, io: &Io, split: &Split, hint: &mut u32, losses: &mut Losses) {
-        if io.key.op > IoOp::Write || io.outcome != (IoOutcome::Completed { status: 0 }) {
+        if io.key.op > IoOp::Write || !io.outcome.is_served() {
             return;
         }
-        let class = IoClass::new(io.key.hosts, io.key.op == IoOp::Write, io.bytes);
+        let class = IoClass::new(&io.key, io.bytes);
         let Some(times) = self.io_times.hinted_row(hint, &class) else {
             return losses.unattributed_samples += 1;
         };

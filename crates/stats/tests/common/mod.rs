@@ -144,7 +144,12 @@ pub fn merge_to_end(merger: &mut Merger<impl Judge>) {
 pub fn io(index: u64, start_ns: u64, iol_ns: u64) -> rocetap_track::Io {
     use rocetap_track::{Io, IoKey, IoOp, IoOutcome};
     Io {
-        key: IoKey { hosts: hosts(1, 2), namespace: 1, op: IoOp::Read },
+        key: IoKey {
+            hosts: hosts(1, 2),
+            protocol: rocetap_track::IoProtocol::Nvme,
+            namespace: 1,
+            op: IoOp::Read,
+        },
         qpn: Qpn::new(9),
         psn: Psn::new(index as u32),
         tag: index % 32,

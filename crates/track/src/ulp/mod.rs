@@ -5,15 +5,21 @@
 //! that points the other end to it.
 
 mod command_kind;
+mod iser;
+mod nfs;
 mod nvme;
 mod protocol;
+mod scsi;
+mod srp;
 mod storage;
 
 use std::io;
 
+use rocetap_wire::ulp::Unreadable;
 use rocetap_wire::{Packet, Verb, cm};
 
 pub use self::command_kind::CommandKind;
+pub use self::protocol::IoProtocol;
 use self::protocol::{Protocol, Reading};
 use self::storage::{CommandQueue, Commands};
 use crate::arrival::Arrival;
@@ -46,6 +52,29 @@ pub fn flag_peer(flows: &mut Flows, initiator: Id) {
 fn session_of(flows: &Flows, id: Id) -> Option<(Id, Id)> {
     let initiator = if flows[id].is(Flags::SERVES_ULP) { flows[id].peer? } else { id };
     Some((initiator, flows[initiator].ulp?))
+}
+
+#[cold]
+fn count_unreadable(cx: &mut Context, why: Unreadable, arrival: &Arrival<'_>) {
+    cx.tally.frames.truncated_commands += u64::from(why != Unreadable::Foreign);
+    note_unread(cx, why, arrival);
+}
+
+/// For a command or a completion that is followed all the same.
+#[cold]
+fn count_partly_read(cx: &mut Context, why: Unreadable, arrival: &Arrival<'_>) {
+    cx.tally.frames.partly_read_capsules += u64::from(why != Unreadable::Foreign);
+    note_unread(cx, why, arrival);
+}
+
+fn note_unread(cx: &mut Context, why: Unreadable, arrival: &Arrival<'_>) {
+    match why {
+        Unreadable::Foreign => cx.tally.frames.unread_commands += 1,
+        Unreadable::Cut { needed } => {
+            cx.tally.snap_len_needed =
+                cx.tally.snap_len_needed.max(arrival.headers_len() as u32 + u32::from(needed));
+        }
+    }
 }
 
 impl Ulp {
@@ -106,11 +135,10 @@ impl Ulp {
         let (initiator, session) = session_of(&cx.flows, id)?;
         let Session { protocol, queue } = &mut self.sessions[session];
         match arrival.packet.opcode().verb() {
-            Verb::Send => {
-                let completion = protocol.read_completion(&arrival.packet)?;
-                self.commands.complete(cx, initiator, queue, completion, arrival.packet.psn(), sink)
+            Verb::Send => self.commands.complete(cx, initiator, queue, *protocol, arrival, sink),
+            Verb::Write | Verb::ReadRequest => {
+                self.commands.transfer(cx, (initiator, id), queue, *protocol, arrival)
             }
-            Verb::Write | Verb::ReadRequest => self.commands.transfer(cx, initiator, id, queue, arrival),
             _ => None,
         }
     }
@@ -123,29 +151,47 @@ impl Ulp {
         arrival: &Arrival<'_>,
         sink: &mut impl Sink,
     ) -> Option<Id> {
-        let (protocol, reading) = match cx.flows[id].ulp.map(|session| &mut self.sessions[session]) {
-            Some(Session { protocol, queue }) => {
-                let reading = protocol.read_command(&arrival.packet, queue.is_confirmed());
-                (*protocol, reading)
+        if let Some(session) = cx.flows[id].ulp {
+            let Session { protocol, queue } = &mut self.sessions[session];
+            match protocol.read_command(&arrival.packet, queue.is_confirmed()) {
+                Reading::Command(capsule) => {
+                    return self.commands.start(cx, id, queue, capsule, arrival, sink);
+                }
+                Reading::Data { tag, bytes } => {
+                    return self.commands.data_sent(cx, id, queue, (tag, bytes), arrival);
+                }
+                Reading::Aside => return None,
+                // What an unanswered guess cannot read may be another protocol's.
+                Reading::Unreadable(Unreadable::Foreign) if !queue.is_confirmed() => {}
+                Reading::Unreadable(why) => {
+                    count_unreadable(cx, why, arrival);
+                    return None;
+                }
             }
-            None => Protocol::recognise(&arrival.packet)?,
-        };
-        let capsule = match reading {
-            Reading::Foreign => {
-                let is_storage =
-                    cx.flows[id].ulp.is_some_and(|session| self.sessions[session].queue.is_confirmed());
-                cx.tally.frames.unread_commands += u64::from(is_storage);
+        }
+        self.recognise(cx, id, arrival, sink)
+    }
+
+    /// For a SEND on a connection whose protocol is not known for sure.
+    #[inline(never)]
+    fn recognise(
+        &mut self,
+        cx: &mut Context,
+        id: Id,
+        arrival: &Arrival<'_>,
+        sink: &mut impl Sink,
+    ) -> Option<Id> {
+        let (protocol, capsule) = match Protocol::recognise(&arrival.packet)? {
+            (protocol, Reading::Command(capsule)) => (protocol, capsule),
+            (_, Reading::Unreadable(why)) => {
+                count_unreadable(cx, why, arrival);
                 return None;
             }
-            Reading::Truncated { payload_needed } => {
-                cx.tally.frames.truncated_commands += 1;
-                cx.tally.snap_len_needed =
-                    cx.tally.snap_len_needed.max((arrival.headers_len() + payload_needed) as u32);
-                return None;
-            }
-            Reading::Command(capsule) => capsule,
+            _ => return None,
         };
-        let Some(session) = cx.flows[id].ulp.or_else(|| self.open(&mut cx.flows, id, protocol, false)) else {
+        self.stop(cx, id, Ending::Interrupted, sink);
+        self.forget(&mut cx.flows[id]);
+        let Some(session) = self.open(&mut cx.flows, id, protocol, false) else {
             cx.tally.frames.dropped_commands += 1;
             return None;
         };

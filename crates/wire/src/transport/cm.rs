@@ -16,17 +16,26 @@ pub struct Service {
     pub id: u64,
     /// The start of the application's private data under RDMA CM, if it was captured.
     pub private: Option<[u8; 8]>,
+    /// More of it, and under the plain CM too.
+    pub long_private: Option<[u8; 28]>,
 }
 
 impl Service {
+    fn parse(request: &[u8]) -> Option<Self> {
+        let id = u64::from_be_bytes(bytes_at(request, 8)?);
+        let service = Self { id, private: bytes_at(request, 176), long_private: None };
+        let private_at = if service.port().is_some() { 176 } else { 140 };
+        Some(Self { long_private: bytes_at(request, private_at), ..service })
+    }
+
     /// The listening port, where RDMA CM made the connection.
     pub fn port(&self) -> Option<u16> {
         (self.id >> 16 == 0x0106).then_some(self.id as u16)
     }
 
-    /// Whether its port is the usual one of iSER, SRP, NFS, SMB Direct or Lustre.
+    /// Whether its port is the usual one of SMB Direct or Lustre.
     pub fn is_unread_storage(&self) -> bool {
-        matches!(self.port(), Some(3260 | 5555 | 20049 | 445 | 5445 | 987))
+        matches!(self.port(), Some(445 | 5445 | 987))
     }
 }
 
@@ -133,7 +142,7 @@ impl Message {
                     .get(95)
                     .map(|byte| Patience { retry_limit: body[47] & 7, timeout_exponent: byte >> 3 })
                     .filter(|patience| patience.timeout_exponent > 0),
-                service: Service { id: u64::from_be_bytes(bytes_at(body, 8)?), private: bytes_at(body, 176) },
+                service: Service::parse(body)?,
             },
             REJ => Self::Reject {
                 sender_id: long(0)?,

@@ -154,8 +154,8 @@ function split({ io_paths, io_path_count, io_count }, state) {
     ...PARTS.map((part) => column(capital(part), (row) => row.mean_ns[part], time)),
     column("Slowest 1%", (row) => row.tail, (tail) => (tail ? `${time(total(tail.mean_ns))}, ${tail.dominant}` : ABSENT)),
   ];
-  const first = (row) => [hosts(ioEnds(row)), el("span.note", ` ${row.op}`)];
-  const attributes = (row) => [{ "data-key": `${pairKey(ioEnds(row))} ${row.op}` }, toPair(ioEnds(row))];
+  const first = (row) => [hosts(ioEnds(row)), el("span.note", ` ${row.protocol} ${row.op}`)];
+  const attributes = (row) => [{ "data-key": `${pairKey(ioEnds(row))} ${row.protocol} ${row.op}` }, toPair(ioEnds(row))];
   return [
     head("Where I/O time goes", legend(PARTS.map((part) => [part, part]))),
     folded(paths, io_path_count, state, "splits", (rows) => table({ title: "Host → target", first, attributes, columns, rows })),

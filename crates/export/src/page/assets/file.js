@@ -137,16 +137,16 @@ function slotted({ start_ns, slot_ns, columns, rows }) {
 function summedView(whole, slots, since, until) {
   const sums = (kind) => slots.sums(kind, since, until);
   const sides = new Map(whole.point.io.map((row) => [`${row.host} ${row.target}`, row.side]));
-  const io = sums("io").map(([[[host, target, vni, vlan], namespace, op], it]) => ({
-    host, target, vni, vlan, namespace, op,
+  const io = sums("io").map(([[[host, target, vni, vlan], namespace, protocol, op], it]) => ({
+    host, target, vni, vlan, namespace, protocol, op,
     side: sides.get(`${host} ${target}`),
     ios: it.complete, bytes: it.bytes, errors: it.failed, failovers: it.failovers, abandoned: it.abandoned,
     iol: { count: it.timed, sum_ns: it.time_ns, max_ns: it.timed > 0 ? it.time_max_ns : null },
     dal: { count: it.dals, sum_ns: it.dal_ns },
     dpl: { count: it.dpls, sum_ns: it.dpl_ns },
   }));
-  const io_paths = sums("path").map(([[[host, target, vni, vlan], op], it]) => ({
-    host, target, vni, vlan, op, ios: it.complete, mean_ns: Object.fromEntries(PARTS.map((part) => [part, it[`${part}_ns`] / it.complete])),
+  const io_paths = sums("path").map(([[[host, target, vni, vlan], protocol, op], it]) => ({
+    host, target, vni, vlan, protocol, op, ios: it.complete, mean_ns: Object.fromEntries(PARTS.map((part) => [part, it[`${part}_ns`] / it.complete])),
   }));
   const [traffic, ios] = ["host", "host_io"].map((kind) => new Map(sums(kind).map(([key, it]) => [String(key), it])));
   const activity = (key) => SUMMED.activity(traffic.get(String(key)) ?? slots.blank(), ios.get(String(key)) ?? slots.blank());

@@ -76,7 +76,7 @@ const ioColumns = ({ isSummed }) => [
   farTime("DPL mean", "dpl", "compute", "Data preparation latency: the host's part. Unless the tap is beside the host, it includes the network between the two"),
   column("I/Os", (row) => row.ios, count),
   column("Bytes", (row) => row.bytes, bytes),
-  column("Namespace", (row) => row.namespace, String),
+  column("Namespace or LUN", (row) => (row.protocol === "nfs" ? null : row.namespace), orAbsent(String)),
 ];
 
 /** `first` gives a row's heading and `attributes` its attributes; `sorting` makes the titles buttons. */
@@ -137,8 +137,8 @@ function hostTable({ point, host_count }, state) {
 }
 
 function ios(view, state) {
-  const first = (row) => [hosts(ioEnds(row)), el("span.note", ` ${row.op}`), flags(row)];
-  const attributes = (row) => [{ "data-key": `${pairKey(ioEnds(row))} ${row.namespace} ${row.op}` }, toPair(ioEnds(row))];
+  const first = (row) => [hosts(ioEnds(row)), el("span.note", ` ${row.protocol} ${row.op}`), flags(row)];
+  const attributes = (row) => [{ "data-key": `${pairKey(ioEnds(row))} ${row.protocol} ${row.namespace} ${row.op}` }, toPair(ioEnds(row))];
   const draw = (rows) => table({ title: "Host → target", first, attributes, columns: ioColumns(view), rows });
   return [head("Storage I/O"), folded(view.point.io, view.io_count, state, "ios", draw)];
 }

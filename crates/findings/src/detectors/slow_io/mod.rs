@@ -105,7 +105,7 @@ struct Grown {
     span: Span,
 }
 
-/// Compares the pairs' I/Os of one op and size.
+/// Compares the pairs' I/Os of one protocol, op and size.
 fn compare(like: &[(&IoClass, &Times)], factor: f64) -> Vec<Grown> {
     let peers = [0, 1, 2].map(|part| Peers::of(like.iter().map(|(_, times)| &times.parts[part]), MIN_PAIRS));
     let grown = like.iter().filter_map(|(class, times)| {
@@ -185,7 +185,10 @@ impl Detector for Search {
     fn judge(&mut self, end: &mut WindowEnd) {
         let mut alike = BTreeMap::<_, Vec<_>>::new();
         for (class, times) in self.classes.iter().filter(|(_, times)| times.parts[0].mean().is_some()) {
-            alike.entry((class.is_write, class.least_bytes())).or_default().push((class, times));
+            alike
+                .entry((class.protocol, class.is_write, class.least_bytes()))
+                .or_default()
+                .push((class, times));
         }
         let mut all: Vec<_> =
             alike.values().flat_map(|like| compare(like, self.thresholds.slow_io_factor)).collect();

@@ -44,12 +44,12 @@ pub(super) fn about(totals: &Totals, is_finished: bool) -> Vec<(WarningKind, Str
         (
             frames.unread_commands,
             messages / ONE_IN,
-            "sends on NVMe queues are no commands that rocetap can read, and their I/Os are not measured",
+            "sends on storage connections hold no command or result that rocetap can read, and their I/Os may not be measured",
         ),
         (
             frames.unread_storage_connections,
             0,
-            "connections go to the port of iSER, SRP, NFS, SMB Direct or Lustre: their messages are measured, but not their I/Os, errors or hangs",
+            "connections go to the port of SMB Direct or Lustre: their messages are measured, but not their I/Os, errors or hangs",
         ),
     ];
     let real_shares = passed_over.into_iter().filter(|&(part, whole, _)| part > whole / ONE_IN);

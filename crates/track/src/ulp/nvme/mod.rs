@@ -1,9 +1,10 @@
 //! Recognises NVMe over RDMA, and tells admin queues from I/O queues, whose opcodes overlap.
 
+use rocetap_wire::ulp::Unreadable;
 use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMMAND_PREFIX_LEN, COMPLETION_LEN, Data, Operation};
 use rocetap_wire::{Packet, cm};
 
-use super::protocol::{Buffer, Buffers, Capsule, Completion, Reading, StorageProtocol};
+use super::protocol::{Buffer, Buffers, Capsule, Reading, StorageProtocol, Verdict};
 use crate::{CommandKind, IoOp, IoOutcome};
 
 const IDENTIFY: u8 = 0x06;
@@ -46,18 +47,21 @@ impl StorageProtocol for Queue {
     /// Also learns what kind of queue this is.
     #[inline(always)]
     fn read_command(&mut self, packet: &Packet<'_>, is_confirmed: bool) -> Reading {
+        if !Self::may_be_command(packet) {
+            return Reading::FOREIGN;
+        }
         let payload = packet.payload();
         if payload.len() < COMMAND_PREFIX_LEN {
             let begins_like_io = payload.len() >= 8
                 && payload[0] <= nvme::READ
                 && (payload[4] != 0 && payload[6..8] == [0, 0]);
             return match is_confirmed || begins_like_io {
-                true => Reading::Truncated { payload_needed: COMMAND_LEN },
-                false => Reading::Foreign,
+                true => Reading::Unreadable(Unreadable::Cut { needed: COMMAND_LEN as u16 }),
+                false => Reading::FOREIGN,
             };
         }
         let Some(command) = nvme::Command::parse(payload).filter(|command| fills(command, packet)) else {
-            return Reading::Foreign;
+            return Reading::FOREIGN;
         };
         let mut buffers = Buffers::new();
         let bytes = match command.data {
@@ -68,7 +72,7 @@ impl StorageProtocol for Queue {
             Data::InCapsule { len } => len,
             Data::Scattered { list_len } => match gather(payload, list_len, &mut buffers) {
                 Ok(len) => len,
-                Err(reading) => return reading,
+                Err(why) => return Reading::Unreadable(why),
             },
         };
         if *self == Self::Unknown {
@@ -77,7 +81,7 @@ impl StorageProtocol for Queue {
                 None if matches!(command.opcode, IDENTIFY | KEEP_ALIVE) => Self::Admin,
                 None if is_surely_io(&command, bytes) => Self::Io,
                 None if is_confirmed => Self::Unknown,
-                None => return Reading::Foreign,
+                None => return Reading::FOREIGN,
             };
         }
         let (op, operation) = match (*self, command.opcode) {
@@ -91,18 +95,25 @@ impl StorageProtocol for Queue {
         };
         let namespace = if command.opcode == nvme::FABRICS { 0 } else { command.namespace };
         let (tag, kind) = (command.id.into(), CommandKind::Nvme(operation));
-        Reading::Command(Capsule { tag, kind, op, namespace, bytes, buffers })
+        let remote_bytes = if buffers.is_empty() { 0 } else { bytes };
+        Reading::Command(Capsule { tag, kind, op, namespace, bytes, remote_bytes, buffers, unread: None })
     }
 
     #[inline(always)]
-    fn read_completion(&mut self, packet: &Packet<'_>) -> Option<Completion> {
+    fn completed_tag(packet: &Packet<'_>) -> Option<u64> {
         let is_whole = packet.opcode().is_last() && usize::from(packet.payload_len) == COMPLETION_LEN;
-        let completion = nvme::Completion::parse(packet.payload()).filter(|_| is_whole)?;
-        let outcome = match completion.status {
+        nvme::Completion::parse(packet.payload())
+            .filter(|_| is_whole)
+            .map(|completion| completion.command_id.into())
+    }
+
+    #[inline(always)]
+    fn read_verdict(packet: &Packet<'_>, command: &Capsule) -> Option<Verdict> {
+        let outcome = match nvme::Completion::parse(packet.payload())?.status {
             status if ANA_STATUSES.contains(&status) => IoOutcome::FailedOver { status },
             status => IoOutcome::Completed { status },
         };
-        Some(Completion { tag: completion.command_id.into(), outcome })
+        Some(Verdict::of(outcome, command))
     }
 }
 
@@ -118,12 +129,13 @@ fn fills(command: &nvme::Command, packet: &Packet<'_>) -> bool {
 
 /// Reads the descriptors that follow a command, and gives the length of their data.
 #[inline(never)]
-fn gather(payload: &[u8], list_len: u32, buffers: &mut Buffers) -> Result<u32, Reading> {
+fn gather(payload: &[u8], list_len: u32, buffers: &mut Buffers) -> Result<u32, Unreadable> {
     let payload_needed = COMMAND_LEN + list_len as usize;
-    let list = payload.get(COMMAND_LEN..payload_needed).ok_or(Reading::Truncated { payload_needed })?;
+    let list =
+        payload.get(COMMAND_LEN..payload_needed).ok_or(Unreadable::Cut { needed: payload_needed as u16 })?;
     list.as_chunks().0.iter().try_fold(0_u32, |bytes, descriptor| {
         let Some(Data::Keyed { address, key, len }) = Data::parse(descriptor) else {
-            return Err(Reading::Foreign);
+            return Err(Unreadable::Foreign);
         };
         _ = buffers.try_push(Buffer { address, key, len });
         Ok(bytes.saturating_add(len))

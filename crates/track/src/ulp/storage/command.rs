@@ -1,5 +1,6 @@
 //! One storage command and the instants that its latency is made of.
 
+use rocetap_wire::ulp::Unreadable;
 use rocetap_wire::{HostPair, HostsKey, Psn, Reth};
 
 use super::doubts::Doubt;
@@ -7,7 +8,7 @@ use crate::arrival::Arrival;
 use crate::clock::Clock;
 use crate::rc::{Reply, Seq};
 use crate::table::{Flags, Flow, Id};
-use crate::ulp::protocol::Capsule;
+use crate::ulp::protocol::{Capsule, Verdict};
 use crate::{Io, IoKey, IoOp, IoOutcome, Owed};
 
 #[derive(Clone)]
@@ -16,6 +17,8 @@ pub struct Command {
     pub flow: Option<Id>,
     pub capsule: Capsule,
     pub psn: Psn,
+    /// Of the latest SEND with a part of it.
+    pub sending_psn: Psn,
     pub is_announced: bool,
     /// Its completion cannot have gone by unmatched: its QP was paired, and replies did not run ahead of it.
     pub shows_completion: bool,
@@ -24,13 +27,18 @@ pub struct Command {
     /// `Flow::skipped` of the initiator's flow and of the target's, when it last could not yet have completed.
     pub skipped: [u16; 2],
     pub doubt: Option<Doubt>,
+    pub written_verdict: Option<Verdict>,
     pub start_ns: u64,
     /// Its last packet.
     pub sent_ns: Option<u64>,
+    /// Each SEND with a part of it has ended before the next began.
+    is_sent_in_order: bool,
     pub ack_ns: Option<u64>,
     /// The target's first WRITE or READ request.
     pub transfer_ns: Option<u64>,
     saw_first_transfer: bool,
+    /// The length of all that have been seen.
+    transfer_bytes: u32,
     first_read: Option<Seq>,
     saw_first_response: bool,
     /// The first and last READ responses, and the length of the READs whose last response has come.
@@ -45,17 +53,21 @@ impl Command {
             flow: Some(id),
             capsule,
             psn: arrival.packet.psn(),
+            sending_psn: arrival.packet.psn(),
             is_announced: false,
             is_indexed: false,
             has_hung: false,
             shows_completion: flow.peer.is_some() && flow.acked <= flow.next.nearest(arrival.packet.psn()),
             skipped,
             doubt: None,
+            written_verdict: None,
             start_ns: arrival.time_ns,
             sent_ns: arrival.packet.opcode().is_last().then_some(arrival.time_ns),
+            is_sent_in_order: true,
             ack_ns: None,
             transfer_ns: None,
             saw_first_transfer: false,
+            transfer_bytes: 0,
             first_read: None,
             saw_first_response: false,
             fetched_ns: None,
@@ -65,7 +77,8 @@ impl Command {
 
     /// Whether the target has yet to begin its transfer, or to fetch all of the data.
     pub fn awaits_data(&self) -> bool {
-        self.transfer_ns.is_none() || (self.first_read.is_some() && self.fetched_bytes < self.capsule.bytes)
+        self.transfer_ns.is_none()
+            || (self.first_read.is_some() && self.fetched_bytes < self.capsule.remote_bytes)
     }
 
     pub fn last_fetched_ns(&self) -> Option<u64> {
@@ -78,12 +91,19 @@ impl Command {
 
     #[inline(always)]
     pub fn key(&self, hosts: HostPair) -> IoKey {
-        IoKey { hosts, namespace: self.capsule.namespace, op: self.capsule.op }
+        IoKey {
+            hosts,
+            protocol: self.capsule.kind.protocol(),
+            namespace: self.capsule.namespace,
+            op: self.capsule.op,
+        }
     }
 
     pub fn owed(&self) -> Owed {
         match self.capsule.op {
-            _ if self.capsule.buffers.is_empty() || !self.awaits_data() => Owed::Completion,
+            _ if self.capsule.remote_bytes == 0 || self.capsule.buffers.is_empty() || !self.awaits_data() => {
+                Owed::Completion
+            }
             _ if self.first_read.is_some() => Owed::HostData,
             IoOp::Write => Owed::Fetch,
             IoOp::Read => Owed::TargetData,
@@ -95,14 +115,52 @@ impl Command {
         match outcome {
             IoOutcome::Completed { status } => self.capsule.kind.fails_with(status),
             IoOutcome::Abandoned => self.has_hung,
-            IoOutcome::FailedOver { .. } | IoOutcome::Unfinished => false,
+            IoOutcome::Answered | IoOutcome::FailedOver { .. } | IoOutcome::Unfinished => false,
+        }
+    }
+
+    /// Whether a transfer can be for one of the buffers that are not kept.
+    pub fn has_room_for(&self, reth: &Reth) -> bool {
+        self.capsule.buffers.is_full()
+            && self.transfer_bytes.saturating_add(reth.len) <= self.capsule.remote_bytes
+    }
+
+    /// `next` is that of the initiator's flow.
+    pub fn note_data(&mut self, bytes: u32, next: Seq, arrival: &Arrival<'_>) {
+        self.is_sent_in_order &=
+            self.sent_ns.is_some() && next.nearest(self.sending_psn) < next.nearest(arrival.packet.psn());
+        self.capsule.remote_bytes = self.capsule.remote_bytes.saturating_sub(bytes);
+        self.sending_psn = arrival.packet.psn();
+        self.sent_ns = arrival.packet.opcode().is_last().then_some(arrival.time_ns);
+    }
+
+    /// For a completion that has none of its own. The capture may have missed it, and with it a read's length.
+    #[cold]
+    pub fn earlier_verdict(&self) -> Verdict {
+        let bytes = if self.capsule.op == IoOp::Read { 0 } else { self.capsule.bytes };
+        let missed = Verdict {
+            outcome: IoOutcome::Answered,
+            bytes,
+            holds_data: false,
+            unread: Some(Unreadable::Foreign),
+        };
+        self.written_verdict.unwrap_or(missed)
+    }
+
+    #[inline(always)]
+    pub fn note_verdict(&mut self, verdict: &Verdict, time_ns: u64) {
+        self.capsule.bytes = verdict.bytes;
+        if verdict.holds_data {
+            (self.transfer_ns, self.saw_first_transfer) = (Some(time_ns), true);
         }
     }
 
     /// `read` is the PSN of a READ request, and `None` for a WRITE.
     pub fn note_transfer(&mut self, reth: &Reth, read: Option<Seq>, was_overtaken: bool, time_ns: u64) {
         self.transfer_ns.get_or_insert(time_ns);
-        self.saw_first_transfer |= !was_overtaken && self.capsule.begins_at(reth);
+        self.transfer_bytes = self.transfer_bytes.saturating_add(reth.len);
+        self.saw_first_transfer |=
+            !was_overtaken && (self.capsule.begins_at(reth) || self.capsule.resumes_at(reth));
         self.first_read = read.into_iter().chain(self.first_read).min();
     }
 
@@ -123,11 +181,11 @@ impl Command {
         match op {
             IoOp::Flush | IoOp::Other => (None, None),
             IoOp::Read => (until_transfer_ns, None),
-            IoOp::Write if self.capsule.buffers.is_empty() => {
-                (self.sent_ns.and_then(|ns| end_ns.checked_sub(ns)), None)
+            IoOp::Write if self.capsule.remote_bytes == 0 => {
+                (self.sent_ns.filter(|_| self.is_sent_in_order).and_then(|ns| end_ns.checked_sub(ns)), None)
             }
             IoOp::Write => {
-                let whole = self.fetched_ns.filter(|_| self.fetched_bytes >= self.capsule.bytes);
+                let whole = self.fetched_ns.filter(|_| self.fetched_bytes >= self.capsule.remote_bytes);
                 let after_data_ns = whole.and_then(|(_, last_ns)| end_ns.checked_sub(last_ns));
                 let dal_ns =
                     until_transfer_ns.zip(after_data_ns).map(|(before, after)| before.saturating_add(after));
@@ -150,7 +208,7 @@ impl Command {
         end_ns: u64,
         host_ack_ns: Option<u64>,
     ) -> Io {
-        let is_timed = matches!(outcome, IoOutcome::Completed { .. }) && key.op != IoOp::Other;
+        let is_timed = outcome.is_completed() && key.op != IoOp::Other;
         let iol_ns = end_ns.checked_sub(self.start_ns).filter(|_| is_timed);
         let (dal_ns, dpl_ns) = if iol_ns.is_some() { self.segments_ns(key.op, end_ns) } else { (None, None) };
         Io {

@@ -75,6 +75,7 @@ impl Commands {
         initiator: Id,
         queue: &CommandQueue,
         reth: &Reth,
+        is_late: bool,
     ) -> Option<Id> {
         let pool = &self.pool;
         let holds = |&at: &Id| pool[at].flow == Some(initiator) && pool[at].capsule.holds(reth);
@@ -89,7 +90,7 @@ impl Commands {
             .or_else(|| {
                 queue
                     .transferring
-                    .filter(|&at| pool[at].flow == Some(initiator) && pool[at].capsule.buffers.is_full())
+                    .filter(|&at| !is_late && pool[at].flow == Some(initiator) && pool[at].has_room_for(reth))
             })
     }
 
@@ -134,7 +135,7 @@ impl Commands {
             self.pool.prefetch(queue.open.head);
         }
         let (tag, buffer) = match packet.opcode().verb() {
-            Verb::Send if !is_command => (protocol.read_completion(packet).map(|done| done.tag), None),
+            Verb::Send if !is_command => (protocol.completed_tag(packet), None),
             Verb::Send => match protocol.read_command(packet, true) {
                 Reading::Command(capsule) => (Some(capsule.tag), buffer_hash(cx, initiator, &capsule)),
                 _ => return,

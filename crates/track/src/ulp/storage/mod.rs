@@ -9,16 +9,17 @@ mod round_trip;
 
 use std::io;
 
-use rocetap_wire::{Psn, Verb};
+use rocetap_wire::Verb;
 
 use self::command::Command;
 use self::doubts::Evidence;
 use self::round_trip::InitiatorRoundTrip;
-use super::protocol::{Capsule, Completion};
+use super::count_partly_read;
+use super::protocol::{Capsule, Protocol};
 use crate::arrival::Arrival;
 use crate::connection::Ending;
 use crate::context::Context;
-use crate::rc::Segment;
+use crate::rc::{Segment, Seq};
 use crate::table::{Flags, Flow, Flows, Id, Index, List, Pool};
 use crate::{Hang, IoOp, IoOutcome, Memory, Sink};
 
@@ -35,6 +36,8 @@ pub struct CommandQueue {
     is_confirmed: bool,
     /// Those whose completion followed a hole, oldest first.
     doubtful: List,
+    /// The transfer with the highest PSN, and the last command that such a one was for.
+    last_transfer: Option<Seq>,
     transferring: Option<Id>,
     /// The latest completion that matched no command.
     orphan: Option<u64>,
@@ -103,6 +106,9 @@ impl Commands {
         arrival: &Arrival<'_>,
         sink: &mut impl Sink,
     ) -> Option<Id> {
+        if let Some(why) = capsule.unread {
+            count_partly_read(cx, why, arrival);
+        }
         if queue.doubtful.len > 0 {
             self.settle_doubts(cx, id, queue, Evidence::NextCommand, sink);
         }
@@ -137,11 +143,25 @@ impl Commands {
         Some(at)
     }
 
+    /// Takes data that follow their command unasked, and returns that command.
+    #[inline(never)]
+    pub fn data_sent(
+        &mut self,
+        cx: &Context,
+        id: Id,
+        queue: &CommandQueue,
+        (tag, bytes): (u64, u32),
+        arrival: &Arrival<'_>,
+    ) -> Option<Id> {
+        self.tagged(cx, id, queue, tag)
+            .inspect(|&at| self.pool[at].note_data(bytes, cx.flows[id].next, arrival))
+    }
+
     /// The command that a message of the initiator's flow carries.
     #[inline(always)]
     pub fn sent_in(&mut self, id: Id, segment: &Segment) -> Option<&mut Command> {
         let command = &mut self.pool[segment.command?];
-        ((command.flow, command.psn) == (Some(id), segment.start.psn())).then_some(command)
+        ((command.flow, command.sending_psn) == (Some(id), segment.start.psn())).then_some(command)
     }
 
     /// The command that a read of the target's flow fetches data for.
@@ -155,23 +175,33 @@ impl Commands {
     pub fn transfer(
         &mut self,
         cx: &Context,
-        initiator: Id,
-        target: Id,
+        (initiator, target): (Id, Id),
         queue: &mut CommandQueue,
+        protocol: Protocol,
         arrival: &Arrival<'_>,
     ) -> Option<Id> {
         let (packet, next) = (&arrival.packet, cx.flows[target].next);
         let reth = packet.reth()?;
-        let at = self.holding(cx, initiator, queue, &reth)?;
-        queue.transferring = Some(at);
+        let seq = next.nearest(packet.psn());
+        let is_late = queue.last_transfer.is_some_and(|last| seq < last && last < next);
+        let at = self.holding(cx, initiator, queue, &reth, is_late);
+        if !is_late {
+            (queue.last_transfer, queue.transferring) = (Some(seq), at.or(queue.transferring));
+        }
+        let at = at?;
         let command = &mut self.pool[at];
         if command.awaits_data() {
             command.skipped = skipped(&cx.flows, initiator);
         }
-        let read = (packet.opcode().verb() == Verb::ReadRequest).then(|| next.nearest(packet.psn()));
-        // The rest of a WRITE may have crossed ahead of its first packet, with no address to know it by.
-        let was_overtaken = !packet.opcode().is_last() && next.psn() != packet.psn().plus(1);
+        let read = (packet.opcode().verb() == Verb::ReadRequest).then_some(seq);
+        // The rest of a WRITE may have crossed ahead of its first packet, with no address to know it by. So may a
+        // transfer for a buffer that is not kept.
+        let was_overtaken = !packet.opcode().is_last() && next.psn() != packet.psn().plus(1)
+            || is_late && command.capsule.buffers.is_full();
         command.note_transfer(&reth, read, was_overtaken, arrival.time_ns);
+        if let Some(verdict) = protocol.read_written_verdict(packet, &command.capsule) {
+            command.written_verdict = Some(verdict);
+        }
         read.and(Some(at)).inspect(|&at| queue.round_trip.note_read(at, arrival.time_ns))
     }
 
@@ -191,21 +221,30 @@ impl Commands {
         cx: &mut Context,
         id: Id,
         queue: &mut CommandQueue,
-        completion: Completion,
-        psn: Psn,
+        protocol: Protocol,
+        arrival: &Arrival<'_>,
         sink: &mut impl Sink,
     ) -> Option<Id> {
-        let Some(at) = self.tagged(cx, id, queue, completion.tag) else {
-            queue.orphan = Some(completion.tag);
+        let tag = protocol.completed_tag(&arrival.packet)?;
+        let Some(at) = self.tagged(cx, id, queue, tag) else {
+            queue.orphan = Some(tag);
             cx.tally.frames.orphan_completions += u64::from(queue.is_confirmed);
             return None;
         };
         queue.is_confirmed = true;
-        match holes_since(&cx.flows, id, &self.pool[at])[1] {
-            true => self.doubt(cx, id, queue, at, completion.outcome, sink),
-            false => self.end(cx, id, queue, at, completion.outcome, sink),
+        let command = &mut self.pool[at];
+        let verdict = protocol
+            .read_verdict(&arrival.packet, &command.capsule)
+            .unwrap_or_else(|| command.earlier_verdict());
+        command.note_verdict(&verdict, cx.now_ns);
+        if let Some(why) = verdict.unread {
+            count_partly_read(cx, why, arrival);
         }
-        queue.round_trip.note_completion(psn, cx.now_ns).then_some(at)
+        match holes_since(&cx.flows, id, &self.pool[at])[1] {
+            true => self.doubt(cx, id, queue, at, verdict.outcome, sink),
+            false => self.end(cx, id, queue, at, verdict.outcome, sink),
+        }
+        queue.round_trip.note_completion(arrival.packet.psn(), cx.now_ns).then_some(at)
     }
 
     fn end(

@@ -1,5 +1,7 @@
 //! What NVMe's opcodes and statuses mean.
 
+use crate::ulp::Meaning;
+
 /// An opcode, with the set that it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Operation {
@@ -14,9 +16,11 @@ pub enum Operation {
 impl Operation {
     pub const CONNECT: Self = Self::Fabrics(0x01);
     pub const KEEP_ALIVE: Self = Self::Admin(0x18);
+}
 
-    pub fn name(self) -> &'static str {
-        match self {
+impl Meaning for Operation {
+    fn name(&self) -> &'static str {
+        match *self {
             Self::Io(0x00) => "Flush",
             Self::Io(0x01) => "Write",
             Self::Io(0x02) => "Read",
@@ -46,8 +50,7 @@ impl Operation {
         }
     }
 
-    /// It waits for an event, or works on a whole device.
-    pub fn may_stay_open(self) -> bool {
+    fn may_stay_open(&self) -> bool {
         matches!(
             self,
             Self::Admin(0x0c | 0x0d | 0x10 | 0x14 | 0x80 | 0x84 | 0xc0..)
@@ -55,8 +58,36 @@ impl Operation {
         )
     }
 
-    /// Whether a status is an answer that the host was prepared for, and so no fault.
-    pub fn expects(self, status: u16) -> bool {
+    fn is_connect(&self) -> bool {
+        *self == Self::CONNECT
+    }
+
+    fn volume(&self, number: u32) -> Option<&'static str> {
+        (!matches!(number, 0 | u32::MAX)).then_some("namespace")
+    }
+
+    fn status_in_words(&self, status: u16) -> &'static str {
+        status_in_words(*self, status)
+    }
+
+    fn what_to_check(&self, status: u16) -> &'static str {
+        match status {
+            _ if self.is_connect() => {
+                "the subsystem's NQN, its allowed hosts and the authentication keys on the target"
+            }
+            0x0001..=0x0003 | 0x000b..=0x0011 | 0x0080 => {
+                "that the host's view of the namespace, its size and its features is current, and both ends' logs"
+            }
+            0x0015 | 0x0020 | 0x0083 | 0x0182 | 0x0286 => {
+                "the namespace's reservations, write protection and access rights"
+            }
+            0x0081 => "the free space behind the namespace",
+            0x0200..=0x02ff => "the drive behind the namespace: its SMART data and its error log",
+            _ => "the target's log, and the state of the device behind the namespace",
+        }
+    }
+
+    fn expects(&self, status: u16) -> bool {
         match (self, status) {
             (_, 0) => true,
             // A compare has found a difference, and the write that was fused to it is dropped.
@@ -71,7 +102,7 @@ impl Operation {
 }
 
 /// `status` has the code type in its high byte and the code in its low.
-pub fn status_in_words(operation: Operation, status: u16) -> &'static str {
+fn status_in_words(operation: Operation, status: u16) -> &'static str {
     match (operation, status) {
         (_, 0x0001) => "invalid opcode",
         (_, 0x0002) => "invalid field in the command",

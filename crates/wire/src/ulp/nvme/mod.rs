@@ -2,7 +2,8 @@
 
 mod meaning;
 
-pub use self::meaning::{Operation, status_in_words};
+pub use self::meaning::Operation;
+use super::Payload;
 use crate::bytes_at;
 
 pub const COMMAND_LEN: usize = 64;
@@ -24,6 +25,13 @@ pub fn uses_sgl(flags: u8) -> bool {
     const SGL_IN_USE: u8 = 0x40;
     const FUSED_BITS: u8 = 0x03;
     flags & !FUSED_BITS == SGL_IN_USE
+}
+
+pub(super) fn headers_len(payload: Payload<'_>) -> Option<usize> {
+    match usize::from(payload.len) {
+        COMPLETION_LEN => Some(COMPLETION_LEN),
+        _ => Command::parse(payload.captured).map(|_| COMMAND_LEN),
+    }
 }
 
 /// Where a command's data is.

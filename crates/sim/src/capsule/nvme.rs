@@ -2,9 +2,36 @@
 
 use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMPLETION_LEN, Data};
 
-const BLOCK_LEN: u32 = 512;
+use super::{BLOCK_LEN, pieces};
+use crate::Message;
+use crate::label::{Io, Part, Route};
 
-pub(crate) fn descriptor(data: Data) -> [u8; Data::DESCRIPTOR_LEN] {
+pub(super) fn headers(io: &Io, part: Part, message: &Message) -> Vec<u8> {
+    if part == Part::Completion {
+        return completion(io.queue, io.command_id, io.status.unwrap_or(0)).into();
+    }
+    let data = match io.route {
+        Route::NoData => Data::Keyed { address: 0, key: 0, len: 0 },
+        Route::InCapsule => Data::InCapsule { len: io.bytes },
+        _ if io.pieces > 1 => Data::Scattered { list_len: io.pieces * Data::DESCRIPTOR_LEN as u32 },
+        _ => Data::Keyed { address: message.address, key: message.key, len: io.bytes },
+    };
+    let mut capsule = Vec::from(command(io.opcode, io.command_id, io.namespace, data));
+    capsule[1] |= io.fused;
+    if io.opcode == nvme::FABRICS {
+        capsule[42..44].copy_from_slice(&io.queue.to_le_bytes());
+    } else if io.op.is_none() {
+        capsule[40..].fill(0);
+    }
+    if matches!(data, Data::Scattered { .. }) {
+        capsule.extend(
+            pieces(io, message).flat_map(|(address, key, len)| descriptor(Data::Keyed { address, key, len })),
+        );
+    }
+    capsule
+}
+
+fn descriptor(data: Data) -> [u8; Data::DESCRIPTOR_LEN] {
     let (address, key, len, kind) = match data {
         Data::Keyed { address, key, len } => (address, key, len, 0x40),
         Data::InCapsule { len } => (0, 0, len, 0x01),
