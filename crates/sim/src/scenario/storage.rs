@@ -82,6 +82,10 @@ pub(super) fn io_errors(stage: &mut Stage) {
 pub(super) fn io_hang(stage: &mut Stage) {
     let (target, share) = (troubled_target(stage, "io_hang"), stage.share(0.1..0.3));
     stage.change_queues(None, true, |queue| queue.think_ns = 1_500 * MS..=2_000 * MS);
+    if stage.protocol != Protocol::Nvme {
+        // With no Keep Alives, slow I/O makes the capture last.
+        stage.change_queues(None, false, |queue| queue.think_ns = 700 * MS..=1_000 * MS);
+    }
     stage.change_queues(target, false, |queue| queue.abandoned = share);
     // The hosts wait for their commands, so no disconnect follows.
     stage.fabric.connections.iter_mut().for_each(|connection| connection.cm = false);
