@@ -138,7 +138,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
         match step[7] {
             255 => tracker.interrupt(),
-            254 => tracker.note_drops(),
+            254 => tracker.note_drops(1_000_000),
             250..=253 => {
                 let rule = WatchRule { host: "10.0.0.2/32".parse().ok(), ..WatchRule::default() };
                 tracker.set_watch(Arc::new(Watch {
