@@ -60,7 +60,8 @@ impl View<'_> {
     ) -> Self {
         let Report {
             mut points,
-            hops, io_paths,
+            hops,
+            io_paths,
             verdict,
             findings,
             warnings,

@@ -46,7 +46,9 @@ impl Members {
         let named = |kind: PartKind| Some((kind, name.part(kind.column()?)?.to_owned()));
         parts.extend([Server, Switch, Rack, Rail, Job].into_iter().filter_map(named));
         let lens = if address.ip().is_ipv4() { [24, 16] } else { [64, 48] };
-        let subnets = lens.into_iter().filter_map(|len| IpNet::new(address.ip(), len).ok());
+        let subnets = lens
+            .into_iter()
+            .filter_map(|len| IpNet::new(address.ip(), len).ok().filter(|_| address.lid().is_none()));
         // LIDs and default GIDs all look like one subnet, which says nothing of where they are.
         let is_routable = address.lid().is_none() && address != Endpoint::of_guid(address.guid());
         parts.extend(subnets.filter(|_| is_routable).map(|subnet| (Subnet, subnet.trunc().to_string())));
