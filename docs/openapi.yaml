@@ -539,6 +539,7 @@ components:
               address: { type: [string, "null"] }
               affected_nics: { type: integer }
               nics: { type: integer }
+        is_partly_on_hop: { type: boolean, description: Over a third of the losses lie elsewhere than on the hop. }
         any_of_parts: { type: boolean, description: Any one of the parts would explain it. }
         hop: { type: [object, "null"], properties: { from: { type: string }, to: { type: string } } }
         points: { type: array, items: { type: string }, description: Every point that saw it. }

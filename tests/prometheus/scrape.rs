@@ -291,6 +291,7 @@ fn a_hop_between_every_two_of_64_points_keeps_to_the_budget_with_the_lossy_one()
             rig.recorders[usize::from(point)].crossing(&Crossing {
                 hosts: hosts(from, 100 + to),
                 stream: Stream::Requests,
+                flow: u64::from(from) * 64 + u64::from(to),
                 qpn: Qpn::new(17),
                 psn: Psn::new(0),
                 time_ns: rig.now_ns,
