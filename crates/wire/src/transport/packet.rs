@@ -327,7 +327,7 @@ impl<'a> Packet<'a> {
     }
 
     /// As much of the payload as was captured.
-    #[inline]
+    #[inline(always)]
     pub fn payload(&self) -> &'a [u8] {
         let captured =
             self.network.get(self.layout.bth_end() + self.opcode().extension_len()..).unwrap_or_default();

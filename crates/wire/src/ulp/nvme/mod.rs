@@ -90,7 +90,7 @@ pub struct Command {
 
 impl Command {
     /// `None` unless the payload has the shape that the fabrics specification requires of a command.
-    #[inline]
+    #[inline(always)]
     pub fn parse(payload: &[u8]) -> Option<Self> {
         let sqe = payload.first_chunk::<COMMAND_PREFIX_LEN>()?;
         if !uses_sgl(sqe[1]) {
