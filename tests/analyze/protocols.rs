@@ -213,3 +213,12 @@ fn a_slow_disk_and_a_slow_network_are_each_the_dominant_part() {
         }
     }
 }
+
+#[test]
+fn timers_that_fire_before_the_round_trip_ends_are_no_clock_skew() {
+    let [compute, storage] = TAPS.map(|tap| recorded("nfs4-early-timeouts", tap));
+    let report = report(&[&"--compute", &compute, &"--storage", &storage]);
+    let parts = Vec::from_iter(rows(&report["io_paths"]).iter().map(|path| &path["dominant"]));
+    assert_eq!(warning(&report, "skew"), None);
+    assert_eq!(parts, ["network"; 2]);
+}

@@ -90,6 +90,19 @@ fn a_mirror_with_gaps_does_not_take_the_blame_for_loss_elsewhere() {
 }
 
 #[test]
+fn a_lossy_hop_shows_through_the_gaps_of_its_own_mirror() {
+    let mut fabric = steady([RouteFault::HopLoss { hop: Hop { from: 0, to: 1 }, share: 0.01 }]);
+    fabric.taps[1].drops = 0.03;
+    let hops = analyze(&record(fabric).0);
+    assert!(
+        hops_of_findings(&hops).iter().all(|hop| *hop == Some([TAPS[0], TAPS[1]]))
+            && !summaries(&hops).is_empty(),
+        "{:?}",
+        summaries(&hops)
+    );
+}
+
+#[test]
 fn captures_that_begin_and_end_at_different_times_lose_nothing() {
     for seed in 0..12 {
         let (mut taps, _) = record(chain(seed, seed % 2 == 0, None));

@@ -164,8 +164,9 @@ fn exchange<'p>(same_psn: &'p [Surveyed], side: usize, qps: &Qps) -> Option<(&'p
 }
 
 /// The longest that a side waited before it sent a request again, if no NAK can have asked for that and most of the
-/// `answered` requests were sent once.
-fn timeout_ns(by_psn: &[Surveyed], side: usize, answered: usize) -> Option<i64> {
+/// requests with `replies` were sent once.
+fn timeout_ns(by_psn: &[Surveyed], side: usize, replies: Leads) -> Option<i64> {
+    let (answered, usual_lead_ns) = (replies.count, replies.longest_ns?);
     let (mut longest_ns, mut resent) = (None, 0);
     for same in by_psn.chunk_by(|one, other| one.psn == other.psn) {
         if sent(same, 1 - side, |packet| packet.role == Role::Trigger).next().is_some() {
@@ -174,8 +175,14 @@ fn timeout_ns(by_psn: &[Surveyed], side: usize, answered: usize) -> Option<i64> 
         let Some(retry) = sent(same, side, |packet| packet.is_retry).next() else { continue };
         let original =
             sent(same, side, |packet| packet.role == Role::Request).find(|sent| sent.qpn == retry.qpn)?;
+        let reply = sent(same, 1 - side, is_reply).next();
+        resent += usize::from(reply.is_some());
+        // If the original got its reply, a timer that ran from an earlier packet may have fired.
+        let is_off = |cause: &Surveyed, reply| lead_ns(cause, reply).abs_diff(usual_lead_ns);
+        if reply.is_some_and(|reply| is_off(original, reply) < is_off(retry, reply)) {
+            return None;
+        }
         longest_ns = longest_ns.max(Some(lead_ns(retry, original)));
-        resent += usize::from(sent(same, 1 - side, is_reply).next().is_some());
     }
     longest_ns.filter(|&ns| ns >= SHORTEST_TIMEOUT_NS && answered >= FEW && 2 * resent < answered)
 }
@@ -241,8 +248,7 @@ pub fn of_pair(pair: &mut [Surveyed], last: u32, is_likely: bool, scratch: &mut 
             longest_ns[side] = longest_ns[side].max(leads.longest_ns.filter(|&ns| is_proof || ns <= 0));
         }
         // A requester that waits longer for its replies than its timer runs would send everything again.
-        if let (Some(timeout_ns), Some(lead_ns)) =
-            (timeout_ns(pair, 1 - side, replies.count), replies.longest_ns)
+        if let (Some(timeout_ns), Some(lead_ns)) = (timeout_ns(pair, 1 - side, replies), replies.longest_ns)
             && lead_ns.saturating_neg() > timeout_ns
         {
             is_skewed = true;

@@ -75,8 +75,8 @@ impl Conversation {
     pub fn settle(&mut self, order: &mut Order, settling: &mut Settling) {
         let (present, waits) = (settling.present, settling.waits);
         let mut oldest_ns = 0;
-        for flow in self.flows.values_mut() {
-            flow.sort();
+        for (key, flow) in &mut self.flows {
+            flow.sort(key.stream);
             oldest_ns = flow.rows.iter().map(|row| present.age_ns(row.end())).fold(oldest_ns, u64::max);
         }
         let is_last_chance = oldest_ns >= waits.retry_ns;

@@ -121,9 +121,12 @@ impl Flow {
     }
 
     /// Puts the rows in order, and notes which points they have in common.
-    pub fn sort(&mut self) {
+    pub fn sort(&mut self, stream: Stream) {
         self.rows.sort_by_key(|row| row.base);
         let all = self.points();
+        if stream == Stream::ArpReplies {
+            self.views.iter_mut().for_each(|view| view.beside = all);
+        }
         let is_known = self.views.iter().all(|view| view.beside | 1 << view.point == all);
         let ranges = self.rows.chunk_by(|one, other| one.base == other.base);
         for rows in ranges.filter(|rows| !is_known && rows.len() <= COMPARED_ROWS) {
@@ -146,6 +149,11 @@ impl Flow {
 
     pub fn view(&self, point: usize) -> Option<&View> {
         self.views.iter().find(|view| view.point == point)
+    }
+
+    /// Whether two points have seen one of its packets.
+    pub fn joins(&self, [one, other]: [usize; 2]) -> bool {
+        self.view(one).is_some_and(|view| view.beside >> other & 1 == 1)
     }
 
     /// A bit for each point that has seen it.

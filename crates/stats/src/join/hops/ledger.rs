@@ -89,7 +89,7 @@ pub(super) struct HopLedger {
     marks: HopEvents,
     cases: [Case; 3],
     pub delays: Delays,
-    /// Of this round, and of those before: the packets that were vouched for, and those missed at each end.
+    /// Of this round, and of those before: all packets, and those missed at each end.
     checks: [[f64; 3]; 2],
     /// By moment: the packets that were vouched for, and those missed at the end.
     moments: BTreeMap<u64, [u64; 2]>,
@@ -110,7 +110,7 @@ impl HopLedger {
         }
         self.span.cover(passage.span);
         note(&mut self.marks, passage, passage.marks_added);
-        let checks = [passage.vouched, passage.missed[0], passage.missed[1]];
+        let checks = [passage.packets, passage.missed[0], passage.missed[1]];
         self.checks[0].iter_mut().zip(checks).for_each(|(sum, count)| *sum += count as f64);
         let moment = passage.span.start_ns.midpoint(passage.span.end_ns) >> MOMENT_SHIFT;
         let [vouched, missed] = self.moments.entry(moment).or_default();

@@ -80,7 +80,10 @@ impl Order {
             let mut points = Vec::from_iter(flow.views.iter().map(|view| view.point));
             points.sort_unstable();
             let sender = conversation.hosts[key.side];
-            unknown.extend(pairs_of(&points).filter(|&pair| self.of_flow(sender, flow, pair).is_none()));
+            unknown.extend(
+                pairs_of(&points)
+                    .filter(|&pair| flow.joins(pair) && self.of_flow(sender, flow, pair).is_none()),
+            );
         }
         unknown.sort_unstable();
         unknown.dedup();
@@ -108,9 +111,7 @@ impl Order {
                     (earlier[pair[usize::from(known)]], way) =
                         (earlier[pair[usize::from(known)]] + 1, way.or(Some(known)))
                 }
-                None if flow.view(pair[0]).is_some_and(|view| view.beside >> pair[1] & 1 == 1) => {
-                    guessed.push(pair)
-                }
+                None if flow.joins(pair) => guessed.push(pair),
                 None => parallel.push(pair),
             }
         }
