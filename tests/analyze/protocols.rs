@@ -222,3 +222,49 @@ fn timers_that_fire_before_the_round_trip_ends_are_no_clock_skew() {
     assert_eq!(warning(&report, "skew"), None);
     assert_eq!(parts, ["network"; 2]);
 }
+
+/// Where the payload of a SEND Only starts, with or without an invalidation.
+fn send_at(frame: &Frame) -> Option<usize> {
+    let at = frame.bth_at()?;
+    [(0x04, 12), (0x17, 16)].into_iter().find(|it| it.0 == frame.data[at]).map(|it| at + it.1)
+}
+
+/// Every `nth` SCSI response of the iSER recording says BUSY.
+fn busy(nth: usize) -> Vec<Frame> {
+    let mut frames = frames_of(&recorded("iser", TAPS[0]));
+    let responses = frames.iter_mut().filter_map(|frame| Some((send_at(frame)? + 28, frame)));
+    let responses = responses.filter(|(at, frame)| frame.data[29] == 2 && frame.data.get(*at) == Some(&0x21));
+    responses.step_by(nth).for_each(|(at, frame)| frame.data[at + 3] = 0x08);
+    frames
+}
+
+#[test]
+fn a_target_that_is_busy_all_the_time_is_a_fault_and_one_that_is_now_and_then_is_none() {
+    for (nth, expected) in [(1, &["io_error"][..]), (3, &[])] {
+        let report = report(&[&Scratch::new().pcap("busy", &busy(nth))]);
+        assert_eq!(Vec::from_iter(rows(&report["findings"]).iter().map(|it| &it["kind"])), expected);
+    }
+}
+
+#[test]
+fn a_bundle_holds_no_short_message_of_another_application() {
+    const SECRET: &[u8; 16] = b"SECRET-USER-DATA";
+    let (scratch, mut frames) = (Scratch::new(), busy(1));
+    let middle = frames.len() / 2;
+    let model =
+        frames[middle..].iter().position(|frame| frame.bth_at().is_some_and(|at| frame.data[at] == 0x04));
+    let mut other = frames[middle + model.unwrap()].clone();
+    other.data = [&other.data[..54], SECRET, &[0; 4]].concat();
+    (other.data[16], other.data[17], other.data[38], other.data[39], other.wire_len) = (0, 60, 0, 40, 74);
+    (other.data[43], other.data[48]) = (0, 0x77);
+    frames.insert(middle + model.unwrap(), other);
+    stdout(analyze(&[&scratch.pcap("mixed", &frames), &"--bundle", &scratch.path("bundle.zip")]));
+    let headers = &unzip(fs::read(scratch.path("bundle.zip")).unwrap())["headers.pcapng"];
+    let kept = frames_of(&scratch.file("headers.pcapng", headers));
+    assert_eq!(
+        Vec::from_iter(
+            kept.iter().filter(|frame| frame.data.get(48) == Some(&0x77)).map(|frame| frame.data.len())
+        ),
+        [54]
+    );
+}

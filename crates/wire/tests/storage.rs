@@ -263,3 +263,26 @@ fn a_symlinks_chunk_is_no_read() {
         Ok(("READLINK", None))
     );
 }
+
+#[test]
+fn a_read_behind_an_unknown_operation_is_known_by_its_chunk() {
+    const NVERIFY: u32 = 17;
+    let arguments = [0, 1, 2, NVERIFY, 0, 0, 25, 0, 0, 0, 0, 0, 0, 4096];
+    let call = nfs_call(9, &[0, 1, 1, 5, 4096, 0, 0, 0, 0], [4, 1], AUTH_NONE, &arguments);
+    let (operation, len, unread) = call_of(whole(&call)).unwrap();
+    assert_eq!((operation.access().is_some(), len, unread), (true, 4096, Some(Unreadable::Foreign)));
+}
+
+#[test]
+fn an_iscsi_reject_ends_the_command_that_it_holds() {
+    let reject = bytes(&[
+        &[0x1000_0000],
+        &[0; 6],
+        &[0x3f80_0900, 48, 0, 0, u32::MAX],
+        &[0; 7],
+        &[0, 0, 0, 0, 77],
+        &[0; 7],
+    ]);
+    let response = iser::Response::parse(whole(&reject)).unwrap();
+    assert_eq!((response.tag, response.ending.unwrap().status), (77, 0xff09));
+}

@@ -1,12 +1,13 @@
 //! Frames without their payload, and the choice of those that belong to findings.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::io;
 
 use rocetap_capture::{ERF_LINK_TYPE, PcapngWriter, infiniband_in_erf};
 use rocetap_findings::{Finding, Frames, Kind};
 use rocetap_stats::{Selection, Sighting};
-use rocetap_track::LinkType;
+use rocetap_track::{HostPair, LinkType};
+use rocetap_wire::ulp::nvme;
 use rocetap_wire::{Packet, Parsed, Verb, infiniband, ulp};
 
 use crate::Report;
@@ -64,12 +65,32 @@ pub(crate) fn pcapng(points: &[&str], mut headers: Vec<Header>) -> io::Result<Ve
 }
 
 /// How much of a payload is itself protocol, and no user's data.
-fn protocol_len(packet: &Packet, is_storage: bool) -> usize {
-    let is_capsule = is_storage && packet.opcode().verb() == Verb::Send && packet.opcode().is_first();
+fn protocol_len(packet: &Packet, is_capsule: bool) -> usize {
     match usize::from(packet.payload_len) {
         len if packet.cm_message().is_some() => len,
         _ if is_capsule => ulp::headers_len(packet.into()),
         _ => 0,
+    }
+}
+
+/// The NVMe commands that wait for their completion. Nothing else tells one from an application's 16 bytes.
+#[derive(Default)]
+struct OpenCommands(HashSet<(HostPair, u16)>);
+
+impl OpenCommands {
+    const MOST: usize = 1 << 20;
+
+    fn may_be_capsule(&mut self, packet: &Packet) -> bool {
+        if packet.opcode().verb() != Verb::Send || !packet.opcode().is_first() {
+            return false;
+        }
+        if usize::from(packet.payload_len) == nvme::COMPLETION_LEN {
+            let completion = nvme::Completion::parse(packet.payload());
+            return completion.is_some_and(|it| self.0.remove(&(packet.hosts().reversed(), it.command_id)));
+        }
+        let command = nvme::Command::parse(packet.payload()).filter(|_| self.0.len() < Self::MOST);
+        self.0.extend(command.map(|command| (packet.hosts(), command.id)));
+        true
     }
 }
 
@@ -90,6 +111,7 @@ pub struct Picker<'a> {
     selection: Option<&'a Selection>,
     wanted: Vec<Wanted>,
     frames: u64,
+    commands: OpenCommands,
 }
 
 impl<'a> Picker<'a> {
@@ -114,7 +136,7 @@ impl<'a> Picker<'a> {
             .take(MOST_FINDINGS)
             .filter(|finding| finding.point == report.points[point].name);
         let wanted = own.map(Some).chain(report.findings.is_empty().then_some(None)).map(wanted).collect();
-        Self { point, selection, wanted, frames: 0 }
+        Self { point, selection, wanted, frames: 0, commands: OpenCommands::default() }
     }
 
     pub fn wants_more(&self) -> bool {
@@ -128,6 +150,8 @@ impl<'a> Picker<'a> {
         }
         let (parsed, pairs) =
             (rocetap_wire::parse(link, frame).0, self.selection.and_then(|it| it.pairs.as_ref()));
+        let is_capsule = self.wanted.iter().any(|wanted| wanted.is_storage)
+            && matches!(&parsed, Ok(Parsed::Roce(packet)) if self.commands.may_be_capsule(packet));
         for wanted in self.wanted.iter_mut().filter(|wanted| wanted.after.len() < AFTER) {
             let frames = wanted.frames.as_ref();
             let len = match &parsed {
@@ -135,7 +159,7 @@ impl<'a> Picker<'a> {
                     if frames.is_none_or(|frames| frames.holds(time_ns, &packet.hosts(), packet.qpn()))
                         && pairs.is_none_or(|pairs| pairs.picks(&packet.hosts())) =>
                 {
-                    packet.headers_len_in(frame) + protocol_len(packet, wanted.is_storage)
+                    packet.headers_len_in(frame) + protocol_len(packet, wanted.is_storage && is_capsule)
                 }
                 Ok(Parsed::Pause { .. })
                     if frames.is_none_or(|it| it.pauses.is_some() && it.time_ns.contains(&time_ns)) =>

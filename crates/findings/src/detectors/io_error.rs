@@ -3,15 +3,19 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rocetap_stats::{Flow, IoError, PointStats, Symptoms};
-use rocetap_track::{CommandKind, IoOp};
+use rocetap_stats::{Flow, IoError, IoErrors, Occurrences, PointStats, SECOND_NS, Symptoms};
+use rocetap_track::{CommandKind, IoKey, IoOp};
 
 use crate::affected::{Affected, Extent};
 use crate::blame::{Blame, Subject};
 use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
+use crate::open::CLOSE_NS;
 use crate::text::{counted, spread};
 use crate::{Kind, Severity};
 
+/// Busy and the like are a fault too, once nine in ten I/Os have met them so often and for so long.
+const LASTING_REFUSALS: u64 = 16;
+const LASTING_NS: u64 = 2 * SECOND_NS;
 const MAX_STATUSES: usize = 32;
 const TOLD_STATUSES: usize = 3;
 
@@ -23,30 +27,75 @@ struct Errors {
     hits_data: bool,
 }
 
-pub(super) struct Search(Affected<Errors>);
+/// The errors of one series that hosts retry as a matter of course, since it last served many I/Os.
+struct Refusals {
+    /// The I/Os that had succeeded by then.
+    served: u64,
+    seen: Occurrences,
+    unreported: BTreeMap<(CommandKind, u16), IoErrors>,
+}
+
+pub(super) struct Search {
+    affected: Affected<Errors>,
+    refusals: BTreeMap<IoKey, Refusals>,
+}
+
+fn served(stats: &PointStats, series: &IoKey) -> Option<u64> {
+    stats.io(series).map(|detail| detail.ios.saturating_sub(detail.errors))
+}
+
+fn add(affected: &mut Affected<Errors>, IoError { series, command, status }: IoError, errors: IoErrors) {
+    let flow = Flow { qpn: errors.qpn, ..Flow::any_of(series.hosts) };
+    let counts = BTreeMap::from([((command, status, series.namespace), errors.seen.count)]);
+    let pair = affected.add(flow, errors.seen.count, errors.seen.span);
+    pair.evidence.merge(Errors { counts, hits_data: series.op != IoOp::Other && command.fails_with(status) });
+}
 
 impl Detector for Search {
     fn new(setting: &Setting) -> Self {
-        Self(Affected::new(setting).with_threshold(setting.thresholds.io_errors))
+        Self {
+            affected: Affected::new(setting).with_threshold(setting.thresholds.io_errors),
+            refusals: BTreeMap::new(),
+        }
     }
 
-    fn observe(&mut self, symptoms: &Symptoms, _: &PointStats) {
-        for &(IoError { series, command, status }, errors) in &symptoms.signs.io_errors {
+    fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats) {
+        for &(error @ IoError { series, command, status }, errors) in &symptoms.signs.io_errors {
             if command.fails_with(status) && !command.is_connect() {
-                let flow = Flow { qpn: errors.qpn, ..Flow::any_of(series.hosts) };
-                let counts = BTreeMap::from([((command, status, series.namespace), errors.seen.count)]);
-                let pair = self.0.add(flow, errors.seen.count, errors.seen.span);
-                pair.evidence.merge(Errors { counts, hits_data: series.op != IoOp::Other });
+                add(&mut self.affected, error, errors);
+            } else if series.op != IoOp::Other {
+                let new = || Refusals {
+                    served: served(stats, &series).unwrap_or(0),
+                    seen: Occurrences::default(),
+                    unreported: BTreeMap::new(),
+                };
+                let refusals = self.refusals.entry(series).or_insert_with(new);
+                refusals.seen.add(errors.seen.count, errors.seen.span);
+                let known = refusals
+                    .unreported
+                    .entry((command, status))
+                    .or_insert(IoErrors { seen: Occurrences::default(), ..errors });
+                known.seen.add(errors.seen.count, errors.seen.span);
             }
         }
     }
 
     fn judge(&mut self, end: &mut WindowEnd) {
-        self.0.report(end);
+        self.refusals.retain(|&series, Refusals { served: before, seen, unreported }| {
+            let is_refusing =
+                served(end.stats, &series).is_some_and(|now| now.saturating_sub(*before) <= seen.count / 9);
+            if is_refusing && seen.count >= LASTING_REFUSALS && seen.span.length_ns() >= LASTING_NS {
+                for ((command, status), errors) in std::mem::take(unreported) {
+                    add(&mut self.affected, IoError { series, command, status }, errors);
+                }
+            }
+            is_refusing && seen.span.end_ns.abs_diff(end.window.end_ns) <= CLOSE_NS
+        });
+        self.affected.report(end);
     }
 
     fn unattributed(&self) -> u64 {
-        self.0.unattributed
+        self.affected.unattributed
     }
 }
 

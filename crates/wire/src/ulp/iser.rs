@@ -119,9 +119,11 @@ pub struct Response {
 impl Response {
     pub fn parse(payload: Payload<'_>) -> Result<Self, Unreadable> {
         const UNDERFLOW: u8 = 0x02;
+        const REJECT: u8 = 0x3f;
         let (opcode, flags, data_len) = begin(payload)?;
-        require(matches!(opcode, 0x20..=0x24 | 0x26))?;
-        let tag = payload.word(44)?;
+        require(matches!(opcode, 0x20..=0x24 | 0x26 | REJECT))?;
+        // A reject's data are the header that it refuses.
+        let tag = payload.word(if opcode == REJECT { HEADERS_LEN + 16 } else { 44 })?;
         require(tag != NO_TAG)?;
         let ending = match (opcode, payload.bytes(30)?) {
             (0x21, [0, status]) => {
@@ -129,7 +131,7 @@ impl Response {
                 // Two bytes of length come first.
                 Ok(Ending::parse(payload, status, (data_len > 2).then_some(HEADERS_LEN + 2), residual))
             }
-            (0x21, [code, _]) => Ok(Ending::of_transport(code)),
+            (0x21 | REJECT, [code, _]) => Ok(Ending::of_transport(code)),
             (0x23, _) => payload
                 .bytes(64)
                 .map(|status| Ending { status: u16::from_be_bytes(status), ..Ending::default() }),

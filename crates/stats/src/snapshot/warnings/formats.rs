@@ -38,9 +38,13 @@ pub(super) fn corrupt_frames(tally: &Tally) -> Option<String> {
 
 pub(super) fn coarse_clock(tally: &Tally) -> Option<String> {
     let tick_ns = tally.tick_ns?;
+    let remedy = match tally.frames.infiniband_frames {
+        0 => "capture in nanoseconds (tcpdump --time-stamp-precision=nano)",
+        _ => "ibdump has no finer ones, so shorter times need a hardware analyser",
+    };
     Some(format!(
         "the timestamps are too coarse, with a resolution of {}, so times under {} are left out and the rest are the \
-         slowest: capture in nanoseconds (tcpdump --time-stamp-precision=nano)",
+         slowest: {remedy}",
         units::time(Some(tick_ns)),
         units::time(Some(tick_ns.saturating_mul(MEASURABLE_TICKS)))
     ))

@@ -45,7 +45,7 @@ pub(super) fn arguments(mut xdr: Xdr<'_>, header: &Header<'_>) -> Read<(Operatio
     xdr.skip_counted(1)?;
     xdr.skip(4);
     let (mut main, mut bytes) = (SEQUENCE, 0_u32);
-    for _ in 0..xdr.word()? {
+    for later in (0..xdr.word()?).rev() {
         let step = opcode(&mut xdr)
             .and_then(|opcode| Ok((opcode, pass_arguments(&mut xdr, opcode, has_inline_data)?)));
         let (opcode, count) = match step {
@@ -57,7 +57,11 @@ pub(super) fn arguments(mut xdr: Xdr<'_>, header: &Header<'_>) -> Read<(Operatio
             Err(why) => return Err(why),
         };
         main = if weight(opcode) > weight(main) { opcode } else { main };
-        let Some(count) = count else { break };
+        let Some(count) = count else {
+            // A read or a write may hide behind it.
+            require(later == 0 || Operation::V4(main).access().is_some() || !header.has_data_chunks())?;
+            break;
+        };
         bytes = bytes.saturating_add(if opcode == main { count } else { 0 });
     }
     Ok((Operation::V4(main), bytes))
