@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rocetap_stats::{SECOND_NS, Span};
+use rocetap_stats::{PointStats, SECOND_NS, Span};
 use rocetap_track::HostPair;
 
 use super::parts::{Cause, Search};
@@ -68,6 +68,23 @@ impl View<'_> {
 }
 
 impl Locator {
+    /// Whether some affected hosts share a server, or a part that others lie outside of. That is far less work to
+    /// find than all the sound pairs.
+    fn share_a_part(&self, events: &Events, may_blame: impl Fn(PartKind) -> bool, view: &View) -> bool {
+        let mut members = BTreeMap::<_, usize>::new();
+        for host in BTreeSet::from_iter(events.keys().flat_map(|&(one, other)| [one, other])) {
+            self.members.parts_of(host).into_iter().for_each(|part| *members.entry(part).or_default() += 1);
+        }
+        members.retain(|(kind, _), count| *count > 1 && may_blame(*kind));
+        let is_outside = |(host, _)| {
+            let own = self.members.parts_of(host);
+            members.keys().any(|part| !own.contains(part))
+        };
+        members.keys().any(|(kind, _)| *kind <= PartKind::Server)
+            || !members.is_empty()
+                && view.points.iter().flat_map(PointStats::data_packets_by_host).any(is_outside)
+    }
+
     fn homes(&self, sightings: &[&Sighting], events: &[Events], view: &View) -> Vec<Home> {
         let evidence = &sightings[0].evidence;
         let mut at_points = BTreeMap::<_, f64>::new();
@@ -85,18 +102,17 @@ impl Locator {
             let link = evidence.trace().and_then(|trace| self.traces.link_of(trace, ends, count));
             by_link.entry(link).or_default().insert(ends, count);
         }
-        // Only names make a part of hosts that are at fault themselves.
-        let is_of_hosts = matches!(evidence.blame(), Blame::Sender | Blame::Receiver);
-        let may_tell = all.len() > 1 && !(is_of_hosts && self.members.names.is_empty());
-        let silences = evidence.trace() == Some(Trace::Losses) && !evidence.is_per_packet();
-        let carried =
-            may_tell.then(|| traffic::carried(view.points, &view.since_ns(sightings), &all, silences));
         // Receivers are few and alike in their role, which a rack or a subnet would only stand for.
         let may_blame = |kind| match evidence.blame() {
             Blame::Receiver => kind <= PartKind::Server,
             Blame::Sender => kind <= PartKind::Job,
             _ => true,
         };
+        let has_views = sightings.iter().any(|it| it.point != sightings[0].point);
+        let may_tell = all.len() > 1 && (has_views || self.share_a_part(&all, may_blame, view));
+        let silences = evidence.trace() == Some(Trace::Losses) && !evidence.is_per_packet();
+        let carried =
+            may_tell.then(|| traffic::carried(view.points, &view.since_ns(sightings), &all, silences));
         // One point has weighed its own hosts already.
         let is_news = |cause: &Cause| match &cause.alternatives[0].0 {
             nic if nic.nic_count() == 1 && nic.addresses.len() == 1 => sightings.iter().any(|it| {

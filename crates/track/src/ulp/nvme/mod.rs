@@ -102,19 +102,23 @@ impl StorageProtocol for Queue {
     #[inline(always)]
     fn completed_tag(packet: &Packet<'_>) -> Option<u64> {
         let is_whole = packet.opcode().is_last() && usize::from(packet.payload_len) == COMPLETION_LEN;
-        nvme::Completion::parse(packet.payload())
-            .filter(|_| is_whole)
-            .map(|completion| completion.command_id.into())
+        is_whole.then(|| completion_in(packet))?.map(|completion| completion.command_id.into())
     }
 
     #[inline(always)]
     fn read_verdict(packet: &Packet<'_>, command: &Capsule) -> Option<Verdict> {
-        let outcome = match nvme::Completion::parse(packet.payload())?.status {
+        let outcome = match completion_in(packet)?.status {
             status if ANA_STATUSES.contains(&status) => IoOutcome::FailedOver { status },
             status => IoOutcome::Completed { status },
         };
         Some(Verdict::of(outcome, command))
     }
+}
+
+/// For a SEND whose length is a completion's.
+#[inline(always)]
+fn completion_in(packet: &Packet<'_>) -> Option<nvme::Completion> {
+    nvme::Completion::parse(packet.after_bth().get(packet.opcode().extension_len()..)?)
 }
 
 /// Whether the SEND is as long as the command says that it should be.

@@ -161,7 +161,9 @@ impl Command {
         self.transfer_bytes = self.transfer_bytes.saturating_add(reth.len);
         self.saw_first_transfer |=
             !was_overtaken && (self.capsule.begins_at(reth) || self.capsule.resumes_at(reth));
-        self.first_read = read.into_iter().chain(self.first_read).min();
+        if let Some(read) = read {
+            self.first_read = Some(self.first_read.map_or(read, |first| first.min(read)));
+        }
     }
 
     #[inline]

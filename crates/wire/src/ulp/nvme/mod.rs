@@ -128,6 +128,7 @@ pub struct Completion {
 }
 
 impl Completion {
+    #[inline(always)]
     pub fn parse(payload: &[u8]) -> Option<Self> {
         let word = |at: usize| bytes_at(payload, at).map(u16::from_le_bytes);
         Some(Self { command_id: word(12)?, status: word(14)? >> 1 & 0x07ff })
