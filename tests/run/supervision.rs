@@ -41,8 +41,9 @@ fn halt_and_see_it_fail(mut appliance: Appliance, thread: &str, name: &str) -> R
     assert_eq!(appliance.get("/healthz").0, 200);
     let id = appliance.thread(thread);
     // A writer is allowed minutes for a step that may wait for the disk, so it is halted between two.
+    // The simulator starts last, and may not be watched yet.
     let waits = || match std::fs::read_to_string(format!("/proc/{id}/status")).unwrap() {
-        status if thread == "history" && !status.contains("(sleeping)") => Err(status),
+        status if ["history", "feed"].contains(&thread) && !status.contains("(sleeping)") => Err(status),
         _ => Ok(()),
     };
     wait_for(waits);

@@ -15,7 +15,7 @@ use std::fs::File;
 use std::net::IpAddr;
 
 use common::{Scratch, analyze};
-use rocetap_sim::{MirrorFaults, Scenario, Truth};
+use rocetap_sim::{MirrorFaults, Protocol, Scenario, Truth};
 use serde_json::Value;
 
 const QUICK_SEEDS: u64 = 64;
@@ -30,10 +30,12 @@ struct Trial {
 }
 
 impl Trial {
-    /// The seeds take the sound or the faulty scenarios in turn.
-    fn run(seed: u64, is_sound: bool) -> Self {
+    /// The seeds take the sound or the faulty scenarios in turn: those of verbs and NVMe, or those that repeat
+    /// NVMe's in another protocol.
+    fn run(seed: u64, is_sound: bool, is_repeat: bool) -> Self {
         let fits = |scenario: &&Scenario| {
-            is_sound == scenario.fabric(0).finding.is_none_or(|finding| finding.kind == "capture_loss")
+            is_repeat == (scenario.protocol != Protocol::Nvme)
+                && is_sound == scenario.fabric(0).finding.is_none_or(|finding| finding.kind == "capture_loss")
         };
         let scenarios: Vec<_> = Scenario::ALL.iter().filter(fits).collect();
         Self::of(scenarios[seed as usize % scenarios.len()], seed, &MirrorFaults::mix(seed))
@@ -103,7 +105,7 @@ impl Trial {
 #[test]
 fn no_mirror_makes_a_sound_fabric_look_faulty() {
     let seeds = seeds::seeds(QUICK_SEEDS);
-    let trials = seeds.clone().map(|seed| Trial::run(seed, true));
+    let trials = seeds.clone().map(|seed| Trial::run(seed, true, false));
     let wrong: Vec<_> = trials
         .filter(|trial| !trial.alarms.as_ref().is_ok_and(Vec::is_empty))
         .map(|trial| trial.told())
@@ -138,8 +140,17 @@ fn rare_mixes_give_the_true_finding_and_no_other() {
 
 #[test]
 fn a_real_fault_is_named_wherever_the_capture_shows_it() {
+    check_faults(false);
+}
+
+#[test]
+fn so_is_one_of_iser_srp_or_nfs() {
+    check_faults(true);
+}
+
+fn check_faults(is_repeat: bool) {
     let (mut shown, mut hidden, mut missed, mut with_others) = (0, 0, Vec::new(), 0);
-    for trial in seeds::seeds(QUICK_SEEDS).map(|seed| Trial::run(seed, false)) {
+    for trial in seeds::seeds(QUICK_SEEDS).map(|seed| Trial::run(seed, false, is_repeat)) {
         if !evidence::shows_fault(&trial.truth, &trial.faults) {
             hidden += 1;
             continue;

@@ -22,7 +22,8 @@ pub struct Scenario {
     pub name: &'static str,
     pub about: &'static str,
     stage: fn(&mut Stage),
-    protocol: Protocol,
+    /// Of its storage traffic, if it has any.
+    pub protocol: Protocol,
 }
 
 const fn scenario(name: &'static str, about: &'static str, stage: fn(&mut Stage)) -> Scenario {

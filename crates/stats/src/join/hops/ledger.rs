@@ -92,7 +92,7 @@ pub(super) struct HopLedger {
     /// Of this round, and of those before: all packets, and those missed at each end.
     checks: [[f64; 3]; 2],
     /// By moment: the packets that were vouched for, and those missed at the end.
-    moments: BTreeMap<u64, [u64; 2]>,
+    moments: BTreeMap<u64, [f64; 2]>,
     /// Fades, once packets that were sent again have been called lost.
     proven_loss: f64,
 }
@@ -113,8 +113,13 @@ impl HopLedger {
         let checks = [passage.packets, passage.missed[0], passage.missed[1]];
         self.checks[0].iter_mut().zip(checks).for_each(|(sum, count)| *sum += count as f64);
         let moment = passage.span.start_ns.midpoint(passage.span.end_ns) >> MOMENT_SHIFT;
-        let [vouched, missed] = self.moments.entry(moment).or_default();
-        (*vouched, *missed) = (*vouched + passage.vouched, *missed + passage.missed[1].min(passage.vouched));
+        let [first, last] = [passage.span.start_ns, passage.span.end_ns].map(|ns| ns >> MOMENT_SHIFT);
+        let count = last.saturating_sub(first).min(MOMENTS as u64 / 8) + 1;
+        for moment in (first..first + count).filter(|_| passage.vouched > 0) {
+            let [vouched, missed] = self.moments.entry(moment).or_default();
+            *vouched += passage.vouched as f64 / count as f64;
+            *missed += passage.missed[1] as f64 / count as f64;
+        }
         for ((case, exposed), missing) in self.cases.iter_mut().zip(passage.exposed).zip(passage.missing) {
             if exposed > 0 {
                 *case.exposed.entry(moment).or_default() += exposed;
@@ -140,11 +145,7 @@ impl HopLedger {
         lost: &mut HopEvents,
     ) {
         let case = &mut self.cases[doubt as usize];
-        let rate_at = |moment| {
-            self.moments
-                .get(moment)
-                .map_or(0.0, |&[vouched, missed]| missed as f64 / vouched.max(missed).max(1) as f64)
-        };
+        let rate_at = |moment| self.moments.get(moment).map_or(0.0, |&[vouched, missed]| missed / vouched);
         let exposed = take(&mut case.exposed);
         let in_bursts: f64 = exposed.iter().map(|(moment, &packets)| rate_at(moment) * packets as f64).sum();
         case.expected += in_bursts.max(miss_rate * exposed.values().sum::<u64>() as f64);
