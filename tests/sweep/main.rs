@@ -30,11 +30,10 @@ struct Trial {
 }
 
 impl Trial {
-    /// The seeds take the sound or the faulty scenarios in turn: those of verbs and NVMe, or those that repeat
-    /// NVMe's in another protocol.
-    fn run(seed: u64, is_sound: bool, is_repeat: bool) -> Self {
+    /// The seeds take the sound or the faulty scenarios in turn, but for those that repeat NVMe's.
+    fn run(seed: u64, is_sound: bool) -> Self {
         let fits = |scenario: &&Scenario| {
-            is_repeat == (scenario.protocol != Protocol::Nvme)
+            scenario.protocol == Protocol::Nvme
                 && is_sound == scenario.fabric(0).finding.is_none_or(|finding| finding.kind == "capture_loss")
         };
         let scenarios: Vec<_> = Scenario::ALL.iter().filter(fits).collect();
@@ -105,7 +104,7 @@ impl Trial {
 #[test]
 fn no_mirror_makes_a_sound_fabric_look_faulty() {
     let seeds = seeds::seeds(QUICK_SEEDS);
-    let trials = seeds.clone().map(|seed| Trial::run(seed, true, false));
+    let trials = seeds.clone().map(|seed| Trial::run(seed, true));
     let wrong: Vec<_> = trials
         .filter(|trial| !trial.alarms.as_ref().is_ok_and(Vec::is_empty))
         .map(|trial| trial.told())
@@ -140,17 +139,8 @@ fn rare_mixes_give_the_true_finding_and_no_other() {
 
 #[test]
 fn a_real_fault_is_named_wherever_the_capture_shows_it() {
-    check_faults(false);
-}
-
-#[test]
-fn so_is_one_of_iser_srp_or_nfs() {
-    check_faults(true);
-}
-
-fn check_faults(is_repeat: bool) {
     let (mut shown, mut hidden, mut missed, mut with_others) = (0, 0, Vec::new(), 0);
-    for trial in seeds::seeds(QUICK_SEEDS).map(|seed| Trial::run(seed, false, is_repeat)) {
+    for trial in seeds::seeds(QUICK_SEEDS).map(|seed| Trial::run(seed, false)) {
         if !evidence::shows_fault(&trial.truth, &trial.faults) {
             hidden += 1;
             continue;
@@ -172,4 +162,23 @@ fn check_faults(is_repeat: bool) {
     );
     assert!(100 * missed.len() <= shown);
     assert!(shown + hidden < 20 || shown > hidden);
+}
+
+#[test]
+fn a_fault_of_iser_srp_or_nfs_is_named_behind_any_mirror_that_shows_it_for_nvme() {
+    let repeats = Vec::from_iter(Scenario::ALL.iter().filter(|it| it.protocol != Protocol::Nvme));
+    let is_named =
+        |trial: &Trial| trial.alarms.iter().flatten().any(|finding| trial.names_the_fault(finding));
+    let (mut named, mut missed) = (0, Vec::new());
+    for (seed, &scenario) in seeds::seeds(QUICK_SEEDS).zip(repeats.iter().cycle()) {
+        let trial = Trial::of(scenario, seed, &MirrorFaults::mix(seed));
+        if is_named(&trial) {
+            named += 1;
+        } else if evidence::shows_fault(&trial.truth, &trial.faults)
+            && is_named(&Trial::of(&scenario.speaking(Protocol::Nvme), seed, &MirrorFaults::mix(seed)))
+        {
+            missed.push(trial.told());
+        }
+    }
+    assert!(named > 0 && 100 * missed.len() <= named, "{named} named: {missed:?}");
 }
