@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use rocetap_findings::{Detectors, Publisher, Snapshot};
 use rocetap_sim::load::{Hosts, Load, Stream};
-use rocetap_stats::{Config, JoinShard, Losses, Merger, Point, Recorder, Side};
+use rocetap_stats::{Config, Hop, JoinShard, Losses, Merger, Point, Recorder, Side};
 use rocetap_track::{
     Crossing, Frame, Incident, Io, IoKey, Message, PauseFrame, Psn, Qpn, Settings, Sink, TracedPacket,
     Tracker, Traffic,
@@ -169,8 +169,11 @@ impl Bench {
         let snapshot = self.merger.stats().snapshot();
         let frames = snapshot.points()[0].totals().tally.frames;
         ensure!((frames.frames, frames.untracked_packets) == (stream.expected().frames, 0), "{frames:?}");
-        let mut hops = snapshot.hops().into_iter().map(|hop| hop.counts.packets);
-        ensure!(hops.all(|packets| packets == frames.frames), "some packets are on no hop");
+        // The digests of the last tenth of a second are still open.
+        for Hop { counts, .. } in snapshot.hops() {
+            let is_whole = (frames.frames * 49 / 50..=frames.frames).contains(&counts.packets);
+            ensure!(is_whole && counts.lost_packets == 0, "{counts:?} of {} packets", frames.frames);
+        }
         for point in snapshot.points() {
             let (totals, hosts, losses) = (&point.totals().events, point.hosts(), point.losses());
             let by_host = hosts.iter().fold((0, 0), |(messages, naks), host| {
