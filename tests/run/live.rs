@@ -208,15 +208,31 @@ fn the_edges_of_time_slices_are_not_loss(scratch: Scratch) {
     assert_none(&differences("totals", &faultless, &totals_on_exit(&mut appliance, 1)));
 }
 
+/// A recording in which what `sender` sent has come through a router.
+fn routed_from(sender: [u8; 4], name: &str) -> Vec<Frame> {
+    let mut frames = frames(name);
+    for Frame { data, .. } in
+        frames.iter_mut().filter(|it| it.data[12..14] == [8, 0] && it.data[26..30] == sender)
+    {
+        data[22] -= 1;
+        let (checksum, carry) = u16::from_be_bytes([data[24], data[25]]).overflowing_add(0x100);
+        data[24..26].copy_from_slice(&(checksum + u16::from(carry)).to_be_bytes());
+    }
+    frames
+}
+
 fn two_interfaces_give_the_loss_between_them_unless_they_are_watched_in_turn(scratch: Scratch) {
+    // A replay keeps no round trip, so the TTL has to give the order of the points.
+    let at_a = scratch.pcap("a", &routed_from([192, 0, 2, 2], "write-loss.pcap"));
+    let at_b = scratch.pcap("b", &routed_from([192, 0, 2, 1], "write-loss.storage-side.pcap"));
     let measure = |slice_seconds: &str| {
         scratch.file("token", TOKEN);
         let config = scratch.file("config.toml", TWO_POINTS_ON_ONE_WORKER.replace("0.1", slice_seconds));
         let mut appliance = Appliance::start(&[&"--config", &config, &"--json"]);
         appliance.signal(Signal::SIGSTOP);
         waitpid(appliance.pid(), Some(WaitPidFlag::WUNTRACED)).unwrap();
-        send("send0", 10_000, &capture("write-loss.pcap"));
-        send("send1", 10_000, &capture("write-loss.storage-side.pcap"));
+        send("send0", 10_000, &at_a);
+        send("send1", 10_000, &at_b);
         appliance.signal(Signal::SIGCONT);
         wait_until_accounted(&appliance, "b", frames("write-loss.storage-side.pcap").len());
         serde_json::from_str::<Value>(&appliance.stop(Signal::SIGTERM)).unwrap()
