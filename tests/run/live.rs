@@ -211,12 +211,8 @@ fn the_edges_of_time_slices_are_not_loss(scratch: Scratch) {
 /// A recording in which what `sender` sent has come through a router.
 fn routed_from(sender: [u8; 4], name: &str) -> Vec<Frame> {
     let mut frames = frames(name);
-    for Frame { data, .. } in
-        frames.iter_mut().filter(|it| it.data[12..14] == [8, 0] && it.data[26..30] == sender)
-    {
-        data[22] -= 1;
-        let (checksum, carry) = u16::from_be_bytes([data[24], data[25]]).overflowing_add(0x100);
-        data[24..26].copy_from_slice(&(checksum + u16::from(carry)).to_be_bytes());
+    for frame in frames.iter_mut().filter(|it| it.data[12..14] == [8, 0] && it.data[26..30] == sender) {
+        rocetap_sim::lower_ttl(&mut frame.data, false, 1);
     }
     frames
 }
