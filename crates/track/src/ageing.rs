@@ -204,6 +204,7 @@ impl Tracker {
         if let Some(attempt) = self.pairing.age(&self.cx, id) {
             self.connections().pair_from_backlog(id, attempt, sink);
         }
+        self.connections().pair_by_buffer(id, sink);
         self.connections().age_jump(id, false, sink);
         self.rc.age(&mut self.cx, id, sink);
         self.connections().evict_if_idle(id, sink);

@@ -70,6 +70,7 @@ impl Tracker {
     #[inline(always)]
     fn request(&mut self, id: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) -> Option<PacketKind> {
         let (packet, flow) = (&arrival.packet, &self.cx.flows[id]);
+        let previous_ns = flow.last_ns;
         let is_next = flow.flags & (Flags::STARTED | Flags::JUMPED) == Flags::STARTED
             && flow.next.psn() == packet.psn()
             && flow.udp_port == packet.udp_port;
@@ -82,7 +83,10 @@ impl Tracker {
             if let Some(initiator) = self.rc.ulp().owner_of_buffer(&self.cx, id, packet) {
                 self.connections().pair(id, initiator, sink);
             }
-            self.rc.show_to_ulp(&mut self.cx, id, arrival, sink);
+            self.rc.show_to_ulp(&mut self.cx, id, arrival, previous_ns, sink);
+            if self.cx.flows[id].peer.is_none() {
+                self.connections().pair_by_buffer(id, sink);
+            }
         }
         Some(placed.kind())
     }

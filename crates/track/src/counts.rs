@@ -58,6 +58,8 @@ packet_counters! {
         ecn_marked_packets: Packets, per_host;
         /// Congestion notification packets, counted under the sender that they tell to slow down.
         cnps: Packets;
+        /// NCCL's clear-to-send writes, which carry none of a job's data. Each is also a write.
+        clear_to_sends: Messages;
     }
 }
 
@@ -132,6 +134,8 @@ counters! {
         unfinished_commands: Ios;
         /// Storage completions whose command was not seen.
         orphan_completions: Ios;
+        /// Writes that may be NCCL's clear-to-sends, and whose connection found no room. No rank is blamed while there are any.
+        unfollowed_clear_to_sends: Messages;
     }
 }
 

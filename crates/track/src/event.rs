@@ -3,8 +3,8 @@
 use rocetap_wire::{HostPair, LinkType, Nak, Packet, Pause, Psn, Qpn, Vni, cm};
 
 use crate::{
-    CommandKind, Connection, Crossing, Frame, Hang, IoProtocol, LinkSample, Mark, MtuSign, PacketCounts,
-    Tally,
+    CommandKind, Connection, Crossing, Frame, Hang, IoProtocol, LinkSample, Mark, MtuSign, NcclKey,
+    PacketCounts, Spell, Standing, Tally,
 };
 
 /// Takes the tracker's events. It is called on the packet path, so it must not allocate, lock or wait.
@@ -29,6 +29,9 @@ pub trait Sink {
     /// About once a second for each storage queue whose commands stay open.
     fn hang(&mut self, _hang: &Hang) {}
     fn mtu_sign(&mut self, _sign: &MtuSign) {}
+    fn spell(&mut self, _connection: &NcclKey, _spell: &Spell) {}
+    /// About once a second for each NCCL connection.
+    fn standing(&mut self, _connection: &NcclKey, _standing: &Standing) {}
     /// A few thousand times a second at most.
     fn link_sample(&mut self, _sample: &LinkSample) {}
     /// The same packets, as in [`Sink::traced_packet`] but under their own sender and destination QP.

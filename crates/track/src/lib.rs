@@ -45,5 +45,5 @@ pub use settings::{Memory, Settings};
 pub use sign::{Connection, ConnectionEvent, Hang, Link, LinkSample, MtuFault, MtuSign, Owed, StuckPacket};
 pub use table::{prefetch, reserved};
 pub use tracker::Tracker;
-pub use ulp::{CommandKind, IoProtocol};
+pub use ulp::{CommandKind, Delivery, Followed, IoProtocol, NcclKey, NcclSums, Spell, Standing};
 pub use watch::{Addresses, Watch, WatchRule};

@@ -126,6 +126,31 @@ impl<'t> Connections<'t> {
         }
     }
 
+    /// NCCL's data goes where its clear-to-sends say, which settles a pairing that PSNs leave open or get wrong.
+    #[inline(always)]
+    pub fn pair_by_buffer(&mut self, id: Id, sink: &mut impl Sink) {
+        if self.rc.nccl().is_in_use() {
+            self.pair_partners(id, sink);
+        }
+    }
+
+    #[inline(never)]
+    fn pair_partners(&mut self, id: Id, sink: &mut impl Sink) {
+        let is_open = |id: Id| self.cx.flows[id].peer.is_none() || self.cx.flows[id].pairing_is_provisional();
+        let Some([one, other]) =
+            Some(id).filter(|&id| is_open(id)).and_then(|id| self.rc.nccl().partners(self.cx, id))
+        else {
+            return;
+        };
+        if self.cx.flows[one].peer == Some(other) {
+            return [one, other].into_iter().for_each(|id| self.cx.flows[id].confirm_pairing());
+        }
+        if is_open(one) && is_open(other) {
+            [one, other].into_iter().for_each(|id| pairing::refute(self.cx, self.rc, id, sink));
+            self.pair(one, other, sink);
+        }
+    }
+
     /// Settles all that an entry holds. Its pairing stays, and its next request starts it afresh.
     pub fn stop(&mut self, id: Id, ending: Ending, sink: &mut impl Sink) {
         self.age_jump(id, true, sink);
@@ -184,6 +209,7 @@ impl<'t> Connections<'t> {
         }
         let waits = flow.has_open_messages() || self.rc.ulp().has_commands(flow);
         let nearly_full = table.len() > table.capacity() / 8 * 7;
-        flow.is(Flags::DISCONNECTED) || (!waits && (nearly_full || quiet_ns > idle_ns))
+        let has_expired = || quiet_ns > idle_ns && !self.rc.nccl().waits(id, self.cx.now_ns);
+        flow.is(Flags::DISCONNECTED) || (!waits && (nearly_full || has_expired()))
     }
 }

@@ -149,17 +149,17 @@ pub fn begin_message(
             && packet.is_at(flow.qpn, flow.next.bits()) && flow.goes_on_unnoticed()
             && (flow.udp_port == packet.udp_port || flow.is(Flags::PORT_VARIES))
             // The memory that an unpaired flow names can pair it.
-            && (flow.peer.is_some() || (rc.ulp().pool_use().0 == 0 && !adds.is_empty()));
+            && (flow.peer.is_some() || (rc.ulp().pool_use().0 == 0 && !adds.is_empty() && !rc.nccl().is_in_use()));
         if !is_next {
             return None;
         }
-        let is_deeper = flow.is(Flags::NEWEST) || adds.is_empty();
+        let (is_deeper, previous_ns) = (flow.is(Flags::NEWEST) || adds.is_empty(), flow.last_ns);
         if !adds.is_empty() {
             rc.begin_newest(cx, id, arrival, sink).add_to_newest(adds, packet.payload_len, arrival.time_ns);
         } else if !(packet.opcode().verb() == Verb::ReadRequest && rc.take_next_read(cx, id, arrival, sink)) {
             return None;
         }
-        Some(if rc.show_to_ulp(cx, id, arrival, sink) || is_deeper {
+        Some(if rc.show_to_ulp(cx, id, arrival, previous_ns, sink) || is_deeper {
             Taken::Deeper
         } else {
             Taken::InFirstLine

@@ -73,6 +73,10 @@ impl Flow {
         self.replies < u8::MAX && matches!(self.confidence, Confidence::ByPsnAlone | Confidence::Weak)
     }
 
+    pub fn confirm_pairing(&mut self) {
+        (self.confidence, self.flags) = (Confidence::Sure, (self.flags - Flags::IN_STEP) | Flags::CONFIRMED);
+    }
+
     /// Whether its replies may yet turn out to be those of a flow that runs in step with it.
     #[inline(always)]
     pub fn may_be_crosswise(&self) -> bool {
@@ -175,13 +179,7 @@ impl Pairing {
             && cx.flows[id].is(Flags::STARTED)
             && self.is_refuted(cx, rc, entry, id, reply)
         {
-            unpair(cx, rc, entry, sink);
-            for id in [entry, id] {
-                rc.disown_replies(cx, id, sink);
-                // The flow that it really answers has missed these replies.
-                cx.flows[id].confidence = Confidence::LostReplies;
-                cx.flows[id].suspect_orphaned();
-            }
+            refute(cx, rc, entry, sink);
         }
         if let Some(id) = cx.flows[entry].peer {
             if self.still_holds(cx, rc, entry, id, reply) {
@@ -348,6 +346,18 @@ fn note_misfit(cx: &mut Context, rc: &Rc, id: Id, reply: &Reply) {
         if !fits {
             flow.suspect_orphaned();
         }
+    }
+}
+
+/// Undoes a pairing that was wrong from the start.
+pub fn refute(cx: &mut Context, rc: &mut Rc, entry: Id, sink: &mut impl Sink) {
+    let Some(peer) = cx.flows[entry].peer else { return };
+    unpair(cx, rc, entry, sink);
+    for id in [entry, peer] {
+        rc.disown_replies(cx, id, sink);
+        // The flow that it really answers has missed these replies.
+        cx.flows[id].confidence = Confidence::LostReplies;
+        cx.flows[id].suspect_orphaned();
     }
 }
 

@@ -1,7 +1,7 @@
 //! The connected transports, RC, XRC and UC: from PSNs to messages.
 //!
 //! It owns the messages that wait and the gaps in read responses, keeps each flow's sequence numbers, and tells
-//! [`Loss`] and [`Ulp`] what they need. It never pairs, adds or removes a flow.
+//! [`Loss`], [`Ulp`] and [`Nccl`] what they need. It never pairs, adds or removes a flow.
 
 mod in_order;
 mod jumps;
@@ -32,7 +32,7 @@ use crate::connection::Ending;
 use crate::context::Context;
 use crate::loss::Loss;
 use crate::table::{Flags, Flow, Id, Pool};
-use crate::ulp::Ulp;
+use crate::ulp::{Nccl, Ulp};
 use crate::{Settings, Sink};
 
 /// Setting up a connection takes longer than this.
@@ -44,6 +44,7 @@ pub struct Rc {
     jumps: Jumps,
     loss: Loss,
     ulp: Ulp,
+    nccl: Nccl,
 }
 
 impl Rc {
@@ -54,6 +55,7 @@ impl Rc {
             jumps: Jumps::new(settings.pool_size(2), settings.memory)?,
             loss: Loss::new(settings)?,
             ulp: Ulp::new(settings)?,
+            nccl: Nccl::new(settings)?,
         })
     }
 
@@ -69,6 +71,11 @@ impl Rc {
     #[inline(always)]
     pub fn ulp(&self) -> &Ulp {
         &self.ulp
+    }
+
+    #[inline(always)]
+    pub fn nccl(&self) -> &Nccl {
+        &self.nccl
     }
 
     pub fn loss_mut(&mut self) -> &mut Loss {
@@ -105,18 +112,22 @@ impl Rc {
     }
 
     /// Shows the upper layer a message's first packet, the first time that it crosses. If the message is part
-    /// of a command, its progress then reaches that command. Returns whether the upper layer looked at it.
+    /// of a command, its progress then reaches that command. Returns whether it may be. `previous_ns` is the time
+    /// of the flow's request before it.
     #[inline(always)]
     pub fn show_to_ulp(
         &mut self,
         cx: &mut Context,
         id: Id,
         arrival: &Arrival<'_>,
+        previous_ns: u64,
         sink: &mut impl Sink,
     ) -> bool {
         let may_concern = Ulp::may_concern(&cx.flows[id], &arrival.packet);
         if may_concern {
             self.tie_to_command(cx, id, arrival, sink);
+        } else if self.nccl.may_concern(&arrival.packet) {
+            self.nccl.write_begun(cx, id, arrival, previous_ns, sink);
         }
         may_concern
     }
@@ -181,12 +192,14 @@ impl Rc {
         }
         self.loss.age(cx, id, sink);
         self.ulp.age(cx, id, sink);
+        self.nccl.age(cx, id, sink);
     }
 
     /// Settles all that a flow holds.
     #[inline]
     pub fn stop(&mut self, cx: &mut Context, id: Id, ending: Ending, sink: &mut impl Sink) {
         if cx.flows[id].is(Flags::STARTED) {
+            self.nccl.stop(cx, id, ending, sink);
             self.loss.report_failure(cx, id, true, sink);
             self.settle_all(cx, id, ending, sink);
             self.loss.stop(cx, id, sink);

@@ -305,6 +305,7 @@ impl Rc {
             .flags
             .set(SegmentFlags::OLDEST, is_oldest && holder.as_ref().is_some_and(|held| held.start == seq));
         let retry = self.loss.note_retransmission(cx, id, holder.as_deref(), &again, sink);
+        let is_clear_to_send = self.nccl.note_repeat(id);
         let Some(segment) = holder.filter(|segment| !segment.is(SegmentFlags::DONE)) else { return };
         segment.retransmitted = segment.retransmitted.saturating_add(1);
         if std::mem::replace(&mut segment.last_retry, retry) != retry {
@@ -314,7 +315,8 @@ impl Rc {
             segment.flags |= SegmentFlags::ASKED_AGAIN | SegmentFlags::AWAITS_LAST;
             segment.tail_ns = time_ns;
         } else if !(segment.is(SegmentFlags::LAST) && segment.end <= cx.flows[id].acked) {
-            segment.flags |= SegmentFlags::SEVERAL;
+            // A clear-to-send carries no data, so it stays without an FCT.
+            segment.flags.set(SegmentFlags::SEVERAL, !is_clear_to_send);
             segment.note_data(time_ns);
             if seq + 1 == segment.end {
                 segment.tail_ns = time_ns;

@@ -2,10 +2,11 @@
 //!
 //! The transport calls the hooks of [`Ulp`], and knows no protocol. A connection that has one keeps its session
 //! in the `ulp` slot of the initiator's flow. This part reads flows, and changes only that slot and the flag
-//! that points the other end to it.
+//! that points the other end to it. [`Nccl`] has no commands, and stands beside it with hooks of its own.
 
 mod command_kind;
 mod iser;
+mod nccl;
 mod nfs;
 mod nvme;
 mod protocol;
@@ -19,6 +20,7 @@ use rocetap_wire::ulp::Unreadable;
 use rocetap_wire::{Packet, Verb, cm};
 
 pub use self::command_kind::CommandKind;
+pub use self::nccl::{Delivery, Followed, Nccl, NcclKey, NcclSums, Spell, Standing};
 pub use self::protocol::IoProtocol;
 use self::protocol::{Protocol, Reading};
 use self::storage::{CommandQueue, Commands};

@@ -1,6 +1,7 @@
 //! Upper-layer protocols: what applications put in RDMA messages. Each reads a payload and nothing else.
 
 pub mod iser;
+pub mod nccl;
 pub mod nfs;
 pub mod nvme;
 mod payload;
