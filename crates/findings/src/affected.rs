@@ -51,6 +51,12 @@ impl Extent {
         }
     }
 
+    pub fn add(&mut self, flow: Flow, events: u64) {
+        self.events += events;
+        self.add_flow(flow, events);
+        self.add_pair(flow.hosts, events);
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.span.cover(other.span);
         self.events += other.events;

@@ -26,6 +26,8 @@ pub(crate) enum Blame {
     SharedReceiver,
     /// No host: it is the point's or the fabric's.
     Fabric,
+    /// Its detector sees all points, and names the place itself.
+    Named,
 }
 
 /// What a finding is about.
@@ -72,7 +74,7 @@ pub(crate) fn groups(
     let mut groups = gather(affected.iter().map(|&(hosts, events)| {
         let subject = match blame {
             _ if hosts == HostPair::default() => Subject::Fabric,
-            Blame::Fabric => Subject::Fabric,
+            Blame::Fabric | Blame::Named => Subject::Fabric,
             Blame::Receiver | Blame::SharedReceiver => Subject::Host(hosts.dst),
             Blame::Sender => Subject::Host(hosts.src),
             Blame::SharedHost => {

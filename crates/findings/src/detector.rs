@@ -9,7 +9,7 @@ use crate::affected::Extent;
 use crate::blame::{Blame, Subject};
 use crate::correlate::Signs;
 use crate::open::OpenFindings;
-use crate::{Kind, Severity, Thresholds};
+use crate::{Kind, Place, Severity, Thresholds};
 
 /// Where a detector works.
 pub(crate) struct Setting<'a> {
@@ -88,6 +88,8 @@ pub(crate) struct Description {
     pub culprit: Option<Culprit>,
     /// Another kind that this evidence would also fit.
     pub resembles: Option<Kind>,
+    /// With [`Blame::Named`].
+    pub place: Option<Place>,
 }
 
 /// A host that is named alone, without the peers that it affects.
@@ -105,7 +107,16 @@ impl Description {
         numbers: Vec<(&'static str, f64)>,
         advice: impl Into<String>,
     ) -> Self {
-        Self { kind, severity, summary, numbers, advice: advice.into(), culprit: None, resembles: None }
+        Self {
+            kind,
+            severity,
+            summary,
+            numbers,
+            advice: advice.into(),
+            culprit: None,
+            resembles: None,
+            place: None,
+        }
     }
 }
 

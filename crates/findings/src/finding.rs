@@ -12,7 +12,7 @@ use crate::affected::Extent;
 use crate::blame::Subject;
 use crate::detector::{Culprit, Description};
 use crate::text::mac_address;
-use crate::{EVIDENCE, Kind, Place};
+use crate::{EVIDENCE, Job, Kind, Place};
 
 pub(crate) const WORST_QPS: usize = 8;
 /// A fault of the fabric lists the hosts of so many pairs.
@@ -166,7 +166,8 @@ impl Finding {
 
     /// Every host that it mentions, some more than once.
     pub fn addresses(&self) -> impl Iterator<Item = Endpoint> {
-        self.hosts.iter().copied().chain(self.qps.iter().flat_map(|qp| [qp.src, qp.dst]))
+        let awaited = self.place.waiting_on.iter().filter_map(|part| part.address);
+        self.hosts.iter().copied().chain(awaited).chain(self.qps.iter().flat_map(|qp| [qp.src, qp.dst]))
     }
 }
 
@@ -193,6 +194,8 @@ fn hosts(subject: Subject, extent: &Extent) -> (Option<Endpoint>, Option<Endpoin
 pub struct Findings {
     /// Worst first. Live, those that go on come before those that ended within the idle time.
     pub list: Vec<Finding>,
+    /// The largest first.
+    pub jobs: Vec<Job>,
     /// By point, one for each kind.
     pub counts: Vec<Vec<FindingCount>>,
     /// The ids of recent findings that turned out to be part of another.
@@ -204,7 +207,7 @@ pub struct Findings {
 impl Findings {
     /// Those of a period, which have no counts.
     pub fn of_list(list: Vec<Finding>, omitted: u64) -> Self {
-        Self { list, counts: Vec::new(), withdrawn: Vec::new(), omitted }
+        Self { list, jobs: Vec::new(), counts: Vec::new(), withdrawn: Vec::new(), omitted }
     }
 
     pub fn warning(&self) -> Option<Warning> {

@@ -9,6 +9,7 @@ use rocetap_stats::{Alignment, Config, HopDelta, Judge, PointStats, Symptoms, Wi
 use crate::correlate::{self, Signs};
 use crate::detector::{Detector, Setting, WindowEnd};
 use crate::locate::{Locator, View};
+use crate::nccl::Jobs;
 use crate::open::OpenFindings;
 use crate::{Findings, Thresholds, detectors};
 
@@ -16,6 +17,8 @@ use crate::{Findings, Thresholds, detectors};
 pub struct Detectors {
     /// Each in the order of judging.
     points: Vec<Vec<Box<dyn Detector>>>,
+    jobs: Jobs,
+    names: Arc<Names>,
     open: OpenFindings,
     locator: Locator,
     /// By point: its window, if that has ended in this round.
@@ -37,6 +40,8 @@ impl Detectors {
         };
         Self {
             points: (0..config.points.len()).map(at_point).collect(),
+            jobs: Jobs::new(config, &thresholds),
+            names: Arc::default(),
             open: OpenFindings::new(config),
             locator: Locator::default(),
             round: vec![None; config.points.len()],
@@ -47,11 +52,13 @@ impl Detectors {
 
     /// They hold for the evidence from now on.
     pub fn set_names(&mut self, names: Arc<Names>) {
-        self.locator.set_names(names);
+        self.locator.set_names(names.clone());
+        self.names = names;
     }
 
     /// Findings wait until every point has had its say, or one has had it twice.
     fn end_round(&mut self, view: &View) {
+        self.jobs.judge(&self.round, view.points, &self.names, &mut self.open);
         self.open.locate(&mut self.locator, view);
         // What was gathered belongs before a long silence, not after it.
         for (point, window) in self.round.iter_mut().enumerate() {
@@ -64,13 +71,14 @@ impl Detectors {
     }
 
     pub fn findings(&self) -> Arc<Findings> {
-        self.listed.get_or_init(|| Arc::new(self.open.list(self.has_ended))).clone()
+        self.listed.get_or_init(|| Arc::new(self.open.list(self.has_ended, self.jobs.list.clone()))).clone()
     }
 }
 
 impl Judge for Detectors {
     fn observe(&mut self, point: usize, symptoms: &Symptoms, stats: &PointStats) {
         self.points[point].iter_mut().for_each(|detector| detector.observe(symptoms, stats));
+        self.jobs.observe(point, symptoms, stats);
         self.locator.observe(point, symptoms);
     }
 
@@ -96,6 +104,7 @@ impl Judge for Detectors {
     }
 
     fn unattributed(&self, point: usize) -> u64 {
-        self.points[point].iter().map(|detector| detector.unattributed()).sum()
+        self.points[point].iter().map(|detector| detector.unattributed()).sum::<u64>()
+            + self.jobs.unattributed(point)
     }
 }

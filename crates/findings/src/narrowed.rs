@@ -17,7 +17,18 @@ impl Findings {
                 .filter(|(point, _)| point.point().name == finding.point);
             own.any(|(point, period)| finding.overlaps(period) && shows_in(finding, point, selection))
         };
-        Self::of_list(self.list.iter().filter(is_shown).cloned().collect(), self.omitted)
+        // A job's figures are those of its latest steps, and of all its flows.
+        let is_for_all_time = selection.periods.iter().all(|period| *period == (0..u64::MAX));
+        let picks =
+            |host| selection.pairs.as_ref().is_none_or(|pairs| pairs.picks(&HostPair::between(host, host)));
+        let jobs = self
+            .jobs
+            .iter()
+            .filter(|job| is_for_all_time && selection.qpn.is_none() && job.addresses().any(picks));
+        Self {
+            jobs: jobs.cloned().collect(),
+            ..Self::of_list(self.list.iter().filter(is_shown).cloned().collect(), self.omitted)
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::blame::Subject;
 use crate::detector::{Description, Evidence};
 use crate::locate::{Located, Locator, View};
 use crate::sighting::{Held, Sighting};
-use crate::{Finding, FindingCount, Findings, Kind, Severity, correlate};
+use crate::{Finding, FindingCount, Findings, Job, Kind, Severity, correlate};
 
 /// A finding that has been quiet this long is closed, and the same fault opens another.
 pub(crate) const CLOSE_NS: u64 = 60 * SECOND_NS;
@@ -160,6 +160,11 @@ impl OpenFindings {
             || kinds.iter().any(|&kind| self.was_told_elsewhere(point, kind, pair, span))
     }
 
+    /// At any point.
+    pub fn is_ongoing(&self, kind: Kind) -> bool {
+        self.sightings.iter().any(|it| it.kind == kind && it.severity > Severity::Info && it.is_ongoing())
+    }
+
     /// Whether any evidence at all would extend a finding.
     pub fn is_open<E: Evidence>(&self, point: usize, subject: Subject) -> bool {
         self.sightings.iter().any(|it| it.point == point && it.takes_in::<E>(subject))
@@ -258,7 +263,7 @@ impl OpenFindings {
     }
 
     /// Once the input has ended, nothing is ongoing.
-    pub fn list(&self, has_ended: bool) -> Findings {
+    pub fn list(&self, has_ended: bool, jobs: Vec<Job>) -> Findings {
         let ended = self.findings_with(|it| has_ended || !it.is_ongoing());
         let mut ongoing = BTreeMap::<_, u64>::new();
         let mut list = Vec::new();
@@ -282,7 +287,13 @@ impl OpenFindings {
         };
         let counts =
             (0..self.points.len()).map(|point| Kind::ALL.iter().map(|&kind| count(point, kind)).collect());
-        Findings { list, counts: counts.collect(), withdrawn: self.withdrawn.clone(), omitted: self.omitted }
+        Findings {
+            list,
+            jobs,
+            counts: counts.collect(),
+            withdrawn: self.withdrawn.clone(),
+            omitted: self.omitted,
+        }
     }
 }
 

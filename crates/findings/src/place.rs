@@ -88,6 +88,15 @@ pub struct Place {
     pub hop: Option<HopName>,
     /// The hop accounts for under two thirds of the losses.
     pub is_partly_on_hop: bool,
+    /// The fault is the program's or its GPUs', so no port is worth a look.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_host: bool,
+    /// The NCCL job that suffers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
+    /// Where a chain of waiting leaves the view. They may be victims too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting_on: Vec<Part>,
     /// Every point that saw the fault.
     pub points: Vec<String>,
     /// Of the hosts that the finding mentions, at its time.
@@ -117,12 +126,22 @@ impl Place {
             );
             return (!own.is_empty()).then(|| format!("{} ({address})", own.join(" ")));
         }
+        if self.is_in_host {
+            return Some(format!("{} {name}", kind.words().0));
+        }
         let count = if affected_nics == nics { "all".to_owned() } else { format!("{affected_nics} of") };
         Some(format!("{} {name} ({count} {nics} NICs)", kind.words().0))
     }
 
     /// What a summary begins with.
     pub(crate) fn heading(&self) -> String {
+        let words = |part: &Part| self.part_in_words(part).unwrap_or(part.name.clone());
+        let awaited = Vec::from_iter(self.waiting_on.iter().map(words)).join(" and ");
+        let place = if awaited.is_empty() { self.fault_heading() } else { format!("Waiting on {awaited}: ") };
+        self.job.as_ref().map(|job| format!("Job {job}. ")).unwrap_or_default() + &place
+    }
+
+    fn fault_heading(&self) -> String {
         let parts = Vec::from_iter(self.parts.iter().filter_map(|part| self.part_in_words(part)));
         if let ([one, other], true, true) =
             (&parts[..], self.any_of_parts, self.parts.iter().all(|it| it.address.is_some()))
@@ -147,6 +166,9 @@ impl Place {
 
     /// What the advice begins with.
     pub(crate) fn pointer(&self) -> String {
+        if self.is_in_host {
+            return String::new();
+        }
         if let Some(HopName { from, to }) = &self.hop {
             return format!("Look first at the links and switches between {from} and {to}. ");
         }
@@ -165,7 +187,8 @@ impl Place {
 
     /// `rename` is given each of the user's words, with the heading of its column, or `point`.
     pub(crate) fn rename(&mut self, mut rename: impl FnMut(&'static str, &str) -> String) {
-        for part in &mut self.parts {
+        self.job.iter_mut().for_each(|job| *job = rename(Column::Job.heading(), job));
+        for part in self.parts.iter_mut().chain(&mut self.waiting_on) {
             let is_address = part.address.is_some_and(|address| address.to_string() == part.name);
             if let Some(column) = part.kind.column().filter(|_| !is_address) {
                 part.name = rename(column.heading(), &part.name);

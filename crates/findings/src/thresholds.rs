@@ -37,6 +37,8 @@ thresholds! {
     tail_factor = 4.0 in 2.0..=1000.0;
     tail_share = 0.01 in 0.0001..=0.5;
     io_hang_seconds = 2.0 in 1.0..=30.0;
+    late_rank_share = 0.05 in 0.005..=0.9;
+    collective_hang_seconds = 8.0 in 2.0..=600.0;
     io_errors = 1.0 in 1.0..=1e9;
     reconnects = 10.0 in 2.0..=1e9;
     imbalance_factor = 6.0 in 1.5..=1e6;

@@ -77,8 +77,8 @@ pub use counts::{ByNak, ByOp, ConnectionCounts, Counts, EventCounts, JoinCounts,
 pub use distribution::{Distribution, Fet, LogMoments, Times};
 pub use handoff::{
     Congestion, ConnectionKey, Connections, Fate, Fault, FaultKey, Faults, Flow, IoClass, IoError, IoErrors,
-    IoStall, IoStalls, IoTimes, Judge, LinkLoad, Merger, Observer, Occurrences, Party, PausePort, PauseRun,
-    Sending, Signs, Span, Symptoms, Window,
+    IoStall, IoStalls, IoTimes, Judge, LinkLoad, Merger, NcclEvent, NcclEvents, Observer, Occurrences, Party,
+    PausePort, PauseRun, Sending, Signs, Span, Symptoms, Window,
 };
 pub use join::{Alignment, IoPath, IoSplit, JoinShard, Part, Split, Tail};
 pub use markings::{Marking, Markings};

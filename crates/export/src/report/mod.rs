@@ -6,7 +6,7 @@ mod names;
 
 use std::ops::Range;
 
-use rocetap_findings::{Change, Finding, Kind, Profile, Severity, Snapshot, Thresholds};
+use rocetap_findings::{Change, Finding, Job, Kind, Profile, Severity, Snapshot, Thresholds};
 use rocetap_stats::{Hop, IoPath, PairFilter, PairRow, PointReport, PointStats, Warning, WarningKind};
 use rocetap_track::Endpoint;
 use rocetap_wire::infiniband::Port;
@@ -30,6 +30,7 @@ pub struct Report {
     pub points: Vec<PointReport>,
     pub hops: Vec<Hop>,
     pub io_paths: Vec<IoPath>,
+    pub nccl_jobs: Vec<Job>,
     pub findings: Vec<Finding>,
     /// Absent without a baseline.
     pub changes: Option<Vec<Change>>,
@@ -134,7 +135,11 @@ impl Report {
         });
         let changes = self.changes.iter().flatten().flat_map(|change| [change.host, change.target]).flatten();
         let paths = self.io_paths.iter().flat_map(|path| [path.host, path.target]);
-        of_points.chain(paths).chain(self.findings.iter().flat_map(Finding::addresses)).chain(changes)
+        of_points
+            .chain(paths)
+            .chain(self.nccl_jobs.iter().flat_map(Job::addresses))
+            .chain(self.findings.iter().flat_map(Finding::addresses))
+            .chain(changes)
     }
 
     /// Says what it is about. What is counted by host pair alone is unknown for one QP.
@@ -167,6 +172,7 @@ impl Report {
             points,
             hops: stats.hops(),
             io_paths,
+            nccl_jobs: findings.jobs.clone(),
             findings: findings.list.clone(),
             warnings: stats.warnings(),
             infiniband_ports: Vec::new(),

@@ -1,7 +1,10 @@
 //! The kinds of finding. To add one, write its file with a `Search` that is a [`Detector`], and list it below.
 //!
 //! A detector owns its evidence and its wording. It touches only what it is shown and the
-//! [`crate::detector::WindowEnd`]. Kinds that share their symptoms share a detector and a folder.
+//! [`crate::detector::WindowEnd`]. Kinds that share their symptoms share a detector and a folder. Those of jobs
+//! judge all points at once, and [`crate::nccl`] calls them.
+
+mod ranks;
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,22 +14,28 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::detector::{Detector, Setting};
 
 macro_rules! detectors {
-    ($($module:ident: $($kind:ident $name:literal = $number:literal),+;)*) => {
+    (
+        $($module:ident: $($kind:ident $name:literal = $number:literal),+;)*
+        @of_jobs $($job_module:ident: $job_kind:ident $job_name:literal = $job_number:literal;)*
+    ) => {
         $(mod $module;)*
+        $(pub(crate) mod $job_module;)*
 
         /// A kind's number goes into the ids of its findings. Take the next one, and never change it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Kind {
             $($($kind = $number,)+)*
+            $($job_kind = $job_number,)*
         }
 
         impl Kind {
             /// Among findings of one severity, the earlier kind comes first.
-            pub const ALL: &[Self] = &[$($(Self::$kind,)+)*];
+            pub const ALL: &[Self] = &[$($(Self::$kind,)+)* $(Self::$job_kind,)*];
 
             pub const fn name(self) -> &'static str {
                 match self {
                     $($(Self::$kind => $name,)+)*
+                    $(Self::$job_kind => $job_name,)*
                 }
             }
         }
@@ -54,6 +63,9 @@ detectors! {
     misconfiguration: Misconfiguration "misconfiguration" = 18;
     imbalance: Imbalance "imbalance" = 20;
     capture_loss: CaptureLoss "capture_loss" = 0;
+    @of_jobs
+    collective_hang: CollectiveHang "collective_hang" = 22;
+    late_rank: LateRank "late_rank" = 21;
 }
 
 impl fmt::Display for Kind {

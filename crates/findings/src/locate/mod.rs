@@ -20,7 +20,7 @@ use rocetap_track::Endpoint;
 use self::faults::Fault;
 use self::members::Members;
 use self::traces::Traces;
-use crate::blame::Subject;
+use crate::blame::{Blame, Subject};
 use crate::detector::{Culprit, Trace};
 use crate::place::{HopName, Part, PartKind, Place};
 use crate::sighting::{Ends, Sighting};
@@ -72,6 +72,8 @@ impl Locator {
     }
 
     pub fn locate(&self, sightings: &[&Sighting], view: &View) -> Vec<Located> {
+        let (named, sightings): (Vec<&Sighting>, Vec<_>) =
+            sightings.iter().partition(|it| it.evidence.blame() == Blame::Named);
         let mut families = BTreeMap::<_, Vec<_>>::new();
         sightings.iter().for_each(|&it| families.entry(it.evidence.family()).or_default().push(it));
         let faults = Vec::from_iter(families.values().flat_map(|family| self.faults(family, view)));
@@ -93,7 +95,17 @@ impl Locator {
             point: fault.leads[0].point,
             finding: (!is_explained(fault)).then(|| self.finding(fault, view)),
         };
-        faults.iter().map(located).collect()
+        faults.iter().map(located).chain(named.into_iter().map(|it| self.as_named(it, view))).collect()
+    }
+
+    fn as_named(&self, sighting: &Sighting, view: &View) -> Located {
+        let mut description = sighting.evidence.words(sighting.subject, &sighting.extent);
+        let (place, point) = (description.place.take(), &view.points[sighting.point].point().name);
+        let mut finding = Finding::new(0, point, sighting.subject, &sighting.extent, description);
+        finding.place = Place { points: vec![point.clone()], ..place.unwrap_or_default() };
+        let mut place = finding.place.clone();
+        place.remember_names(finding.addresses(), &self.members.names);
+        Located { sightings: [sighting.id].into(), point: sighting.point, finding: Some(finding.at(place)) }
     }
 
     fn finding(&self, fault: &Fault, view: &View) -> Finding {
@@ -151,7 +163,7 @@ impl Locator {
             hop,
             is_partly_on_hop,
             points: points.into_iter().map(name_of).collect(),
-            names: BTreeMap::new(),
+            ..Place::default()
         };
         if place.parts.is_empty() && place.hop.is_none() && finding.hosts.len() <= MAX_NAMED_NICS {
             place.parts = finding.hosts.iter().map(|&host| self.nic(host)).collect();

@@ -13,6 +13,7 @@ mod backlog;
 mod channel;
 mod digest;
 mod merger;
+mod nccl;
 mod records;
 mod rows;
 mod signs;
@@ -21,11 +22,13 @@ mod symptoms;
 pub(crate) use channel::{Channel, Circuit, Signals};
 pub(crate) use digest::{Digest, KeyedDigest, Psns, RANGE, StreamKey, each_of};
 pub use merger::Merger;
+pub(crate) use nccl::{NCCL_EVENTS, nccl_events};
+pub use nccl::{NcclEvent, NcclEvents};
 pub use records::Observer;
 pub(crate) use records::{Item, Record, Records};
 pub(crate) use rows::{
-    IoDelta, IoSeriesKey, OpDelta, PairDelta, QpKey, Quota, ROW_WEIGHT, Rows, SketchBuffer, SketchLen,
-    SplitSums, TailKey, io_series, pair_series,
+    IoDelta, IoSeriesKey, NCCL_EVENT_WEIGHT, OpDelta, PairDelta, QpKey, Quota, ROW_WEIGHT, Rows,
+    SketchBuffer, SketchLen, SplitSums, TailKey, io_series, pair_series,
 };
 pub use signs::{ConnectionKey, Connections, Fate, IoError, IoErrors, IoStall, IoStalls, LinkLoad, Signs};
 pub use symptoms::{

@@ -13,6 +13,7 @@ use crate::tables::Qp;
 
 /// Weights stand for the cost of merging, in units of one logged value.
 pub(crate) const ROW_WEIGHT: usize = 128;
+pub(crate) const NCCL_EVENT_WEIGHT: usize = 16;
 const SKETCH_ROW_WEIGHT: usize = 8;
 
 /// The weight that each table may put into one hand-over. Together they bound the statistics thread's work.
@@ -21,6 +22,8 @@ pub(crate) struct Quota;
 impl Quota {
     pub const PAIRS: usize = 2048 * ROW_WEIGHT;
     pub const IO_SERIES: usize = 1024 * ROW_WEIGHT;
+    /// Its events are only copied.
+    pub const NCCL: usize = super::NCCL_EVENTS * NCCL_EVENT_WEIGHT;
     /// For each of the tables whose rows have no sketch.
     pub const PLAIN: usize = 512 * ROW_WEIGHT;
 }
@@ -227,6 +230,7 @@ impl Rows {
                 io_times: reserved(PLAIN, memory),
                 pause_runs: reserved(PLAIN, memory),
                 signs: Signs::new(PLAIN, memory),
+                nccl: super::nccl_events(memory),
                 ..Symptoms::default()
             },
         }

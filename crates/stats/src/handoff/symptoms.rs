@@ -7,7 +7,7 @@ use rocetap_track::{
 };
 
 use crate::index::PairKey;
-use crate::{Alignment, HopDelta, LogMoments, PointStats, Signs};
+use crate::{Alignment, HopDelta, LogMoments, NcclEvents, PointStats, Signs};
 
 /// Is shown each point's symptoms as they arrive, and told when a window ends. `()` ignores them.
 pub trait Judge {
@@ -51,6 +51,7 @@ pub struct Symptoms {
     /// Parts of the runs that last [`PauseRun::LONG_NS`] or more, by port and by the start of the whole run.
     pub pause_runs: Vec<((PausePort, u64), PauseRun)>,
     pub signs: Signs,
+    pub nccl: NcclEvents,
 }
 
 impl Symptoms {
@@ -66,9 +67,11 @@ impl Symptoms {
             io_times,
             pause_runs,
             signs,
+            nccl,
         } = self;
         (*packets, *copies, *capture_gaps) = Default::default();
         signs.clear();
+        nccl.clear();
         faults.clear();
         congestion.clear();
         port_loads.clear();

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rocetap_track::{
     Connection, ConnectionEvent, Hang, Incident, IncidentKind, Io, IoKey, LinkSample, Memory, Message,
-    MtuSign, Op, Outcome, PacketKind, PauseFrame, Silence, TracedPacket, Traffic, reserved,
+    MtuSign, NcclKey, Op, Outcome, PacketKind, PauseFrame, Silence, TracedPacket, Traffic, reserved,
 };
 
 use super::containers::Sketches;
@@ -15,7 +15,7 @@ use super::pauses::Pauses;
 use super::qps::{NO_GUESS, Qps};
 use super::symptoms::PendingSymptoms;
 use super::totals::TotalsDelta;
-use crate::handoff::{Fault, Flow, Quota, ROW_WEIGHT, Rows, Signals};
+use crate::handoff::{Fault, Flow, NCCL_EVENT_WEIGHT, NcclEvent, Quota, ROW_WEIGHT, Rows, Signals};
 use crate::join::Matched;
 use crate::tables::Present;
 use crate::{Activity, Config, Source};
@@ -33,6 +33,7 @@ enum Table {
     Pairs,
     IoSeries,
     Faults,
+    Nccl,
     Qps,
     IoTails,
     Signs,
@@ -54,12 +55,15 @@ pub(crate) struct Progress {
 impl Progress {
     const TABLES: &[Table] = {
         use Table::*;
-        &[Pairs, IoSeries, Faults, Qps, IoTails, Signs, Congestion, PortLoads, Senders, IoTimes, PauseRuns]
+        &[
+            Pairs, IoSeries, Faults, Nccl, Qps, IoTails, Signs, Congestion, PortLoads, Senders, IoTimes,
+            PauseRuns,
+        ]
     };
     pub const ALL_TABLES: Self = Self { tables: Self::TABLES, weight: 0 };
     pub const SENDERS: Self = Self { tables: &[Table::Senders], weight: 0 };
     /// The tables that can make a worker crowded.
-    pub const CROWDED_TABLES: Self = Self { tables: Self::TABLES.split_at(3).0, weight: 0 };
+    pub const CROWDED_TABLES: Self = Self { tables: Self::TABLES.split_at(4).0, weight: 0 };
 }
 
 pub(crate) struct Deltas {
@@ -262,6 +266,11 @@ impl Deltas {
         self.symptoms.signs.hang(hang, &mut self.totals.losses);
     }
 
+    #[inline(never)]
+    pub fn nccl(&mut self, key: &NcclKey, event: NcclEvent) {
+        self.symptoms.nccl(key, event, &mut self.totals.losses);
+    }
+
     pub fn mtu_sign(&mut self, sign: &MtuSign) {
         self.symptoms.signs.mtu(sign, &mut self.totals.losses);
     }
@@ -377,6 +386,7 @@ impl Deltas {
             Table::Qps => Quota::PLAIN,
             // So each symptom is judged in the window that it belongs to.
             _ if self.source == Source::File => usize::MAX,
+            Table::Nccl => Quota::NCCL,
             _ => Quota::PLAIN,
         }
     }
@@ -391,6 +401,10 @@ impl Deltas {
                 return self.pairs.hand_over_one(weight < Quota::PAIRS / 2, rows, &mut self.sketches);
             }
             Table::IoSeries => return self.ios.hand_over_one(now_ns, rows, &mut self.sketches),
+            Table::Nccl => {
+                symptoms.nccl.push(pending.nccl.pop_front()?);
+                return Some(NCCL_EVENT_WEIGHT);
+            }
             Table::Qps => self.qps.hand_over_one(rows, present, &mut self.pairs),
             Table::IoTails => self.ios.hand_over_tail(rows),
             Table::Signs => pending.signs.hand_over_one(&mut symptoms.signs),

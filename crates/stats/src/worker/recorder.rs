@@ -5,15 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rocetap_track::{
-    Connection, Crossing, Hang, Incident, Io, IoKey, LinkSample, Mark, Memory, Message, MtuSign, PauseFrame,
-    Psn, Sink, Tally, TracedPacket, Tracker, Traffic,
+    Connection, Crossing, Hang, Incident, Io, IoKey, LinkSample, Mark, Memory, Message, MtuSign, NcclKey,
+    PauseFrame, Psn, Sink, Spell, Standing, Tally, TracedPacket, Tracker, Traffic,
 };
 
 use super::digests::Digests;
 use super::marks::Marks;
 use super::{Deltas, Progress, TotalsDelta};
 use crate::handoff::{
-    Channel, Circuit, HAND_OVER_NS, Item, KeyedDigest, ROW_WEIGHT, Record, Records, Rows, Signals,
+    Channel, Circuit, HAND_OVER_NS, Item, KeyedDigest, NcclEvent, ROW_WEIGHT, Record, Records, Rows, Signals,
 };
 use crate::join::Outbox;
 use crate::{Config, Source, Span};
@@ -473,6 +473,14 @@ impl Sink for Recorder {
 
     fn hang(&mut self, hang: &Hang) {
         self.deltas.hang(hang);
+    }
+
+    fn spell(&mut self, connection: &NcclKey, spell: &Spell) {
+        self.deltas.nccl(connection, NcclEvent::Spell(*spell));
+    }
+
+    fn standing(&mut self, connection: &NcclKey, standing: &Standing) {
+        self.deltas.nccl(connection, NcclEvent::Standing(*standing));
     }
 
     fn mtu_sign(&mut self, sign: &MtuSign) {

@@ -1,12 +1,14 @@
 //! Sums up the [`crate::Symptoms`] that the findings are made from.
 
-use rocetap_track::{HostPair, Io, IoOp, Memory, Message, Op, Silence, Traffic};
+use std::collections::VecDeque;
+
+use rocetap_track::{HostPair, Io, IoOp, Memory, Message, NcclKey, Op, Silence, Traffic, reserved};
 
 use super::containers::Pending;
 use super::signs::PendingSigns;
 use crate::handoff::{
-    Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoStall, IoTimes, Occurrences, Party, Sending, Span,
-    Symptoms,
+    Congestion, Fault, FaultKey, Faults, Flow, IoClass, IoStall, IoTimes, NCCL_EVENTS, NcclEvent,
+    Occurrences, Party, Sending, Span, Symptoms,
 };
 use crate::{Config, Losses, Split};
 
@@ -19,6 +21,7 @@ const CONGESTED_PAIRS: usize = 16_000;
 const PORT_ROWS: usize = 1 << 15;
 const SENDERS: usize = 1 << 14;
 const IO_CLASSES: usize = 1 << 16;
+const WAITING_NCCL_EVENTS: usize = 4 * NCCL_EVENTS;
 
 /// A pair is congested while one packet in this many is marked, or draws a CNP.
 const MARKED_ONE_IN: u64 = 20;
@@ -38,6 +41,8 @@ pub(super) struct PendingSymptoms {
     pub senders: Pending<Party, Sending>,
     pub io_times: Pending<IoClass, IoTimes>,
     pub signs: PendingSigns,
+    pub nccl: VecDeque<(NcclKey, NcclEvent)>,
+    nccl_room: usize,
     port_messages: u64,
 }
 
@@ -53,6 +58,8 @@ impl PendingSymptoms {
             senders: Pending::new(SENDERS, memory, config.seed),
             io_times: Pending::new(IO_CLASSES, memory, config.seed),
             signs: PendingSigns::new(memory, config.seed),
+            nccl: reserved(WAITING_NCCL_EVENTS, memory).into(),
+            nccl_room: if memory == Memory::Fixed { WAITING_NCCL_EVENTS } else { usize::MAX },
             port_messages: 0,
         }
     }
@@ -64,12 +71,20 @@ impl PendingSymptoms {
             && self.senders.is_empty()
             && self.io_times.is_empty()
             && self.signs.is_empty()
+            && self.nccl.is_empty()
     }
 
-    /// Whether faults should be handed over ahead of their time, before they lose their pair.
+    /// Whether to hand over ahead of time, before faults lose their pair or NCCL's events their room.
     #[inline(always)]
     pub fn is_crowded(&self) -> bool {
-        self.faults.len() > FLOW_ROWS + PAIR_ROWS / 4
+        self.faults.len() > FLOW_ROWS + PAIR_ROWS / 4 || self.nccl.len() > NCCL_EVENTS
+    }
+
+    pub fn nccl(&mut self, key: &NcclKey, event: NcclEvent, losses: &mut Losses) {
+        match self.nccl.len() < self.nccl_room {
+            true => self.nccl.push_back((*key, event)),
+            false => losses.dropped_samples += 1,
+        }
     }
 
     /// Always finds room, with less detail if need be.

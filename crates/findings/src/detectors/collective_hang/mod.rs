@@ -1,0 +1,232 @@
+//! `collective_hang`: a job has stood still, with clear-to-sends open, for far longer than its own rhythm allows.
+
+mod culprit;
+
+use std::collections::BTreeSet;
+
+use rocetap_stats::{Flow, SECOND_NS, Source, Span, units};
+use rocetap_track::Delivery;
+
+use self::culprit::{Standstill, Verdict};
+use super::ranks::{Suspects, parts};
+use crate::affected::Extent;
+use crate::blame::{Blame, Subject};
+use crate::detector::{Description, Evidence};
+use crate::nccl::{Study, Timing};
+use crate::open::OpenFindings;
+use crate::place::{Part, PartKind};
+use crate::text::counted;
+use crate::{Kind, Severity, Thresholds};
+
+/// A stall is far beyond the rhythm after so many steps.
+const STEPS: u64 = 4;
+/// A connection that has been idle for so many steps longer than its job has no part in the stall.
+const STALE_STEPS: u64 = 8;
+/// Stalls that began this close together are taken for one.
+const TOGETHER_NS: u64 = 5 * SECOND_NS;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Cause {
+    /// No one is blamed.
+    #[default]
+    OutOfView,
+    /// Nor here: the tap has seen no frame of any kind since.
+    SilentTap,
+    Stopped {
+        has_entered: bool,
+        nic_answers: bool,
+    },
+    Unreachable,
+}
+
+#[derive(Clone, Default)]
+struct Hang {
+    suspects: Suspects,
+    cause: Cause,
+    stalled_ns: u64,
+    step_ns: u64,
+    waiting_hosts: usize,
+}
+
+pub(crate) struct Search {
+    least_ns: u64,
+    is_live: bool,
+}
+
+/// The longest time without data that a job has lately shown by itself. Hosts come back from a checkpoint as far
+/// apart as it was long.
+fn pause_ns(timing: &Timing) -> Option<u64> {
+    let rhythm = timing.rhythm.as_ref()?;
+    Some(rhythm.pause_ns.max(timing.active_ns.saturating_sub(rhythm.steps.last()?.end_ns)))
+}
+
+impl Search {
+    pub fn new(thresholds: &Thresholds, source: Source) -> Self {
+        let least_ns = (thresholds.collective_hang_seconds * 1e9) as u64;
+        Self { least_ns, is_live: source == Source::Live }
+    }
+
+    fn hang_of(&self, study: &Study) -> Option<(Hang, Extent)> {
+        let timed = study.timings.iter().find(|timing| timing.rhythm.is_some())?;
+        let (step_ns, pause_ns) = (timed.rhythm.as_ref()?.step_ns, pause_ns(timed)?);
+        let stalled_ns =
+            study.timings.iter().map(|it| it.view.watermark_ns.saturating_sub(it.active_ns)).min()?;
+        if stalled_ns < self.least_ns.max(STEPS * step_ns).max(pause_ns) {
+            return None;
+        }
+        let active_ns =
+            |point: usize| study.timings.iter().find(|it| it.view.point == point).unwrap_or(timed).active_ns;
+        let in_use = study.connections().filter(|(edge, _, it)| {
+            it.is_followed()
+                && active_ns(edge.point).saturating_sub(it.active_ns()) <= pause_ns + STALE_STEPS * step_ns
+        });
+        let standstill = Standstill { study, connections: in_use.map(|(edge, _, it)| (edge, it)).collect() };
+        let waiting_hosts = BTreeSet::from_iter(standstill.waiting().map(|(edge, _)| edge.receiver)).len();
+        let open: usize = standstill.waiting().map(|(_, it)| usize::from(it.standing.open)).sum();
+        let ledgers = || study.timings.iter().map(|timing| (&study.ledgers[timing.view.point], timing));
+        // A last transfer that the mirror dropped leaves its clear-to-send open for good.
+        let is_beyond_chance = match ledgers().any(|(ledger, _)| ledger.has_gaps()) {
+            true => open >= 3 && 4 * waiting_hosts >= study.graph.hosts.len(),
+            false => open >= 2,
+        };
+        // A mirror that fails cuts messages off, where a hang lets them all finish.
+        let is_silent =
+            self.is_live && ledgers().any(|(ledger, it)| ledger.last_frame_ns < it.active_ns + SECOND_NS);
+        let mut deliveries =
+            standstill.connections.iter().flat_map(|(_, it)| [it.standing.data, it.standing.clear_to_sends]);
+        if !is_beyond_chance || is_silent && deliveries.any(|it| it == Delivery::Unacknowledged) {
+            return None;
+        }
+        let (suspects, cause) = match standstill.verdict()? {
+            // A pipeline is all waits and finished messages at any moment.
+            _ if is_silent && !timed.is_collective => (unnamed(study, BTreeSet::new()), Cause::SilentTap),
+            verdict => suspects(&standstill, verdict),
+        };
+        let span = Span { start_ns: study.main().active_ns, end_ns: study.main().active_ns + stalled_ns };
+        let mut extent = Extent::at_point(0, span);
+        let is_direct = |address| suspects.addresses.is_empty() || suspects.addresses.contains(&address);
+        for (edge, connection) in standstill.waiting().filter(|(edge, _)| is_direct(edge.hosts.src)) {
+            extent.add(Flow::any_of(edge.hosts), connection.standing.open.into());
+        }
+        Some((Hang { suspects, cause, stalled_ns, step_ns, waiting_hosts }, extent))
+    }
+
+    pub fn judge(&self, studies: &[Study], open: &mut OpenFindings) {
+        let hangs = Vec::from_iter(
+            studies.iter().filter_map(|study| Some((study.main().view.point, self.hang_of(study)?))),
+        );
+        let named_ns = Vec::from_iter(
+            hangs.iter().filter(|(_, (it, _))| it.suspects.hosts > 0).map(|(_, (it, _))| it.stalled_ns),
+        );
+        for (point, (hang, extent)) in hangs {
+            // Without names, the pieces of one job look like several.
+            let is_piece = || {
+                hang.suspects.place.job.is_none()
+                    && named_ns.iter().any(|ns| ns.abs_diff(hang.stalled_ns) < TOGETHER_NS)
+            };
+            match hang.suspects.addresses.first() {
+                Some(&first) => open.add(point, Subject::Host(first), extent, hang),
+                None if is_piece() => {}
+                None => open.add(point, Subject::Fabric, extent, hang),
+            }
+        }
+    }
+}
+
+fn unnamed(study: &Study, awaited: BTreeSet<usize>) -> Suspects {
+    let mut suspects = Suspects::named(&study.graph, [].into_iter());
+    suspects.place.waiting_on = parts(&study.graph, awaited.into_iter());
+    suspects
+}
+
+fn suspects(standstill: &Standstill, verdict: Verdict) -> (Suspects, Cause) {
+    let graph = &standstill.study.graph;
+    match verdict {
+        Verdict::WaitingOn(hosts) => (unnamed(standstill.study, hosts), Cause::OutOfView),
+        Verdict::Stopped { hosts, has_entered } => {
+            let acts_ns = standstill.last_acts_ns();
+            let nic_answers = standstill.waiting().any(|(edge, it)| {
+                hosts.contains(&edge.sender)
+                    && it.standing.clear_to_sends == Delivery::Acknowledged
+                    && (!has_entered || it.standing.cleared_ns > acts_ns[&edge.sender])
+            });
+            (Suspects::named(graph, hosts.iter().copied()), Cause::Stopped { has_entered, nic_answers })
+        }
+        Verdict::Unreachable(host, address) => {
+            let mut suspects = Suspects::named(graph, [host].into_iter());
+            let name = graph.hosts[host].server.clone().unwrap_or(address.to_string());
+            suspects.place.parts =
+                vec![Part { kind: PartKind::Nic, name, address: Some(address), affected_nics: 1, nics: 1 }];
+            (suspects.addresses, suspects.place.is_in_host) = ([address].into(), false);
+            (suspects, Cause::Unreachable)
+        }
+    }
+}
+
+impl Evidence for Hang {
+    const KIND: Kind = Kind::CollectiveHang;
+    const BLAME: Blame = Blame::Named;
+
+    fn merge(&mut self, mut later: Self) {
+        let (earlier, place) = (&mut self.suspects.place, &mut later.suspects.place);
+        let is_new = |part: &&Part| !earlier.waiting_on.contains(part);
+        let more = Vec::from_iter(place.waiting_on.iter().filter(is_new).cloned());
+        place.waiting_on = earlier.waiting_on.drain(..).chain(more).take(super::ranks::MAX_PARTS).collect();
+        place.job = place.job.take().filter(|job| earlier.job.as_ref() == Some(job));
+        *self = later;
+    }
+
+    fn describe(&self, _: Subject, _: &Extent) -> Description {
+        let who = self.suspects.in_words();
+        let (why, advice) = match self.cause {
+            Cause::Stopped { has_entered, nic_answers } => (
+                format!(
+                    "{who} {}. {}",
+                    if has_entered {
+                        "stopped first, and the others wait for it"
+                    } else {
+                        "has not entered the collective that the others wait in"
+                    },
+                    if nic_answers {
+                        "Its NIC still answers, so the cause is in the host"
+                    } else {
+                        "Nothing has shown since whether its NIC answers"
+                    },
+                ),
+                "On that host, dump the stack of each rank (py-spy dump) and look for Xid errors in dmesg, before the job is ended.",
+            ),
+            Cause::Unreachable => (
+                format!("{who} holds it up: its NIC does not answer"),
+                "Check that NIC's link, and whether its host is up.",
+            ),
+            Cause::OutOfView => (
+                "The tap does not show who is at fault: a host that is waited on may be waiting for another"
+                    .to_owned(),
+                "Follow the chain from there. To name the host, tap all of the job's links, and group each server's NICs in the names file.",
+            ),
+            Cause::SilentTap => (
+                "The tap has seen no frame of any kind since, so its mirror may have failed instead"
+                    .to_owned(),
+                "Check the mirror first, and then the job.",
+            ),
+        };
+        let summary = format!(
+            "An NCCL job with a step of {} has stood still for {}, with {} waiting. {why}.",
+            units::time(Some(self.step_ns)),
+            units::time(Some(self.stalled_ns)),
+            counted(self.waiting_hosts as u64, "host"),
+        );
+        let mut numbers = vec![
+            ("stalled_ns", self.stalled_ns as f64),
+            ("step_ns", self.step_ns as f64),
+            ("waiting_hosts", self.waiting_hosts as f64),
+        ];
+        match self.cause {
+            Cause::Stopped { nic_answers: true, .. } => numbers.push(("nic_answers", 1.0)),
+            Cause::Unreachable => numbers.push(("nic_answers", 0.0)),
+            _ => {}
+        }
+        let severity = if self.cause == Cause::SilentTap { Severity::Warning } else { Severity::Critical };
+        self.suspects.blamed_in(Description::new(Self::KIND, severity, summary, numbers, advice))
+    }
+}

@@ -1,0 +1,122 @@
+//! Rebuilds NCCL's jobs from all points' connections. docs/nccl.md gives the rules.
+//!
+//! ```text
+//! ledger (a point's connections) -> graph (jobs) -> shape, rounds -> rhythm -> study -> job, and the two detectors
+//! ```
+//! Who waits for whom needs no clock, so all points add to it. Times are compared only within one point.
+
+mod graph;
+mod job;
+mod ledger;
+mod rhythm;
+mod rounds;
+mod shape;
+mod study;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rocetap_control::Names;
+use rocetap_stats::{Config, PointStats, Source, Span, Symptoms, Window};
+
+pub(crate) use self::graph::{Edge, Graph};
+pub use self::job::{Job, JobConnection, JobHost, Wait};
+pub(crate) use self::ledger::Connection;
+use self::ledger::{Ledger, keys_of};
+pub(crate) use self::rounds::{Round, View, median, overlap_ns};
+pub use self::study::Pattern;
+pub(crate) use self::study::{Study, Timing};
+use crate::Thresholds;
+use crate::detectors::{collective_hang, late_rank};
+use crate::open::OpenFindings;
+
+/// The largest are listed.
+const MAX_JOBS: usize = 256;
+
+pub(crate) struct Jobs {
+    ledgers: Vec<Ledger>,
+    keep_ns: u64,
+    late_ranks: late_rank::Search,
+    hangs: collective_hang::Search,
+    pub list: Vec<Job>,
+}
+
+impl Jobs {
+    pub fn new(config: &Config, thresholds: &Thresholds) -> Self {
+        Self {
+            ledgers: config.points.iter().map(|_| Ledger::default()).collect(),
+            keep_ns: if config.source == Source::Live { config.limits.idle_ns } else { u64::MAX },
+            late_ranks: late_rank::Search::new(thresholds),
+            hangs: collective_hang::Search::new(thresholds, config.source),
+            list: Vec::new(),
+        }
+    }
+
+    pub fn observe(&mut self, point: usize, symptoms: &Symptoms, stats: &PointStats) {
+        self.ledgers[point].observe(symptoms, stats);
+    }
+
+    pub fn unattributed(&self, point: usize) -> u64 {
+        self.ledgers[point].unattributed
+    }
+
+    /// `windows` are those that have just ended, by point. The other detectors have judged them.
+    pub fn judge(
+        &mut self,
+        windows: &[Option<Window>],
+        points: &[PointStats],
+        names: &Names,
+        open: &mut OpenFindings,
+    ) {
+        for (ledger, window) in self.ledgers.iter_mut().zip(windows) {
+            ledger.tidy(window.map_or(ledger.now_ns, |window| window.end_ns), self.keep_ns);
+        }
+        self.list.clear();
+        if self.ledgers.iter().all(|ledger| ledger.connections.is_empty()) {
+            return;
+        }
+        let is_last = windows.iter().flatten().any(|window| window.elapsed_ns == 0);
+        let graphs = graph::graphs(&self.ledgers, names);
+        let mut studies =
+            Vec::from_iter(graphs.into_iter().map(|graph| Study::new(graph, &self.ledgers, is_last)));
+        studies.sort_by_key(|study| Reverse(study.graph.hosts.len()));
+        self.late_ranks.judge(&studies, open);
+        self.hangs.judge(&studies, open);
+
+        let waits = BTreeMap::from_iter(studies.iter().flat_map(receiver_waits));
+        let job = |study: &Study| Job::of(study, &points[study.main().view.point].point().name, &waits);
+        self.list = studies.iter().take(MAX_JOBS).map(job).collect();
+        for ((point, key), (settled, wait_ns)) in waits {
+            if let Some(connection) = self.ledgers[point].connections.get_mut(&key) {
+                connection.idle.drain(..settled);
+                connection.sums.receiver_wait_ns += wait_ns;
+            }
+        }
+    }
+}
+
+/// By point and connection: how many of its idle times are settled, and how much of them lay within rounds.
+type ReceiverWaits = BTreeMap<(usize, rocetap_track::NcclKey), (usize, u64)>;
+
+fn receiver_waits(study: &Study) -> ReceiverWaits {
+    let mut waits = ReceiverWaits::new();
+    for Timing { view, .. } in &study.timings {
+        let busy = view.busy_spans();
+        let within = |idle: &Span| {
+            let later = busy[busy.partition_point(|span| span.end_ns <= idle.start_ns)..].iter();
+            later
+                .take_while(|span| span.start_ns < idle.end_ns)
+                .map(|&span| overlap_ns(span, *idle))
+                .sum::<u64>()
+        };
+        let ledger = &study.ledgers[view.point];
+        for (key, connection) in
+            view.edges.iter().flat_map(|edge| ledger.connections.range(keys_of(edge.hosts)))
+        {
+            let is_settled = |idle: &&Span| study.is_last || idle.end_ns < view.watermark_ns;
+            let settled = || connection.idle.iter().take_while(is_settled);
+            waits.insert((view.point, *key), (settled().count(), settled().map(within).sum()));
+        }
+    }
+    waits
+}
