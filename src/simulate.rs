@@ -11,11 +11,13 @@ use rocetap_capture::PcapWriter;
 use rocetap_sim::load::Load;
 use rocetap_sim::{
     ClusterRecording, ClusterScenario, Counts, EndpointTruth, Fabric, Finding, HopTruth, IoPath,
-    MAX_FRAME_LEN, MirrorFaults, PartTruth, Scenario, TapTruth,
+    JobRecording, JobScenario, JobTruth, MAX_FRAME_LEN, MirrorFaults, PartTruth, Scenario, TapTruth,
 };
 use serde::Serialize;
 
 const ETHERNET: u32 = 1;
+/// A job's frames are all held in memory.
+const MOST_JOB_FRAMES: u64 = 2_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +25,8 @@ pub struct Args {
     #[arg(value_parser = scenario_names(), ignore_case = true)]
     scenario: String,
     /// The capture to write. For NAME.pcap the answers go to NAME.json, and a storage-side tap to
-    /// NAME.storage-side.pcap. The fabric-* scenarios write NAME.TAP.pcap for each tap, and NAME.names.csv.
+    /// NAME.storage-side.pcap. The fabric-* scenarios write NAME.TAP.pcap for each tap, and NAME.names.csv;
+    /// the nccl-* scenarios write that too.
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// Picks the hosts, sizes and rates. The same seed gives the same bytes.
@@ -32,6 +35,9 @@ pub struct Args {
     /// Faults of the mirror, such as late-copies=200us,skew=1us. --help lists them.
     #[arg(long, value_name = "FAULT,...", long_help = mirror_help())]
     mirror: Option<MirrorFaults>,
+    /// The ranks of an nccl-* scenario's job, in place of the seed's choice.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(4..=1024))]
+    ranks: Option<u32>,
     /// The length of a benchmark stream.
     #[arg(long, hide = true, default_value_t = 10_000_000)]
     frames: u64,
@@ -65,6 +71,18 @@ struct ClusterAnswers<'a> {
     taps: Vec<TapAnswers<'a>>,
 }
 
+/// The file beside the capture of a training job. Its messages are left out.
+#[derive(Serialize)]
+struct JobAnswers<'a> {
+    schema: u32,
+    scenario: &'a str,
+    seed: u64,
+    finding: &'a Option<Finding>,
+    #[serde(flatten)]
+    tap: TapAnswers<'a>,
+    job: &'a JobTruth,
+}
+
 #[derive(Serialize)]
 struct TapAnswers<'a> {
     name: &'a str,
@@ -89,8 +107,9 @@ fn scenario_names() -> PossibleValuesParser {
     let scenarios = Scenario::ALL.map(|scenario| PossibleValue::new(scenario.name).help(scenario.about));
     let clusters =
         ClusterScenario::ALL.map(|scenario| PossibleValue::new(scenario.name).help(scenario.about));
+    let jobs = JobScenario::ALL.map(|scenario| PossibleValue::new(scenario.name).help(scenario.about));
     let streams = Load::NAMED.map(|(name, _)| PossibleValue::new(name).hide(true));
-    PossibleValuesParser::new(scenarios.into_iter().chain(clusters).chain(streams))
+    PossibleValuesParser::new(scenarios.into_iter().chain(clusters).chain(jobs).chain(streams))
 }
 
 fn mirror_help() -> String {
@@ -108,6 +127,10 @@ pub fn main(args: Args) -> anyhow::Result<()> {
         args.out.display()
     );
     let name = args.scenario.to_ascii_lowercase();
+    if let Some(scenario) = JobScenario::named(&name) {
+        return write_job(scenario, &args);
+    }
+    ensure!(args.ranks.is_none(), "--ranks is for the nccl-* scenarios, and {name} is not one of them");
     if let Some(scenario) = ClusterScenario::named(&name) {
         return write_cluster(scenario, &args);
     }
@@ -157,6 +180,34 @@ fn write_cluster(scenario: ClusterScenario, args: &Args) -> anyhow::Result<()> {
     write_answers(&args.out, &answers)?;
     tracing::info!("wrote {} captures, and the answers to {}", taps.len(), answers_of(&args.out).display());
     tracing::info!("read them with: rocetap analyze{points} --names {}", names.display());
+    Ok(())
+}
+
+fn write_job(scenario: JobScenario, args: &Args) -> anyhow::Result<()> {
+    let job = args.ranks.map_or_else(|| scenario.job(args.seed), |ranks| scenario.job_of(args.seed, ranks));
+    ensure!(
+        job.frames() <= MOST_JOB_FRAMES,
+        "{} would send about {} frames with {} ranks; take fewer, or nccl-tree",
+        scenario.name,
+        job.frames(),
+        job.ranks
+    );
+    let JobRecording { recording, names_csv, job, truth } =
+        job.record(&args.mirror.clone().unwrap_or_default());
+    File::create(&args.out).and_then(|file| recording.write(file)).with_context(cannot_write(&args.out))?;
+    let names = args.out.with_extension("names.csv");
+    std::fs::write(&names, names_csv).with_context(cannot_write(&names))?;
+    let answers = JobAnswers {
+        schema: truth.schema,
+        scenario: scenario.name,
+        seed: truth.seed,
+        finding: &truth.finding,
+        tap: (&truth.taps[0]).into(),
+        job: &job,
+    };
+    write_answers(&args.out, &answers)?;
+    log_written(&args.out, answers.tap.frames);
+    tracing::info!("read it with: rocetap analyze {} --names {}", args.out.display(), names.display());
     Ok(())
 }
 

@@ -1,13 +1,14 @@
 //! What to simulate. Hosts are numbers from 0, and times are nanoseconds from the start of the run.
 
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rocetap_wire::Nak;
 use serde::Serialize;
 
-use crate::{End, Finding, Op, Route, RouteFault};
+use crate::{End, Finding, Op, Plan, Route, RouteFault};
 
 pub(crate) const US: u64 = 1_000;
 pub(crate) const MS: u64 = 1_000_000;
@@ -22,6 +23,8 @@ pub struct Fabric {
     pub ipv6: bool,
     pub network: Network,
     pub connections: Vec<Connection>,
+    /// A training job that posts on the first connections.
+    pub job: Option<Arc<Plan>>,
     pub faults: Vec<Fault>,
     pub route_faults: Vec<RouteFault>,
     pub taps: Vec<Tap>,
@@ -43,6 +46,7 @@ impl Fabric {
             ipv6: false,
             network: Network::default(),
             connections: Vec::new(),
+            job: None,
             faults: Vec::new(),
             route_faults: Vec::new(),
             taps: vec![Tap::at(End::Active)],

@@ -123,6 +123,10 @@ pub struct Message {
     pub(crate) key: u32,
     pub(crate) refused: Option<Nak>,
     pub(crate) io: Option<(Io, Part)>,
+    /// Where its value matters.
+    pub(crate) immediate: Option<[u8; 4]>,
+    /// The transfer of a job's connection that it clears or, on its QP, ends.
+    pub(crate) transfer: Option<u32>,
 }
 
 impl Message {
@@ -138,6 +142,8 @@ impl Message {
             key,
             refused: None,
             io: None,
+            immediate: None,
+            transfer: None,
         }
     }
 

@@ -4,6 +4,7 @@
 //! its frames and their [`Truth`] in memory, and [`Simulation`] gives them one at a time. [`Demo`] never
 //! ends, and [`load`] has the benchmark streams. [`Fabric::record`] adds [`MirrorFaults`].
 //! A [`Route`] leads past any number of taps, and a [`ClusterScenario`] has 1,024 NICs and five taps.
+//! A [`JobScenario`] is a training job that talks as NCCL does.
 //!
 //! ```
 //! use rocetap_sim::{Fabric, Knobs};
@@ -25,6 +26,7 @@ mod fabric;
 mod label;
 pub mod load;
 mod mirror;
+mod nccl;
 mod random;
 mod route;
 mod scenario;
@@ -41,6 +43,10 @@ pub use fabric::{
 };
 pub use label::{Cause, Cm, End, Kind, Label, Message, Op, Retry};
 pub use mirror::{InfiniBand, MirrorFaults, Recorded, Recording};
+pub use nccl::{
+    Collective, CollectiveTruth, ConnectionTruth, CulpritTruth, Delay, Immediate, Job, JobFault,
+    JobRecording, JobScenario, JobTruth, Layout, Pattern, Plan, RankTruth, View,
+};
 pub use random::{Knobs, Starts};
 pub use route::{Hop, Route, RouteFault};
 pub use scenario::Scenario;

@@ -11,7 +11,7 @@ use crate::{
     Answer, Cm, End, Fabric, Kind, Label, Message, Op, Rules, Transport, Workload, capsule, host_address,
 };
 
-/// The most payload that is not zero: an NFS call with many chunks.
+/// The most payload that is not zero: an NFS call with many chunks, or a CTS of eight elements.
 pub(super) const CONTENT_LEN: usize = 512;
 const MAD_LEN: u16 = 256;
 const NOISE_LEN: usize = 64;
@@ -126,7 +126,9 @@ fn request(message: &Message, psn: u64, rules: Rules, source_qpn: u32) -> (u8, E
                 extension = extension.reth(address, key, message.bytes);
             }
             let (operation, extension) = match flavor {
-                Flavor::Immediate if last => (plain + 1, extension.and((psn as u32).to_be_bytes())),
+                Flavor::Immediate if last => {
+                    (plain + 1, extension.and(message.immediate.unwrap_or((psn as u32).to_be_bytes())))
+                }
                 Flavor::Invalidate if last => (0x16 + u8::from(first), extension.and(key.to_be_bytes())),
                 _ => (plain, extension),
             };

@@ -126,6 +126,7 @@ impl Simulation {
     fn tell_program(&mut self, at: At) {
         let finished = std::mem::take(&mut self.endpoint(at).requester.finished);
         let delivered = std::mem::take(&mut self.endpoint(at).responder.delivered);
+        self.tell_job(at, &finished, &delivered);
         for _ in &delivered {
             for &follower in &self.sessions[at.0].followers {
                 self.agenda.add(self.agenda.now() + FOLLOW_NS, Event::Step(follower, Step::Next));

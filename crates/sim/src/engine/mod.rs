@@ -7,6 +7,7 @@
 mod agenda;
 mod encode;
 mod hosts;
+mod job;
 mod links;
 mod mirror;
 mod routes;
@@ -18,9 +19,10 @@ use rand_pcg::Pcg64Mcg;
 
 use crate::build::{Headers, mac, seal};
 use crate::endpoint::{Endpoint, Identity};
+use crate::nccl::{Cue, Run};
 use crate::truth::HopLedger;
 use crate::workload::{Program, Step};
-use crate::{Effect, End, EndpointTruth, Fabric, Hop, Label, MAX_FRAME_LEN, Truth, Workload, truth};
+use crate::{Effect, End, EndpointTruth, Fabric, Hop, Kind, Label, MAX_FRAME_LEN, Truth, Workload, truth};
 use agenda::Agenda;
 use links::HostLink;
 use mirror::{Delivered, Delivery, Mirror};
@@ -44,6 +46,7 @@ enum Event {
     Open(usize),
     Close(usize),
     Step(At, Step),
+    Job(Cue),
     Wake(At),
     NicFree(u32),
     ReachTap(usize, Box<Packet>),
@@ -88,6 +91,7 @@ pub struct Simulation {
     rng: Pcg64Mcg,
     agenda: Agenda<Event>,
     sessions: Vec<Session>,
+    job: Option<Run>,
     links: Vec<HostLink>,
     /// When each path's queue will be empty.
     paths: Vec<u64>,
@@ -124,8 +128,9 @@ impl Simulation {
                 agenda.add(fault.during.start, Event::Storm(index));
             }
         }
-        Self {
+        let mut simulation = Self {
             sessions: sessions(&fabric, hosts, &mut rng),
+            job: fabric.job.clone().map(Run::new),
             links: (0..hosts).map(|_| HostLink::new(rng.random())).collect(),
             paths: vec![0; fabric.network.paths.max(1) as usize],
             hop_queues: BTreeMap::new(),
@@ -136,7 +141,9 @@ impl Simulation {
             fabric,
             rng,
             agenda,
-        }
+        };
+        simulation.obey_job();
+        simulation
     }
 
     /// `None` once the fabric has fallen silent for good.
@@ -162,6 +169,7 @@ impl Simulation {
         Truth {
             schema: 1,
             seed: self.fabric.seed,
+            job: self.job.map(|job| job.truth(&self.fabric)),
             finding: self.fabric.finding,
             taps,
             hops,
@@ -201,8 +209,11 @@ impl Simulation {
             }
             Delivered::Packet { packet, is_double } => {
                 let Packet { headers, label, .. } = *packet;
-                let content =
+                let mut content =
                     encode::content(&label, &self.sessions[label.connection].identities, &self.fabric);
+                if let (Some(job), Kind::Request { message, .. }) = (&self.job, &label.kind) {
+                    job.write_payload(&label, message, &mut content);
+                }
                 let len = headers.write(&content[..content.len().min(headers.payload_len.into())], out);
                 if self.fabric.network.is_routed
                     && let Some(next_hop) = out.first_chunk_mut()
@@ -230,6 +241,7 @@ impl Simulation {
             Event::Open(connection) => self.open(connection),
             Event::Close(connection) => self.close(connection),
             Event::Step(at, step) => self.run_program(at, |program, context| program.step(step, context)),
+            Event::Job(cue) => self.cue_job(cue),
             Event::Wake(at) => self.wake(at),
             Event::NicFree(host) => self.transmit(host),
             Event::ReachTap(tap, packet) => self.reach_tap(tap, packet),

@@ -12,6 +12,7 @@
 //! assert_eq!(stream.expected().message_bytes.write, stream.expected().goodput_bytes);
 //! ```
 
+mod ring;
 mod stream;
 mod wrapping;
 
@@ -28,6 +29,8 @@ pub enum Hosts {
     OnePairBothWays,
     /// This many hosts, from 2 to 65,536, with the QPs dealt over all their ordered pairs.
     AllToAll(u32),
+    /// Rings through the same hosts, each in another order if `hosts` is a power of two and at least twice `rings`.
+    Rings { hosts: u32, rings: u32 },
 }
 
 impl Hosts {
@@ -42,6 +45,9 @@ impl Hosts {
             Self::OnePairBothWays => (index & 1, !index & 1),
             Self::AllToAll(hosts) => {
                 (index % hosts, (index % hosts + 1 + index / hosts % (hosts - 1)) % hosts)
+            }
+            Self::Rings { hosts, rings } => {
+                (index % hosts, (index % hosts + index / hosts % rings * 2 + 1) % hosts)
             }
         };
         (src as u16, dst as u16)
@@ -72,6 +78,8 @@ pub enum Traffic {
     Reads,
     /// Each QP is an NVMe I/O queue that reads and writes in turn.
     Nvme,
+    /// Writes with an immediate from PSN 0, each announced by a clear-to-send write that has an ACK of its own.
+    Nccl,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,7 +109,7 @@ const BASE: Load = Load {
 };
 
 impl Load {
-    pub const NAMED: [(&str, Self); 18] = [
+    pub const NAMED: [(&str, Self); 19] = [
         ("10k-qps", BASE),
         ("vlan", Self { wrapping: Wrapping::Vlan, ..BASE }),
         ("ecn", Self { traffic: Traffic::Congested, ..BASE }),
@@ -114,6 +122,15 @@ impl Load {
         ("pipelined", Self { traffic: Traffic::Pipelined, ..BASE }),
         ("loss", Self { traffic: Traffic::Lossy, ..BASE }),
         ("nvme", Self { traffic: Traffic::Nvme, packets_per_message: 4, snap_len: 128, ..BASE }),
+        (
+            "nccl",
+            Self {
+                hosts: Hosts::Rings { hosts: 128, rings: 32 },
+                traffic: Traffic::Nccl,
+                snap_len: 128,
+                ..BASE
+            },
+        ),
         ("churn", Self { traffic: Traffic::Churn, packets_per_message: 4, ..BASE }),
         ("one-pair", Self { qps: 16, hosts: Hosts::OnePairBothWays, snap_len: crate::MAX_FRAME_LEN, ..BASE }),
         (

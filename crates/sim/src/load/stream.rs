@@ -4,7 +4,7 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use rocetap_wire::ulp::nvme::{self, COMMAND_LEN, COMPLETION_LEN, Data};
 
-use super::{Expected, Load, Traffic};
+use super::{Expected, Load, Traffic, ring};
 use crate::build::{ACK, Extension, Headers, ROCE_CLASS, SEQUENCE_NAK, opcode};
 use crate::capsule;
 use crate::fabric::EPOCH_NS;
@@ -69,7 +69,7 @@ impl Qp {
         Self {
             serial: serial % QPN_RANGE,
             hosts,
-            psn: if traffic == Traffic::ZeroPsn { 0 } else { rng.random() },
+            psn: if matches!(traffic, Traffic::ZeroPsn | Traffic::Nccl) { 0 } else { rng.random() },
             target_psn: rng.random(),
             finished: 0,
             step: 0,
@@ -143,6 +143,7 @@ impl Stream {
         let mut content = [0; COMMAND_LEN];
         let (headers, content_len) = match self.load.traffic {
             Traffic::Nvme => (self.io_step(&mut qp, forward, &mut content), COMMAND_LEN),
+            Traffic::Nccl => (self.ring_step(&mut qp, forward, &mut content), ring::CTS_LEN.into()),
             Traffic::Reads => (self.read_step(&mut qp, forward), 0),
             _ => (self.write_step(&mut qp, forward), 0),
         };
@@ -215,6 +216,14 @@ impl Stream {
             expected.write_ios += u64::from(fetches);
             expected.read_ios += u64::from(!fetches);
             frames += 3 + u16::from(fetches);
+        }
+        if self.load.traffic == Traffic::Nccl {
+            let cleared = ring::cleared_before(qp.finished).len() as u16;
+            let cts_bytes = u64::from(cleared * ring::CTS_LEN);
+            expected.messages.write += u64::from(cleared);
+            expected.message_bytes.write += cts_bytes;
+            expected.goodput_bytes += cts_bytes;
+            frames += 2 * cleared;
         }
         self.budget = self.budget.saturating_sub(frames.into());
         self.open_messages += 1;
@@ -289,6 +298,35 @@ impl Stream {
         self.budget = self.budget.saturating_sub(u64::from(packets - qp.lost) + 1);
         (qp.step, qp.asked_for, qp.lost) = (qp.lost, qp.lost, NOTHING_LOST);
         reply(SEQUENCE_NAK, qp.psn.wrapping_add(qp.step.into()), qp.finished, backward)
+    }
+
+    /// Each CTS that is due and its ACK, the data, its ACK.
+    #[inline(always)]
+    fn ring_step(&mut self, qp: &mut Qp, forward: Headers, content: &mut [u8; COMMAND_LEN]) -> Headers {
+        let (packets, cleared, step) =
+            (self.load.packets_per_message, ring::cleared_before(qp.finished), qp.step);
+        let key = qp.serial << 8 | 0x33;
+        qp.step += 1;
+        let Some(index) = step.checked_sub(2 * cleared.len() as u16) else {
+            let transfer = cleared.start + u32::from(step / 2);
+            return match step % 2 {
+                0 => ring::cts(transfer, key, qp.backward(forward), content),
+                _ => reply(ACK, transfer, transfer + 1, forward),
+            };
+        };
+        if index == packets {
+            self.end(qp, packets);
+            return reply(ACK, qp.psn.wrapping_sub(1), qp.finished, qp.backward(forward));
+        }
+        let mut headers = self.write_packet(index, qp.psn, key, forward);
+        if index == 0 {
+            headers.extension = Extension::default().reth(ring::buffer(qp.finished), key, self.message_len());
+        }
+        if index + 1 == packets {
+            headers.opcode += 1;
+            headers.extension = headers.extension.and(self.message_len().to_le_bytes());
+        }
+        headers
     }
 
     /// Response `index` to a read that begins at `psn`.

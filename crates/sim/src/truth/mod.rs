@@ -14,7 +14,7 @@ use std::net::IpAddr;
 use rocetap_wire::Nak;
 use serde::Serialize;
 
-use crate::{End, Op};
+use crate::{End, JobTruth, Op};
 pub(crate) use hops::HopLedger;
 pub use hops::HopTruth;
 pub(crate) use io::io_paths;
@@ -28,6 +28,8 @@ pub struct Truth {
     pub seed: u64,
     /// `None` for a healthy fabric.
     pub finding: Option<Finding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobTruth>,
     pub taps: Vec<TapTruth>,
     /// For each ordered pair of taps that routes cross in turn.
     pub hops: Vec<HopTruth>,
