@@ -283,15 +283,15 @@ impl Run {
         let piece = lane.cut.piece(pieces_done);
         state.lanes[index] = LaneState { pieces_done: pieces_done + 1, is_busy: false };
         state.pieces_left -= 1;
-        for &pipe in lane.from.iter().filter(|_| piece.receives) {
-            self.pipes[pipe].consumed += 1;
-            self.pass_on(pipe);
-        }
-        for (&pipe, bytes) in lane.to.iter().filter_map(|pipe| Some(pipe).zip(piece.sends)) {
+        let from = if piece.receives { &lane.from[..] } else { &[] };
+        let to = if piece.sends.is_some() { &lane.to[..] } else { &[] };
+        from.iter().for_each(|&pipe| self.pipes[pipe].consumed += 1);
+        for &pipe in to {
             self.pipes[pipe].produced += 1;
-            self.pipes[pipe].sizes.extend(plan.pipes[pipe].connection.map(|_| bytes));
-            self.pass_on(pipe);
+            self.pipes[pipe].sizes.extend(plan.pipes[pipe].connection.and(piece.sends));
         }
+        // Only once all counts are right, since this may begin the lane's next piece.
+        from.iter().chain(to).for_each(|&pipe| self.pass_on(pipe));
         let state = &mut self.gpus[gpu];
         if state.pieces_left > 0 {
             return self.begin_piece(gpu, index);
@@ -313,6 +313,7 @@ impl Run {
     fn tell_gpus(&mut self, pipe: usize, arrived: u32, freed: u32) {
         let state = &mut self.pipes[pipe];
         (state.arrived, state.freed) = (arrived, freed);
+        debug_assert!(state.consumed <= arrived && state.produced - freed <= self.plan.pipes[pipe].slots);
         let [sending, receiving] = state.lanes;
         self.begin_piece(self.plan.pipes[pipe].from, sending);
         self.begin_piece(self.plan.pipes[pipe].to, receiving);
