@@ -1,0 +1,168 @@
+//! Whom the findings name.
+
+use rocetap_findings::{Finding, Kind};
+use rocetap_sim::{Job, JobRecording, JobScenario, MirrorFaults};
+
+use crate::{alarms, describe, job, measure, seeds};
+
+/// How a job is seen.
+#[derive(Clone, Copy, Debug)]
+struct Sight {
+    has_names: bool,
+    snap_len: usize,
+    mirror: &'static str,
+}
+
+const CLEAR: Sight = Sight { has_names: true, snap_len: 160, mirror: "" };
+const POOR: [Sight; 5] = [
+    Sight { has_names: false, ..CLEAR },
+    Sight { snap_len: 70, ..CLEAR },
+    Sight { mirror: "drops=0.5%", ..CLEAR },
+    Sight { snap_len: 70, mirror: "drops=0.5%", has_names: false },
+    Sight { mirror: "routed-copies,coarse=1us", ..CLEAR },
+];
+
+fn is_of_ranks(finding: &Finding) -> bool {
+    matches!(finding.kind, Kind::LateRank | Kind::CollectiveHang)
+}
+
+fn findings(job: &Job, sight: Sight) -> (Vec<Finding>, JobRecording) {
+    let mut job = job.clone();
+    job.tap.snap_len = sight.snap_len;
+    let mirror = if sight.mirror.is_empty() { MirrorFaults::default() } else { sight.mirror.parse().unwrap() };
+    let recorded = job.record(&mirror);
+    let snapshot = measure(&[&recorded.recording.frames], if sight.has_names { &recorded.names_csv } else { "" });
+    let is_alarm = |finding: &&Finding| finding.kind != Kind::CaptureLoss || sight.mirror.is_empty();
+    (alarms(&snapshot).into_iter().filter(is_alarm).cloned().collect(), recorded)
+}
+
+fn blames_victim(finding: &Finding, recorded: &JobRecording) -> bool {
+    let culprit = recorded.job.culprit.as_ref();
+    finding.hosts.iter().any(|host| culprit.is_none_or(|it| !it.server_addresses.contains(&host.ip())))
+}
+
+/// The jobs of which `is_right` is not so, in words.
+fn misses(
+    jobs: impl Iterator<Item = Job>,
+    sight: Sight,
+    is_right: impl Fn(&[Finding], &JobRecording) -> bool,
+) -> Vec<String> {
+    let miss = |job: Job| {
+        let (findings, recorded) = findings(&job, sight);
+        let summaries = Vec::from_iter(findings.iter().map(|it| (it.kind, &it.summary)));
+        let server = recorded.job.culprit.as_ref().map(|it| &it.server);
+        (!is_right(&findings, &recorded)).then(|| format!("{} at {server:?}, {sight:?}: {summaries:?}", describe(&job)))
+    };
+    jobs.filter_map(miss).collect()
+}
+
+fn is_named_alone(kind: Kind) -> impl Fn(&[Finding], &JobRecording) -> bool {
+    move |findings, recorded| {
+        let own = Vec::from_iter(findings.iter().filter(|it| it.kind != Kind::BlackHole));
+        matches!(own[..], [only] if only.kind == kind && !only.hosts.is_empty() && !blames_victim(only, recorded))
+    }
+}
+
+fn is_named_in_99_of_100(scenario: &str, kind: Kind) {
+    let missed = misses(seeds(100).map(|seed| job(scenario, seed)), CLEAR, is_named_alone(kind));
+    println!("{scenario}: {} missed\n{}", missed.len(), missed.join("\n"));
+    assert!(100 * missed.len() <= seeds(100).count());
+}
+
+#[test]
+fn a_late_rank_is_named_alone() {
+    is_named_in_99_of_100("nccl-late-rank", Kind::LateRank);
+}
+
+#[test]
+fn a_late_server_is_named_alone() {
+    is_named_in_99_of_100("nccl-late-server", Kind::LateRank);
+}
+
+#[test]
+fn a_hung_rank_is_named_alone() {
+    is_named_in_99_of_100("nccl-hung-rank", Kind::CollectiveHang);
+}
+
+#[test]
+fn a_hung_stage_of_a_pipeline_is_named_alone() {
+    is_named_in_99_of_100("nccl-hung-stage", Kind::CollectiveHang);
+}
+
+#[test]
+fn a_dead_nic_is_named_alone() {
+    is_named_in_99_of_100("nccl-dead-nic", Kind::CollectiveHang);
+}
+
+#[test]
+fn they_are_named_among_1024_ranks() {
+    for (scenario, kind) in [("nccl-late-rank", Kind::LateRank), ("nccl-hung-rank", Kind::CollectiveHang)] {
+        let large = |seed| Job { follow_flows: false, ..JobScenario::named(scenario).unwrap().job_of(seed, 1024) };
+        let missed = misses(seeds(4).map(large), CLEAR, is_named_alone(kind));
+        assert!(missed.is_empty(), "{}", missed.join("\n"));
+    }
+}
+
+#[test]
+fn a_finding_says_whether_the_nic_answers_and_what_lateness_costs() {
+    for seed in 0..8 {
+        for (scenario, answers) in [("nccl-hung-rank", 1.0), ("nccl-dead-nic", 0.0)] {
+            let (findings, _) = findings(&job(scenario, seed), CLEAR);
+            let hang = findings.iter().find(|it| it.kind == Kind::CollectiveHang).unwrap();
+            assert_eq!(hang.evidence.get("nic_answers"), Some(&answers), "{seed}: {}", hang.summary);
+        }
+        let job = job("nccl-late-rank", seed);
+        let Some(rocetap_sim::JobFault::LateRank { share, .. }) = job.fault else { panic!() };
+        let (findings, recorded) = findings(&job, CLEAR);
+        let error = findings[0].evidence["lateness_ns"] / job.compute_ns as f64 - share;
+        assert!(error.abs() < 0.06, "{}: {}", describe(&job), findings[0].summary);
+        let server = recorded.job.culprit.unwrap().server;
+        assert!(findings[0].summary.starts_with("Job training. At ") && findings[0].summary.contains(&server));
+    }
+}
+
+fn sound_jobs(seeds: std::ops::Range<u64>) -> impl Iterator<Item = Job> {
+    let sound = Vec::from_iter(JobScenario::ALL.into_iter().filter(JobScenario::is_sound));
+    seeds.map(move |seed| job(sound[seed as usize % sound.len()].name, seed))
+}
+
+#[test]
+fn sound_jobs_raise_no_alarm() {
+    let alarms = misses(sound_jobs(seeds(1000)), CLEAR, |findings, _| findings.is_empty());
+    assert!(alarms.is_empty(), "{}", alarms.join("\n"));
+}
+
+#[test]
+fn a_slow_or_lossy_link_is_the_networks_fault() {
+    let jobs = seeds(50).flat_map(|seed| [job("nccl-slow-link", seed), job("nccl-lossy-link", seed)]);
+    let blamed = misses(jobs, CLEAR, |findings, _| !findings.iter().any(is_of_ranks));
+    assert!(blamed.is_empty(), "{}", blamed.join("\n"));
+}
+
+#[test]
+fn a_chain_of_waiting_that_leaves_the_view_blames_no_one() {
+    for sight in [CLEAR, POOR[0]] {
+        let is_right = |findings: &[Finding], recorded: &JobRecording| {
+            findings.len() <= 1 && findings.iter().all(|it| it.kind == Kind::CollectiveHang && !blames_victim(it, recorded))
+        };
+        let wrong = misses(seeds(50).map(|seed| job("nccl-hung-unseen", seed)), sight, is_right);
+        assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    }
+}
+
+#[test]
+fn a_poor_view_blames_no_victim_and_no_sound_job() {
+    let mut wrong = Vec::new();
+    for sight in POOR {
+        let faulty = ["nccl-late-rank", "nccl-hung-rank", "nccl-hung-stage", "nccl-dead-nic"];
+        let jobs = seeds(40).map(|seed| job(faulty[seed as usize % faulty.len()], seed));
+        let named = std::cell::Cell::new(0);
+        wrong.extend(misses(jobs, sight, |findings, recorded| {
+            named.set(named.get() + usize::from(findings.iter().any(|it| is_of_ranks(it) && !it.hosts.is_empty())));
+            !findings.iter().any(|it| is_of_ranks(it) && blames_victim(it, recorded))
+        }));
+        println!("{sight:?}: {} of {} named", named.get(), seeds(40).count());
+        wrong.extend(misses(sound_jobs(seeds(40)), sight, |findings, _| findings.is_empty()));
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
