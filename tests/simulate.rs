@@ -208,6 +208,30 @@ fn a_cluster_gives_a_capture_for_each_tap_with_names_and_answers() {
 }
 
 #[test]
+fn tshark_counts_a_cts_for_each_that_a_hung_job_posted() {
+    let directory = tempfile::tempdir().unwrap();
+    let capture = directory.path().join("a.pcap");
+    assert!(simulate(&["nccl-hung-rank", "--ranks", "4"], &capture).status.success());
+    let rows = tshark(&capture, ["ip.checksum.status", "infiniband.bth.opcode", "infiniband.reth.dmalen"]);
+    let answers = answers(&capture);
+    assert_eq!(answers["frames"], count(&rows, |row| row[0] == "1"));
+    let connections = answers["job"]["connections"].as_array().unwrap();
+    let posted: u64 = connections.iter().map(|connection| connection["cts"].as_u64().unwrap()).sum();
+    let is_cts = |row: &[String; 3]| row[1] == "10" && ["32", "64", "128"].contains(&row[2].as_str());
+    assert_eq!(count(&rows, is_cts) as u64, posted);
+    let names = std::fs::read_to_string(capture.with_extension("names.csv")).unwrap();
+    assert_eq!(names.lines().count(), 1 + 4);
+    assert!(names.contains(answers["finding"]["hosts"][0].as_str().unwrap()));
+    for (scenario, cause) in [("nccl-ring", "take fewer"), ("healthy", "nccl-*")] {
+        let output = simulate(&[scenario, "--ranks", "1024"], &capture);
+        assert!(
+            !output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
 fn a_benchmark_stream_comes_with_its_counts() {
     let directory = tempfile::tempdir().unwrap();
     let capture = directory.path().join("a.pcap");
