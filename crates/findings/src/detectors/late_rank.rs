@@ -61,15 +61,14 @@ struct Communicator<'s, 'a> {
 }
 
 impl Communicator<'_, '_> {
-    /// The time that a host took for itself before a round. One that the network holds up arrives late too, but
-    /// only because it left the round before late.
-    fn own_time_ns(&self, host: usize, arrival_ns: u64, before: &Round) -> Option<u64> {
-        let away = Span { start_ns: before.attendance.get(&host)?.end_ns, end_ns: arrival_ns };
+    /// How much of a time between two rounds a host took for itself.
+    fn own_time_ns(&self, host: usize, start_ns: u64, end_ns: u64) -> u64 {
+        let away = Span { start_ns, end_ns };
         let waits = self.elsewhere.get(&host).map_or(&[][..], Vec::as_slice);
         let waits = waits[waits.partition_point(|wait| wait.end_ns <= away.start_ns)..].iter();
         let waited_ns: u64 =
             waits.take_while(|wait| wait.start_ns < away.end_ns).map(|&wait| overlap_ns(wait, away)).sum();
-        Some(away.length_ns().saturating_sub(waited_ns))
+        away.length_ns().saturating_sub(waited_ns)
     }
 
     /// The hosts that came well after all others, and how long those waited for them alone.
@@ -84,10 +83,14 @@ impl Communicator<'_, '_> {
         if late.len() > punctual.len() || (gap_ns as f64) < APART_SHARE * (last_ns - punctual[0].0) as f64 {
             return None;
         }
-        let usual_ns = median(punctual.iter().filter_map(|&(ns, host)| self.own_time_ns(host, ns, before)))?;
+        let own_ns = |&(ns, host): &(u64, usize)| {
+            Some(self.own_time_ns(host, before.attendance.get(&host)?.end_ns, ns))
+        };
+        let usual_ns = median(punctual.iter().filter_map(own_ns))?;
+        // One that the network holds up arrives late too, but only because it could not leave the round before.
         let is_own_fault = |&&(ns, host): &&(u64, usize)| {
-            gap_ns > self.timing.view.round_trips_ns[&host]
-                && self.own_time_ns(host, ns, before).is_some_and(|own_ns| own_ns >= usual_ns + gap_ns / 2)
+            let free_ns = before.span.end_ns + self.timing.view.round_trips_ns[&host];
+            self.own_time_ns(host, free_ns, ns) >= usual_ns + gap_ns / 2
         };
         Some((
             late.iter().filter(is_own_fault).map(|&(_, host)| host).collect(),
@@ -162,7 +165,7 @@ impl Search {
     /// only a run that no other ring shares names anyone.
     fn run_in_a_ring(&self, study: &Study) -> Option<Run> {
         let (main, mut runs) = (study.main(), Vec::new());
-        let sees_all = study.is_whole && main.view.edges.len() == study.graph.edges.len();
+        let sees_all = study.is_whole_in(main);
         for (ring, _) in study.shape.rings.iter().filter(|(_, is_closed)| *is_closed && sees_all) {
             let next = BTreeMap::from_iter(ring.iter().copied().zip(ring.iter().copied().cycle().skip(1)));
             let is_own = |sender, receiver| next.get(&sender) == Some(&receiver);
@@ -191,7 +194,7 @@ impl Search {
 
     fn run_in(&self, study: &Study) -> Option<Run> {
         let mut whole_job = study.timings.iter().filter_map(|timing| {
-            let is_whole = study.is_whole && timing.view.edges.len() == study.graph.edges.len();
+            let is_whole = study.is_whole_in(timing);
             Communicator { timing, is_whole, elsewhere: BTreeMap::new() }.latest_run(self.least_share)
         });
         whole_job.next().or_else(|| study.shape.only_ring().is_none().then(|| self.run_in_a_ring(study))?)

@@ -104,7 +104,7 @@ impl Job {
         };
         let step_ns = main.rhythm.as_ref().map(|rhythm| rhythm.step_ns);
         let share = |ns: Option<u64>| Some((ns? as f64 / step_ns? as f64).min(1.0));
-        let has_all_edges = study.is_whole && main.view.edges.len() == study.graph.edges.len();
+        let has_all_edges = study.is_whole_in(main);
         let (lateness_ns, parents) = (lateness_ns(study), parents(study));
         let host = |&host: &usize| JobHost {
             server: study.graph.hosts[host].server.clone(),
@@ -182,8 +182,7 @@ fn recent<'t, 'a>(timing: &'t Timing<'a>) -> Vec<&'t [Round<'a>]> {
 fn bus_bandwidth_bps(study: &Study) -> Option<u64> {
     let rate = |rounds: &[Round]| {
         let bytes: f64 = rounds.iter().map(|round| round.bytes as f64).sum();
-        let ns = Some(moving_ns(rounds))
-            .filter(|&ns| ns > 0 && rounds.iter().all(|it| it.is_collective))?;
+        let ns = Some(moving_ns(rounds)).filter(|&ns| ns > 0 && rounds.iter().all(|it| it.is_collective))?;
         Some((8e9 * bytes / study.graph.hosts.len() as f64 / ns as f64) as u64)
     };
     median(recent(study.main()).into_iter().filter_map(rate))
@@ -195,7 +194,7 @@ fn lateness_ns(study: &Study) -> BTreeMap<usize, u64> {
     for timing in
         study.timings.iter().rev().filter(|timing| timing.is_collective && timing.view.receivers > 1)
     {
-        let is_whole = study.is_whole && timing.view.edges.len() == study.graph.edges.len();
+        let is_whole = study.is_whole_in(timing);
         let (steps, mut sums) = (recent(timing), BTreeMap::<usize, u64>::new());
         for round in steps.iter().copied().flatten().filter(|round| round.is_collective) {
             let arrivals = || round.attendance.iter().map(|(&host, own)| (host, own.time_ns(is_whole)));
@@ -258,7 +257,7 @@ fn waits(study: &Study, places: &BTreeMap<usize, usize>) -> Vec<Wait> {
         start_ns: leg.spell.start_ns,
         data_ns: Some(leg.spell.data_ns),
         end_ns: leg.spell.end_ns,
-        longest_wait_ns: leg.spell.sums.longest_wait_ns,
+        longest_wait_ns: leg.spell.longest_wait_ns,
     });
     let open = study
         .connections()

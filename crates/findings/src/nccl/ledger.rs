@@ -48,11 +48,41 @@ impl Connection {
     }
 }
 
+/// The spells of a link's connections whose transfers meet.
+#[derive(Clone, Copy)]
+pub(crate) struct LinkSpell {
+    pub start_ns: u64,
+    /// The last that any of them began to wait, before the data.
+    pub cleared_ns: u64,
+    pub data_ns: u64,
+    pub end_ns: u64,
+    pub bytes: u64,
+    pub longest_wait_ns: u64,
+    pub is_doubtful: bool,
+}
+
+impl LinkSpell {
+    fn of(&Spell { start_ns, data_ns, end_ns, sums, is_doubtful, .. }: &Spell) -> Self {
+        let NcclSums { bytes, longest_wait_ns, .. } = sums;
+        Self { start_ns, cleared_ns: start_ns, data_ns, end_ns, bytes, longest_wait_ns, is_doubtful }
+    }
+
+    fn absorb(&mut self, later: &Self) {
+        (self.start_ns, self.end_ns) = (self.start_ns.min(later.start_ns), self.end_ns.max(later.end_ns));
+        if later.cleared_ns <= self.data_ns {
+            self.cleared_ns = self.cleared_ns.max(later.cleared_ns);
+        }
+        self.bytes = self.bytes.saturating_add(later.bytes);
+        self.longest_wait_ns = self.longest_wait_ns.max(later.longest_wait_ns);
+        self.is_doubtful |= later.is_doubtful;
+    }
+}
+
 /// All that one NIC sends to another.
 #[derive(Default)]
 pub(crate) struct Link {
-    /// By the start of their data. Those of several connections are one where their transfers meet.
-    pub spells: Vec<Spell>,
+    /// By the start of their data.
+    pub spells: Vec<LinkSpell>,
     /// Spells are missing before this.
     pub known_since_ns: u64,
     is_untidy: bool,
@@ -63,13 +93,7 @@ impl Link {
         self.spells.sort_by_key(|spell| spell.data_ns);
         self.spells.dedup_by(|later, spell| {
             let meets = later.data_ns < spell.end_ns.saturating_add(Spell::BREAK_NS);
-            if meets {
-                (spell.start_ns, spell.end_ns) =
-                    (spell.start_ns.min(later.start_ns), spell.end_ns.max(later.end_ns));
-                spell.is_doubtful |= later.is_doubtful;
-                spell.sums.add(&later.sums);
-            }
-            meets
+            meets.then(|| spell.absorb(later)).is_some()
         });
         let excess = self.spells.len().saturating_sub(most);
         self.known_since_ns =
@@ -132,7 +156,7 @@ impl Ledger {
                     connection.idle.push(Span { start_ns: spell.after_ns, end_ns: spell.start_ns });
                 }
                 connection.sums.add(&spell.sums);
-                link.spells.push(spell);
+                link.spells.push(LinkSpell::of(&spell));
                 link.is_untidy = true;
             }
         }

@@ -8,22 +8,22 @@ use rocetap_stats::Span;
 use rocetap_track::Spell;
 
 use super::graph::Edge;
-use super::ledger::{Ledger, keys_of};
+use super::ledger::{Ledger, LinkSpell, keys_of};
 
 /// A spell with its hosts.
 #[derive(Clone, Copy)]
 pub(crate) struct Leg<'a> {
     pub sender: usize,
     pub receiver: usize,
-    pub spell: &'a Spell,
+    pub spell: &'a LinkSpell,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Attendance {
     /// Its first clear-to-send.
     pub entry_ns: u64,
-    /// That, or later the last data that it kept others waiting for and sent with nothing to prompt it. A server's
-    /// first clear-to-send shows only one of its ranks.
+    /// That, or later the last time that it went on with nothing to prompt it. A server's first clear-to-send shows
+    /// only one of its ranks.
     pub arrival_ns: u64,
     /// Its last data, sent or received.
     pub end_ns: u64,
@@ -119,35 +119,34 @@ impl<'a> View<'a> {
     }
 
     fn round(&self, span: Span, legs: &[Leg<'a>]) -> Round<'a> {
-        let (mut attendance, mut received) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-        for &Leg { receiver, spell, .. } in legs {
+        let (mut attendance, mut acts) = (BTreeMap::new(), Vec::new());
+        for &Leg { sender, receiver, spell } in legs {
             let first = Attendance { entry_ns: spell.start_ns, arrival_ns: spell.start_ns, end_ns: 0 };
             let own = attendance.entry(receiver).or_insert(first);
             own.end_ns = own.end_ns.max(spell.end_ns);
-            received.entry(receiver).or_default().push((spell.data_ns, spell.end_ns));
-        }
-        for times in received.values_mut() {
-            times.sort_unstable();
-            (1..times.len()).for_each(|nth| times[nth].1 = times[nth].1.max(times[nth - 1].1));
+            acts.extend([spell.start_ns, spell.cleared_ns].map(|ns| (ns, ns, receiver, sender)));
+            acts.push((spell.data_ns, spell.end_ns, sender, receiver));
         }
         let received_until_ns = Vec::from_iter(attendance.values().map(|own| own.end_ns));
-        for &Leg { sender, spell, .. } in legs {
-            let (Some(own), Some(times)) = (attendance.get_mut(&sender), received.get(&sender)) else {
-                continue;
-            };
-            let prompt_ns =
-                times[..times.partition_point(|it| it.0 <= spell.data_ns)].last().map_or(0, |it| it.1);
-            let unprompted_ns = spell.data_ns.saturating_sub(prompt_ns.max(spell.start_ns));
-            if unprompted_ns >= Spell::BREAK_NS + self.round_trips_ns[&sender] {
-                own.arrival_ns = own.arrival_ns.max(spell.data_ns);
+        acts.sort_unstable();
+        let mut active_ns = BTreeMap::<usize, u64>::new();
+        for (start_ns, end_ns, actor, other) in acts {
+            let quiet_ns = start_ns.saturating_sub(active_ns.get(&actor).copied().unwrap_or(0));
+            if let Some(own) = attendance.get_mut(&actor) {
+                own.end_ns = own.end_ns.max(end_ns);
+                if quiet_ns >= Spell::BREAK_NS + self.round_trips_ns[&actor] {
+                    own.arrival_ns = own.arrival_ns.max(start_ns);
+                }
             }
-            own.end_ns = own.end_ns.max(spell.end_ns);
+            for host in [actor, other] {
+                active_ns.entry(host).and_modify(|ns| *ns = end_ns.max(*ns)).or_insert(end_ns);
+            }
         }
         let last_arrival_ns = attendance.values().map(|own| own.arrival_ns).max().unwrap_or(span.start_ns);
         let reached = received_until_ns.iter().filter(|&&end_ns| end_ns >= last_arrival_ns).count();
         Round {
             span,
-            bytes: legs.iter().fold(0, |bytes, leg| bytes.saturating_add(leg.spell.sums.bytes)),
+            bytes: legs.iter().fold(0, |bytes, leg| bytes.saturating_add(leg.spell.bytes)),
             legs: legs.to_vec(),
             attendance,
             last_arrival_ns,

@@ -76,10 +76,8 @@ impl<'a> Timing<'a> {
         let of_busiest_link = || {
             let link = &ledger.links[&view.edges.iter().max_by_key(|edge| edge.bytes)?.hosts];
             let spells = link.spells.iter().filter(|spell| spell.data_ns > link.known_since_ns);
-            let beats = spells.map(|it| Beat {
-                span: Span { start_ns: it.data_ns, end_ns: it.end_ns },
-                bytes: it.sums.bytes,
-            });
+            let beats = spells
+                .map(|it| Beat { span: Span { start_ns: it.data_ns, end_ns: it.end_ns }, bytes: it.bytes });
             Rhythm::of(&Vec::from_iter(beats), false)
         };
         let rhythm = if is_collective { of_rounds() } else { of_busiest_link().or_else(of_rounds) };
@@ -118,11 +116,32 @@ impl<'a> Study<'a> {
             let ledger = &ledgers[view.point];
             Timing::new(view, ledger, is_last)
         }));
-        let is_ring = shape.only_ring().is_some_and(|&(_, is_closed)| is_closed);
-        let is_whole = (is_ring || shape.is_closed() && graph.has_all_hosts)
-            && !timings.iter().any(|timing| ledgers[timing.view.point].is_crowded());
-        let study = Self { ledgers, graph, shape, pattern: Pattern::Other, is_whole, timings, is_last };
-        Self { pattern: study.find_pattern(), ..study }
+        let study =
+            Self { ledgers, graph, shape, pattern: Pattern::Other, is_whole: false, timings, is_last };
+        let study = Self { pattern: study.find_pattern(), ..study };
+        Self { is_whole: study.has_all_connections() && !study.is_crowded(), ..study }
+    }
+
+    fn has_all_connections(&self) -> bool {
+        let has_all_hosts = self.shape.is_closed() && self.graph.has_all_hosts;
+        match self.pattern {
+            _ if self.shape.only_ring().is_some_and(|&(_, is_closed)| is_closed) => true,
+            Pattern::AllToAll => true,
+            // Each channel's tree has one connection up and one down for each host but the root.
+            Pattern::Tree => {
+                has_all_hosts && self.connections().count().is_multiple_of(2 * (self.graph.hosts.len() - 1))
+            }
+            _ => has_all_hosts,
+        }
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.timings.iter().any(|timing| self.ledgers[timing.view.point].is_crowded())
+    }
+
+    /// Whether one point sees all that prompts any of its hosts.
+    pub fn is_whole_in(&self, timing: &Timing) -> bool {
+        self.is_whole && timing.view.edges.len() == self.graph.edges.len()
     }
 
     pub fn main(&self) -> &Timing<'a> {

@@ -59,7 +59,20 @@ fn seeds(usual: u64) -> std::ops::Range<u64> {
 }
 
 fn describe(job: &Job) -> String {
-    let Job { seed, ranks, gpus_per_server, pattern, channels, pxn, qps, splits, compute_ns, steps, fault, .. } = job;
+    let Job {
+        seed,
+        ranks,
+        gpus_per_server,
+        pattern,
+        channels,
+        pxn,
+        qps,
+        splits,
+        compute_ns,
+        steps,
+        fault,
+        ..
+    } = job;
     format!(
         "seed {seed}: {ranks} ranks by {gpus_per_server}, {pattern:?}, {channels} channels, pxn {pxn}, {qps} QPs, split \
          {splits}, {steps} steps of {} ms with {} collectives, {fault:?}",

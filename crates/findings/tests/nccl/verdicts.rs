@@ -29,9 +29,11 @@ fn is_of_ranks(finding: &Finding) -> bool {
 fn findings(job: &Job, sight: Sight) -> (Vec<Finding>, JobRecording) {
     let mut job = job.clone();
     job.tap.snap_len = sight.snap_len;
-    let mirror = if sight.mirror.is_empty() { MirrorFaults::default() } else { sight.mirror.parse().unwrap() };
+    let mirror =
+        if sight.mirror.is_empty() { MirrorFaults::default() } else { sight.mirror.parse().unwrap() };
     let recorded = job.record(&mirror);
-    let snapshot = measure(&[&recorded.recording.frames], if sight.has_names { &recorded.names_csv } else { "" });
+    let snapshot =
+        measure(&[&recorded.recording.frames], if sight.has_names { &recorded.names_csv } else { "" });
     let is_alarm = |finding: &&Finding| finding.kind != Kind::CaptureLoss || sight.mirror.is_empty();
     (alarms(&snapshot).into_iter().filter(is_alarm).cloned().collect(), recorded)
 }
@@ -51,7 +53,8 @@ fn misses(
         let (findings, recorded) = findings(&job, sight);
         let summaries = Vec::from_iter(findings.iter().map(|it| (it.kind, &it.summary)));
         let server = recorded.job.culprit.as_ref().map(|it| &it.server);
-        (!is_right(&findings, &recorded)).then(|| format!("{} at {server:?}, {sight:?}: {summaries:?}", describe(&job)))
+        (!is_right(&findings, &recorded))
+            .then(|| format!("{} at {server:?}, {sight:?}: {summaries:?}", describe(&job)))
     };
     jobs.filter_map(miss).collect()
 }
@@ -97,7 +100,8 @@ fn a_dead_nic_is_named_alone() {
 #[test]
 fn they_are_named_among_1024_ranks() {
     for (scenario, kind) in [("nccl-late-rank", Kind::LateRank), ("nccl-hung-rank", Kind::CollectiveHang)] {
-        let large = |seed| Job { follow_flows: false, ..JobScenario::named(scenario).unwrap().job_of(seed, 1024) };
+        let large =
+            |seed| Job { follow_flows: false, ..JobScenario::named(scenario).unwrap().job_of(seed, 1024) };
         let missed = misses(seeds(4).map(large), CLEAR, is_named_alone(kind));
         assert!(missed.is_empty(), "{}", missed.join("\n"));
     }
@@ -117,7 +121,9 @@ fn a_finding_says_whether_the_nic_answers_and_what_lateness_costs() {
         let error = findings[0].evidence["lateness_ns"] / job.compute_ns as f64 - share;
         assert!(error.abs() < 0.06, "{}: {}", describe(&job), findings[0].summary);
         let server = recorded.job.culprit.unwrap().server;
-        assert!(findings[0].summary.starts_with("Job training. At ") && findings[0].summary.contains(&server));
+        assert!(
+            findings[0].summary.starts_with("Job training. At ") && findings[0].summary.contains(&server)
+        );
     }
 }
 
@@ -143,7 +149,8 @@ fn a_slow_or_lossy_link_is_the_networks_fault() {
 fn a_chain_of_waiting_that_leaves_the_view_blames_no_one() {
     for sight in [CLEAR, POOR[0]] {
         let is_right = |findings: &[Finding], recorded: &JobRecording| {
-            findings.len() <= 1 && findings.iter().all(|it| it.kind == Kind::CollectiveHang && !blames_victim(it, recorded))
+            findings.len() <= 1
+                && findings.iter().all(|it| it.kind == Kind::CollectiveHang && !blames_victim(it, recorded))
         };
         let wrong = misses(seeds(50).map(|seed| job("nccl-hung-unseen", seed)), sight, is_right);
         assert!(wrong.is_empty(), "{}", wrong.join("\n"));
@@ -158,7 +165,9 @@ fn a_poor_view_blames_no_victim_and_no_sound_job() {
         let jobs = seeds(40).map(|seed| job(faulty[seed as usize % faulty.len()], seed));
         let named = std::cell::Cell::new(0);
         wrong.extend(misses(jobs, sight, |findings, recorded| {
-            named.set(named.get() + usize::from(findings.iter().any(|it| is_of_ranks(it) && !it.hosts.is_empty())));
+            named.set(
+                named.get() + usize::from(findings.iter().any(|it| is_of_ranks(it) && !it.hosts.is_empty())),
+            );
             !findings.iter().any(|it| is_of_ranks(it) && blames_victim(it, recorded))
         }));
         println!("{sight:?}: {} of {} named", named.get(), seeds(40).count());

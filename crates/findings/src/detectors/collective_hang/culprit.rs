@@ -102,6 +102,17 @@ impl<'s> Standstill<'s> {
         }
     }
 
+    /// Each GPU of a stage has its own NIC, and those beside the one that has stopped may wait for their neighbours.
+    fn host_of_idle_nics(&self) -> Option<usize> {
+        let receivers = BTreeSet::from_iter(self.connections.iter().map(|(edge, _)| edge.hosts.dst));
+        let waiters = BTreeSet::from_iter(self.waiting().map(|(edge, _)| edge.hosts.dst));
+        let is_idle = |nic: &Endpoint| receivers.contains(nic) && !waiters.contains(nic);
+        let hosts = BTreeSet::from_iter(
+            self.waiting().filter(|(edge, _)| is_idle(&edge.hosts.src)).map(|(edge, _)| edge.sender),
+        );
+        hosts.first().copied().filter(|_| hosts.len() == 1)
+    }
+
     /// In a tree all hosts wait, the culprit too. What the others last sent had passed through it first.
     fn first_to_run_dry(&self) -> Option<usize> {
         let mut sent_ns = BTreeMap::new();
@@ -132,8 +143,9 @@ impl<'s> Standstill<'s> {
         if 2 * absent.len() > study.graph.hosts.len() {
             return None;
         }
-        let is_crowded = study.timings.iter().any(|timing| study.ledgers[timing.view.point].is_crowded());
-        if !absent.is_disjoint(&ends) && !is_crowded {
+        // In a ring, a host that is seen to receive and to send has no other neighbour to wait for.
+        let sees_neighbours = study.is_whole || study.shape.only_ring().is_some() && !study.is_crowded();
+        if !absent.is_disjoint(&ends) && sees_neighbours {
             return Some(Verdict::Stopped { hosts: absent, has_entered: false });
         }
         let has_one_clock =
@@ -143,6 +155,7 @@ impl<'s> Standstill<'s> {
             (1, true) => ends.first().copied(),
             (0, true) if has_one_clock => self.first_to_run_dry(),
             (1.., false) if has_one_clock => self.first_to_stop(&ends, |host| !waiters.contains(&host)),
+            (0, false) => self.host_of_idle_nics(),
             _ => None,
         };
         Some(culprit.map_or(Verdict::WaitingOn(ends), |host| Verdict::Stopped {

@@ -86,8 +86,13 @@ impl Search {
         let ledgers = || study.timings.iter().map(|timing| (&study.ledgers[timing.view.point], timing));
         // A last transfer that the mirror dropped leaves its clear-to-send open for good.
         let is_beyond_chance = match ledgers().any(|(ledger, _)| ledger.has_gaps()) {
-            true => open >= 3 && 4 * waiting_hosts >= study.graph.hosts.len(),
-            false => open >= 2,
+            true => {
+                let is_matched = standstill.waiting().all(|(_, it)| it.standing.shows_addresses);
+                is_matched && open >= 3 && 4 * waiting_hosts >= study.graph.hosts.len()
+            }
+            false => {
+                open >= 2 || standstill.waiting().any(|(_, it)| it.standing.data == Delivery::Acknowledged)
+            }
         };
         // A mirror that fails cuts messages off, where a hang lets them all finish.
         let is_silent =

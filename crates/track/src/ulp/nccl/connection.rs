@@ -60,7 +60,7 @@ pub struct Connection {
     psn: Psn,
     element_len: Option<u16>,
     steps: u8,
-    shows_addresses: bool,
+    pub shows_addresses: bool,
     /// Of the receiver's buffer, or 0.
     key: u32,
     /// The flow that answered last, and the PSN of what it answered.

@@ -94,6 +94,8 @@ pub struct Standing {
     pub open: u8,
     pub waiting_since_ns: u64,
     pub most_open: u8,
+    /// Without them, data is matched to clear-to-sends by its order alone.
+    pub shows_addresses: bool,
     /// The latest clear-to-send, and the start of the latest transfer.
     pub cleared_ns: u64,
     pub sent_ns: u64,

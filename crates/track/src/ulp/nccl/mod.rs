@@ -266,6 +266,7 @@ impl Nccl {
             open,
             waiting_since_ns,
             most_open: connection.most_open,
+            shows_addresses: connection.shows_addresses,
             cleared_ns: connection.cleared_ns,
             sent_ns: connection.sent_ns,
             clear_to_sends: delivery(own),
