@@ -50,6 +50,8 @@ paths:
                   points: { type: array, items: { $ref: "#/components/schemas/Point" } }
                   hops: { type: array, items: { $ref: "#/components/schemas/Hop" } }
                   io_paths: { type: array, items: { type: object, additionalProperties: true } }
+                  nccl_jobs: { type: array, items: { type: object, additionalProperties: true } }
+                  nccl_jobs_omitted: { type: integer }
                   findings: { type: array, items: { $ref: "#/components/schemas/Finding" } }
         "400": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
@@ -540,6 +542,12 @@ components:
               affected_nics: { type: integer }
               nics: { type: integer }
         is_partly_on_hop: { type: boolean, description: Over a third of the losses lie elsewhere than on the hop. }
+        job: { type: string, description: The NCCL job that suffers. }
+        is_in_host: { type: boolean, description: The cause is in the host and not in the network. }
+        waiting_on:
+          type: array
+          description: As parts, where an NCCL job's chain of waiting leaves the view. They may be victims too.
+          items: { type: object, additionalProperties: true }
         any_of_parts: { type: boolean, description: Any one of the parts would explain it. }
         hop: { type: [object, "null"], properties: { from: { type: string }, to: { type: string } } }
         points: { type: array, items: { type: string }, description: Every point that saw it. }

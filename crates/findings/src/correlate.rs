@@ -59,7 +59,7 @@ const EXPLAINS: &[(&[Kind], &[Kind], When)] = &[
     (LOSS, SLOWNESS, When::Reported),
     (&[BlackHole, MtuMismatch, ReceiverNotReady], SLOWNESS, When::Reported),
     // A clear-to-send that is lost ahead of the tap comes late, as if its host were.
-    (&[BadPath, PacketLoss, SilentLoss, BlackHole, MtuMismatch], &[LateRank], When::Reported),
+    (&[BadPath, PacketLoss, SilentLoss, BlackHole, MtuMismatch, Straggler], &[LateRank], When::Reported),
 ];
 
 fn has_rule(cause: Kind, effect: Kind, wanted: When) -> bool {

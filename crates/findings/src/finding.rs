@@ -196,6 +196,7 @@ pub struct Findings {
     pub list: Vec<Finding>,
     /// The largest first.
     pub jobs: Vec<Job>,
+    pub jobs_omitted: usize,
     /// By point, one for each kind.
     pub counts: Vec<Vec<FindingCount>>,
     /// The ids of recent findings that turned out to be part of another.
@@ -207,7 +208,7 @@ pub struct Findings {
 impl Findings {
     /// Those of a period, which have no counts.
     pub fn of_list(list: Vec<Finding>, omitted: u64) -> Self {
-        Self { list, jobs: Vec::new(), counts: Vec::new(), withdrawn: Vec::new(), omitted }
+        Self { list, jobs: Vec::new(), jobs_omitted: 0, counts: Vec::new(), withdrawn: Vec::new(), omitted }
     }
 
     pub fn warning(&self) -> Option<Warning> {

@@ -71,7 +71,7 @@ impl Detectors {
     }
 
     pub fn findings(&self) -> Arc<Findings> {
-        self.listed.get_or_init(|| Arc::new(self.open.list(self.has_ended, self.jobs.list.clone()))).clone()
+        self.listed.get_or_init(|| Arc::new(self.open.list(self.has_ended, &self.jobs))).clone()
     }
 }
 

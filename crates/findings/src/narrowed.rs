@@ -27,6 +27,7 @@ impl Findings {
             .filter(|job| is_for_all_time && selection.qpn.is_none() && job.addresses().any(picks));
         Self {
             jobs: jobs.cloned().collect(),
+            jobs_omitted: self.jobs_omitted,
             ..Self::of_list(self.list.iter().filter(is_shown).cloned().collect(), self.omitted)
         }
     }

@@ -12,8 +12,9 @@ use crate::affected::Extent;
 use crate::blame::Subject;
 use crate::detector::{Description, Evidence};
 use crate::locate::{Located, Locator, View};
+use crate::nccl::Jobs;
 use crate::sighting::{Held, Sighting};
-use crate::{Finding, FindingCount, Findings, Job, Kind, Severity, correlate};
+use crate::{Finding, FindingCount, Findings, Kind, Severity, correlate};
 
 /// A finding that has been quiet this long is closed, and the same fault opens another.
 pub(crate) const CLOSE_NS: u64 = 60 * SECOND_NS;
@@ -170,6 +171,15 @@ impl OpenFindings {
         self.sightings.iter().any(|it| it.point == point && it.takes_in::<E>(subject))
     }
 
+    /// Takes back what blamed no one among these pairs at this time, since the evidence that follows does.
+    pub fn retract_unplaced<E: Evidence>(&mut self, point: usize, pairs: &BTreeSet<HostPair>, span: Span) {
+        self.sightings.retain(|it| {
+            let is_then = it.point != point || overlap(it.extent.span, span);
+            let is_among = || it.extent.pairs.keys().all(|hosts| pairs.contains(hosts));
+            !(it.evidence.family() == E::KIND && it.subject == Subject::Fabric && is_then && is_among())
+        });
+    }
+
     pub fn add<E: Evidence>(&mut self, point: usize, mut subject: Subject, mut extent: Extent, evidence: E) {
         if subject != Subject::Fabric
             && !self.is_open::<E>(point, subject)
@@ -263,7 +273,7 @@ impl OpenFindings {
     }
 
     /// Once the input has ended, nothing is ongoing.
-    pub fn list(&self, has_ended: bool, jobs: Vec<Job>) -> Findings {
+    pub fn list(&self, has_ended: bool, jobs: &Jobs) -> Findings {
         let ended = self.findings_with(|it| has_ended || !it.is_ongoing());
         let mut ongoing = BTreeMap::<_, u64>::new();
         let mut list = Vec::new();
@@ -289,7 +299,8 @@ impl OpenFindings {
             (0..self.points.len()).map(|point| Kind::ALL.iter().map(|&kind| count(point, kind)).collect());
         Findings {
             list,
-            jobs,
+            jobs: jobs.list.clone(),
+            jobs_omitted: jobs.omitted,
             counts: counts.collect(),
             withdrawn: self.withdrawn.clone(),
             omitted: self.omitted,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rocetap_findings::{Detectors, Finding, Kind};
-use rocetap_sim::{Demo, Fabric, Frame, Protocol, Scenario, Simulation};
+use rocetap_sim::{Demo, Fabric, Frame, JobScenario, Protocol, Scenario, Simulation};
 use rocetap_stats::{Config, Point, Recorder, Side, Stats};
 use rocetap_track::{LinkType, Settings, Tracker};
 
@@ -97,8 +97,9 @@ fn check_scenarios(half: usize) {
 #[test]
 fn every_kind_has_a_scenario_and_a_row_in_the_manual() {
     let manual = include_str!("../../../docs/findings.md");
-    let shown: BTreeSet<_> =
-        Scenario::ALL.iter().filter_map(|scenario| Some(scenario.fabric(0).finding?.kind)).collect();
+    let jobs = JobScenario::ALL.iter().map(|scenario| scenario.job(0).fabric());
+    let fabrics = Scenario::ALL.iter().map(|scenario| scenario.fabric(0)).chain(jobs);
+    let shown: BTreeSet<_> = fabrics.filter_map(|fabric| Some(fabric.finding?.kind)).collect();
     for name in Kind::ALL.iter().map(|kind| kind.name()) {
         assert!(shown.contains(name), "no scenario of the simulator expects {name}");
         assert!(manual.contains(&format!("\n| `{name}` |")), "the table in docs/findings.md lacks {name}");

@@ -174,11 +174,14 @@ impl Shared {
             return Ok(During { snapshot: Snapshot::clone(&latest), source, times_ns: asked_ns });
         }
         let (times_ns, points): (Vec<_>, Vec<_>) = self.sum_up(&source, asked_ns)?.iter().cloned().unzip();
-        let (mut list, omitted) = self.findings_during(&latest, &times_ns, |_| true);
+        let (list, omitted) = self.findings_during(&latest, &times_ns, |_| true);
+        let mut findings = Findings::of_list(list, omitted as u64);
         if source == Source::Recent {
-            list.sort_by_key(|finding| !finding.ongoing);
+            findings.list.sort_by_key(|finding| !finding.ongoing);
+            (findings.jobs, findings.jobs_omitted) =
+                (latest.findings.jobs.clone(), latest.findings.jobs_omitted);
         }
-        let findings = Arc::new(Findings::of_list(list, omitted as u64));
+        let findings = Arc::new(findings);
         let stats = latest.stats.of_period(points, source == Source::Recent);
         Ok(During { snapshot: Snapshot { stats, findings }, source, times_ns })
     }

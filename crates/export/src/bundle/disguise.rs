@@ -95,6 +95,7 @@ impl Disguise {
         points.for_each(|point| *point = self.name(POINT, point));
         let findings = report.findings.into_iter();
         report.findings = findings.map(|it| it.renamed(|kind, name| self.name(kind, name))).collect();
+        report.nccl_jobs.iter_mut().for_each(|job| job.rename(|kind, name| self.name(kind, name)));
         for Warning { kind, message, .. } in &mut report.warnings {
             match kind {
                 // These name files and interfaces.

@@ -31,6 +31,7 @@ pub struct Report {
     pub hops: Vec<Hop>,
     pub io_paths: Vec<IoPath>,
     pub nccl_jobs: Vec<Job>,
+    pub nccl_jobs_omitted: usize,
     pub findings: Vec<Finding>,
     /// Absent without a baseline.
     pub changes: Option<Vec<Change>>,
@@ -173,6 +174,7 @@ impl Report {
             hops: stats.hops(),
             io_paths,
             nccl_jobs: findings.jobs.clone(),
+            nccl_jobs_omitted: findings.jobs_omitted,
             findings: findings.list.clone(),
             warnings: stats.warnings(),
             infiniband_ports: Vec::new(),

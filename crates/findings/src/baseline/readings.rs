@@ -176,7 +176,7 @@ impl Readings {
             requester,
             Measure::MessageBytes,
             Some(counts.mean_bytes()),
-            of(counts.messages.values().sum(), None),
+            of(counts.data_messages(), None),
         );
         self.add(requester, Measure::FctNs, counts.fct.p50_ns, of(counts.fct.count, None));
         self.add(

@@ -44,6 +44,8 @@ pub(super) struct Counts {
     pub ecn_marked_packets: f64,
     pub messages: BTreeMap<String, f64>,
     pub message_bytes: BTreeMap<String, f64>,
+    #[serde(default)]
+    clear_to_sends: f64,
     incomplete_messages: f64,
     failed_messages: f64,
     naks: BTreeMap<String, f64>,
@@ -68,8 +70,14 @@ impl Counts {
             + self.failed_messages
     }
 
+    /// The complete ones, less NCCL's clear-to-sends, of which there is one for a transfer. A pair may carry nothing else.
+    pub fn data_messages(&self) -> f64 {
+        let all = self.messages.values().sum::<f64>();
+        Some(all - self.clear_to_sends).filter(|&data| data > all / 4.0).unwrap_or(all)
+    }
+
     pub fn mean_bytes(&self) -> f64 {
-        self.message_bytes.values().sum::<f64>() / self.messages.values().sum::<f64>().max(1.0)
+        self.message_bytes.values().sum::<f64>() / self.data_messages().max(1.0)
     }
 }
 

@@ -83,13 +83,17 @@ impl Communicator<'_, '_> {
         if late.len() > punctual.len() || (gap_ns as f64) < APART_SHARE * (last_ns - punctual[0].0) as f64 {
             return None;
         }
+        // While data flows, no one is kept waiting.
+        if round.flowing_ns(Span { start_ns: late[0].0 - gap_ns, end_ns: late[0].0 }) > gap_ns / 2 {
+            return None;
+        }
         let own_ns = |&(ns, host): &(u64, usize)| {
             Some(self.own_time_ns(host, before.attendance.get(&host)?.end_ns, ns))
         };
         let usual_ns = median(punctual.iter().filter_map(own_ns))?;
         // One that the network holds up arrives late too, but only because it could not leave the round before.
         let is_own_fault = |&&(ns, host): &&(u64, usize)| {
-            let free_ns = before.span.end_ns + self.timing.view.round_trips_ns[&host];
+            let free_ns = before.span.end_ns.saturating_add(self.timing.view.round_trip_ns);
             self.own_time_ns(host, free_ns, ns) >= usual_ns + gap_ns / 2
         };
         Some((

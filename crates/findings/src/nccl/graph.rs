@@ -11,8 +11,6 @@ use super::ledger::{Connection, Ledger, keys_of};
 /// A link that has been idle this long while another of its hosts' went on is left from set-up, or from an earlier job.
 const DORMANT_NS: u64 = 60 * SECOND_NS;
 
-const MAX_GPUS: u32 = 16;
-
 /// A server where the names file groups NICs, and else one NIC. Hops inside it are out of view.
 #[derive(Default)]
 pub(crate) struct Host {
@@ -186,22 +184,9 @@ impl Graph {
         let has_room_for = |host: &Host| host.ranks.last().is_some_and(|&rank| (rank as usize) < room);
         self.has_all_hosts = match job.and_then(|job| roster.jobs.get(job)) {
             Some(listed) => listed.len() <= self.hosts.len(),
-            None => {
-                self.hosts.iter().all(has_room_for) || (2..=MAX_GPUS).any(|gpus| self.has_all_blocks_of(gpus))
-            }
+            None => self.hosts.iter().all(has_room_for),
         };
         Self { name: job.map(str::to_owned), ..self }
-    }
-
-    /// Launchers number the ranks of one server in a row, whatever NICs it has.
-    fn has_all_blocks_of(&self, gpus: u32) -> bool {
-        let block = |host: &Host| {
-            Some(host.ranks.first()? / gpus)
-                .filter(|&block| host.ranks.iter().all(|rank| rank / gpus == block))
-        };
-        BTreeSet::from_iter(self.hosts.iter().map(block))
-            .into_iter()
-            .eq((0..self.hosts.len() as u32).map(Some))
     }
 
     /// The point that sees most of it, whose clock times it.

@@ -1,7 +1,7 @@
 //! A job as readers see it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use rocetap_track::Endpoint;
 use serde::Serialize;
@@ -105,7 +105,7 @@ impl Job {
         let step_ns = main.rhythm.as_ref().map(|rhythm| rhythm.step_ns);
         let share = |ns: Option<u64>| Some((ns? as f64 / step_ns? as f64).min(1.0));
         let has_all_edges = study.is_whole_in(main);
-        let (lateness_ns, parents) = (lateness_ns(study), parents(study));
+        let (lateness_ns, parents) = (lateness_ns(study), study.parents());
         let host = |&host: &usize| JobHost {
             server: study.graph.hosts[host].server.clone(),
             addresses: study.graph.hosts[host].addresses.iter().copied().collect(),
@@ -124,7 +124,10 @@ impl Job {
             steps: steps.len(),
             step_ns,
             communicating_share: share(
-                figure(&|rounds| Some(waiting_ns(rounds) + moving_ns(rounds))).filter(|_| has_all_edges),
+                figure(&|rounds| {
+                    Some(waiting_ns(rounds) + rounds.iter().map(|it| it.together().length_ns()).sum::<u64>())
+                })
+                .filter(|_| has_all_edges),
             ),
             waiting_share: share(figure(&|rounds| Some(waiting_ns(rounds))).filter(|_| has_all_edges)),
             bus_bandwidth_bps: bus_bandwidth_bps(study)
@@ -153,11 +156,6 @@ fn order(study: &Study) -> Vec<usize> {
     ring
 }
 
-/// From the last host's arrival to the end of the data.
-fn moving_ns(rounds: &[Round]) -> u64 {
-    rounds.iter().map(|round| round.span.end_ns.saturating_sub(round.last_arrival_ns)).sum()
-}
-
 /// From the mean host's arrival to the last one's.
 fn waiting_ns(rounds: &[Round]) -> u64 {
     let mean = |round: &Round| {
@@ -182,7 +180,8 @@ fn recent<'t, 'a>(timing: &'t Timing<'a>) -> Vec<&'t [Round<'a>]> {
 fn bus_bandwidth_bps(study: &Study) -> Option<u64> {
     let rate = |rounds: &[Round]| {
         let bytes: f64 = rounds.iter().map(|round| round.bytes as f64).sum();
-        let ns = Some(moving_ns(rounds)).filter(|&ns| ns > 0 && rounds.iter().all(|it| it.is_collective))?;
+        let ns = Some(rounds.iter().map(|round| round.flowing_ns(round.together())).sum::<u64>())
+            .filter(|&ns| ns > 0 && rounds.iter().all(|it| it.is_collective))?;
         Some((8e9 * bytes / study.graph.hosts.len() as f64 / ns as f64) as u64)
     };
     median(recent(study.main()).into_iter().filter_map(rate))
@@ -204,22 +203,6 @@ fn lateness_ns(study: &Study) -> BTreeMap<usize, u64> {
         all.extend(sums.into_iter().map(|(host, ns)| (host, ns / steps.len() as u64)));
     }
     all
-}
-
-/// Children with their parents. A child sends first.
-fn parents(study: &Study) -> BTreeSet<(usize, usize)> {
-    let mut first_ns = BTreeMap::<_, u64>::new();
-    let latest =
-        study.main().rounds.iter().rfind(|round| round.is_collective && study.pattern == Pattern::Tree);
-    for leg in latest.into_iter().flat_map(|round| &round.legs) {
-        first_ns
-            .entry((leg.sender, leg.receiver))
-            .and_modify(|ns| *ns = leg.spell.data_ns.min(*ns))
-            .or_insert(leg.spell.data_ns);
-    }
-    let leads =
-        |&(&(sender, receiver), ns): &(&(usize, usize), &u64)| first_ns.get(&(receiver, sender)) > Some(ns);
-    first_ns.iter().filter(leads).map(|(&hosts, _)| hosts).collect()
 }
 
 fn connections(study: &Study, receiver_waits: &ReceiverWaits) -> Vec<JobConnection> {

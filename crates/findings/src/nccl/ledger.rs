@@ -44,7 +44,8 @@ impl Connection {
                 *now = before;
             }
         }
-        self.standing = standing;
+        let fading_ns = earlier.round_trip_ns - if is_unchanged { 0 } else { earlier.round_trip_ns / 8 };
+        self.standing = Standing { round_trip_ns: standing.round_trip_ns.max(fading_ns), ..standing };
     }
 }
 
@@ -69,7 +70,7 @@ impl LinkSpell {
 
     fn absorb(&mut self, later: &Self) {
         (self.start_ns, self.end_ns) = (self.start_ns.min(later.start_ns), self.end_ns.max(later.end_ns));
-        if later.cleared_ns <= self.data_ns {
+        if later.cleared_ns < self.data_ns {
             self.cleared_ns = self.cleared_ns.max(later.cleared_ns);
         }
         self.bytes = self.bytes.saturating_add(later.bytes);
@@ -148,7 +149,7 @@ impl Ledger {
                 if spell.after_ns != end_ns && end_ns > 0 && spell.after_ns > 0 {
                     link.known_since_ns = link.known_since_ns.max(spell.after_ns);
                 }
-                let at_once_ns = AT_ONCE_NS + 2 * connection.standing.round_trips_ns[0];
+                let at_once_ns = AT_ONCE_NS + 2 * connection.standing.round_trip_ns;
                 if spell.after_ns > 0
                     && spell.start_ns > spell.after_ns
                     && spell.data_ns - spell.start_ns <= at_once_ns

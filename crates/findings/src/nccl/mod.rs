@@ -39,6 +39,7 @@ pub(crate) struct Jobs {
     late_ranks: late_rank::Search,
     hangs: collective_hang::Search,
     pub list: Vec<Job>,
+    pub omitted: usize,
 }
 
 impl Jobs {
@@ -49,6 +50,7 @@ impl Jobs {
             late_ranks: late_rank::Search::new(thresholds),
             hangs: collective_hang::Search::new(thresholds, config.source),
             list: Vec::new(),
+            omitted: 0,
         }
     }
 
@@ -71,7 +73,7 @@ impl Jobs {
         for (ledger, window) in self.ledgers.iter_mut().zip(windows) {
             ledger.tidy(window.map_or(ledger.now_ns, |window| window.end_ns), self.keep_ns);
         }
-        self.list.clear();
+        (self.list, self.omitted) = Default::default();
         if self.ledgers.iter().all(|ledger| ledger.connections.is_empty()) {
             return;
         }
@@ -86,6 +88,7 @@ impl Jobs {
         let waits = BTreeMap::from_iter(studies.iter().flat_map(receiver_waits));
         let job = |study: &Study| Job::of(study, &points[study.main().view.point].point().name, &waits);
         self.list = studies.iter().take(MAX_JOBS).map(job).collect();
+        self.omitted = studies.len() - self.list.len();
         for ((point, key), (settled, wait_ns)) in waits {
             if let Some(connection) = self.ledgers[point].connections.get_mut(&key) {
                 connection.idle.drain(..settled);

@@ -29,7 +29,13 @@ pub(crate) struct Rhythm {
 impl Rhythm {
     /// With `are_rounds`, a rare pause among beats of one size is a checkpoint. On one link of a pipeline it ends the step.
     pub fn of(beats: &[Beat], are_rounds: bool) -> Option<Self> {
-        Self::of_all(beats, are_rounds).or_else(|| Self::of_all(&between_long_gaps(beats), are_rounds))
+        match [beats, &between_long_gaps(beats)].map(|beats| Self::of_all(beats, are_rounds)) {
+            // Short gaps that come and go can seem to repeat after several steps.
+            [Some(exact), Some(joined)] if are_rounds && joined.step_ns < exact.step_ns / 4 * 3 => {
+                Some(joined)
+            }
+            [exact, joined] => exact.or(joined),
+        }
     }
 
     fn of_all(beats: &[Beat], are_rounds: bool) -> Option<Self> {

@@ -3,12 +3,15 @@
 //! A round lasts while any clear-to-send is open or any data flows: one collective, or several back to back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use rocetap_stats::Span;
 use rocetap_track::Spell;
 
 use super::graph::Edge;
 use super::ledger::{Ledger, LinkSpell, keys_of};
+
+const MAX_EARLY_LEGS: usize = 256;
 
 /// A spell with its hosts.
 #[derive(Clone, Copy)]
@@ -22,8 +25,8 @@ pub(crate) struct Leg<'a> {
 pub(crate) struct Attendance {
     /// Its first clear-to-send.
     pub entry_ns: u64,
-    /// That, or later the last time that it went on with nothing to prompt it. A server's first clear-to-send shows
-    /// only one of its ranks.
+    /// The end of its longest silence that nothing from outside ended: that, or a later one. A server's first
+    /// clear-to-send shows only one of its ranks.
     pub arrival_ns: u64,
     /// Its last data, sent or received.
     pub end_ns: u64,
@@ -49,7 +52,8 @@ pub(crate) struct Round<'a> {
     /// The hosts that receive.
     pub attendance: BTreeMap<usize, Attendance>,
     pub last_arrival_ns: u64,
-    /// Nearly all hosts still had data to receive when the last arrived. In a pipeline only its neighbour has.
+    /// Nearly all hosts still had data to receive when the last arrived, or it was brief. In a pipeline only the
+    /// last one's neighbour has.
     pub is_collective: bool,
 }
 
@@ -59,8 +63,8 @@ pub(crate) struct View<'a> {
     pub edges: Vec<Edge>,
     /// By their starts.
     pub legs: Vec<Leg<'a>>,
-    /// The longest time that a host may take to answer for the network's sake alone.
-    pub round_trips_ns: BTreeMap<usize, u64>,
+    /// How long a host may take to answer for the network's sake alone: one slow link holds them all up.
+    pub round_trip_ns: u64,
     pub receivers: usize,
     known_since_ns: u64,
     /// All connections have reported up to this.
@@ -71,16 +75,14 @@ impl<'a> View<'a> {
     pub fn new<'e>(point: usize, ledger: &'a Ledger, edges: impl IntoIterator<Item = &'e Edge>) -> Self {
         let edges =
             Vec::from_iter(edges.into_iter().filter(|edge| ledger.links.contains_key(&edge.hosts)).copied());
-        let (mut legs, mut round_trips_ns) = (Vec::new(), BTreeMap::<_, u64>::new());
+        let (mut legs, mut round_trip_ns) = (Vec::new(), 0);
         let (mut known_since_ns, mut watermark_ns) = (0, ledger.now_ns);
         for &Edge { hosts, sender, receiver, .. } in &edges {
             let link = &ledger.links[&hosts];
             legs.extend(link.spells.iter().map(|spell| Leg { sender, receiver, spell }));
             known_since_ns = link.known_since_ns.max(known_since_ns);
             for (_, connection) in ledger.connections.range(keys_of(hosts)) {
-                for (host, ns) in [sender, receiver].into_iter().zip(connection.standing.round_trips_ns) {
-                    round_trips_ns.entry(host).and_modify(|own| *own = (2 * ns).max(*own)).or_insert(2 * ns);
-                }
+                round_trip_ns = connection.standing.round_trip_ns.saturating_mul(2).max(round_trip_ns);
                 if connection.is_followed() {
                     watermark_ns = watermark_ns.min(connection.standing.time_ns);
                 }
@@ -88,26 +90,37 @@ impl<'a> View<'a> {
         }
         legs.sort_unstable_by_key(|leg| (leg.spell.start_ns, leg.sender, leg.receiver));
         let receivers = BTreeSet::from_iter(edges.iter().map(|edge| edge.receiver)).len();
-        Self { point, edges, legs, round_trips_ns, receivers, known_since_ns, watermark_ns }
+        Self { point, edges, legs, round_trip_ns, receivers, known_since_ns, watermark_ns }
     }
 
-    /// The legs of each round, with its span.
-    fn chunks(&self) -> impl Iterator<Item = (Span, &[Leg<'a>])> {
-        let mut rest = &self.legs[..];
-        std::iter::from_fn(move || {
-            let (mut span, mut count) = (rest.first()?.span(), 1);
-            while let Some(leg) =
-                rest.get(count).filter(|leg| leg.spell.start_ns < span.end_ns.saturating_add(Spell::BREAK_NS))
-            {
-                span.cover(leg.span());
-                count += 1;
-            }
-            Some((span, rest.split_off(..count)?))
-        })
+    /// The span of each round, and the places of its legs.
+    fn chunks(&self) -> Vec<(Span, Range<usize>)> {
+        let mut chunks =
+            Vec::from_iter(self.legs.iter().enumerate().map(|(nth, leg)| (leg.span(), nth..nth + 1)));
+        let join = |next: &(Span, Range<usize>), chunk: &mut (Span, Range<usize>)| {
+            chunk.0.cover(next.0);
+            chunk.1.end = next.1.end;
+        };
+        chunks.dedup_by(|next, chunk| {
+            (next.0.start_ns < chunk.0.end_ns.saturating_add(Spell::BREAK_NS))
+                .then(|| join(next, chunk))
+                .is_some()
+        });
+        // The first to enter can have all their clear-to-sends answered before the others come.
+        let mut after_ns = 0;
+        chunks.dedup_by(|next, chunk| {
+            let is_nearer = next.0.start_ns - chunk.0.end_ns < (chunk.0.start_ns - after_ns) / 2;
+            let receivers =
+                || BTreeSet::from_iter(self.legs[chunk.1.clone()].iter().map(|leg| leg.receiver)).len();
+            let is_start = is_nearer && chunk.1.len() <= MAX_EARLY_LEGS && receivers() < self.receivers;
+            after_ns = if is_start { after_ns } else { chunk.0.end_ns };
+            is_start.then(|| join(next, chunk)).is_some()
+        });
+        chunks
     }
 
     pub fn busy_spans(&self) -> Vec<Span> {
-        self.chunks().map(|(span, _)| span).collect()
+        self.chunks().into_iter().map(|(span, _)| span).collect()
     }
 
     /// The rounds that are known from their start and were over by `until_ns`.
@@ -115,10 +128,15 @@ impl<'a> View<'a> {
         let is_known = |span: Span| {
             span.start_ns > self.known_since_ns && span.end_ns.saturating_add(Spell::BREAK_NS) <= until_ns
         };
-        self.chunks().filter(|&(span, _)| is_known(span)).map(|(span, legs)| self.round(span, legs)).collect()
+        let mut rounds = Vec::<Round>::new();
+        for (span, legs) in self.chunks().into_iter().filter(|&(span, _)| is_known(span)) {
+            let gap_ns = rounds.last().map_or(0, |before| span.start_ns - before.span.end_ns);
+            rounds.push(self.round(span, &self.legs[legs], gap_ns));
+        }
+        rounds
     }
 
-    fn round(&self, span: Span, legs: &[Leg<'a>]) -> Round<'a> {
+    fn round(&self, span: Span, legs: &[Leg<'a>], gap_ns: u64) -> Round<'a> {
         let (mut attendance, mut acts) = (BTreeMap::new(), Vec::new());
         for &Leg { sender, receiver, spell } in legs {
             let first = Attendance { entry_ns: spell.start_ns, arrival_ns: spell.start_ns, end_ns: 0 };
@@ -129,21 +147,31 @@ impl<'a> View<'a> {
         }
         let received_until_ns = Vec::from_iter(attendance.values().map(|own| own.end_ns));
         acts.sort_unstable();
-        let mut active_ns = BTreeMap::<usize, u64>::new();
-        for (start_ns, end_ns, actor, other) in acts {
-            let quiet_ns = start_ns.saturating_sub(active_ns.get(&actor).copied().unwrap_or(0));
+        // By host: when it last acted or was prompted, and its longest silence.
+        let (mut timelines, mut resumed_ns) = (BTreeMap::<usize, (u64, u64)>::new(), span.start_ns);
+        for &(start_ns, end_ns, actor, other) in &acts {
+            let (active_ns, longest_ns) = timelines.entry(actor).or_default();
             if let Some(own) = attendance.get_mut(&actor) {
                 own.end_ns = own.end_ns.max(end_ns);
-                if quiet_ns >= Spell::BREAK_NS + self.round_trips_ns[&actor] {
-                    own.arrival_ns = own.arrival_ns.max(start_ns);
+                if start_ns.saturating_sub(*active_ns) >= Spell::BREAK_NS.saturating_add(self.round_trip_ns) {
+                    let silent_ns = start_ns - span.start_ns.max(*active_ns);
+                    if silent_ns > *longest_ns {
+                        (*longest_ns, own.arrival_ns) = (silent_ns, own.arrival_ns.max(start_ns));
+                    }
+                    resumed_ns = start_ns;
                 }
             }
             for host in [actor, other] {
-                active_ns.entry(host).and_modify(|ns| *ns = end_ns.max(*ns)).or_insert(end_ns);
+                let (active_ns, _) = timelines.entry(host).or_default();
+                *active_ns = end_ns.max(*active_ns);
             }
         }
         let last_arrival_ns = attendance.values().map(|own| own.arrival_ns).max().unwrap_or(span.start_ns);
-        let reached = received_until_ns.iter().filter(|&&end_ns| end_ns >= last_arrival_ns).count();
+        let is_brief = span.length_ns() < gap_ns / 10;
+        let reached = received_until_ns
+            .iter()
+            .filter(|&&end_ns| is_brief || end_ns >= resumed_ns.max(last_arrival_ns))
+            .count();
         Round {
             span,
             bytes: legs.iter().fold(0, |bytes, leg| bytes.saturating_add(leg.spell.bytes)),
@@ -152,6 +180,39 @@ impl<'a> View<'a> {
             last_arrival_ns,
             is_collective: 4 * reached > 3 * self.receivers,
         }
+    }
+}
+
+impl Round<'_> {
+    /// How much of a time lay outside the breaks in its data.
+    pub fn flowing_ns(&self, within: Span) -> u64 {
+        let data = self.legs.iter().map(|leg| Span { start_ns: leg.spell.data_ns, end_ns: leg.spell.end_ns });
+        let mut flows = Vec::from_iter(data);
+        flows.sort_unstable_by_key(|flow| flow.start_ns);
+        flows.dedup_by(|next, flow| {
+            (next.start_ns < flow.end_ns.saturating_add(Spell::BREAK_NS)).then(|| flow.cover(*next)).is_some()
+        });
+        flows.into_iter().map(|flow| overlap_ns(flow, within)).sum()
+    }
+
+    /// From the last arrival on.
+    pub fn together(&self) -> Span {
+        Span { start_ns: self.last_arrival_ns, end_ns: self.span.end_ns }
+    }
+
+    /// Children with their parents, if the hosts form trees. A child sends first.
+    pub fn parents(&self) -> BTreeSet<(usize, usize)> {
+        let mut first_ns = BTreeMap::<_, u64>::new();
+        for &Leg { sender, receiver, spell } in &self.legs {
+            first_ns
+                .entry((sender, receiver))
+                .and_modify(|ns| *ns = spell.data_ns.min(*ns))
+                .or_insert(spell.data_ns);
+        }
+        let leads = |&(&(sender, receiver), ns): &(&(usize, usize), &u64)| {
+            first_ns.get(&(receiver, sender)) > Some(ns)
+        };
+        first_ns.iter().filter(leads).map(|(&hosts, _)| hosts).collect()
     }
 }
 

@@ -1,5 +1,7 @@
 //! All that is worked out about one job when a round of windows ends.
 
+use std::collections::BTreeSet;
+
 use rocetap_stats::Span;
 use rocetap_track::NcclKey;
 use serde::Serialize;
@@ -10,8 +12,8 @@ use super::rhythm::{Beat, Rhythm};
 use super::rounds::{Round, View};
 use super::shape::Shape;
 
-/// So many rounds that reach only some hosts are a habit.
-const PIPELINE_ROUNDS: usize = 3;
+/// Two stages exchange micro-batches as if in collectives, but for the first and last of a step, which has at most so many.
+const MICRO_BATCHES: usize = 256;
 /// A ring takes two of NCCL's eight steps for each transfer, and a tree one.
 const RING_WINDOW: u8 = 4;
 
@@ -65,10 +67,13 @@ impl<'a> Timing<'a> {
             open_ns.is_none_or(|ns| round.span.end_ns + rocetap_track::Spell::BREAK_NS <= ns)
         });
 
-        let partial = rounds.iter().filter(|round| !round.is_collective).count();
-        let is_chain =
-            Shape::of(&view.edges, view.round_trips_ns.keys().last().map_or(0, |last| last + 1)).is_chain();
-        let is_collective = 2 * partial < rounds.len() && !(is_chain && partial >= PIPELINE_ROUNDS);
+        let partial = |rounds: &[Round]| rounds.iter().filter(|round| !round.is_collective).count();
+        let hosts = view.edges.iter().map(|edge| edge.sender.max(edge.receiver) + 1).max().unwrap_or(0);
+        let is_chain = Shape::of(&view.edges, hosts).is_chain();
+        // The tap may have begun in the middle of the first.
+        let is_pipeline =
+            is_chain && MICRO_BATCHES * partial(rounds.get(1..).unwrap_or_default()) >= rounds.len();
+        let is_collective = 2 * partial(&rounds) < rounds.len() && !is_pipeline;
         let of_rounds = || {
             let beats = rounds.iter().map(|round| Beat { span: round.span, bytes: round.bytes });
             Rhythm::of(&Vec::from_iter(beats), true)
@@ -126,13 +131,23 @@ impl<'a> Study<'a> {
         let has_all_hosts = self.shape.is_closed() && self.graph.has_all_hosts;
         match self.pattern {
             _ if self.shape.only_ring().is_some_and(|&(_, is_closed)| is_closed) => true,
-            Pattern::AllToAll => true,
             // Each channel's tree has one connection up and one down for each host but the root.
             Pattern::Tree => {
-                has_all_hosts && self.connections().count().is_multiple_of(2 * (self.graph.hosts.len() - 1))
+                let (edges, children) =
+                    (self.graph.hosts.len() - 1, self.parents().into_iter().map(|(child, _)| child));
+                has_all_hosts
+                    && self.connections().count().is_multiple_of(2 * edges)
+                    && BTreeSet::from_iter(children).len() >= edges
             }
             _ => has_all_hosts,
         }
+    }
+
+    /// Children with their parents, in a tree.
+    pub fn parents(&self) -> BTreeSet<(usize, usize)> {
+        let latest =
+            self.timings.iter().filter_map(|timing| timing.rounds.iter().rfind(|round| round.is_collective));
+        latest.filter(|_| self.pattern == Pattern::Tree).flat_map(Round::parents).collect()
     }
 
     pub fn is_crowded(&self) -> bool {

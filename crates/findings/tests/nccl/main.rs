@@ -1,5 +1,6 @@
 //! NCCL's jobs against the simulator, which knows what each rank did.
 
+mod damage;
 mod figures;
 mod live;
 mod verdicts;

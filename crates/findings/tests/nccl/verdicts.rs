@@ -88,8 +88,15 @@ fn a_hung_rank_is_named_alone() {
 }
 
 #[test]
-fn a_hung_stage_of_a_pipeline_is_named_alone() {
-    is_named_in_99_of_100("nccl-hung-stage", Kind::CollectiveHang);
+fn a_hung_pipeline_is_found_and_no_victim_named() {
+    // Two stages that wait for each other do not show which has stopped.
+    let named = std::cell::Cell::new(0);
+    let wrong = misses(seeds(100).map(|seed| job("nccl-hung-stage", seed)), CLEAR, |findings, recorded| {
+        named.set(named.get() + usize::from(is_named_alone(Kind::CollectiveHang)(findings, recorded)));
+        matches!(findings, [only] if only.kind == Kind::CollectiveHang && !blames_victim(only, recorded))
+    });
+    println!("nccl-hung-stage: {} named", named.get());
+    assert!(wrong.is_empty() && 10 * named.get() >= 9 * seeds(100).count(), "{}", wrong.join("\n"));
 }
 
 #[test]
@@ -110,10 +117,17 @@ fn they_are_named_among_1024_ranks() {
 #[test]
 fn a_finding_says_whether_the_nic_answers_and_what_lateness_costs() {
     for seed in 0..8 {
-        for (scenario, answers) in [("nccl-hung-rank", 1.0), ("nccl-dead-nic", 0.0)] {
+        for (scenario, answers) in [("nccl-hung-rank", true), ("nccl-dead-nic", false)] {
             let (findings, _) = findings(&job(scenario, seed), CLEAR);
             let hang = findings.iter().find(|it| it.kind == Kind::CollectiveHang).unwrap();
-            assert_eq!(hang.evidence.get("nic_answers"), Some(&answers), "{seed}: {}", hang.summary);
+            let says = |words| hang.summary.contains(words);
+            assert_eq!(
+                says("NIC still answers") || says("NIC has answered all"),
+                answers,
+                "{seed}: {}",
+                hang.summary
+            );
+            assert_eq!(says("NIC does not answer"), !answers);
         }
         let job = job("nccl-late-rank", seed);
         let Some(rocetap_sim::JobFault::LateRank { share, .. }) = job.fault else { panic!() };

@@ -15,6 +15,15 @@ pub(super) enum Verdict {
     WaitingOn(BTreeSet<usize>),
 }
 
+/// What the NIC of a host that has stopped does with requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Nic {
+    /// It has acknowledged one since the host stopped.
+    Answers,
+    Answered,
+    Unknown,
+}
+
 /// The connections that a job had in use when it stopped.
 pub(super) struct Standstill<'s> {
     pub study: &'s Study<'s>,
@@ -75,7 +84,7 @@ impl<'s> Standstill<'s> {
     }
 
     /// When each host last announced a buffer or began to send.
-    pub fn last_acts_ns(&self) -> BTreeMap<usize, u64> {
+    fn last_acts_ns(&self) -> BTreeMap<usize, u64> {
         let mut acts_ns = BTreeMap::new();
         for (edge, connection) in &self.connections {
             for (host, ns) in
@@ -85,6 +94,24 @@ impl<'s> Standstill<'s> {
             }
         }
         acts_ns
+    }
+
+    pub fn nic_of(&self, hosts: &BTreeSet<usize>) -> Nic {
+        let (acts_ns, mut requests) = (self.last_acts_ns(), Vec::new());
+        for (edge, Connection { standing, .. }) in &self.connections {
+            let both = [(edge.sender, standing.clear_to_sends, standing.cleared_ns), (edge.receiver, standing.data, standing.sent_ns)];
+            let own = both.into_iter().filter(|(host, ..)| hosts.contains(host));
+            requests.extend(own.map(|(host, delivery, ns)| (delivery, ns > acts_ns[&host])));
+        }
+        // Requests on an unpaired QP would be retried too.
+        let any = |wanted: Delivery| requests.iter().any(|&(delivery, _)| delivery == wanted);
+        if requests.contains(&(Delivery::Acknowledged, true)) {
+            Nic::Answers
+        } else if any(Delivery::Acknowledged) && !any(Delivery::Unacknowledged) && !any(Delivery::Retried) {
+            Nic::Answered
+        } else {
+            Nic::Unknown
+        }
     }
 
     /// A pipeline's stage that cannot send is as silent as the one that has stopped, but went on for longer.

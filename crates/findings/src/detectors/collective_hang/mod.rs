@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use rocetap_stats::{Flow, SECOND_NS, Source, Span, units};
 use rocetap_track::Delivery;
 
-use self::culprit::{Standstill, Verdict};
+use self::culprit::{Nic, Standstill, Verdict};
 use super::ranks::{Suspects, parts};
 use crate::affected::Extent;
 use crate::blame::{Blame, Subject};
@@ -34,7 +34,7 @@ enum Cause {
     SilentTap,
     Stopped {
         has_entered: bool,
-        nic_answers: bool,
+        nic: Nic,
     },
     Unreachable,
 }
@@ -118,19 +118,25 @@ impl Search {
 
     pub fn judge(&self, studies: &[Study], open: &mut OpenFindings) {
         let hangs = Vec::from_iter(
-            studies.iter().filter_map(|study| Some((study.main().view.point, self.hang_of(study)?))),
+            studies.iter().filter_map(|study| Some((study, self.hang_of(study)?))),
         );
         let named_ns = Vec::from_iter(
             hangs.iter().filter(|(_, (it, _))| it.suspects.hosts > 0).map(|(_, (it, _))| it.stalled_ns),
         );
-        for (point, (hang, extent)) in hangs {
+        for (study, (hang, extent)) in hangs {
+            let point = study.main().view.point;
             // Without names, the pieces of one job look like several.
             let is_piece = || {
                 hang.suspects.place.job.is_none()
                     && named_ns.iter().any(|ns| ns.abs_diff(hang.stalled_ns) < TOGETHER_NS)
             };
             match hang.suspects.addresses.first() {
-                Some(&first) => open.add(point, Subject::Host(first), extent, hang),
+                Some(&first) => {
+                    // Another point, or the names file, may have brought the culprit into view.
+                    let pairs = study.graph.edges.iter().map(|edge| edge.hosts).collect();
+                    open.retract_unplaced::<Hang>(point, &pairs, extent.span);
+                    open.add(point, Subject::Host(first), extent, hang)
+                }
                 None if is_piece() => {}
                 None => open.add(point, Subject::Fabric, extent, hang),
             }
@@ -149,13 +155,8 @@ fn suspects(standstill: &Standstill, verdict: Verdict) -> (Suspects, Cause) {
     match verdict {
         Verdict::WaitingOn(hosts) => (unnamed(standstill.study, hosts), Cause::OutOfView),
         Verdict::Stopped { hosts, has_entered } => {
-            let acts_ns = standstill.last_acts_ns();
-            let nic_answers = standstill.waiting().any(|(edge, it)| {
-                hosts.contains(&edge.sender)
-                    && it.standing.clear_to_sends == Delivery::Acknowledged
-                    && (!has_entered || it.standing.cleared_ns > acts_ns[&edge.sender])
-            });
-            (Suspects::named(graph, hosts.iter().copied()), Cause::Stopped { has_entered, nic_answers })
+            let nic = standstill.nic_of(&hosts);
+            (Suspects::named(graph, hosts.iter().copied()), Cause::Stopped { has_entered, nic })
         }
         Verdict::Unreachable(host, address) => {
             let mut suspects = Suspects::named(graph, [host].into_iter());
@@ -184,7 +185,7 @@ impl Evidence for Hang {
     fn describe(&self, _: Subject, _: &Extent) -> Description {
         let who = self.suspects.in_words();
         let (why, advice) = match self.cause {
-            Cause::Stopped { has_entered, nic_answers } => (
+            Cause::Stopped { has_entered, nic } => (
                 format!(
                     "{who} {}. {}",
                     if has_entered {
@@ -192,10 +193,10 @@ impl Evidence for Hang {
                     } else {
                         "has not entered the collective that the others wait in"
                     },
-                    if nic_answers {
-                        "Its NIC still answers, so the cause is in the host"
-                    } else {
-                        "Nothing has shown since whether its NIC answers"
+                    match nic {
+                        Nic::Answers => "Its NIC still answers, so the cause is in the host",
+                        Nic::Answered => "Its NIC has answered all that was sent to it, though nothing has been since",
+                        Nic::Unknown => "The capture does not show whether its NIC answers",
                     },
                 ),
                 "On that host, dump the stack of each rank (py-spy dump) and look for Xid errors in dmesg, before the job is ended.",
@@ -227,7 +228,7 @@ impl Evidence for Hang {
             ("waiting_hosts", self.waiting_hosts as f64),
         ];
         match self.cause {
-            Cause::Stopped { nic_answers: true, .. } => numbers.push(("nic_answers", 1.0)),
+            Cause::Stopped { nic: Nic::Answers, .. } => numbers.push(("nic_answers", 1.0)),
             Cause::Unreachable => numbers.push(("nic_answers", 0.0)),
             _ => {}
         }

@@ -51,6 +51,8 @@ pub struct Connection {
     pub cleared_ns: u64,
     pub sent_ns: u64,
     pub most_open: u8,
+    /// Of the longest ACK latency since the last report.
+    pub latency_log2: u8,
     /// The first PSN and the length of the latest write.
     written: (Psn, u32),
     /// `Some(None)` once it has varied.
@@ -86,6 +88,7 @@ impl Connection {
             cleared_ns: 0,
             sent_ns: 0,
             most_open: 0,
+            latency_log2: 0,
             written: (psn, 0),
             rank: None,
             slot: first.slot,

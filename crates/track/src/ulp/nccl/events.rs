@@ -101,6 +101,6 @@ pub struct Standing {
     pub sent_ns: u64,
     pub clear_to_sends: Delivery,
     pub data: Delivery,
-    /// From the tap to the sender and back, and to the receiver: at least half of it, and less than all.
-    pub round_trips_ns: [u64; 2],
+    /// The longest from the tap to either host and back, since the last report: over half of it, and at most all.
+    pub round_trip_ns: u64,
 }

@@ -133,6 +133,7 @@ impl Nccl {
     #[inline(always)]
     fn clear(&mut self, cx: &mut Context, at: Id, arrival: &Arrival<'_>, sink: &mut impl Sink) {
         let (connection, packet) = (&mut self.connections[at], &arrival.packet);
+        connection.latency_log2 = connection.latency_log2.max(cx.flows[connection.flow].latency_log2);
         match ClearToSend::read(packet).and_then(|cts| connection.clear(&cts, packet.psn(), arrival.time_ns))
         {
             Some(()) => Self::count(cx, connection),
@@ -208,6 +209,7 @@ impl Nccl {
         })?;
 
         let connection = &mut self.connections[at];
+        connection.latency_log2 = connection.latency_log2.max(flow.latency_log2);
         if let Some(latest) = data_flow(cx, connection) {
             connection.extend(if connection.data_flow == Some(id) { previous_ns } else { latest.last_ns });
         }
@@ -258,7 +260,7 @@ impl Nccl {
         connection.extend(data.map_or(0, |data| data.last_ns));
         connection.take_spell().inspect(|spell| sink.spell(&key, spell));
         let (open, waiting_since_ns) = connection.waiting().unwrap_or_default();
-        let round_trip_ns = |flow: &Flow| 1 << flow.latency_log2;
+        let latency_log2 = own.latency_log2.max(data.map_or(0, |data| data.latency_log2));
         let standing = Standing {
             time_ns: cx.now_ns,
             followed,
@@ -274,7 +276,7 @@ impl Nccl {
                 true => Delivery::Missed,
                 false => delivery(flow),
             }),
-            round_trips_ns: [round_trip_ns(own), data.map_or(0, round_trip_ns)],
+            round_trip_ns: 1 << latency_log2.max(std::mem::take(&mut connection.latency_log2)),
         };
         sink.standing(&key, &standing);
     }
