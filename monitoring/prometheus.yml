@@ -21,3 +21,9 @@ scrape_configs:
           # Says whether the points of these appliances are near the hosts or near the storage.
           # Leave it out where the appliances' own configs give each point its side.
           # side: compute
+
+# Start that Alertmanager with alertmanager.yml.
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: ["127.0.0.1:9093"]

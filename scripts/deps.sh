@@ -73,9 +73,9 @@ need_build_tools() {
 
 # Unpacked and not installed, because the package would leave a server running on every interface.
 need_prometheus() {
-    has prometheus && has promtool && return
+    has prometheus && has promtool && has prometheus-alertmanager && return
     update_package_lists
-    local package packages=(prometheus)
+    local package packages=(prometheus prometheus-alertmanager)
     [[ -z $(offered_version promtool) ]] || packages+=(promtool)
     mkdir -p "$tools"
     (cd "$tools" && apt-get download -q "${packages[@]}" >&2)
@@ -86,7 +86,7 @@ need_prometheus() {
 }
 
 need_test_tools() {
-    need_packages chromium chromium-driver fonts-dejavu-core iproute2 procps tcpreplay tshark
+    need_packages chromium chromium-driver curl fonts-dejavu-core iproute2 procps tcpreplay tshark
     need_prometheus
 }
 

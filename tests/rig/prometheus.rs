@@ -34,6 +34,8 @@ fn write_config(directory: &TempDir, targets: &[Value], interval_s: u64) {
     for file in config["rule_files"].as_array_mut().unwrap() {
         *file = json!(project_file("monitoring").join(file.as_str().unwrap()));
     }
+    config["alerting"] =
+        json!({ "alertmanagers": [{ "file_sd_configs": [{ "files": ["alertmanager.json"] }] }] });
     config["scrape_configs"][0]["static_configs"] = targets.into();
     fs::write(directory.path().join("prometheus.yml"), config.to_string()).unwrap();
 }
@@ -149,6 +151,19 @@ impl Prometheus {
             }
             last = values;
             matches!(last[..], [value] if (value - expected).abs() <= tolerance)
+        });
+    }
+}
+
+impl Prometheus {
+    /// Until this is called, alerts go nowhere. Returns once Prometheus knows the Alertmanager.
+    pub fn send_alerts_to(&self, address: &str) {
+        let [draft, file] = ["draft", "alertmanager.json"].map(|name| self.directory.path().join(name));
+        fs::write(&draft, json!([{ "targets": [address] }]).to_string()).unwrap();
+        fs::rename(draft, file).unwrap();
+        self.wait_for("Prometheus to find Alertmanager", || {
+            let answer = agent().get(format!("http://{}/api/v1/alertmanagers", self.address)).call();
+            answer.unwrap().body_mut().read_to_string().unwrap().contains(address)
         });
     }
 }
