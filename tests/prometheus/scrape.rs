@@ -77,6 +77,7 @@ fn scrape_of_everything() -> Scrape {
     quanta[3] = Some(1000);
     let pause = PauseFrame { time_ns: rig.now_ns, source: [2; 6], pause: Pause::Priority { quanta } };
     rig.recorders[0].pause(&pause);
+    (0..3).for_each(|_| rig.nak(write(hosts(3, 4))));
     rig.settle();
     name_hosts(&rig, "address,host,rack,job\n10.0.0.1,\"<b>\"\"x\"\"\\\",r1,train\n");
     rig.server.publish(Appliance {
@@ -154,7 +155,8 @@ fn no_two_families_share_a_help_text() {
 #[test]
 fn the_generated_tables_of_metrics_are_fresh() {
     // Each family goes in the first table that has its prefix and its labels. The table's text names those.
-    let tables: [(&str, &str, &[&str]); 7] = [
+    let tables: [(&str, &str, &[&str]); 8] = [
+        ("finding", "rocetap_finding_", &["finding", "point"]),
         ("hop", "rocetap_hop_", &["from", "to"]),
         ("host", "rocetap_host_", &[]),
         ("pair", "rocetap_pair_", &["point", "vni", "src", "dst"]),
@@ -221,9 +223,13 @@ fn every_host_counter_sums_to_that_of_the_point() {
 fn the_rules_and_the_docs_name_only_families_that_exist() {
     let scrape = scrape_of_everything();
     let exported = families(&scrape);
-    for file in
-        ["monitoring/alerts.yml", "monitoring/recording-rules.yml", "docs/alerts.md", "docs/metrics.md"]
-    {
+    for file in [
+        "monitoring/alerts.yml",
+        "monitoring/grafana-dashboard.json",
+        "monitoring/recording-rules.yml",
+        "docs/alerts.md",
+        "docs/metrics.md",
+    ] {
         for name in metric_names(&project_text(file)) {
             let family = ["_bucket", "_sum", "_count"].iter().find_map(|suffix| name.strip_suffix(suffix));
             assert!(exported.contains_key(family.unwrap_or(name)), "{file} names {name}");

@@ -1,5 +1,7 @@
 //! The appliance's metrics about itself.
 
+use std::time::Instant;
+
 use rocetap_control::{Mode, ModeSetting};
 use rocetap_history::History;
 
@@ -69,6 +71,12 @@ pub(super) fn write(
         ];
         builder.add(Tier::PLAIN, &[("kind", records.kind.into())], samples);
     }
+}
+
+pub(super) fn write_uptime(builder: &mut ScrapeBuilder, started: Instant) {
+    let uptime =
+        gauge("uptime_seconds", "Time since the appliance started.", started.elapsed().as_secs_f64());
+    builder.add(Tier::PLAIN, &[], [uptime]);
 }
 
 pub(super) fn write_history(builder: &mut ScrapeBuilder, history: &History) {

@@ -3,7 +3,9 @@
 
 mod appliance;
 mod counts;
+mod findings;
 mod hops;
+mod io_errors;
 mod limiter;
 mod point;
 mod scrape;
@@ -19,6 +21,7 @@ use rocetap_control::Names;
 use rocetap_findings::Snapshot;
 use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Query};
 
+use self::findings::FindingTier;
 use self::hops::HopSeries;
 use self::limiter::{Candidates, CardinalityLimiter};
 use self::scrape::{ScrapeBuilder, Tier, gauge};
@@ -37,11 +40,13 @@ const RANKING_PERIOD: Duration = Duration::from_secs(30);
 
 pub(crate) struct Metrics {
     shared: Arc<Shared>,
+    started: Instant,
     tiers: Mutex<Tiers>,
 }
 
 #[derive(Default)]
 struct Tiers {
+    findings: FindingTier,
     hops: CardinalityLimiter<HopSeries>,
     hosts: CardinalityLimiter<HostRow>,
     host_times: CardinalityLimiter<HostTimes>,
@@ -56,7 +61,7 @@ struct Tiers {
 
 impl Metrics {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, tiers: Mutex::default() }
+        Self { shared, started: Instant::now(), tiers: Mutex::default() }
     }
 }
 
@@ -71,11 +76,14 @@ impl Collector for Metrics {
         // Read before the statistics, so that a scrape that calls its numbers final holds the final ones.
         let appliance = shared.appliance();
         appliance::write(&mut builder, &appliance, &shared.control.mode(), shared.dropped_connections());
+        appliance::write_uptime(&mut builder, self.started);
         appliance::write_history(&mut builder, &shared.history);
         // Locked first, so that no scrape reads an older snapshot than the one before it.
         let mut tiers = lock(&self.tiers);
         let snapshot = shared.stats.latest();
         let points = snapshot.stats.points();
+        // Ahead of the points, so that no number of them costs an alert.
+        tiers.findings.write(&mut builder, &snapshot, &shared.names());
         for (prefix, samples) in [
             ("", point::totals as fn(&Snapshot, usize) -> _),
             ("", point::findings),

@@ -4,6 +4,7 @@ use rocetap_stats::{EventCounts, HostCounts, HostRow, IoDetail, PairDetail, Part
 use rocetap_track::{Endpoint, HostPair, IoKey, IoProtocol, PacketCounts};
 
 use super::counts::{self, COARSE, time_buckets};
+use super::io_errors;
 use super::limiter::{Entity, Rank};
 use super::scrape::{
     BITS, Buckets, Labels, NANOSECONDS, Sample, Tier, counter, gauge, histogram, mean, seconds,
@@ -249,7 +250,6 @@ impl Entity for IoDetail {
         let ack = &self.command_ack;
         let mut samples = vec![
             counter("bytes", "Bytes of the I/Os that succeeded.", self.bytes),
-            counter("errors", "I/Os completed with an error status.", self.errors),
             counter(
                 "failovers",
                 "Commands that the target turned away to another path, as with NVMe's ANA and SCSI's ALUA.",
@@ -264,6 +264,7 @@ impl Entity for IoDetail {
                 ack.sum(),
             ),
         ];
+        samples.extend(io_errors::samples(self));
         for (segment, times) in
             [("iol", &self.iol), ("dal", &self.dal), ("dpl", &self.dpl), ("rtt", &self.rtt)]
         {
