@@ -1,41 +1,85 @@
 # Needs recording-rules.yml. docs/alerts.md has a runbook entry for each alert.
 groups:
+  - name: rocetap-findings
+    # Part of the minute from a fault to its notification.
+    interval: 5s
+    rules:
+      # An appliance that is down, or has just restarted, has not said that its findings are over.
+      - record: finding:rocetap_finding_raised:held
+        expr: |
+          rocetap_finding_raised or (
+            finding:rocetap_finding_raised:held and on (job, instance) (
+              up == 0 or (rocetap_uptime_seconds < 60 and resets(rocetap_uptime_seconds[1h]) > 0)
+            )
+          )
+      - alert: RocetapFinding
+        expr: finding:rocetap_finding_raised:held
+        annotations:
+          # The labels are those that it was raised with. This says what it is now.
+          summary: >-
+            {{ $now := $labels }}
+            {{- range printf "rocetap_finding_info{instance=%q, finding=%q}" $labels.instance $labels.finding | query }}
+            {{- $now = .Labels }}
+            {{- end }}
+            {{- $now.kind }} at {{ $now.culprit }}{{ with $now.job_name }}, in job {{ . }}{{ end }}
+          link: >-
+            {{ or $labels.page_url (print "http://" $labels.instance) -}}
+            /#finding={{ $labels.finding }}&point={{ $labels.point | urlquery }}
+          runbook: docs/alerts.md#rocetapfinding
+      - alert: RocetapFindingsOmitted
+        expr: max_over_time(rocetap_findings_omitted[2m]) > 0
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} more {{ $labels.severity }} findings than it has room to alert on"
+          runbook: docs/alerts.md#rocetapfindingsomitted
+
+  # These and the I/O alerts catch what stays below the findings' thresholds. So that one fault is one alert,
+  # each keeps quiet while its appliance has a finding that explains it.
   - name: rocetap-fabric
     rules:
       - alert: RocetapHighNakRate
         expr: |
           point:rocetap_fnr:ratio_rate5m > 0.01
             unless point:rocetap_capture_coverage:ratio_rate5m < 0.99
+            unless on (job, instance) last_over_time(rocetap_finding_info{kind=~"packet_loss|silent_loss|bad_path|black_hole|mtu_mismatch|incast|in_network_congestion|receiver_not_ready"}[5m])
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: '{{ $value | printf "%.3f" }} NAKs per message at {{ $labels.point }}'
           runbook: docs/alerts.md#rocetaphighnakrate
-      # A fatal NAK on the wire is certain however much the mirror misses, so poor coverage does not suppress this alert.
-      - alert: RocetapFatalNak
-        expr: increase(rocetap_naks_total{kind!~"sequence|rnr"}[5m]) > 0
-        labels: { severity: critical }
-        annotations:
-          summary: "A QP failed with a NAK of kind {{ $labels.kind }} at {{ $labels.point }}"
-          runbook: docs/alerts.md#rocetapfatalnak
       - alert: RocetapSilentLoss
         expr: |
           increase(rocetap_timeouts_total[5m]) >= 3
             unless point:rocetap_capture_coverage:ratio_rate5m < 0.99
+            unless on (job, instance) last_over_time(rocetap_finding_info{kind=~"packet_loss|silent_loss|bad_path|black_hole|mtu_mismatch|incast|in_network_congestion|receiver_not_ready|fatal_nak|pfc_storm"}[5m])
         for: 2m
-        labels: { severity: critical }
+        labels: { severity: warning }
         annotations:
           summary: '{{ $value | printf "%.0f" }} retransmission timeouts in 5 minutes at {{ $labels.point }}'
           runbook: docs/alerts.md#rocetapsilentloss
+      # A hop's losses leave out what its mirrors missed, so poor coverage does not suppress this alert.
+      - alert: RocetapHopLoss
+        expr: |
+          hop:rocetap_lost_packets:ratio_rate5m >= 0.00001
+            and increase(rocetap_hop_lost_packets_total[5m]) >= 10
+            unless on (job, instance) last_over_time(rocetap_finding_info{kind=~"packet_loss|silent_loss|bad_path|black_hole|mtu_mismatch|incast|in_network_congestion"}[5m])
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of packets are lost between {{ $labels.from }} and {{ $labels.to }}"
+          runbook: docs/alerts.md#rocetaphoploss
       - alert: RocetapCongestion
-        expr: point:rocetap_ecn_marked:ratio_rate5m > 0.05
+        expr: |
+          point:rocetap_ecn_marked:ratio_rate5m > 0.05
+            unless on (job, instance) last_over_time(rocetap_finding_info{kind=~"incast|in_network_congestion"}[5m])
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "{{ $value | humanizePercentage }} of packets carry an ECN mark at {{ $labels.point }}"
           runbook: docs/alerts.md#rocetapcongestion
       - alert: RocetapPauseStorm
-        expr: rate(rocetap_pause_frames_total[5m]) > 1000
+        expr: |
+          rate(rocetap_pause_frames_total[5m]) > 1000
+            unless on (job, instance) last_over_time(rocetap_finding_info{kind="pfc_storm"}[5m])
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -52,19 +96,30 @@ groups:
               / sum_over_time(target:rocetap_iol_seconds_count:rate5m[6h] offset 30m)
           ) > 3
             and target:rocetap_iol_seconds_count:rate5m >= 1
+            unless on (job, instance) last_over_time(rocetap_finding_info{kind=~"slow_storage|slow_compute|slow_network"}[5m])
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: 'A {{ $labels.op }} on {{ $labels.target }} takes {{ $value | printf "%.1f" }} times as long as usual'
           runbook: docs/alerts.md#rocetapslowio
-      # A completion that the mirror dropped looks abandoned.
+      # A completion that the mirror dropped can look abandoned, so there must be well more than its misses explain.
       - alert: RocetapFailingIo
         expr: |
-          sum without (vni, host, namespace, op) (increase(rocetap_io_errors_total[5m])) > 0
-            or (
-              sum without (vni, host, namespace, op) (increase(rocetap_io_abandoned_total[5m])) > 0
-                unless ignoring (target) point:rocetap_capture_coverage:ratio_rate5m < 1
+          (
+            target:rocetap_io_errors:increase5m > 0 or (
+              target:rocetap_io_abandoned:increase5m > 0
+                unless on (job, instance, point) point:rocetap_capture_coverage:ratio_rate5m < 0.99
+                unless (
+                  target:rocetap_io_abandoned:increase5m < 3
+                    and on (job, instance, point) point:rocetap_capture_coverage:ratio_rate5m < 1
+                )
+                unless target:rocetap_io_abandoned:increase5m <= 3 * (
+                  sum without (vni, host, namespace, op, segment) (increase(rocetap_io_latency_seconds_count{segment="iol"}[5m]))
+                    * on (job, instance, point) group_left () (1 - point:rocetap_capture_coverage:ratio_rate5m)
+                )
             )
+          )
+            unless on (job, instance) last_over_time(rocetap_finding_info{kind=~"io_error|io_hang|connection_failed|black_hole|mtu_mismatch|fatal_nak"}[5m])
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -88,11 +143,13 @@ groups:
           summary: "Port {{ $labels.port }} of {{ $labels.point }} has no link"
           runbook: docs/alerts.md#rocetaplinkdown
       - alert: RocetapPoorCoverage
-        expr: point:rocetap_capture_coverage:ratio_rate5m < 0.99
+        expr: |
+          point:rocetap_capture_coverage:ratio_rate5m < 0.99
+            unless on (job, instance, point) last_over_time(rocetap_finding_info{kind="capture_loss"}[5m])
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.point }} sees {{ $value | humanizePercentage }} of packets, so its loss alerts are suppressed"
+          summary: "{{ $labels.point }} sees {{ $value | humanizePercentage }} of packets, so its counts are too low"
           runbook: docs/alerts.md#rocetappoorcoverage
       - alert: RocetapDroppingPackets
         expr: |

@@ -17,6 +17,8 @@ groups:
             / (rate(rocetap_roce_packets_total[5m]) + rate(rocetap_capture_lost_packets_total[5m]))
       - record: point:rocetap_ecn_marked:ratio_rate5m
         expr: rate(rocetap_ecn_marked_packets_total[5m]) / (rate(rocetap_roce_packets_total[5m]) > 0)
+      - record: hop:rocetap_lost_packets:ratio_rate5m
+        expr: rate(rocetap_hop_lost_packets_total[5m]) / (rate(rocetap_hop_packets_total[5m]) > 0)
       - record: fabric:rocetap_fnr:ratio_rate5m
         expr: |
           sum by (fabric) (rate(rocetap_naks_total{kind=~"sequence|rnr"}[5m]))
@@ -136,6 +138,29 @@ groups:
         expr: sum without (host, namespace, segment) (rate(rocetap_io_latency_seconds_count{segment="iol"}[5m]))
       - record: target:rocetap_iol_seconds:mean5m
         expr: target:rocetap_iol_seconds_sum:rate5m / (target:rocetap_iol_seconds_count:rate5m > 0)
+
+      # increase() misses what a series is born with, so a new one counts in full. But where an appliance ran
+      # unscraped, a series that is new to Prometheus may hold the errors of weeks.
+      - record: instance:rocetap_unscraped_past:info
+        expr: group by (job, instance) (rocetap_uptime_seconds > 360 unless max_over_time(up[5m] offset 5m) == 1)
+      - record: target:rocetap_io_errors:increase5m
+        expr: |
+          sum without (vni, host, namespace, op) (
+            (
+              rocetap_io_errors_total{kind=""}
+                unless last_over_time(rocetap_io_errors_total{kind=""}[5m] offset 5m)
+                unless on (job, instance) instance:rocetap_unscraped_past:info
+            ) or increase(rocetap_io_errors_total{kind=""}[5m])
+          )
+      - record: target:rocetap_io_abandoned:increase5m
+        expr: |
+          sum without (vni, host, namespace, op) (
+            (
+              rocetap_io_abandoned_total
+                unless last_over_time(rocetap_io_abandoned_total[5m] offset 5m)
+                unless on (job, instance) instance:rocetap_unscraped_past:info
+            ) or increase(rocetap_io_abandoned_total[5m])
+          )
 
       # The mean of the differences is the difference of the means, so two appliances need neither a
       # common clock nor each other's I/Os. They do need to see the same I/Os.

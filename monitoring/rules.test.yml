@@ -2,9 +2,96 @@
 # Each case has a point or target that must fire beside others that must not.
 rule_files: [recording-rules.yml, alerts.yml]
 evaluation_interval: 1m
-group_eval_order: [rocetap-points, rocetap-quantiles, rocetap-storage, rocetap-fabric, rocetap-io, rocetap-appliance]
+group_eval_order: [rocetap-points, rocetap-quantiles, rocetap-storage, rocetap-findings, rocetap-fabric, rocetap-io, rocetap-appliance]
 
 tests:
+  - name: a finding is one alert at once, whose summary follows it
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_finding_raised{instance="a:1", finding="f1", severity="warning", point="pod 1&2", kind="silent_loss", culprit="gpu-1"}', values: _ 1+0x3 stale }
+      - { series: 'rocetap_finding_info{instance="a:1", finding="f1", severity="warning", point="pod 1&2", kind="silent_loss", culprit="gpu-1"}', values: _ 1 stale }
+      - { series: 'rocetap_finding_info{instance="a:1", finding="f1", severity="warning", point="pod 1&2", kind="bad_path", culprit="rail 3", job_name="llm"}', values: _ _ 1+0x2 stale }
+      - { series: 'up{instance="a:1"}', values: 1+0x6 }
+      - { series: 'rocetap_uptime_seconds{instance="a:1"}', values: 0+9x6 }
+    alert_rule_test:
+      - { alertname: RocetapFinding, eval_time: 0m }
+      - alertname: RocetapFinding
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { instance: "a:1", finding: f1, severity: warning, point: pod 1&2, kind: silent_loss, culprit: gpu-1 }
+            exp_annotations:
+              summary: silent_loss at gpu-1
+              link: http://a:1/#finding=f1&point=pod+1%262
+              runbook: docs/alerts.md#rocetapfinding
+      - alertname: RocetapFinding
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { instance: "a:1", finding: f1, severity: warning, point: pod 1&2, kind: silent_loss, culprit: gpu-1 }
+            exp_annotations:
+              summary: bad_path at rail 3, in job llm
+              link: http://a:1/#finding=f1&point=pod+1%262
+              runbook: docs/alerts.md#rocetapfinding
+      - { alertname: RocetapFinding, eval_time: 5m }
+
+  - name: an appliance that dies does not resolve its findings until it has had time to find them again
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_finding_raised{instance="a", page_url="https://tap.example", finding="f1", severity="critical", point="p", kind="incast", culprit="gpu-1"}', values: 1 1 stale }
+      - { series: 'up{instance="a"}', values: 1 1 0+0x17 1 1 }
+      - { series: 'rocetap_uptime_seconds{instance="a"}', values: 900 960 stale _x17 5 65 }
+    alert_rule_test:
+      - alertname: RocetapFinding
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { instance: a, page_url: "https://tap.example", finding: f1, severity: critical, point: p, kind: incast, culprit: gpu-1 }
+            exp_annotations:
+              summary: incast at gpu-1
+              link: https://tap.example/#finding=f1&point=p
+              runbook: docs/alerts.md#rocetapfinding
+      - { alertname: RocetapFinding, eval_time: 21m }
+
+  - name: findings that have no room
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_findings_omitted{instance="a", severity="critical"}', values: 0 7 0+0x5 }
+      - { series: 'rocetap_findings_omitted{instance="a", severity="warning"}', values: 0+0x7 }
+    alert_rule_test:
+      - alertname: RocetapFindingsOmitted
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: critical }
+            exp_annotations:
+              summary: a has 7 more critical findings than it has room to alert on
+              runbook: docs/alerts.md#rocetapfindingsomitted
+      - { alertname: RocetapFindingsOmitted, eval_time: 5m }
+
+  - name: counters do not repeat a finding, even while their rates outlast it
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_finding_info{instance="a", point="p", kind="packet_loss"}', values: 1+0x60 1+0x20 stale }
+      - { series: 'rocetap_finding_info{instance="a", point="p", kind="incast"}', values: 1+0x60 1+0x20 stale }
+      - { series: 'rocetap_finding_info{instance="a", point="p", kind="pfc_storm"}', values: 1+0x60 1+0x20 stale }
+      - { series: 'rocetap_finding_info{instance="a", point="p", kind="io_error"}', values: 1+0x60 1+0x20 stale }
+      - { series: 'rocetap_finding_info{instance="a", point="p", kind="slow_storage"}', values: 1+0x60 1+0x20 stale }
+      - { series: 'rocetap_finding_info{instance="a", point="holes", kind="capture_loss"}', values: 1+0x60 1+0x20 stale }
+      - { series: 'rocetap_naks_total{instance="a", point="p", kind="sequence"}', values: 0+100x80 8000+0x19 }
+      - { series: 'rocetap_timeouts_total{instance="a", point="p"}', values: 0+100x80 8000+0x19 }
+      - { series: 'rocetap_ecn_marked_packets_total{instance="a", point="p"}', values: 0+5000x80 400000+0x19 }
+      - { series: 'rocetap_pause_frames_total{instance="a", point="p"}', values: 0+900000x80 72000000+0x19 }
+      - { series: 'rocetap_io_errors_total{instance="a", point="p", target="t"}', values: 0+100x80 8000+0x19 }
+      - { series: 'rocetap_messages_total{instance="a", point="p"}', values: 0+100x100 }
+      - { series: 'rocetap_incomplete_messages_total{instance="a", point="p"}', values: 0+0x100 }
+      - { series: 'rocetap_failed_messages_total{instance="a", point="p"}', values: 0+0x100 }
+      - { series: 'rocetap_roce_packets_total{instance="a", point="p"}', values: 0+9000x100 }
+      - { series: 'rocetap_io_latency_seconds_count{instance="a", point="p", segment="iol", target="t"}', values: 0+1000x100 }
+      - { series: 'rocetap_io_latency_seconds_sum{instance="a", point="p", segment="iol", target="t"}', values: 0+1x60 69+9x19 241+1x19 }
+      - { series: 'rocetap_hop_packets_total{instance="a", from="p", to="q"}', values: 0+9000x100 }
+      - { series: 'rocetap_hop_lost_packets_total{instance="a", from="p", to="q"}', values: 0+100x80 8000+0x19 }
+      - { series: 'rocetap_roce_packets_total{instance="a", point="holes"}', values: 0+9000x100 }
+      - { series: 'rocetap_capture_lost_packets_total{instance="a", point="holes"}', values: 0+1000x80 80000+0x19 }
+    promql_expr_test:
+      - { expr: "count_over_time(ALERTS[100m])", eval_time: 100m }
+
   - name: loss alerts fire, except where coverage is poor
     interval: 1m
     input_series:
@@ -51,7 +138,7 @@ tests:
       - alertname: RocetapSilentLoss
         eval_time: 15m
         exp_alerts:
-          - exp_labels: { severity: critical, point: lossy }
+          - exp_labels: { severity: warning, point: lossy }
             exp_annotations:
               summary: 10 retransmission timeouts in 5 minutes at lossy
               runbook: docs/alerts.md#rocetapsilentloss
@@ -60,7 +147,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, point: holes }
             exp_annotations:
-              summary: holes sees 90% of packets, so its loss alerts are suppressed
+              summary: holes sees 90% of packets, so its counts are too low
               runbook: docs/alerts.md#rocetappoorcoverage
 
   - name: a pair has an FNR even if no message of it completes
@@ -75,20 +162,23 @@ tests:
         exp_samples:
           - { labels: 'pair:rocetap_fnr:ratio_rate5m{src="a"}', value: 8 }
 
-  - name: one fatal NAK fires at once and then clears
+  - name: a lossy hop fires, but not a few losses or a tiny share
     interval: 1m
     input_series:
-      - { series: 'rocetap_naks_total{point="a", kind="remote_access"}', values: 0+0x4 1+0x15 }
-      - { series: 'rocetap_naks_total{point="a", kind="sequence"}', values: 0+5x20 }
+      - { series: 'rocetap_hop_packets_total{from="leaf", to="lossy"}', values: 0+10000x10 }
+      - { series: 'rocetap_hop_lost_packets_total{from="leaf", to="lossy"}', values: 0+100x10 }
+      - { series: 'rocetap_hop_packets_total{from="leaf", to="few"}', values: 0+10000x10 }
+      - { series: 'rocetap_hop_lost_packets_total{from="leaf", to="few"}', values: 0+1x10 }
+      - { series: 'rocetap_hop_packets_total{from="leaf", to="huge"}', values: 0+100000000x10 }
+      - { series: 'rocetap_hop_lost_packets_total{from="leaf", to="huge"}', values: 0+100x10 }
     alert_rule_test:
-      - alertname: RocetapFatalNak
-        eval_time: 5m
+      - alertname: RocetapHopLoss
+        eval_time: 10m
         exp_alerts:
-          - exp_labels: { severity: critical, point: a, kind: remote_access }
+          - exp_labels: { severity: warning, from: leaf, to: lossy }
             exp_annotations:
-              summary: A QP failed with a NAK of kind remote_access at a
-              runbook: docs/alerts.md#rocetapfatalnak
-      - { alertname: RocetapFatalNak, eval_time: 15m }
+              summary: 1% of packets are lost between leaf and lossy
+              runbook: docs/alerts.md#rocetaphoploss
 
   - name: congestion and pauses
     interval: 1m
@@ -132,27 +222,83 @@ tests:
               summary: A read on flash takes 5.0 times as long as usual
               runbook: docs/alerts.md#rocetapslowio
 
-  - name: abandoned I/Os fire only where the mirror loses nothing
+  - name: abandoned I/Os fire where they are more than the mirror can have hidden
     interval: 1m
     input_series:
-      - { series: 'rocetap_io_errors_total{point="holes", host="h", target="erring"}', values: 0+1x10 }
-      - { series: 'rocetap_io_abandoned_total{point="holes", host="h", target="unsure"}', values: 0+1x10 }
-      - { series: 'rocetap_io_abandoned_total{point="sound", host="h", target="stuck"}', values: 0+1x10 }
-      - { series: 'rocetap_io_abandoned_total{point="sound", host="h", target="well"}', values: 0+0x10 }
-      - { series: 'rocetap_roce_packets_total{point="holes"}', values: 0+9000x10 }
+      - { series: 'rocetap_roce_packets_total{point="poor"}', values: 0+9000x10 }
+      - { series: 'rocetap_capture_lost_packets_total{point="poor"}', values: 0+1000x10 }
+      - { series: 'rocetap_io_errors_total{point="poor", host="h", target="erring"}', values: 0+1x10 }
+      - { series: 'rocetap_io_abandoned_total{point="poor", host="h", target="unsure"}', values: 0+9x10 }
+
+      - { series: 'rocetap_roce_packets_total{point="holes"}', values: 0+9999x10 }
       - { series: 'rocetap_capture_lost_packets_total{point="holes"}', values: 0+1x10 }
+      - { series: 'rocetap_io_abandoned_total{point="holes", host="h", target="stuck", protocol="nfs"}', values: 0+1x10 }
+      - { series: 'rocetap_io_latency_seconds_count{point="holes", host="h", target="stuck", protocol="nfs", segment="iol"}', values: 0+100x10 }
+      - { series: 'rocetap_io_abandoned_total{point="holes", host="h", target="busy", protocol="nfs"}', values: 0+1x10 }
+      - { series: 'rocetap_io_latency_seconds_count{point="holes", host="h", target="busy", protocol="nfs", segment="iol"}', values: 0+10000x10 }
+      - { series: 'rocetap_io_abandoned_total{point="holes", host="h", target="once"}', values: 0+0x4 1+0x5 }
+
+      - { series: 'rocetap_roce_packets_total{point="sound"}', values: 0+9000x10 }
+      - { series: 'rocetap_capture_lost_packets_total{point="sound"}', values: 0+0x10 }
+      - { series: 'rocetap_io_abandoned_total{point="sound", host="h", target="once"}', values: 0+0x4 1+0x5 }
+      - { series: 'rocetap_io_abandoned_total{point="sound", host="h", target="well"}', values: 0+0x10 }
     alert_rule_test:
       - alertname: RocetapFailingIo
         eval_time: 8m
         exp_alerts:
-          - exp_labels: { severity: critical, point: holes, target: erring }
+          - exp_labels: { severity: critical, point: poor, target: erring }
             exp_annotations:
               summary: I/Os to erring fail or never complete
               runbook: docs/alerts.md#rocetapfailingio
-          - exp_labels: { severity: critical, point: sound, target: stuck }
+          - exp_labels: { severity: critical, point: holes, protocol: nfs, target: stuck }
             exp_annotations:
               summary: I/Os to stuck fail or never complete
               runbook: docs/alerts.md#rocetapfailingio
+          - exp_labels: { severity: critical, point: sound, target: once }
+            exp_annotations:
+              summary: I/Os to once fail or never complete
+              runbook: docs/alerts.md#rocetapfailingio
+
+  - name: errors that a series is born with fire, unless they are routine or may be old
+    interval: 1m
+    input_series:
+      - { series: 'up{instance="watched"}', values: 1+0x20 }
+      - { series: 'rocetap_uptime_seconds{instance="watched"}', values: 9000+60x20 }
+      - { series: 'rocetap_io_errors_total{instance="watched", target="born"}', values: _x10 500+0x10 }
+      - { series: 'rocetap_io_abandoned_total{instance="watched", target="stuck"}', values: _x10 500+0x10 }
+      - { series: 'rocetap_io_errors_total{instance="watched", target="past"}', values: 500+0x20 }
+      - { series: 'rocetap_io_errors_total{instance="watched", target="busy", kind="routine"}', values: _x10 500+500x10 }
+
+      - { series: 'up{instance="started"}', values: 0+0x9 1+0x10 }
+      - { series: 'rocetap_uptime_seconds{instance="started"}', values: _x10 10+60x10 }
+      - { series: 'rocetap_io_errors_total{instance="started", target="born"}', values: _x10 500+0x10 }
+
+      - { series: 'up{instance="added"}', values: _x10 1+0x10 }
+      - { series: 'rocetap_uptime_seconds{instance="added"}', values: _x10 9000+60x10 }
+      - { series: 'rocetap_io_errors_total{instance="added", target="past"}', values: _x10 500+0x10 }
+      - { series: 'rocetap_io_errors_total{instance="added", target="erring"}', values: _x10 500+1x3 503+0x6 }
+    alert_rule_test:
+      - { alertname: RocetapFailingIo, eval_time: 3m }
+      - alertname: RocetapFailingIo
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: watched, target: born }
+            exp_annotations:
+              summary: I/Os to born fail or never complete
+              runbook: docs/alerts.md#rocetapfailingio
+          - exp_labels: { severity: critical, instance: watched, target: stuck }
+            exp_annotations:
+              summary: I/Os to stuck fail or never complete
+              runbook: docs/alerts.md#rocetapfailingio
+          - exp_labels: { severity: critical, instance: started, target: born }
+            exp_annotations:
+              summary: I/Os to born fail or never complete
+              runbook: docs/alerts.md#rocetapfailingio
+          - exp_labels: { severity: critical, instance: added, target: erring }
+            exp_annotations:
+              summary: I/Os to erring fail or never complete
+              runbook: docs/alerts.md#rocetapfailingio
+      - { alertname: RocetapFailingIo, eval_time: 19m }
 
   - name: a mirror goes quiet, but ignored traffic is not silence
     interval: 1m

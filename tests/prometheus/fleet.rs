@@ -1,4 +1,4 @@
-//! Two running appliances, each on one tap of the same NVMe traffic, and one real Prometheus.
+//! Running appliances that have replayed a capture, and one real Prometheus.
 
 #![cfg(feature = "dpdk")]
 
@@ -23,4 +23,13 @@ fn replayed_taps_give_the_mean_rtt_though_their_counters_are_flat() {
     prometheus.expect(r#"path:rocetap_io_rtt_seconds:mean{op="read"}"#, 4.228e-3, 2e-6);
     prometheus.expect(r#"path:rocetap_io_rtt_seconds:mean{op="write"}"#, 4.219e-3, 2e-6);
     assert_eq!(prometheus.values("path:rocetap_io_rtt_seconds:mean5m"), [0.0; 0]);
+}
+
+#[test]
+fn a_replayed_fault_alerts_though_it_is_over() {
+    let appliance = Appliance::start(&[&"--pcap", &common::capture("remote-access-error.pcap")]);
+    let prometheus = Prometheus::start(&[(appliance.address.to_string(), "")]);
+    let alert =
+        r#"ALERTS{alertname="RocetapFinding", alertstate="firing", kind="fatal_nak", severity="critical"}"#;
+    prometheus.expect(&format!("max_over_time({alert}[1h])"), 1.0, 0.0);
 }

@@ -36,7 +36,7 @@ fn promtool_accepts_the_config_and_passes_the_rule_tests() {
 fn each_alert_has_a_case_that_fires_and_a_runbook_entry() {
     let mut alerts = BTreeSet::new();
     for rule in nested("monitoring/alerts.yml", "groups", "rules") {
-        let name = rule["alert"].as_str().unwrap();
+        let Some(name) = rule["alert"].as_str() else { continue };
         assert_eq!(rule["annotations"]["runbook"], format!("docs/alerts.md#{}", name.to_lowercase()));
         alerts.insert(name.to_owned());
     }

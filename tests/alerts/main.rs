@@ -1,0 +1,16 @@
+//! From a fault to a person: the scrape, the notification, the runbook and the dashboard.
+
+#[path = "../common/browser.rs"]
+mod browser;
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../rig/mod.rs"]
+mod rig;
+
+mod alertmanager;
+mod dashboard;
+mod delivery;
+mod fabric;
+mod minutes;
+mod runbook;
+mod series;
