@@ -250,7 +250,7 @@ fn waits(study: &Study, places: &BTreeMap<usize, usize>) -> Vec<Wait> {
         receiver: places[&edge.receiver],
         start_ns: connection.standing.waiting_since_ns,
         data_ns: None,
-        end_ns: connection.standing.time_ns,
+        end_ns: connection.standing.time_ns.max(connection.standing.waiting_since_ns),
         longest_wait_ns: connection.standing.time_ns.saturating_sub(connection.standing.waiting_since_ns),
     });
     let mut all = Vec::from_iter(ended.chain(open));
