@@ -3,19 +3,23 @@
 //! One [`Store`] validates and commits every change, whether the config or the HTTP API carried it.
 //! It touches its own files, and knows nothing of traffic, workers or transports.
 
+mod descriptors;
 mod error;
 mod mode;
 mod names;
 mod parse;
+mod replace;
 mod state_file;
 mod store;
 mod text;
 mod token;
 
+pub use descriptors::{DESCRIPTOR_REMEDY, is_out_of_descriptors, with_descriptor_remedy};
 pub use error::Error;
 pub use mode::{Mode, ModeChange, ModeSetting, OtherTraffic, ResolvedEntry, ResolvedMode, WatchEntry};
 pub use names::{AddressRanges, Column, Group, HostFilter, Name, Names, NamesFollower};
 pub use parse::{Bits, Prefix};
-pub use store::{Configured, ModeChanges, Store};
+pub use replace::{clear_unfinished, replace_file};
+pub use store::{Configured, Loaded, ModeChanges, Store};
 pub use text::{TextError, decode_text, printable, read_text};
-pub use token::Refusal;
+pub use token::{Refusal, Token};

@@ -1,12 +1,11 @@
 //! The file that keeps a change of mode over restarts.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::Path;
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ModeSetting, TextError, WatchEntry, read_text};
+use crate::{Error, ModeSetting, TextError, WatchEntry, clear_unfinished, read_text, replace_file};
 
 /// Format 2 is format 1 with names in a watch list. A file with none stays readable after a downgrade.
 const NEWEST_FORMAT: u32 = 2;
@@ -26,6 +25,7 @@ pub fn load(path: &Path, configured: &ModeSetting) -> Result<Option<ModeSetting>
     struct Version {
         format: u32,
     }
+    clear_unfinished(path);
     let unreadable = |cause: &dyn ToString| Error::Load { path: path.into(), cause: cause.to_string() };
     let text = match read_text(path, MAX_BYTES) {
         Err(TextError::Unreadable(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -51,19 +51,6 @@ pub fn save(path: &Path, setting: &ModeSetting, configured: &ModeSetting) -> Res
     let holds_names = setting.watch.iter().chain(&configured.watch).any(WatchEntry::holds_a_name);
     let format = if holds_names { NEWEST_FORMAT } else { 1 };
     let stored = Stored { format, setting: setting.clone(), configured: configured.clone() };
-    replace(path, &stored).map_err(|cause| Error::Store { path: path.into(), cause })
-}
-
-/// A crash or a full disk leaves the old file or the new one, never part of either.
-fn replace(path: &Path, stored: &Stored) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    fs::create_dir_all(directory)?;
-    let mut file = tempfile::NamedTempFile::new_in(directory)?;
-    file.write_all(&serde_json::to_vec_pretty(stored)?)?;
-    file.as_file().sync_all()?;
-    file.persist(&path)?;
-    // The rename has happened, so the change stands even where a directory cannot be synced.
-    let _ = File::open(directory).and_then(|directory| directory.sync_all());
-    Ok(())
+    let json = serde_json::to_vec_pretty(&stored).map_err(io::Error::from);
+    json.and_then(|json| replace_file(path, &json)).map_err(|cause| Error::Store { path: path.into(), cause })
 }

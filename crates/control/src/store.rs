@@ -19,6 +19,29 @@ pub struct Configured {
     pub state_file: Option<PathBuf>,
 }
 
+/// A [`Configured`] whose token and names have been read.
+pub struct Loaded {
+    configured: Configured,
+    names: Names,
+    token: Option<Token>,
+}
+
+impl Configured {
+    /// It needs no store, so a file that blocks holds up no change.
+    pub fn load(self) -> Result<Loaded, Error> {
+        self.monitoring.validate()?;
+        let names = self.names_file.as_deref().map(Names::load).transpose()?.unwrap_or_default();
+        let token = self.token_file.as_deref().map(Token::read).transpose()?;
+        Ok(Loaded { configured: self, names, token })
+    }
+}
+
+impl Loaded {
+    pub fn token(&self) -> Option<&Token> {
+        self.token.as_ref()
+    }
+}
+
 /// The default is routine mode, with no names and no token.
 #[derive(Default)]
 pub struct Store {
@@ -57,10 +80,12 @@ impl Store {
     /// Reads the token and the names again, and applies the configured mode if it has been edited.
     /// After an error everything is as before.
     pub fn reload(&self, new: Configured) -> Result<(), Error> {
+        self.apply(new.load()?)
+    }
+
+    /// The second half of [`Store::reload`].
+    pub fn apply(&self, Loaded { configured: new, names, token }: Loaded) -> Result<(), Error> {
         let mut configured = self.begin_change();
-        new.monitoring.validate()?;
-        let names = new.names_file.as_deref().map(Names::load).transpose()?.unwrap_or_default();
-        let token = new.token_file.as_deref().map(Token::read).transpose()?;
         let changed_since = match &new.state_file {
             Some(path) => state_file::load(path, &new.monitoring)?,
             None => (new.monitoring == configured.monitoring).then(|| self.mode()),

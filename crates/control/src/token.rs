@@ -1,4 +1,4 @@
-//! The bearer token that a change of mode needs.
+//! A bearer token: the one that a change needs, or the one that reading does.
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
@@ -39,6 +39,10 @@ impl Token {
     pub fn random() -> (Self, String) {
         let text = format!("{:016x}{:016x}", RandomState::new().hash_one(0), RandomState::new().hash_one(1));
         (Self(text.clone()), text)
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.check(other.0.as_bytes()).is_ok()
     }
 
     pub fn check(&self, offered: &[u8]) -> Result<(), Refusal> {

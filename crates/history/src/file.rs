@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
+use rocetap_control::{clear_unfinished, replace_file};
 use rocetap_findings::Finding;
 use serde::Deserialize;
 use serde_json::Value;
-use tempfile::NamedTempFile;
 
 const FORMAT: u32 = 1;
 const LINE_START: &str = r#"{"format":"#;
@@ -44,6 +44,7 @@ impl JournalFile {
     /// Shows `take` each finding in order.
     pub fn open(path: &Path, mut take: impl FnMut(Finding)) -> io::Result<Self> {
         path.parent().map(fs::create_dir_all).transpose()?;
+        clear_unfinished(path);
         let file = File::options().read(true).append(true).create(true).open(path)?;
         if !file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() <= MAX_BYTES) {
             return Err(refusal("it is not a journal of findings"));
@@ -100,15 +101,7 @@ impl JournalFile {
     /// Replaces the file in one step, and returns whether it worked.
     pub fn rewrite<'a>(&mut self, findings: impl ExactSizeIterator<Item = &'a Finding>) -> bool {
         let lines = findings.len();
-        let result =
-            NamedTempFile::new_in(self.path.parent().unwrap_or(Path::new("."))).and_then(|mut file| {
-                if let Ok(metadata) = self.path.metadata() {
-                    file.as_file().set_permissions(metadata.permissions())?;
-                }
-                file.write_all(text(findings).as_bytes())?;
-                file.as_file().sync_data()?;
-                file.persist(&self.path).map(drop).map_err(|error| error.error)
-            });
+        let result = replace_file(&self.path, text(findings).as_bytes());
         self.conclude(result, lines)
     }
 

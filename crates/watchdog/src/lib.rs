@@ -6,6 +6,7 @@
 mod heartbeat;
 mod silence;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{fmt, io, process, thread};
@@ -18,6 +19,7 @@ use silence::{CHECK_EVERY, Schedule, Silence};
 const FAILURE_NOTICE: Duration = Duration::from_secs(2);
 
 static PROCESS: Registry = Registry::new();
+static PASSED_CHECKS: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
@@ -37,6 +39,11 @@ pub fn failure() -> Option<&'static Failure> {
     PROCESS.failure.get()
 }
 
+/// It rises several times a second for as long as every thread is well, the watchdog's own too.
+pub fn passed_checks() -> u64 {
+    PASSED_CHECKS.load(Relaxed)
+}
+
 /// From now on, a failure is logged and ends the process with status 1. Nothing is waited for first, since any
 /// thread may be waiting for the one that failed.
 pub fn start() -> io::Result<()> {
@@ -48,6 +55,7 @@ pub fn start() -> io::Result<()> {
                 thread::sleep(FAILURE_NOTICE);
                 process::exit(1);
             }
+            PASSED_CHECKS.fetch_add(1, Relaxed);
         }
     };
     thread::Builder::new().name("watchdog".into()).spawn(watch).map(drop)
