@@ -70,6 +70,23 @@ fn every_capture_gives_its_totals_and_each_fct_to_the_nanosecond() {
 }
 
 #[test]
+fn a_replay_waits_for_the_disk_and_drops_no_record() {
+    let scratch = Scratch::new();
+    // More than the writer's queue holds.
+    let (frames, truth) = traffic::generate("single-packet", 200_000);
+    let messages = truth["messages"]["write"].as_f64().unwrap();
+    assert!(messages > 80_000.0);
+    scratch.pcap("many.pcap", &frames);
+    let config = "monitoring = { mode = 'maintenance', watch = ['0.0.0.0/0'] }
+        records.directory = 'records'\npoint = [{ name = 'tap', files = ['many.pcap'] }]";
+    let appliance = Appliance::replay(&[&"--config", &scratch.file("config.toml", config)]);
+    let metrics = appliance.metrics();
+    assert_eq!(metrics.sum("rocetap_dropped_records_total"), 0.0);
+    assert_eq!(metrics.sum("rocetap_written_records_total kind=\"messages\""), messages);
+    assert_eq!(recorded_messages(&scratch.path("records")).len() as f64, messages);
+}
+
+#[test]
 fn any_number_of_workers_gives_the_same_report() {
     let scratch = Scratch::new();
     let (frames, truth) = traffic::generate("loss", 60_000);

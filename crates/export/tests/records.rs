@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rocetap_control::{Names, Store};
@@ -204,6 +205,57 @@ fn a_disk_that_hangs_never_holds_up_the_caller() {
     (0..100_000).for_each(|n| journal.message(0, &message(n)));
     let [messages, ..] = journal.counts();
     assert!(messages.written == 0 && messages.dropped > 30_000, "{messages:?}");
+}
+
+/// Its first write of messages blocks until the pipe is read.
+fn start_on_a_pipe(directory: &Path) -> (Journal, PathBuf) {
+    let journal = Journal::start(&JournalSettings::new(directory.to_owned()), Vec::new(), Arc::default());
+    let pipe = directory.join("messages-v1-00000001.jsonl");
+    assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    (journal.unwrap(), pipe)
+}
+
+#[test]
+fn the_dropped_are_those_records_that_were_due_and_are_not_written() {
+    let dir = TempDir::new().unwrap();
+    let (mut journal, _) = start_on_a_pipe(dir.path());
+    (0..100_000).for_each(|n| journal.message(0, &message(n)));
+    // Of these, 193 are to be saved.
+    for psn in 0..5000 {
+        sight(&mut journal, psn, if psn == 1000 { PacketKind::Nak(Nak::Sequence) } else { PacketKind::Data });
+    }
+    assert_eq!(
+        journal.close().map(|counts| (counts.written, counts.dropped)),
+        [(0, 100_000), (0, 0), (0, 193)]
+    );
+}
+
+#[test]
+fn a_replay_waits_for_a_disk_that_stalls_until_it_is_interrupted() {
+    for interrupts in [false, true] {
+        let (dir, is_interrupted) = (TempDir::new().unwrap(), Arc::<AtomicBool>::default());
+        let (journal, pipe) = start_on_a_pipe(dir.path());
+        let mut journal = journal.waiting_until(is_interrupted.clone());
+        let offered = Arc::new(std::sync::atomic::AtomicU64::new(0));
+        let progress = offered.clone();
+        let replay = std::thread::spawn(move || {
+            for n in 0..70_000 {
+                journal.message(0, &message(n));
+                progress.store(n, Ordering::Relaxed);
+            }
+            journal.close()[0]
+        });
+        wait_until(|| offered.load(Ordering::Relaxed) >= 65_535);
+        if interrupts {
+            is_interrupted.store(true, Ordering::Relaxed);
+        } else {
+            // Open for writing too, it stays open between the journal's pieces.
+            let mut pipe = fs::File::options().read(true).write(true).open(pipe).unwrap();
+            std::thread::spawn(move || std::io::copy(&mut pipe, &mut std::io::sink()));
+        }
+        let counts = replay.join().unwrap();
+        assert_eq!((counts.written, counts.dropped), if interrupts { (0, 70_000) } else { (70_000, 0) });
+    }
 }
 
 #[test]

@@ -40,7 +40,7 @@ impl Header {
     }
 }
 
-/// Each point is an interface.
+/// Each point is an interface. The application's values are blanked.
 pub(crate) fn pcapng(points: &[&str], mut headers: Vec<Header>) -> io::Result<Vec<u8>> {
     headers.sort_by_key(|header| header.time_ns);
     let mut file = PcapngWriter::of_excerpts(Vec::new())?;
@@ -48,7 +48,8 @@ pub(crate) fn pcapng(points: &[&str], mut headers: Vec<Header>) -> io::Result<Ve
     if headers.is_empty() {
         file.interface(points.first().unwrap_or(&""), LinkType::Ethernet.to_pcap())?;
     }
-    for Header { point, time_ns, link, wire_len, data, follows_gap } in headers {
+    for Header { point, time_ns, link, wire_len, mut data, follows_gap } in headers {
+        Packet::blank_values(link, &mut data);
         let (link_type, data) = match link {
             LinkType::InfiniBand => {
                 (ERF_LINK_TYPE, infiniband_in_erf(time_ns, infiniband::on_the_wire(&data), wire_len).into())

@@ -131,6 +131,14 @@ impl Excerpts {
         }
     }
 
+    /// The flow's next pick then follows a gap.
+    pub fn note_lost(&mut self, Packet { point, traced, .. }: &Packet) {
+        let key = (*point, traced.hosts, traced.qpn);
+        if let Some(flow) = self.recent.get_mut(&key).or(self.older.get_mut(&key)) {
+            flow.is_unbroken = false;
+        }
+    }
+
     fn flow(&mut self, key: Key) -> &mut Flow {
         let known = self.older.remove(&key);
         if self.recent.len() == FLOWS && !self.recent.contains_key(&key) {

@@ -1,12 +1,12 @@
-//! The records of maintenance mode. A thread of their own writes them, so no disk can hold up measuring.
+//! The records of maintenance mode. A thread of their own writes them, so no disk can hold up live measuring.
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, io, mem, thread};
 
+use crossbeam::channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, TrySendError, bounded};
 use rocetap_capture::PcapngWriter;
 use rocetap_control::Store;
 use rocetap_stats::{IoSplit, Observer};
@@ -22,6 +22,7 @@ const QUEUE_LEN: usize = 1 << 16;
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 /// How long closing waits for a disk that hangs.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 const MAX_HEADERS_LEN: usize = 256;
 /// A piece is written once it reaches either size, which keeps it under `MIN_FILE_BYTES`.
 const PIECE_BYTES: usize = 64 << 10;
@@ -67,19 +68,23 @@ pub struct JournalCounts {
 struct Counters {
     written: AtomicU64,
     dropped: AtomicU64,
-    evicted_flows: AtomicU64,
 }
 
 enum Entry {
     Message(usize, Message),
     Io(usize, Io, Option<IoSplit>),
-    Incident(usize, Incident),
-    Packet(Packet),
+    Packet(Pick),
 }
 
-/// An [`Observer`] that keeps the events of watched flows, and never waits.
+/// An [`Observer`] that keeps the events of watched flows. It waits only if [told to](Journal::waiting_until).
 pub struct Journal {
-    queue: SyncSender<Entry>,
+    queue: Sender<Entry>,
+    /// Packets are picked before the queue, so that all which it drops are records.
+    excerpts: Excerpts,
+    picks: Vec<Pick>,
+    /// By kind.
+    offered: [u64; 3],
+    patience: Option<Patience>,
     counters: Arc<[Counters; 3]>,
     /// Disconnects when the writer has ended.
     ended: Receiver<()>,
@@ -102,36 +107,82 @@ impl Journal {
             ios: Lines { output: output(IOS)?, text: Vec::new(), rows: 0 },
             packets: output(PACKETS)?,
             picks: Vec::new(),
-            excerpts: Excerpts::default(),
             points,
             control,
         };
-        let (queue, entries) = mpsc::sync_channel(QUEUE_LEN);
-        let (running, ended) = mpsc::channel();
+        let (queue, entries) = bounded(QUEUE_LEN);
+        let (running, ended) = bounded(0);
         thread::Builder::new().name("records".to_owned()).spawn(move || {
             writer.run(&entries);
             drop(running);
         })?;
-        Ok(Self { queue, counters, ended })
+        let (excerpts, picks, offered) = Default::default();
+        Ok(Self { queue, excerpts, picks, offered, patience: None, counters, ended })
+    }
+
+    /// For a replay, which can wait for the disk and so drops nothing. Once `is_interrupted`, it waits only a
+    /// little longer.
+    pub fn waiting_until(self, is_interrupted: Arc<AtomicBool>) -> Self {
+        Self { patience: Some(Patience { is_interrupted, ends_at: None }), ..self }
+    }
+
+    pub fn may_wait(&self) -> bool {
+        self.patience.is_some()
     }
 
     pub fn counts(&self) -> [JournalCounts; 3] {
-        read_counts(&self.counters)
+        read_counts(&self.counters, self.excerpts.evicted_flows)
     }
 
     /// Writes what is queued, unless the disk hangs, and gives the final counts.
     pub fn close(self) -> [JournalCounts; 3] {
         drop(self.queue);
-        if self.ended.recv_timeout(CLOSE_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
-            tracing::warn!("the disk is slow, so the last records may be missing");
+        let mut patience = self
+            .patience
+            .unwrap_or_else(|| Patience { is_interrupted: Arc::new(true.into()), ends_at: None });
+        while self.ended.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) && patience.lasts() {}
+        let mut counts = read_counts(&self.counters, self.excerpts.evicted_flows);
+        for (counts, offered) in counts.iter_mut().zip(self.offered) {
+            // With those that a disk which hangs has left in the queue.
+            counts.dropped = offered.saturating_sub(counts.written);
+            if counts.dropped > 0 {
+                let JournalCounts { kind, dropped, .. } = counts;
+                tracing::warn!(
+                    "{dropped} of {offered} records of {kind} were dropped: the disk was full or too slow"
+                );
+            }
         }
-        read_counts(&self.counters)
+        counts
     }
 
-    fn offer(&self, kind: usize, entry: Entry) {
-        if self.queue.try_send(entry).is_err() {
+    /// Gives it back if it is dropped.
+    fn offer(&mut self, kind: usize, entry: Entry) -> Option<Entry> {
+        let mut refused = self.queue.try_send(entry).err().map(TrySendError::into_inner);
+        while let Some(entry) = refused.take_if(|_| self.patience.as_mut().is_some_and(Patience::lasts)) {
+            match self.queue.send_timeout(entry, LOOK_EVERY) {
+                Ok(()) => {}
+                Err(SendTimeoutError::Timeout(entry)) => refused = Some(entry),
+                Err(SendTimeoutError::Disconnected(entry)) => (refused, self.patience) = (Some(entry), None),
+            }
+        }
+        self.offered[kind] += 1;
+        if refused.is_some() {
             self.counters[kind].dropped.fetch_add(1, Relaxed);
         }
+        refused
+    }
+
+    /// After one that is dropped, so are the rest: they do not know of the gap before them.
+    fn offer_picks(&mut self) {
+        let mut picks = mem::take(&mut self.picks);
+        let mut rest = picks.drain(..);
+        if let Some(Entry::Packet(first)) = rest.find_map(|pick| self.offer(PACKETS, Entry::Packet(pick))) {
+            self.offered[PACKETS] += rest.len() as u64;
+            self.counters[PACKETS].dropped.fetch_add(rest.len() as u64, Relaxed);
+            rest.by_ref().chain([first]).for_each(|pick| self.excerpts.note_lost(&pick.packet));
+        }
+        drop(rest);
+        self.picks = picks;
     }
 }
 
@@ -139,36 +190,55 @@ impl Observer for Journal {
     fn message(&mut self, point: usize, message: &Message) {
         if message.watched {
             self.offer(MESSAGES, Entry::Message(point, *message));
+            self.excerpts.message(point, message, &mut self.picks);
+            self.offer_picks();
         }
     }
 
     fn io(&mut self, point: usize, io: &Io, split: Option<IoSplit>) {
         if io.watched {
             self.offer(IOS, Entry::Io(point, *io, split));
+            self.excerpts.io(point, io, &mut self.picks);
+            self.offer_picks();
         }
     }
 
     fn incident(&mut self, point: usize, incident: &Incident) {
         if incident.watched {
-            self.offer(PACKETS, Entry::Incident(point, *incident));
+            self.excerpts.incident(point, incident, &mut self.picks);
+            self.offer_picks();
         }
     }
 
     fn traced_packet(&mut self, point: usize, traced: &TracedPacket, headers: &[u8]) {
         if traced.watched {
             let headers = headers[..headers.len().min(MAX_HEADERS_LEN)].into();
-            self.offer(PACKETS, Entry::Packet(Packet { point, traced: *traced, headers }));
+            self.excerpts.packet(Packet { point, traced: *traced, headers }, &mut self.picks);
+            self.offer_picks();
         }
     }
 }
 
-fn read_counts(counters: &[Counters; 3]) -> [JournalCounts; 3] {
+fn read_counts(counters: &[Counters; 3], evicted_flows: u64) -> [JournalCounts; 3] {
     std::array::from_fn(|kind| JournalCounts {
         kind: KINDS[kind].0,
         written: counters[kind].written.load(Relaxed),
         dropped: counters[kind].dropped.load(Relaxed),
-        evicted_flows: counters[kind].evicted_flows.load(Relaxed),
+        evicted_flows: if kind == PACKETS { evicted_flows } else { 0 },
     })
+}
+
+/// How long the disk is waited for.
+struct Patience {
+    is_interrupted: Arc<AtomicBool>,
+    ends_at: Option<Instant>,
+}
+
+impl Patience {
+    fn lasts(&mut self) -> bool {
+        !self.is_interrupted.load(Relaxed)
+            || Instant::now() < *self.ends_at.get_or_insert_with(|| Instant::now() + CLOSE_TIMEOUT)
+    }
 }
 
 struct Writer {
@@ -176,7 +246,6 @@ struct Writer {
     ios: Lines,
     packets: Output,
     picks: Vec<Pick>,
-    excerpts: Excerpts,
     points: Vec<String>,
     /// For the names, which can change.
     control: Arc<Store>,
@@ -207,14 +276,14 @@ impl Writer {
         match entry {
             Entry::Message(point, message) => {
                 self.messages.push(&MessageRow::new(name(point), &message, &self.control.names()));
-                self.excerpts.message(point, &message, &mut self.picks);
             }
             Entry::Io(point, io, split) => {
                 self.ios.push(&IoRow::new(name(point), &io, split, &self.control.names()));
-                self.excerpts.io(point, &io, &mut self.picks);
             }
-            Entry::Incident(point, incident) => self.excerpts.incident(point, &incident, &mut self.picks),
-            Entry::Packet(packet) => self.excerpts.packet(packet, &mut self.picks),
+            Entry::Packet(mut pick) => {
+                rocetap_wire::Packet::blank_values(pick.packet.traced.link, &mut pick.packet.headers);
+                self.picks.push(pick);
+            }
         }
         if self.picks.len() >= PIECE_PACKETS {
             self.flush_packets();
@@ -225,7 +294,6 @@ impl Writer {
         self.messages.flush();
         self.ios.flush();
         self.flush_packets();
-        self.packets.counters[PACKETS].evicted_flows.store(self.excerpts.evicted_flows, Relaxed);
     }
 
     fn flush_packets(&mut self) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rocetap_findings::Finding;
 use rocetap_stats::{Sighting, TraceEntry, TraceKind};
 use rocetap_track::{Endpoint, HostPair, LinkType, Qpn, Vni};
+use rocetap_wire::Packet;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +30,10 @@ impl From<&Sighting> for StoredSighting {
             qpn: qpn.get(),
             is_sample: *is_sample,
             dot: dot.map(|dot| (dot.psn, dot.kind)),
-            headers: headers.clone().map(|(link, len, data)| (link.to_pcap(), len, data)),
+            headers: headers.clone().map(|(link, len, mut data)| {
+                Packet::blank_values(link, &mut data);
+                (link.to_pcap(), len, data)
+            }),
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod cm;
 mod opcode;
 mod packet;
 mod psn;
+mod values;
 
 pub use aeth::{Nak, Syndrome};
 pub use opcode::{Opcode, Transport, Verb};
