@@ -7,24 +7,34 @@ info:
     null where there is no value. Later releases may add keys. docs/api.md has examples and limits.
 servers:
   - url: http://127.0.0.1:9791
+  - url: https://127.0.0.1:9791
+    description: With a certificate
+# Reading needs a token only where the appliance has a read token.
+security: [{}, { readToken: [] }, { token: [] }]
 
 paths:
   /:
     get:
+      security: []
       summary: The page, as described in docs/page.md
       responses:
         "200": { description: For a browser., content: { text/html: {} } }
+        "403": { $ref: "#/components/responses/Refused" }
   /healthz:
     get:
+      security: []
       summary: Whether all threads are running
       responses:
         "200": { description: They are., content: { text/plain: {} } }
+        "403": { $ref: "#/components/responses/Refused" }
         "503": { description: One has died or is stuck; the text says which., content: { text/plain: {} } }
   /metrics:
     get:
       summary: Prometheus metrics, as listed in docs/metrics.md
       responses:
-        "200": { description: Text format 0.0.4., content: { text/plain: {} } }
+        "200": { description: Text format 0.0.4; gzip if the request accepts that., content: { text/plain: {} } }
+        "401": { $ref: "#/components/responses/Refused" }
+        "403": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/report:
     get:
@@ -52,6 +62,8 @@ paths:
                   io_paths: { type: array, items: { type: object, additionalProperties: true } }
                   findings: { type: array, items: { $ref: "#/components/schemas/Finding" } }
         "400": { $ref: "#/components/responses/Refused" }
+        "401": { $ref: "#/components/responses/Refused" }
+        "403": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/pairs:
     get:
@@ -91,6 +103,8 @@ paths:
                     type: array
                     items: { type: object, allOf: [{ $ref: "#/components/schemas/Pair" }], properties: { point: { type: string } } }
         "400": { $ref: "#/components/responses/Refused" }
+        "401": { $ref: "#/components/responses/Refused" }
+        "403": { $ref: "#/components/responses/Refused" }
         "404": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/flows:
@@ -132,6 +146,8 @@ paths:
                 properties:
                   flows: { type: array, items: { $ref: "#/components/schemas/Flow" } }
         "400": { $ref: "#/components/responses/Refused" }
+        "401": { $ref: "#/components/responses/Refused" }
+        "403": { $ref: "#/components/responses/Refused" }
         "404": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/groups:
@@ -164,6 +180,8 @@ paths:
                     type: array
                     items: { type: object, allOf: [{ $ref: "#/components/schemas/Group" }], properties: { point: { type: string } } }
         "400": { $ref: "#/components/responses/Refused" }
+        "401": { $ref: "#/components/responses/Refused" }
+        "403": { $ref: "#/components/responses/Refused" }
         "404": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/findings:
@@ -189,6 +207,8 @@ paths:
                   findings: { type: array, items: { $ref: "#/components/schemas/Finding" } }
                   omitted: { type: integer }
         "400": { $ref: "#/components/responses/Refused" }
+        "401": { $ref: "#/components/responses/Refused" }
+        "403": { $ref: "#/components/responses/Refused" }
         "404": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/history:
@@ -224,6 +244,8 @@ paths:
                         steps: { $ref: "#/components/schemas/Steps" }
                         reverse_steps: { $ref: "#/components/schemas/Steps", description: "What the hosts received, or what came back." }
         "400": { $ref: "#/components/responses/Refused" }
+        "401": { $ref: "#/components/responses/Refused" }
+        "403": { $ref: "#/components/responses/Refused" }
         "404": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/bundle:
@@ -241,6 +263,8 @@ paths:
       responses:
         "200": { description: docs/history.md lists its files., content: { application/zip: {} } }
         "400": { $ref: "#/components/responses/Refused" }
+        "401": { $ref: "#/components/responses/Refused" }
+        "403": { $ref: "#/components/responses/Refused" }
         "404": { $ref: "#/components/responses/Refused" }
         "503": { $ref: "#/components/responses/Busy" }
   /api/v1/capture:
@@ -263,6 +287,8 @@ paths:
       summary: The mode and watch list in force
       responses:
         "200": { $ref: "#/components/responses/Setting" }
+        "401": { $ref: "#/components/responses/Refused" }
+        "403": { $ref: "#/components/responses/Refused" }
     put:
       summary: Change the mode, the watch list or both
       security: [{ token: [] }]
@@ -301,7 +327,8 @@ paths:
 
 components:
   securitySchemes:
-    token: { type: http, scheme: bearer }
+    token: { type: http, scheme: bearer, description: The one in token_file. }
+    readToken: { type: http, scheme: bearer, description: The one in read_token_file. }
 
   parameters:
     since:

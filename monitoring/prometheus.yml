@@ -1,5 +1,5 @@
 # A complete Prometheus config for a fleet of appliances. To add them to a Prometheus that you
-# already run, copy `rule_files` and the job.
+# already run, copy `rule_files`, the job and its token.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
@@ -12,6 +12,13 @@ scrape_configs:
   - job_name: rocetap
     # The most that an appliance exports.
     sample_limit: 50000
+    # Beside this file. Replace it by the appliances' /etc/rocetap/read-token; left empty, it suits those with none.
+    authorization:
+      credentials_file: rocetap-read-token
+    # For appliances with TLS. The ca_file is their authority's certificate, unless the system trusts that.
+    #scheme: https
+    #tls_config:
+    #  ca_file: rocetap-ca.pem
     static_configs:
       # An appliance listens on loopback unless its config or --listen says otherwise.
       - targets: ["127.0.0.1:9791"]

@@ -42,7 +42,8 @@ fn dropped_connections(rig: &Rig) -> f64 {
 fn scrapers_that_never_read_stall_neither_merging_nor_other_scrapes() {
     // A full scrape is several megabytes, more than a socket buffers.
     let mut rig = all_to_all(40);
-    let stuck: Vec<_> = (0..3).map(|_| connect(&rig, "GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n")).collect();
+    let stuck: Vec<_> =
+        (0..3).map(|_| connect(&rig, "GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")).collect();
     for stream in &stuck {
         stream.peek(&mut [0]).unwrap();
     }

@@ -117,8 +117,9 @@ impl Appliance {
         appliance.address = wait_for(|| {
             let has_exited = appliance.stderr.as_ref().unwrap().is_finished();
             let log = appliance.log();
-            let address =
-                log.lines().find_map(|line| line.split_once("listening on http://")?.1.parse().ok());
+            let address = log
+                .lines()
+                .find_map(|line| line.split_once("listening on ")?.1.split_once("://")?.1.parse().ok());
             assert!(address.is_some() || !has_exited, "it did not start: {log}");
             address.ok_or(log)
         });

@@ -45,8 +45,12 @@ impl Browser {
         ];
         // As root, Chromium does not start with its sandbox.
         args.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
-        let wanted =
-            json!({ "goog:chromeOptions": { "args": args }, "goog:loggingPrefs": { "browser": "ALL" } });
+        let wanted = json!({
+            "goog:chromeOptions": { "args": args },
+            "goog:loggingPrefs": { "browser": "ALL" },
+            // A test's own authority is not in the browser's store.
+            "acceptInsecureCerts": address.starts_with("https://127.0.0.1:"),
+        });
         let session = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } })).unwrap();
         browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
         browser.visit(address);
@@ -142,6 +146,12 @@ impl Browser {
     /// A method of DevTools' Emulation domain.
     pub fn emulate(&self, method: &str, params: Value) {
         self.post("/goog/cdp/execute", json!({ "cmd": format!("Emulation.{method}"), "params": params }))
+            .unwrap();
+    }
+
+    pub fn save_downloads_in(&self, directory: &std::path::Path) {
+        let params = json!({ "behavior": "allow", "downloadPath": directory });
+        self.post("/goog/cdp/execute", json!({ "cmd": "Browser.setDownloadBehavior", "params": params }))
             .unwrap();
     }
 

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rocetap_control::Store;
-use rocetap_export::{Appliance, Server, Sources};
+use rocetap_export::{Appliance, Gate, Server, Sources};
 use rocetap_findings::Publisher;
 use rocetap_history::{Archivist, History};
 use rocetap_stats::{Config, Point, Recorder};
@@ -88,6 +88,7 @@ pub fn write(hosts: HostPair) -> Message {
 
 pub struct Rig {
     pub server: Server,
+    pub gate: Arc<Gate>,
     pub control: Arc<Store>,
     pub recorders: Vec<Recorder>,
     pub now_ns: u64,
@@ -123,7 +124,9 @@ impl Rig {
         let names = control.clone();
         let job_of = move |host| Some(names.names().get(host).and_then(|it| it.job).unwrap_or("").to_owned());
         let archivist = Archivist::new(history.clone(), &mut publisher, Box::new(job_of)).unwrap();
+        let gate = Arc::<Gate>::default();
         let sources = Sources {
+            gate: gate.clone(),
             stats: publisher.reader(),
             control: control.clone(),
             history: history.clone(),
@@ -140,6 +143,7 @@ impl Rig {
                 .collect(),
             trackers,
             now_ns: 1_700_000_000 * SECOND_NS,
+            gate,
             control,
             publisher,
             archivist,

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
+use std::path::Path;
 use std::process::{Child, Command};
 
 use serde_json::{Value, json};
@@ -10,6 +11,8 @@ use tempfile::TempDir;
 use super::{Scrape, agent, project_file, project_text, wait_for};
 
 const RECORDED_INTERVAL_S: usize = 15;
+const TOKEN_FILE: &str = "rocetap-read-token";
+const CA_FILE: &str = "rocetap-ca.pem";
 
 pub struct Prometheus {
     process: Child,
@@ -26,8 +29,17 @@ fn now_s() -> f64 {
     std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
 }
 
+/// Its lines for TLS are switched on if there is an authority's certificate.
 fn write_config(directory: &TempDir, targets: &[Value], interval_s: u64) {
-    let mut config: Value = serde_norway::from_str(&project_text("monitoring/prometheus.yml")).unwrap();
+    let mut text = project_text("monitoring/prometheus.yml");
+    if directory.path().join(CA_FILE).exists() {
+        text =
+            text.replace("#scheme", "scheme").replace("#tls_config", "tls_config").replace("#  ca_", "  ca_");
+    }
+    if !directory.path().join(TOKEN_FILE).exists() {
+        fs::copy(project_file("monitoring").join(TOKEN_FILE), directory.path().join(TOKEN_FILE)).unwrap();
+    }
+    let mut config: Value = serde_norway::from_str(&text).unwrap();
     let interval = format!("{interval_s}s");
     config["global"] =
         json!({ "scrape_interval": interval, "scrape_timeout": interval, "evaluation_interval": "1s" });
@@ -45,6 +57,16 @@ impl Prometheus {
             |(address, side)| json!({ "targets": [address], "labels": { "fabric": "lab", "side": side } }),
         );
         let prometheus = Self::spawn(TempDir::new().unwrap(), targets.collect(), None);
+        prometheus.await_scrape();
+        prometheus
+    }
+
+    /// For one target with TLS and a read token.
+    pub fn start_secured(address: &str, token_file: &Path, ca_file: &Path) -> Self {
+        let directory = TempDir::new().unwrap();
+        fs::copy(token_file, directory.path().join(TOKEN_FILE)).unwrap();
+        fs::copy(ca_file, directory.path().join(CA_FILE)).unwrap();
+        let prometheus = Self::spawn(directory, vec![json!({ "targets": [address] })], None);
         prometheus.await_scrape();
         prometheus
     }

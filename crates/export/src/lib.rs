@@ -13,7 +13,7 @@ mod appliance;
 mod prometheus;
 mod report;
 
-pub use api::{Server, Sources};
+pub use api::{Access, AccessError, AccessSettings, Gate, HostName, Server, Sources, TlsFiles};
 pub use appliance::{Appliance, Build, PointState, PortState, RecordState, WorkerState};
 pub use report::{Report, Selected, Verdict, write_json};
 use rocetap_history::lock;

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use hyper::body::Body;
@@ -14,11 +14,15 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use rocetap_control::{DESCRIPTOR_REMEDY, is_out_of_descriptors};
 use rocetap_watchdog::Heartbeat;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
+use super::Gate;
 use crate::lock;
 
 const MAX_CONNECTIONS: usize = 128;
@@ -29,6 +33,10 @@ const HEAD_TIME: Duration = Duration::from_secs(5);
 const CONNECTION_TIME: Duration = Duration::from_secs(30);
 const BEAT_EVERY: Duration = Duration::from_secs(1);
 const LINGER_TIME: Duration = Duration::from_secs(1);
+const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
+const TLS_HANDSHAKE_BYTE: u8 = 0x16;
+const TLS_ONLY: &str = "HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n\
+    {\"error\":\"this port speaks TLS: use https://\"}";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -76,44 +84,54 @@ impl Connections {
 }
 
 /// Needs a single-threaded runtime: a connection is entered in the table before its task first runs.
-pub(super) async fn accept(listener: TcpListener, router: Router, connections: Arc<Mutex<Connections>>) {
+pub(super) async fn accept(
+    listener: TcpListener,
+    router: Router,
+    gate: Arc<Gate>,
+    connections: Arc<Mutex<Connections>>,
+) {
     let heartbeat = Heartbeat::start("the HTTP server");
+    let mut complained_at: Option<Instant> = None;
     for id in 0.. {
         heartbeat.beat();
         let Ok(accepted) = timeout(BEAT_EVERY, listener.accept()).await else { continue };
         match accepted {
             Ok((stream, _)) => {
-                let task = tokio::spawn(serve(id, stream, router.clone(), connections.clone()));
+                let task = tokio::spawn(serve(id, stream, gate.tls(), router.clone(), connections.clone()));
                 let mut connections = lock(&connections);
                 connections.make_room();
                 connections.open.insert(id, (task.abort_handle(), Stage::Receiving));
             }
-            // Out of descriptors, as a rule, which passes as connections end.
-            Err(_) => sleep(Duration::from_millis(100)).await,
+            Err(error) => {
+                if is_out_of_descriptors(&error)
+                    && complained_at.is_none_or(|at| at.elapsed() > COMPLAIN_EVERY)
+                {
+                    complained_at = Some(Instant::now());
+                    tracing::warn!("new connections have to wait; {DESCRIPTOR_REMEDY}");
+                }
+                // It passes as connections end.
+                sleep(Duration::from_millis(100)).await;
+            }
         }
         // Lets the newcomer be read before a burst of others can push it out.
         tokio::task::yield_now().await;
     }
 }
 
-async fn serve(id: u64, mut stream: TcpStream, router: Router, connections: Arc<Mutex<Connections>>) {
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(|request| async {
-        lock(&connections).advance(id, Stage::Answering);
-        let Ok(response) = router.call(request).await;
-        lock(&connections).advance(id, Stage::Sending(response.body().size_hint().lower()));
-        Ok::<_, Infallible>(response)
-    });
-    let exchange = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_TIME)
-        .max_buf_size(MAX_HEAD_BYTES)
-        .keep_alive(false)
-        .half_close(true)
-        .serve_connection(TokioIo::new(&mut stream), service);
-    let timed_out = match timeout(CONNECTION_TIME, exchange).await {
-        Ok(result) => result.is_err_and(|error| error.is_timeout()),
-        Err(_) => true,
+async fn serve(
+    id: u64,
+    mut stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    connections: Arc<Mutex<Connections>>,
+) {
+    let timed_out = match tls {
+        Some(tls) => match timeout(HEAD_TIME, shake_hands(&mut stream, tls)).await {
+            Ok(Some(stream)) => exchange(id, stream, router, &connections).await,
+            Ok(None) => false,
+            Err(_) => true,
+        },
+        None => exchange(id, &mut stream, router, &connections).await,
     };
     if !timed_out {
         lock(&connections).advance(id, Stage::Sending(0));
@@ -123,4 +141,45 @@ async fn serve(id: u64, mut stream: TcpStream, router: Router, connections: Arc<
     let mut connections = lock(&connections);
     connections.open.remove(&id);
     connections.dropped += u64::from(timed_out);
+}
+
+/// A client that fails is told why: by TLS, or in plain HTTP if it spoke that.
+async fn shake_hands(
+    stream: &mut TcpStream,
+    tls: TlsAcceptor,
+) -> Option<impl AsyncRead + AsyncWrite + Unpin> {
+    let mut first = [0];
+    stream.peek(&mut first).await.ok()?;
+    if first == [TLS_HANDSHAKE_BYTE] {
+        return tls.accept(stream).await.ok();
+    }
+    stream.write_all(TLS_ONLY.as_bytes()).await.ok()?;
+    stream.shutdown().await.ok().and(None)
+}
+
+/// Returns whether it timed out.
+async fn exchange(
+    id: u64,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    connections: &Mutex<Connections>,
+) -> bool {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|request| async {
+        lock(connections).advance(id, Stage::Answering);
+        let Ok(response) = router.call(request).await;
+        lock(connections).advance(id, Stage::Sending(response.body().size_hint().lower()));
+        Ok::<_, Infallible>(response)
+    });
+    let exchange = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIME)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .keep_alive(false)
+        .half_close(true)
+        .serve_connection(TokioIo::new(stream), service);
+    match timeout(CONNECTION_TIME, exchange).await {
+        Ok(result) => result.is_err_and(|error| error.is_timeout()),
+        Err(_) => true,
+    }
 }

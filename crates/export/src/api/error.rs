@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use rocetap_control::with_descriptor_remedy;
 use serde_json::json;
 use tower::BoxError;
 use tower::load_shed::error::Overloaded;
@@ -12,7 +13,7 @@ pub(crate) struct ApiError(StatusCode, String);
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self(status, message.to_string())
+        Self(status, with_descriptor_remedy(message.to_string()))
     }
 
     pub fn internal() -> Self {

@@ -1,6 +1,7 @@
 //! The HTTP server, on a thread of its own. It reads snapshots and the history, and hands changes
 //! of mode to the control store.
 
+mod access;
 mod connections;
 mod downloads;
 mod error;
@@ -15,25 +16,27 @@ mod period;
 mod queue;
 mod report;
 mod scope;
+mod scrape;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
-use prometheus::TextEncoder;
-use prometheus::core::Collector;
+use axum::{Json, Router, middleware};
 use rocetap_control::{Names, Store};
 use rocetap_findings::Reader;
 use rocetap_history::History;
 use serde::Serialize;
 use tokio::sync::oneshot;
 
+use self::access::Guard;
+pub use self::access::{Access, AccessError, AccessSettings, Gate, HostName, TlsFiles};
 use self::connections::Connections;
 use self::error::ApiError;
 pub(crate) use self::history::Series;
@@ -43,8 +46,11 @@ use crate::prometheus::Metrics;
 use crate::records::Demand;
 use crate::{Appliance, lock};
 
+const LAST_REQUESTS_TIME: Duration = Duration::from_secs(2);
+
 /// What the server answers from.
 pub struct Sources {
+    pub gate: Arc<Gate>,
     pub history: Arc<History>,
     pub demand: Arc<Demand>,
     pub stats: Reader,
@@ -103,11 +109,11 @@ impl App {
 }
 
 /// A request for an unknown path is told the known ones, which is also how tests/api/spec.rs learns them.
-fn router(app: App) -> Router {
+fn router(app: App, guard: Guard) -> Router {
     let routes = [
         ("/", get(page::document)),
         ("/healthz", get(health)),
-        ("/metrics", get(metrics)),
+        ("/metrics", get(scrape::get)),
         ("/api/v1/report", get(report::get)),
         ("/api/v1/pairs", get(lists::pairs)),
         ("/api/v1/flows", get(lists::flows)),
@@ -129,21 +135,12 @@ fn router(app: App) -> Router {
                 "wrong method: the Allow header lists the right ones",
             )
         })
+        .layer(middleware::from_fn_with_state(Arc::new(guard), access::guard))
         .with_state(Arc::new(app))
 }
 
 fn json(value: &impl Serialize) -> Response {
     Json(value).into_response()
-}
-
-async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
-    let metrics = app.metrics.clone();
-    let scrape = move || {
-        let text = TextEncoder.encode_to_string(&metrics.collect());
-        text.map(|text| ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
-            .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))
-    };
-    app.scrapes.run(scrape).await
 }
 
 async fn health(State(app): State<Arc<App>>) -> (StatusCode, String) {
@@ -185,10 +182,22 @@ impl Server {
             changes: Queue::new(),
         };
         drop(entered);
-        runtime.spawn(connections::accept(listener, router(app), shared.connections.clone()));
+        let guard = Guard {
+            gate: sources.gate.clone(),
+            control: shared.control.clone(),
+            listens_on_loopback: address.ip().to_canonical().is_loopback(),
+        };
+        runtime.spawn(connections::accept(
+            listener,
+            router(app, guard),
+            sources.gate,
+            shared.connections.clone(),
+        ));
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("http".into()).spawn(move || {
             let _ = runtime.block_on(stopped);
+            // A request that waits for a disk must not hold up the exit.
+            runtime.shutdown_timeout(LAST_REQUESTS_TIME);
         })?;
         Ok(Self { shared, address, running: Some((stop, thread)) })
     }

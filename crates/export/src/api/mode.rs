@@ -59,7 +59,7 @@ impl From<Refusal> for ApiError {
             Refusal::Missing => {
                 Self::new(StatusCode::UNAUTHORIZED, "a change needs the header `Authorization: Bearer TOKEN`")
             }
-            Refusal::Wrong => Self::new(StatusCode::FORBIDDEN, "wrong token: send the one in the token file"),
+            Refusal::Wrong => Self::new(StatusCode::FORBIDDEN, "wrong token: send the one in the token_file"),
         }
     }
 }

@@ -31,7 +31,7 @@ async function withToken(work) {
     return say(`This needs the token${view.appliance.simulated ? " that the demo printed when it started" : " from the appliance's token_file"}.`, true);
   }
   try {
-    say(await work({ headers: { Authorization: `Bearer ${token.value.trim()}` } }, say));
+    say(await work({ headers: readToken.headers(token.value.trim()) }, say));
   } catch (error) {
     say(`${capital(error.message)}.`, true);
   }
@@ -62,8 +62,6 @@ const unwatch = (json) => withToken(async (options) => {
 
 const captureHeaders = (host) => withToken(async (options, say) => {
   say(`Capturing for ${CAPTURE_SECONDS} seconds…`);
-  const href = URL.createObjectURL(await server.send("api/v1/capture", { host, seconds: CAPTURE_SECONDS }, { ...options, method: "POST" }));
-  el("a", { href, download: "rocetap-headers.pcapng" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  saveFile(await server.send("api/v1/capture", { host, seconds: CAPTURE_SECONDS }, { ...options, method: "POST" }));
   return "The headers are downloaded.";
 });
