@@ -86,7 +86,7 @@ need_prometheus() {
 }
 
 need_test_tools() {
-    need_packages chromium chromium-driver fonts-dejavu-core iproute2 procps tcpreplay tshark
+    need_packages chromium chromium-driver curl fonts-dejavu-core iproute2 procps strace systemd tcpreplay tshark
     need_prometheus
 }
 

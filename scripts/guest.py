@@ -12,6 +12,8 @@ VIRTIO = "virtio-net-pci,disable-legacy=on,iommu_platform=on"
 NICS = {"management": "e1000e,addr=0x10", "virtio": f"{VIRTIO},addr=0x11", "e1000e": "e1000e,addr=0x12"}
 KERNEL_ARGUMENTS = (
     "root=/dev/vda rw console=ttyS0 quiet mitigations=off intel_iommu=on iommu=pt isolcpus=1"
+    # On a busy host the kernel's test of its timer fails, and it panics.
+    " no_timer_check"
     " systemd.debug_shell=ttyS1 systemd.mask=serial-getty@ttyS0.service"
 )
 PATIENCE_SECONDS = 300

@@ -12,6 +12,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{mem, panic, thread};
 
+use tracing::{Level, Metadata};
+use tracing_subscriber::fmt::MakeWriter;
+
+use crate::journald;
+
 const MAX_WAITING_LINES: usize = 4096;
 const WAIT_FOR_A_LINE: Duration = Duration::from_millis(250);
 const WAIT_AT_EXIT: Duration = Duration::from_secs(2);
@@ -30,6 +35,7 @@ struct Shared<W> {
     backlog: Mutex<Backlog>,
     caught_up: Condvar,
     output: Mutex<W>,
+    is_journal: bool,
 }
 
 pub struct Log<W>(Arc<Shared<W>>);
@@ -37,16 +43,16 @@ pub struct Log<W>(Arc<Shared<W>>);
 /// Takes over `tracing`'s events and the messages of panics.
 pub fn start() -> Log<impl Write + Send + 'static> {
     // A descriptor of its own, so that a blocked write does not hold the standard library's lock.
-    let output: Box<dyn Write + Send> = match io::stderr().as_fd().try_clone_to_owned() {
-        Ok(descriptor) => Box::new(File::from(descriptor)),
+    let own = io::stderr().as_fd().try_clone_to_owned().map(File::from);
+    let is_journal = own.as_ref().is_ok_and(journald::is_journal);
+    let output: Box<dyn Write + Send> = match own {
+        Ok(file) => Box::new(file),
         Err(_) => Box::new(io::stderr()),
     };
     // At a limit on file sizes, a write is to fail and not to end the process.
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
-    let log = Log::new(output);
-    let shared = log.0.clone();
-    let writer = move || Log(shared.clone());
-    tracing_subscriber::fmt().with_writer(writer).with_target(false).without_time().init();
+    let log = Log::new(output, is_journal);
+    tracing_subscriber::fmt().with_writer(Log(log.0.clone())).with_target(false).without_time().init();
     panic::set_hook(Box::new(|panic| {
         let backtrace = Some(Backtrace::capture()).filter(|it| it.status() == BacktraceStatus::Captured);
         let backtrace = backtrace.map(|backtrace| format!("\n{backtrace}")).unwrap_or_default();
@@ -60,19 +66,20 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<W: Write + Send + 'static> Log<W> {
-    fn new(output: W) -> Self {
+    fn new(output: W, is_journal: bool) -> Self {
         let (backlog, caught_up) = Default::default();
-        Self(Arc::new(Shared { backlog, caught_up, output: Mutex::new(output) }))
+        Self(Arc::new(Shared { backlog, caught_up, output: Mutex::new(output), is_journal }))
     }
 
-    pub fn line(&self, line: impl Into<Vec<u8>>) {
+    pub fn line(&self, level: Level, line: impl Into<Vec<u8>>) {
+        let line = self.0.marked(level, line.into());
         let mut backlog = lock(&self.0.backlog);
         // The oldest goes, since the last line says why the process ended.
         if backlog.lines.len() == MAX_WAITING_LINES {
             backlog.lines.pop_front();
             backlog.lost_lines += 1;
         }
-        backlog.lines.push_back(line.into());
+        backlog.lines.push_back(line);
         if !backlog.has_writer {
             let shared = self.0.clone();
             let writer = thread::Builder::new().name("log".into()).spawn(move || shared.write_backlog());
@@ -102,6 +109,10 @@ impl<W: Write + Send + 'static> Log<W> {
 }
 
 impl<W: Write> Shared<W> {
+    fn marked(&self, level: Level, text: Vec<u8>) -> Vec<u8> {
+        if self.is_journal { journald::with_priority(level, &text) } else { text }
+    }
+
     fn write_backlog(&self) {
         let mut backlog = lock(&self.backlog);
         while let Some(mut text) = backlog.lines.pop_front() {
@@ -109,8 +120,8 @@ impl<W: Write> Shared<W> {
             drop(backlog);
             if lost_lines > 0 {
                 // A failed write may have left half a line.
-                let notice = format!("\n WARN {lost_lines} lines of the log could not be written\n");
-                text.splice(..0, notice.bytes());
+                let notice = format!(" WARN {lost_lines} lines of the log could not be written\n");
+                text = [vec![b'\n'], self.marked(Level::WARN, notice.into()), text].concat();
             }
             let written = lock(&self.output).write_all(&text);
             backlog = lock(&self.backlog);
@@ -123,10 +134,24 @@ impl<W: Write> Shared<W> {
     }
 }
 
+pub struct EventWriter<'a, W>(&'a Log<W>, Level);
+
+impl<'a, W: Write + Send + 'static> MakeWriter<'a> for Log<W> {
+    type Writer = EventWriter<'a, W>;
+
+    fn make_writer(&'a self) -> Self::Writer {
+        EventWriter(self, Level::INFO)
+    }
+
+    fn make_writer_for(&'a self, event: &Metadata<'_>) -> Self::Writer {
+        EventWriter(self, *event.level())
+    }
+}
+
 /// `tracing` writes each event in one call, and would print to standard error itself if that failed.
-impl<W: Write + Send + 'static> Write for Log<W> {
+impl<W: Write + Send + 'static> Write for EventWriter<'_, W> {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.line(line);
+        self.0.line(self.1, line);
         Ok(line.len())
     }
 
@@ -166,10 +191,10 @@ mod tests {
 
     #[test]
     fn lines_lost_to_a_full_disk_are_counted_when_there_is_room() {
-        let log = Log::new(Disk { is_full: true, ..Disk::default() });
-        ["one\n", "two\n", "three\n"].into_iter().for_each(|line| log.line(line));
+        let log = Log::new(Disk { is_full: true, ..Disk::default() }, false);
+        ["one\n", "two\n", "three\n"].into_iter().for_each(|line| log.line(Level::INFO, line));
         disk_once_written(&log).is_full = false;
-        ["four\n", "five\n"].into_iter().for_each(|line| log.line(line));
+        ["four\n", "five\n"].into_iter().for_each(|line| log.line(Level::INFO, line));
         assert_eq!(
             disk_once_written(&log).text,
             "\n WARN 3 lines of the log could not be written\nfour\nfive\n"
@@ -178,9 +203,9 @@ mod tests {
 
     #[test]
     fn a_blocked_log_holds_nobody_up_and_keeps_the_latest_lines() {
-        let log = Log::new(Disk::default());
+        let log = Log::new(Disk::default(), false);
         let blocked = lock(&log.0.output);
-        (0..10_000).for_each(|number| log.line(format!("{number}\n")));
+        (0..10_000).for_each(|number| log.line(Level::INFO, format!("{number}\n")));
         drop(blocked);
         let disk = disk_once_written(&log);
         let (notices, kept): (Vec<_>, Vec<_>) =

@@ -2,6 +2,7 @@
 
 mod analyze;
 mod doctor;
+mod journald;
 mod log;
 mod manual;
 mod run;
@@ -10,6 +11,8 @@ mod simulate;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use rocetap_control::with_descriptor_remedy;
+use tracing::Level;
 
 /// It keeps the heap on huge pages, which takes a quarter off the statistics' time.
 #[global_allocator]
@@ -53,7 +56,7 @@ fn main() -> ExitCode {
         Command::WriteManual(args) => manual::main(args, Command::command()).map(done),
     };
     if let Err(error) = &result {
-        log.line(format!("rocetap: {error:#}\n"));
+        log.line(Level::ERROR, format!("rocetap: {}\n", with_descriptor_remedy(format!("{error:#}"))));
     }
     log.close();
     result.unwrap_or(ExitCode::FAILURE)

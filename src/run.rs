@@ -1,13 +1,12 @@
 //! `rocetap run`: the appliance's command line.
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use rocetap_appliance::config::{Config, MAX_WORKERS, Point};
+use anyhow::{Context, Error, Result};
+use rocetap_appliance::config::{Config, Listen, MAX_WORKERS, Point};
 use rocetap_appliance::{Options, Outcome};
-use rocetap_export::Build;
+use rocetap_export::{AccessSettings, Build, HostName, TlsFiles};
 use rocetap_stats::Side;
 
 use crate::analyze::print_report;
@@ -17,8 +16,20 @@ pub struct Args {
     #[command(flatten)]
     input: Input,
     /// Where to serve the page, metrics and the API [default: 127.0.0.1:9791]
-    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
-    listen: Option<SocketAddr>,
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<Listen>,
+    /// Let only those read who send the token in this file
+    #[arg(long, value_name = "FILE")]
+    read_token_file: Option<PathBuf>,
+    /// On loopback with no read token, also answer to this name, as a proxy sends it; may be repeated
+    #[arg(long = "allow-host", value_name = "NAME")]
+    allowed_hosts: Vec<HostName>,
+    /// Serve HTTPS with this PEM certificate and its chain; it is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key_file")]
+    tls_cert_file: Option<PathBuf>,
+    /// The certificate's private key, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    tls_key_file: Option<PathBuf>,
     /// Worker threads; host pairs are spread over them [default: one for each point]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_WORKERS as i64))]
     workers: Option<u16>,
@@ -63,10 +74,25 @@ impl Args {
                 Config { points: vec![point], ..Config::default() }
             }
         };
-        config.listen = self.listen.unwrap_or(config.listen);
+        config.listen =
+            self.listen.as_ref().map_or(Ok(config.listen), Listen::resolve).map_err(Error::msg)?;
         config.workers = self.workers.map(usize::from).or(config.workers);
         config.history.file = self.history.clone().or(config.history.file);
         Ok(config)
+    }
+
+    fn access(&self) -> AccessSettings {
+        let tls = self.tls_cert_file.clone().zip(self.tls_key_file.clone());
+        AccessSettings {
+            read_token_file: self.read_token_file.clone(),
+            allowed_hosts: self
+                .allowed_hosts
+                .iter()
+                .cloned()
+                .chain(self.listen.as_ref().and_then(Listen::name))
+                .collect(),
+            tls: tls.map(|(cert_file, key_file)| TlsFiles { cert_file, key_file }),
+        }
     }
 
     /// It is named after the config or the interface, so that two appliances on one server have one each.
@@ -108,6 +134,7 @@ pub fn main(args: Args) -> Result<()> {
     let options = Options {
         config_path: args.input.config.clone(),
         history_file: args.default_history_file(),
+        access: args.access(),
         exit_at_end: args.exit_at_end,
         build,
     };
@@ -119,8 +146,4 @@ pub fn main(args: Args) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         printed => printed.context("cannot write the report"),
     }
-}
-
-fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
-    text.parse().map_err(|_| "give an IP address and a port, such as 127.0.0.1:9791 or [::]:9791")
 }

@@ -82,9 +82,9 @@ pub fn check(host: &Host, config: &Config, service_config: Option<&Path>, report
     report.pass_unless("access", format!("user {} may open the ports and files", user.name), |report| {
         let mut access = Access { host, user, report };
         config.sources().for_each(|source| access.check_port(&source));
-        for file in
-            [service_config, config.token_file.as_deref(), config.names_file.as_deref()].iter().flatten()
-        {
+        let tls = config.tls.iter().flat_map(|tls| [&tls.cert_file, &tls.key_file]);
+        let named = [&config.token_file, &config.read_token_file, &config.names_file].into_iter().flatten();
+        for file in service_config.into_iter().chain(named.chain(tls).map(PathBuf::as_path)) {
             access.check_file(file, READ, None);
         }
         let state = config.state_file.as_deref().and_then(Path::parent);
@@ -94,7 +94,7 @@ pub fn check(host: &Host, config: &Config, service_config: Option<&Path>, report
     });
 }
 
-fn absolute(path: &Path) -> PathBuf {
+pub fn absolute(path: &Path) -> PathBuf {
     path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| path.into())
 }
 

@@ -6,6 +6,7 @@ mod memory;
 mod pcie;
 mod ports;
 mod report;
+mod server;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -38,6 +39,7 @@ pub fn main(args: Args) -> Result<()> {
             pcie::check(&host, &config, &mut report);
             memory::check(&host, &config, &plan, &mut report);
             cores::check(&host, &config, &plan, &mut report);
+            server::check(&host, &config, &mut report);
             let is_service = path.canonicalize().ok() == service_config.canonicalize().ok();
             access::check(&host, &config, is_service.then_some(Path::new(SERVICE_CONFIG)), &mut report);
         }

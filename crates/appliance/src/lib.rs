@@ -26,7 +26,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use config::Config;
 use rocetap_control::Names;
-use rocetap_export::{Build, Report};
+use rocetap_export::{AccessSettings, Build, Report};
 
 /// What the command line adds to the configuration.
 #[derive(Default)]
@@ -35,6 +35,8 @@ pub struct Options {
     pub config_path: Option<PathBuf>,
     /// Where live ports keep their history, unless the configuration says.
     pub history_file: Option<PathBuf>,
+    /// It overrides the configuration, also after SIGHUP.
+    pub access: AccessSettings,
     pub exit_at_end: bool,
     pub build: Build,
 }
@@ -54,7 +56,9 @@ pub fn run(config: &Config, options: Options) -> Result<Outcome> {
     let plan = config.plan()?;
     preflight::check(config)?;
     preflight::leave_cores_to_workers(&config.cores)?;
+    preflight::ensure_spare_descriptors()?;
     let service = Service::new(config, options)?;
+    preflight::ensure_spare_descriptors()?;
     if config.simulated {
         return demo::run(service, config, &plan);
     }

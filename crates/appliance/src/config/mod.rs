@@ -1,8 +1,9 @@
 //! The configuration of `rocetap run`, which docs/configuration.md describes.
 //!
 //! It owns the keys, their limits, and the plan of which worker serves which port. It reads its file and
-//! nothing else of the machine.
+//! nothing else of the machine, but for the address of a name in `listen`.
 
+mod listen;
 mod plan;
 mod point;
 #[cfg(test)]
@@ -15,10 +16,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use rocetap_control::{Configured, ModeSetting, read_text};
 use rocetap_export::records::JournalSettings;
+use rocetap_export::{AccessSettings, HostName, TlsFiles};
 use rocetap_findings::Thresholds;
 use rocetap_track::Settings;
 use serde::Deserialize;
 
+pub use listen::Listen;
 pub use plan::{Group, Plan};
 pub use point::{Point, Selector, Source};
 
@@ -29,7 +32,11 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    #[serde(deserialize_with = "listen::address")]
     pub listen: SocketAddr,
+    pub read_token_file: Option<PathBuf>,
+    pub allowed_hosts: Vec<HostName>,
+    pub tls: Option<TlsFiles>,
     pub cores: Vec<usize>,
     pub workers: Option<usize>,
     pub hugepages: Option<bool>,
@@ -98,6 +105,9 @@ impl Default for Config {
         let tracker = Settings::live(0);
         Self {
             listen: (Ipv4Addr::LOCALHOST, 9791).into(),
+            read_token_file: None,
+            allowed_hosts: Vec::new(),
+            tls: None,
             cores: Vec::new(),
             workers: None,
             hugepages: None,
@@ -137,6 +147,7 @@ impl Config {
             let (line, cause) = (before.split('\n').count(), error.message().replace('\n', " "));
             anyhow!("line {line}: {cause}; correct it as in docs/configuration.md")
         })?;
+        config.allowed_hosts.extend(listen::name_in(text));
         config.resolve_paths(directory);
         config.plan()?;
         Ok(config)
@@ -147,13 +158,20 @@ impl Config {
         let single = [
             self.names_file.as_mut(),
             self.token_file.as_mut(),
+            self.read_token_file.as_mut(),
             self.state_file.as_mut(),
             self.findings_file.as_mut(),
             self.history.file.as_mut(),
             records,
         ];
         let captures = self.points.iter_mut().flat_map(|point| &mut point.files);
-        single.into_iter().flatten().chain(captures).for_each(|path| *path = directory.join(&*path));
+        let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
+        single
+            .into_iter()
+            .flatten()
+            .chain(tls)
+            .chain(captures)
+            .for_each(|path| *path = directory.join(&*path));
     }
 
     /// Checks the settings, and assigns the ports to the workers.
@@ -212,12 +230,23 @@ impl Config {
         Configured { monitoring, names_file, token_file, state_file }
     }
 
+    /// Who may read, which SIGHUP applies too. `flags` override the files, and add to the names.
+    pub fn access(&self, flags: &AccessSettings) -> AccessSettings {
+        AccessSettings {
+            read_token_file: flags.read_token_file.clone().or(self.read_token_file.clone()),
+            tls: flags.tls.clone().or(self.tls.clone()),
+            allowed_hosts: [&self.allowed_hosts[..], &flags.allowed_hosts].concat(),
+        }
+    }
+
     /// Whether it differs from `running` in more than SIGHUP applies. `listen`, `workers` and the history's
     /// file may have come from flags, and so are not compared.
     pub fn needs_restart_after(&self, running: &Self) -> bool {
         let Self { listen, workers, monitoring, names_file, token_file, state_file, .. } = running.clone();
+        let Self { read_token_file, allowed_hosts, tls, .. } = running.clone();
         let history = History { file: running.history.file.clone(), ..self.history.clone() };
-        Self { listen, workers, history, monitoring, names_file, token_file, state_file, ..self.clone() }
+        let same_access = Self { read_token_file, allowed_hosts, tls, ..self.clone() };
+        Self { listen, workers, history, monitoring, names_file, token_file, state_file, ..same_access }
             != *running
     }
 

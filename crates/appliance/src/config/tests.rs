@@ -28,7 +28,8 @@ fn every_example_loads() {
     let examples: Vec<_> = paths.filter(|path| path.extension().is_some_and(|end| end == "toml")).collect();
     assert!(examples.len() >= 4);
     for path in examples {
-        assert!(Config::load(&path).unwrap().uses_hugepages(), "{}", path.display());
+        let config = Config::load(&path).unwrap();
+        assert!(config.uses_hugepages() && config.read_token_file.is_some(), "{}", path.display());
     }
 }
 
@@ -69,6 +70,13 @@ fn paths_count_from_the_file_even_as_windows_saves_it() {
 }
 
 #[test]
+fn a_name_to_listen_on_is_also_an_allowed_host() {
+    let config = parse(&format!("listen = 'localhost:80'\n{}", points(&[""]))).unwrap();
+    assert_eq!(config.listen, (Ipv4Addr::LOCALHOST, 80).into());
+    assert_eq!(config.allowed_hosts, ["localhost".parse().unwrap()]);
+}
+
+#[test]
 fn each_mistake_is_named_in_one_line() {
     let one = points(&[""]);
     let pci = "[[point]]\nname = 'p'\ndevices = ['3b:00.0']\n";
@@ -80,6 +88,9 @@ fn each_mistake_is_named_in_one_line() {
         (points(&["link_gbps = nan"]), "link_gbps is NaN"),
         (points(&["erspan_session = 1024"]), "from 0 to 1023"),
         (points(&["files = ['a.pcap']"]), "exactly one of"),
+        (format!("listen = '9791'\n{one}"), "line 1: give a host and a port"),
+        (format!("allowed_hosts = ['https://tap']\n{one}"), "no scheme or port"),
+        (format!("tls.cert_file = 'cert.pem'\n{one}"), "missing field `key_file`"),
         (format!("qp_pairs = 0\n{one}"), "qp_pairs is 0"),
         (format!("slice_seconds = -1\n{one}"), "slice_seconds is -1"),
         (format!("cores = [1, 1]\n{one}"), "core 1 is listed twice"),

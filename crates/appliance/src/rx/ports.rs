@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rocetap_control::DESCRIPTOR_REMEDY;
 use rocetap_dpdk::{Burst, Eal, EalOptions, Error, Memory, Port, PortOptions};
 
 use super::{CaptureFile, Notices};
 use crate::config::{Config, Group, Plan, Source};
+use crate::supervisor::preflight::ensure_spare_descriptors;
 
 pub const HUGEPAGE_REMEDY: &str = "reserve more, as with `sysctl vm.nr_hugepages=1024`";
 
@@ -93,7 +95,11 @@ fn start_group<'eal>(
 }
 
 fn advice(config: &Config, remedy: &str) -> impl Fn(Error) -> anyhow::Error {
+    // DPDK keeps a descriptor for each hugepage.
     move |error| match config.uses_hugepages() && error.is_out_of_memory() {
+        _ if error.to_string().contains("Couldn't get fd") || ensure_spare_descriptors().is_err() => {
+            anyhow!("{error}; {DESCRIPTOR_REMEDY}")
+        }
         true => anyhow!("{error} of hugepages; {HUGEPAGE_REMEDY}"),
         false => anyhow!("{error}; {remedy}"),
     }

@@ -3,21 +3,23 @@
 //! That loop takes signals, samples the ports and the workers, and tells the server. It alone makes DPDK's
 //! control calls, and it never touches a packet. A thread that dies or sticks is for `rocetap_watchdog`.
 
+mod exposure;
 mod overload;
 mod port_monitor;
 pub(crate) mod preflight;
+mod reload;
 mod service;
 mod statistics;
+mod systemd;
 mod warnings;
 mod worker_monitor;
 
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use crossbeam::channel::{Receiver, RecvTimeoutError};
 use port_monitor::PortMonitors;
-use rocetap_control::Store;
+use reload::Reloads;
 use rocetap_export::{Appliance, PointState, RecordState, Server};
 use rocetap_history::History;
 use rocetap_watchdog::Heartbeat;
@@ -25,11 +27,11 @@ pub use service::Service;
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 use statistics::RecordCounts;
+use systemd::Systemd;
 use warnings::Warnings;
 use worker_monitor::WorkerMonitor;
 
 use crate::Options;
-use crate::config::Config;
 use crate::worker::{Setup, SharedState};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
@@ -38,7 +40,6 @@ struct Supervisor<'a> {
     setup: Setup<'a>,
     options: &'a Options,
     shared: &'a SharedState,
-    control: &'a Store,
     records: &'a RecordCounts,
     history: &'a History,
     ports: PortMonitors<'a>,
@@ -52,25 +53,14 @@ impl<'a> Supervisor<'a> {
         setup: Setup<'a>,
         options: &'a Options,
         shared: &'a SharedState,
-        control: &'a Store,
         records: &'a RecordCounts,
         history: &'a History,
     ) -> Self {
         let mut warnings = Warnings::new(setup.config);
         let (ports, workers) =
             (PortMonitors::new(setup, shared, &mut warnings), WorkerMonitor::new(setup, shared));
-        let mut supervisor = Self {
-            setup,
-            options,
-            shared,
-            control,
-            records,
-            history,
-            ports,
-            workers,
-            warnings,
-            input_ended: false,
-        };
+        let mut supervisor =
+            Self { setup, options, shared, records, history, ports, workers, warnings, input_ended: false };
         supervisor.sample();
         supervisor
     }
@@ -81,6 +71,8 @@ impl<'a> Supervisor<'a> {
         &mut self,
         server: &Server,
         signals: &mut Signals,
+        mut reloads: Reloads,
+        systemd: &Systemd,
         all_ended: &Receiver<()>,
         heartbeat: &Heartbeat,
     ) {
@@ -89,9 +81,14 @@ impl<'a> Supervisor<'a> {
             let has_ended = all_ended.recv_timeout(SAMPLE_EVERY) == Err(RecvTimeoutError::Disconnected);
             self.sample();
             for signal in signals.pending() {
-                heartbeat.beat_slow();
-                if signal == SIGHUP { self.reload() } else { self.shared.stop() }
+                if signal == SIGHUP {
+                    reloads.ask();
+                } else {
+                    systemd.stopping();
+                    self.shared.stop();
+                }
             }
+            reloads.advance();
             if has_ended && rocetap_watchdog::failure().is_none() {
                 if self.options.exit_at_end || self.shared.is_stopping() {
                     return;
@@ -146,23 +143,5 @@ impl<'a> Supervisor<'a> {
             simulated: config.simulated,
             warnings: self.warnings.all(),
         }
-    }
-
-    fn reload(&self) {
-        match self.try_reload() {
-            Ok(()) => tracing::info!("the mode, the token and the names are read again"),
-            Err(error) => tracing::error!("nothing is changed: {error:#}"),
-        }
-    }
-
-    fn try_reload(&self) -> Result<()> {
-        let path =
-            self.options.config_path.as_ref().context("SIGHUP reads --config again, and none was given")?;
-        let new = Config::load(path)?;
-        self.control.reload(new.control())?;
-        if new.needs_restart_after(self.setup.config) {
-            tracing::warn!("the other changes to {} take a restart", path.display());
-        }
-        Ok(())
     }
 }

@@ -1,12 +1,13 @@
 //! Checks that come before DPDK, whose own errors name neither cause nor remedy.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use rocetap_capture::Problem;
+use rocetap_control::{DESCRIPTOR_REMEDY, is_out_of_descriptors};
 use rocetap_dpdk::{allowed_cpus, pin_thread};
 use rocetap_wire::LinkType;
 
@@ -30,10 +31,21 @@ pub fn check(config: &Config) -> Result<()> {
     listen(config.listen).map(drop)
 }
 
+/// SQLite and DPDK fail for lack of them without saying so.
+pub fn ensure_spare_descriptors() -> Result<()> {
+    const SPARE: usize = 8;
+    let held: Result<Vec<_>, _> = (0..SPARE).map(|_| File::open("/dev/null")).collect();
+    ensure!(
+        !held.is_err_and(|error| is_out_of_descriptors(&error)),
+        "too many open files; {DESCRIPTOR_REMEDY}"
+    );
+    Ok(())
+}
+
 pub fn listen(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).map_err(|error| {
         let remedy = if error.kind() == ErrorKind::AddrInUse { "stop what uses it, or " } else { "" };
-        anyhow!("cannot listen on {address}: {error}; {remedy}choose another address with --listen")
+        anyhow!("cannot listen on {address}: {error}; {remedy}choose another address with listen or --listen")
     })
 }
 

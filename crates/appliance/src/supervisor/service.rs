@@ -1,6 +1,7 @@
 //! Starts the threads and the server around the workers.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::thread::{self, Scope};
 use std::time::Duration;
 
@@ -8,24 +9,28 @@ use anyhow::{Context, Result, anyhow, bail};
 use crossbeam::channel::{Sender, bounded};
 use rocetap_control::{NamesFollower, Store};
 use rocetap_export::records::{Demand, Journal};
-use rocetap_export::{Report, Server, Sources};
+use rocetap_export::{Access, Gate, Report, Server, Sources};
 use rocetap_history::{Archivist, History};
 use rocetap_stats::{PointStats, Source as Pace};
 use rocetap_watchdog::Heartbeat;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::reload::{Reloadable, Reloads};
 use super::statistics::{RecordCounts, StatisticsThread, match_points};
-use super::{Supervisor, preflight};
+use super::systemd::Systemd;
+use super::{Supervisor, exposure, preflight};
 use crate::config::Config;
 use crate::worker::{Setup, SharedState};
 use crate::{Options, Outcome};
 
-/// What surrounds the workers: signals, the watchdog, the mode, names, records and the history.
+/// What surrounds the workers: signals, the watchdog, access, the mode, names, records and the history.
 pub struct Service {
     options: Options,
     signals: Signals,
     heartbeat: Heartbeat,
+    systemd: Systemd,
+    gate: Arc<Gate>,
     control: Arc<Store>,
     journal: Option<Journal>,
     history: Arc<History>,
@@ -33,16 +38,28 @@ pub struct Service {
 }
 
 impl Service {
-    /// Comes before DPDK is started, so that a bad file is refused at once and a signal is never fatal.
+    /// Comes before DPDK is started, so that a bad file is refused at once and no signal is fatal to a port.
     pub fn new(config: &Config, options: Options) -> Result<Self> {
-        let signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+        let signals = Signals::new([SIGHUP])?;
         rocetap_watchdog::start()?;
         let heartbeat = Heartbeat::start("the supervisor");
         heartbeat.beat_slow();
-        let control = Arc::new(Store::open(config.control())?);
+        let (gate, control) = (Arc::<Gate>::default(), Arc::<Store>::default());
+        let loaded = config.control().load()?;
+        gate.replace(Access::load(&config.access(&options.access), loaded.token())?);
+        control.apply(loaded)?;
+        // Until here a file may block, and there is nothing to save.
+        let is_interrupted = Arc::<AtomicBool>::default();
+        for signal in [SIGINT, SIGTERM] {
+            signals.add_signal(signal)?;
+            signal_hook::flag::register(signal, is_interrupted.clone())?;
+        }
         let journal = config.records.as_ref().map(|records| {
             let points = config.points.iter().map(|point| point.name.clone()).collect();
-            Journal::start(&records.settings(), points, control.clone()).map_err(|error| {
+            let at_pace = |journal: Journal| {
+                if config.replays_files() { journal.waiting_until(is_interrupted) } else { journal }
+            };
+            Journal::start(&records.settings(), points, control.clone()).map(at_pace).map_err(|error| {
                 anyhow!(
                     "cannot keep records in {}: {error}; name a writable directory",
                     records.directory.display()
@@ -56,6 +73,8 @@ impl Service {
             options,
             signals,
             heartbeat,
+            systemd: Systemd::start()?,
+            gate,
             control,
             journal: journal.transpose()?,
             history,
@@ -78,7 +97,17 @@ impl Service {
         setup: Setup<'_>,
         feed: Option<impl FnOnce(&SharedState) + Send>,
     ) -> Result<Outcome> {
-        let Self { options, mut signals, heartbeat, control, journal, history, history_settings } = self;
+        let Self {
+            options,
+            mut signals,
+            heartbeat,
+            systemd,
+            gate,
+            control,
+            journal,
+            history,
+            history_settings,
+        } = self;
         let mut modes = control.mode_changes();
         let shared = SharedState::new(setup.plan, &modes.current());
         let mut publisher = setup.publisher();
@@ -116,8 +145,9 @@ impl Service {
             while !shared.workers_have_started() && rocetap_watchdog::failure().is_none() {
                 thread::sleep(Duration::from_micros(200));
             }
-            let mut supervisor = Supervisor::new(setup, &options, &shared, &control, &records, &history);
+            let mut supervisor = Supervisor::new(setup, &options, &shared, &records, &history);
             let sources = Sources {
+                gate: gate.clone(),
                 stats: stats.clone(),
                 control: control.clone(),
                 history: history.clone(),
@@ -125,12 +155,25 @@ impl Service {
             };
             let server =
                 Server::start(preflight::listen(setup.config.listen)?, sources, supervisor.appliance())?;
-            tracing::info!("listening on http://{}", server.address());
+            let (address, access) = (server.address(), gate.current());
+            exposure::log(address, &access);
+            tracing::info!("listening on {}://{address}", if access.has_tls() { "https" } else { "http" });
+            // Held on to, it would go on following its certificate after a reload.
+            drop(access);
             match feed {
                 Some(feed) => spawn(scope, "feed".into(), running, || feed(&shared))?,
                 None => drop(running),
             }
-            supervisor.run(&server, &mut signals, &all_ended, &heartbeat);
+            let reloads = Reloads::new(Reloadable {
+                config_path: options.config_path.clone(),
+                flags: options.access.clone(),
+                running: setup.config.clone(),
+                address,
+                control: control.clone(),
+                gate,
+            });
+            systemd.ready();
+            supervisor.run(&server, &mut signals, reloads, &systemd, &all_ended, &heartbeat);
             heartbeat.beat_slow();
             anyhow::Ok(supervisor.appliance())
         })?;

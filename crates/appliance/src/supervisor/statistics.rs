@@ -68,8 +68,13 @@ impl<'a> StatisticsThread<'a> {
     /// Returns when every worker has ended, the numbers are final and the records are written.
     pub fn run(mut self) {
         let heartbeat = Heartbeat::start("the statistics thread");
+        let waits_for_disk = self.observers.0.as_ref().is_some_and(Journal::may_wait);
         while !self.publisher.is_done() {
-            heartbeat.beat();
+            if waits_for_disk {
+                heartbeat.beat_slow()
+            } else {
+                heartbeat.beat()
+            }
             self.record_counts.store(self.observers.0.as_ref().map(Journal::counts));
             self.follow_mode();
             self.follow_names();
