@@ -73,9 +73,9 @@ need_build_tools() {
 
 # Unpacked and not installed, because the package would leave a server running on every interface.
 need_prometheus() {
-    has prometheus && has promtool && return
+    has prometheus && has promtool && has prometheus-alertmanager && return
     update_package_lists
-    local package packages=(prometheus)
+    local package packages=(prometheus prometheus-alertmanager)
     [[ -z $(offered_version promtool) ]] || packages+=(promtool)
     mkdir -p "$tools"
     (cd "$tools" && apt-get download -q "${packages[@]}" >&2)
