@@ -88,6 +88,8 @@ fn each_key_is_taken_by_the_config() {
         named.is_superset(&["qp_pairs", "allowed_hosts", "tls.cert_file", "link_gbps"].into()),
         "{named:?}"
     );
+    // Advice to change a limit must say by what.
+    assert_eq!(messages.iter().find(|text| text.contains("raise the limit")), None);
     let scratch = Scratch::new();
     for key in named {
         let is_known_in = |table: &&str| {

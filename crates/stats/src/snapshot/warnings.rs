@@ -147,11 +147,11 @@ fn about_limits(point: &PointStats) -> impl Iterator<Item = (WarningKind, String
     let full = [
         (
             frames.untracked_packets,
-            "packets found the flow table full and were not tracked: raise the limit on QP pairs",
+            "packets found the flow table full and were not tracked: capture fewer hosts or, in a config, raise qp_pairs",
         ),
         (
             frames.dropped_commands,
-            "storage commands found no room and were not followed: raise the limit on QP pairs",
+            "storage commands found no room and were not followed: capture fewer hosts or, in a config, raise qp_pairs",
         ),
         (
             losses.evicted_pairs,

@@ -29,7 +29,7 @@ pub(super) fn about(totals: &Totals, is_finished: bool) -> Vec<(WarningKind, Str
         (
             frames.overflowed_messages,
             messages,
-            "messages found no room to wait for their ACK, so their failure would not show: raise the limit on QP pairs",
+            "messages found no room to wait for their ACK, so their failure would not show: capture fewer hosts or, in a config, raise qp_pairs",
         ),
         (
             frames.overflowed_gaps,
@@ -39,7 +39,7 @@ pub(super) fn about(totals: &Totals, is_finished: bool) -> Vec<(WarningKind, Str
         (
             frames.unclassified_retransmissions,
             totals.tally.packets.retransmitted_packets,
-            "retransmissions found no room to be given a cause: raise the limit on QP pairs",
+            "retransmissions found no room to be given a cause: capture fewer hosts or, in a config, raise qp_pairs",
         ),
         (
             frames.unread_commands,
