@@ -53,7 +53,7 @@ struct Input {
     /// Replay a pcap or pcapng file of Ethernet frames; needs neither root nor hugepages
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
-    /// Capture on a kernel interface; needs CAP_NET_RAW
+    /// Capture on a kernel interface; needs CAP_NET_RAW and CAP_NET_ADMIN
     #[arg(long, value_name = "NAME")]
     interface: Option<String>,
     /// Measure simulated traffic with a fault every half minute; needs no NIC, root or hugepages

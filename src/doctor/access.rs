@@ -102,7 +102,7 @@ impl Access<'_> {
     fn check_port(&mut self, source: &Source) {
         match source {
             Source::File(path) => self.check_file(path, READ, None),
-            Source::Interface(_) => self.check_capabilities(source, &[NET_RAW]),
+            Source::Interface(_) => self.check_capabilities(source, &[NET_RAW, NET_ADMIN]),
             Source::Virtual(_) => {}
             Source::Pci { address, .. } => {
                 let device = self.host.pci_device(address);

@@ -23,16 +23,19 @@ use privileged::{Requirement, tests};
 use serde_json::{Value, json};
 
 fn main() -> ExitCode {
-    privileged::main([tests![anywhere:
-        systemd_accepts_the_unit,
-        systemd_hears_of_readiness_health_and_the_stop_but_not_of_a_bad_start,
-        the_journal_has_each_line_at_its_priority,
-        a_reload_that_blocks_holds_up_nothing,
-        a_start_that_blocks_ends_on_sigterm,
-        what_a_kill_leaves_of_a_write_is_cleared,
-        a_lack_of_descriptors_is_named_wherever_it_stops_the_start,
-        a_lack_of_descriptors_for_clients_is_logged_and_passes,
-    ]])
+    privileged::main([
+        tests![in_own_network: the_capabilities_that_are_advised_for_an_interface_are_enough],
+        tests![anywhere:
+            systemd_accepts_the_unit,
+            systemd_hears_of_readiness_health_and_the_stop_but_not_of_a_bad_start,
+            the_journal_has_each_line_at_its_priority,
+            a_reload_that_blocks_holds_up_nothing,
+            a_start_that_blocks_ends_on_sigterm,
+            what_a_kill_leaves_of_a_write_is_cleared,
+            a_lack_of_descriptors_is_named_wherever_it_stops_the_start,
+            a_lack_of_descriptors_for_clients_is_logged_and_passes,
+        ],
+    ])
 }
 
 fn config(scratch: &Scratch, keys: &str) -> PathBuf {
@@ -220,6 +223,25 @@ fn what_a_kill_leaves_of_a_write_is_cleared(scratch: Scratch) -> Requirement {
         assert_eq!(hidden(), [".tmpAbc123"], "{keys}");
     }
     Ok(())
+}
+
+fn the_capabilities_that_are_advised_for_an_interface_are_enough(scratch: Scratch) {
+    let config = scratch.file("config.toml", "point = [{ name = 'a', interfaces = ['tap0'] }]");
+    let with = |capabilities: &str, inner: &Command| {
+        let mut command = under(&["setpriv", &format!("--bounding-set=-all,{capabilities}")], inner);
+        command.env("STATE_DIRECTORY", scratch.path(""));
+        command
+    };
+    let (run, mut doctor) = (command(&[&"--config", &config]), rocetap());
+    doctor.args(["doctor", "--config"]).arg(&config);
+    for (has, lacks) in [("+net_raw", "CAP_NET_ADMIN"), ("+net_admin", "CAP_NET_RAW")] {
+        for command in [&run, &doctor] {
+            let output = with(has, command).output().unwrap();
+            let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+            assert!(output.status.code() == Some(1) && text.contains(lacks), "{text}");
+        }
+    }
+    Appliance::spawn(with("+net_raw,+net_admin", &run)).stop(Signal::SIGTERM);
 }
 
 const NO_DESCRIPTORS: &str = "rocetap has run out of file descriptors: raise `ulimit -n`";

@@ -10,6 +10,7 @@ use super::{CaptureFile, Notices};
 use crate::config::{Config, Group, Plan, Source};
 use crate::supervisor::preflight::ensure_spare_descriptors;
 
+const PRIVILEGE_REMEDY: &str = "run as root or with CAP_NET_RAW, CAP_NET_ADMIN and CAP_IPC_LOCK";
 pub const HUGEPAGE_REMEDY: &str = "reserve more, as with `sysctl vm.nr_hugepages=1024`";
 
 const DEVICE_DESCRIPTORS: u32 = 4096;
@@ -87,7 +88,10 @@ fn start_group<'eal>(
         let same_card = group.sources.iter().zip(&started).find(on_same_card).map(|(_, port)| port);
         let remedy = "try a lower mtu, fewer descriptors or fewer workers";
         port.start(&options, same_card)
-            .map_err(advice(config, remedy))
+            .map_err(|error| {
+                let is_forbidden = error.to_string().contains("Operation not permitted");
+                advice(config, if is_forbidden { PRIVILEGE_REMEDY } else { remedy })(error)
+            })
             .with_context(|| source.to_string())?;
         started.push(port);
     }
@@ -138,7 +142,7 @@ fn open<'eal>(
                     Some(_) => Err(error),
                     None => Port::interface(eal, name, UNPRIVILEGED_DESCRIPTORS),
                 })
-                .map_err(advise("set it up, and run as root or with CAP_NET_RAW and CAP_IPC_LOCK"))
+                .map_err(advice(config, &format!("set it up, and {PRIVILEGE_REMEDY}")))
         }
         Source::Pci { address, arguments } => Port::device(eal, &format!("{address}{arguments}"))
             .map_err(advise("install DPDK's driver for it (librte-net-*), and run `rocetap doctor`")),
