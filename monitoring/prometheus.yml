@@ -19,6 +19,9 @@ scrape_configs:
     #scheme: https
     #tls_config:
     #  ca_file: rocetap-ca.pem
+    # So that alerts link to https:// where that is scraped.
+    relabel_configs:
+      - { source_labels: [page_url, __scheme__, __address__], regex: ";https;(.+)", target_label: page_url, replacement: "https://$1" }
     static_configs:
       # An appliance listens on loopback unless its config or --listen says otherwise.
       - targets: ["127.0.0.1:9791"]

@@ -6,12 +6,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::alertmanager::{Alertmanager, shipped_config};
-use crate::browser::Browser;
+use crate::browser::{self, Browser};
 use crate::common::{self, rows};
 use crate::dashboard::{ALL, panels};
 use crate::fabric::{self, CULPRIT, JOB, LAST_POINT, lose};
 use crate::rig::prometheus::Prometheus;
-use crate::rig::{Rig, project_file, project_text};
+use crate::rig::{Rig, project_file, project_text, wait_for};
 
 #[test]
 fn a_lossy_link_of_256_is_one_incident_as_it_grows_spreads_to_another_appliance_and_ends() {
@@ -79,6 +79,26 @@ fn a_lossy_link_of_256_is_one_incident_as_it_grows_spreads_to_another_appliance_
         assert_eq!(told.last().unwrap()["status"], "resolved");
         assert_eq!(BTreeSet::from_iter(told.iter().map(|it| it["groupKey"].as_str())).len(), 1, "{told:#?}");
     }
+}
+
+#[test]
+fn with_tls_and_a_read_token_the_link_opens_the_finding() {
+    let (alertmanager, mut rig, scratch) =
+        (Alertmanager::start(), fabric::appliance(), common::Scratch::new());
+    let (address, ca) = (rig.server.address().to_string(), fabric::secure(&rig, &scratch));
+    let prometheus = Prometheus::start_secured(&address, &scratch.path("read-token"), &ca);
+    prometheus.send_alerts_to(&alertmanager.address);
+    lose(&mut rig, 10);
+    prometheus.wait_for("the pager to be told", || !alertmanager.told("pager").is_empty());
+    let link = alertmanager.told("pager")[0]["alerts"][0]["annotations"]["link"].take();
+    let browser = Browser::open(link.as_str().unwrap());
+    // Refusals reach the console, so `Browser::expect` would stop at them.
+    wait_for("the page to ask", || browser.texts("#sign-in").pop());
+    browser.focus("#sign-in [type=password]");
+    browser.press(&format!("reader{}", browser::ENTER));
+    wait_for("the finding", || {
+        browser.texts("#findings [aria-current]").pop().filter(|it| it.contains(CULPRIT))
+    });
 }
 
 #[test]

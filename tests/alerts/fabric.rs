@@ -1,13 +1,14 @@
 //! An appliance that watches 256 hosts, of which one has a link that loses packets on request.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rocetap_control::Names;
-use rocetap_export::{Appliance, PortState, WorkerState};
+use rocetap_export::{Access, AccessSettings, Appliance, PortState, WorkerState};
 use rocetap_stats::{Config, Point, Side};
 use rocetap_track::{Incident, IncidentKind, Nak, NakCause, PacketCounts, Sink, Traffic};
 
-use crate::common;
+use crate::common::{self, Scratch};
 use crate::rig::{Rig, Scrape, hosts, write};
 
 const HOSTS: u16 = 256;
@@ -46,6 +47,15 @@ pub fn named(rig: Rig) -> Rig {
     let csv = format!("address,host,job\n{LOSSY_ADDRESS},\"{}\",{JOB}\n", CULPRIT.replace('"', "\"\""));
     rig.control.set_names(Names::parse(&csv).unwrap());
     rig
+}
+
+/// With TLS, and the token "reader" in the file `read-token`. Returns its authority's certificate.
+pub fn secure(rig: &Rig, scratch: &Scratch) -> PathBuf {
+    let (files, ca) = crate::tls::issue(scratch, "ca");
+    let read_token_file = Some(scratch.file("read-token", "reader"));
+    let settings = AccessSettings { read_token_file, tls: Some(files), ..AccessSettings::default() };
+    rig.gate.replace(Access::load(&settings, None).unwrap());
+    ca
 }
 
 /// Some traffic between all neighbours at the last point, with so many losses on each of the lossy host's four

@@ -4,8 +4,12 @@
 mod browser;
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/alertmanager.rs"]
+mod debian_alertmanager;
 #[path = "../rig/mod.rs"]
 mod rig;
+#[path = "../common/tls.rs"]
+mod tls;
 
 mod alertmanager;
 mod dashboard;

@@ -1,5 +1,6 @@
 //! The runbook's commands and queries, as printed, against an appliance whose fault is not at its first point.
 
+use std::ffi::OsStr;
 use std::process::Command;
 
 use rocetap_findings::Kind;
@@ -25,10 +26,10 @@ fn each_command_leads_to_the_lossy_host() {
     let lines = printed("sh");
     let [example_values, definition, commands @ ..] = &lines[..] else { panic!("{lines:?}") };
     assert!(example_values.starts_with("A=") && example_values.contains(" ID=") && commands.len() > 5);
-    for command in commands {
+    let check = |command: &String, environment: &[(&str, &OsStr)]| {
         let mut shell = Command::new("sh");
         shell.args(["-euc", &format!("{definition}\n{command}")]).current_dir(scratch.path(""));
-        let output = shell.env("A", rig.url("")).env("ID", &id).env("no_proxy", "*").output().unwrap();
+        let output = shell.envs(environment.to_vec()).env("ID", &id).env("no_proxy", "*").output().unwrap();
         let answer = common::stdout(output);
         if command.contains("bundle") {
             let files = common::unzip(std::fs::read(scratch.path("bundle.zip")).unwrap());
@@ -36,7 +37,11 @@ fn each_command_leads_to_the_lossy_host() {
         } else {
             assert!(answer.contains(&format!("\"{LOSSY_ADDRESS}\"")), "{command}: {answer}");
         }
-    }
+    };
+    commands.iter().for_each(|it| check(it, &[("A", rig.url("").as_ref()), ("TOKEN", "".as_ref())]));
+    let (url, ca) = (format!("https://{}", rig.server.address()), fabric::secure(&rig, &scratch));
+    let secured = [("A", url.as_ref()), ("TOKEN", "reader".as_ref()), ("CURL_CA_BUNDLE", ca.as_ref())];
+    commands.iter().for_each(|it| check(it, &secured));
 }
 
 #[test]

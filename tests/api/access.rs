@@ -12,6 +12,7 @@ mod tls;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
+use std::process::Command;
 use std::{fs, thread};
 
 use browser::Browser;
@@ -19,7 +20,7 @@ use common::Scratch;
 use rig::prometheus::Prometheus;
 use rig::{Rig, hosts, project_text, wait_for, write};
 use rocetap_control::Configured;
-use rocetap_export::{Access, AccessSettings};
+use rocetap_export::{Access, AccessSettings, TlsFiles};
 use serde_json::Value;
 use tls::curl;
 
@@ -67,6 +68,34 @@ fn every_route_with_measurements_needs_a_token_and_the_read_token_changes_nothin
         curl(&format!("{url}/metrics"), &[&"--cacert", &ca, &"-H", &READ, &"-H", &"Host: proxy.example"]).0,
         200
     );
+}
+
+#[test]
+fn the_shipped_token_file_is_no_credential() {
+    let (rig, scratch) = (Rig::new(), Scratch::new());
+    assert_eq!(project_text("monitoring/rocetap-read-token"), "");
+    let settings = |file| AccessSettings { read_token_file: Some(file), ..AccessSettings::default() };
+    assert!(Access::load(&settings(rig::project_file("monitoring/rocetap-read-token")), None).is_err());
+    allow(&rig, &settings(scratch.file("read-token", "reader")));
+    assert_eq!(curl(&rig.url("/metrics"), &[&"-H", &"Authorization: Bearer "]).0, 401);
+}
+
+#[test]
+fn the_certificate_that_the_deployment_guide_makes_serves_curl_and_prometheus() {
+    let (rig, scratch) = (Rig::new(), Scratch::new());
+    let guide = project_text("docs/deployment.md");
+    let recipe = guide.split_once("\ncd /etc/rocetap\n").unwrap().1.split_once("\nchgrp ").unwrap().0;
+    common::stdout(Command::new("sh").args(["-ec", recipe]).current_dir(scratch.path("")).output().unwrap());
+    let [cert_file, key_file] = ["cert.pem", "key.pem"].map(|name| scratch.path(name));
+    let (token, tls) =
+        (scratch.file("read-token", "reader"), TlsFiles { cert_file: cert_file.clone(), key_file });
+    allow(
+        &rig,
+        &AccessSettings { read_token_file: Some(token.clone()), tls: Some(tls), ..Default::default() },
+    );
+    let address = rig.server.address().to_string();
+    assert_eq!(curl(&format!("https://{address}/metrics"), &[&"--cacert", &cert_file, &"-H", &READ]).0, 200);
+    Prometheus::start_secured(&address, &token, &cert_file).expect("up", 1.0, 0.0);
 }
 
 #[test]
