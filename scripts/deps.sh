@@ -86,7 +86,8 @@ need_prometheus() {
 }
 
 need_test_tools() {
-    need_packages chromium chromium-driver curl fonts-dejavu-core iproute2 procps strace systemd tcpreplay tshark
+    need_packages chromium chromium-driver curl dpkg-dev fonts-dejavu-core iproute2 openssl procps strace systemd \
+        tcpreplay tshark
     need_prometheus
 }
 
