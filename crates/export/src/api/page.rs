@@ -23,6 +23,7 @@ use super::report::compare;
 use super::scope::{Parsed, Scope, params};
 use super::{App, Shared, json};
 use crate::page::heat::Heat;
+use crate::page::job::{self, Choice, JobView};
 use crate::page::layout::Layout;
 use crate::page::trace::Trace;
 use crate::page::view::View;
@@ -47,6 +48,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/view", get(view))
         .route("/pulse", get(pulse))
         .route("/pair", get(pair))
+        .route("/job", get(job))
 }
 
 fn asset(content_type: &'static str, body: impl IntoResponse) -> Response {
@@ -97,6 +99,8 @@ struct Live<'a> {
     baseline: Option<Result<Range<u64>, String>>,
     /// The one that is open.
     finding: Option<&'a Finding>,
+    /// Those of the present, whatever the period.
+    jobs: Vec<Choice<'a>>,
 }
 
 /// Charts show the time that was asked for, where a replayed file's timeline has it more finely than the tables.
@@ -191,7 +195,24 @@ async fn view(State(app): State<Arc<App>>, params: Parsed<ViewParams>) -> Result
             earlier_findings,
             baseline: baseline.transpose()?,
             finding: scope.finding.as_deref(),
+            jobs: job::choices(&latest.findings.jobs, &latest.findings.list),
         }))
+    };
+    app.query(answer).await
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct JobParams {
+    key: String,
+}
+
+/// One NCCL job, or `null` if it has ended since the view listed it.
+async fn job(State(app): State<Arc<App>>, params: Parsed<JobParams>) -> Result<Response, ApiError> {
+    let key = params?.0.key;
+    let answer = move |shared: &Shared| {
+        let (findings, names) = (shared.stats.latest().findings.clone(), shared.names());
+        Ok(json(&serde_json::json!({ "job": JobView::find(&key, &findings.jobs, &findings.list, &names) })))
     };
     app.query(answer).await
 }

@@ -4,6 +4,7 @@
 //! The script sets all of the user's text as text.
 
 pub(crate) mod heat;
+pub(crate) mod job;
 pub(crate) mod layout;
 pub(crate) mod trace;
 pub(crate) mod view;
@@ -19,6 +20,7 @@ use rocetap_track::Qpn;
 use serde::Serialize;
 
 use self::heat::Heat;
+use self::job::{Choice, JobView};
 use self::layout::Layout;
 use self::trace::Trace;
 use self::view::View;
@@ -42,6 +44,7 @@ const SCRIPT_FILES: &str = concat!(
     include_str!("assets/tables.js"),
     include_str!("assets/groups.js"),
     include_str!("assets/fabric.js"),
+    include_str!("assets/jobs.js"),
     include_str!("assets/pair.js"),
     include_str!("assets/mode.js"),
     include_str!("assets/input.js"),
@@ -83,6 +86,9 @@ fn document(head: &str, scripts: &str) -> String {
 struct File<'a> {
     title: &'a str,
     points: Vec<FilePoint<'a>>,
+    /// They belong to no one point.
+    jobs: Vec<Choice<'a>>,
+    job_views: Vec<JobView<'a>>,
 }
 
 #[derive(Serialize)]
@@ -145,9 +151,12 @@ pub fn render(
         (FilePoint { view, heats, pairs, flows: qps.into_iter().map(with_trace).collect() }, zoom)
     };
     let (points, zooms): (_, Vec<_>) = (0..report.points.len()).map(point).unzip();
+    let jobs = job::choices(&report.nccl_jobs, &report.findings);
+    let job_views = JobView::all(&report.nccl_jobs, &report.findings, names);
     // With no `<`, nothing in the data can end its element. The zoom is parsed only when it is needed.
-    let [data, zooms] = [serde_json::to_string(&File { title, points })?, serde_json::to_string(&zooms)?]
-        .map(|json| json.replace('<', "\\u003c"));
+    let [data, zooms] =
+        [serde_json::to_string(&File { title, points, jobs, job_views })?, serde_json::to_string(&zooms)?]
+            .map(|json| json.replace('<', "\\u003c"));
     Ok(document(
         &format!(
             r#"<meta http-equiv="Content-Security-Policy" content="{FILE_POLICY}"><style>{STYLE}</style>"#

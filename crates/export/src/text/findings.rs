@@ -30,7 +30,10 @@ fn head_line(out: &mut Layout, finding: &Finding, then: &Names, several_points: 
         None if several_points => format!(" at {}", finding.point),
         None => String::new(),
     };
-    let culprits = if place.parts.iter().all(|part| part.address.is_some_and(|nic| ends.contains(&nic))) {
+    let culprits = if !place.waiting_on.is_empty() {
+        let awaited = Vec::from_iter(place.waiting_on.iter().map(|it| part(out, it, then)));
+        format!("waiting on {}", awaited.join(" and "))
+    } else if place.parts.iter().all(|part| part.address.is_some_and(|nic| ends.contains(&nic))) {
         Vec::from_iter(ends.iter().map(|&host| out.host_then(host, then))).join(" -> ")
     } else {
         let parts = Vec::from_iter(place.parts.iter().map(|it| part(out, it, then)));

@@ -1,10 +1,11 @@
-//! The report for a person: findings first, then the hops and each point, then storage and warnings.
+//! The report for a person: findings first, then NCCL's jobs, the hops and each point, then storage and warnings.
 
 mod changes;
 mod findings;
 mod groups;
 mod hops;
 mod infiniband;
+mod jobs;
 mod layout;
 mod point;
 mod storage;
@@ -13,6 +14,7 @@ use rocetap_control::Names;
 use rocetap_stats::units;
 
 use crate::{Report, Selected, Verdict};
+pub(crate) use jobs::{longest_waiting, ranks_in_words};
 use layout::Layout;
 
 /// The most rows in one table, and the most findings.
@@ -30,6 +32,7 @@ pub fn render(report: &Report, names: &Names) -> String {
         }
         _ => {}
     }
+    jobs::describe(&mut out, report);
     report.changes.iter().for_each(|changes| changes::describe(&mut out, changes, report.points.len() > 1));
     hops::describe(&mut out, &report.hops);
     for point in &report.points {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use rocetap_counters::{Counters, Reading, Unit};
 use rocetap_stats::{Counts, Marking, PairRow, PauseRow, PointReport, Times};
+use rocetap_track::Op;
 
 use super::ROWS;
 use super::infiniband::{self, Terms};
@@ -39,6 +40,7 @@ const WORDED: &[&str] = &[
     "duplicate_packets",
     "ecn_marked_packets",
     "cnps",
+    "clear_to_sends",
 ];
 
 const TRAFFIC: [Column<PairRow>; 9] = [
@@ -165,8 +167,15 @@ fn throughput(out: &mut Layout, counts: &Counts, span_ns: u64) {
     let mean_bps = (span_ns > 0).then(|| (counts.packets.goodput_bytes as f64 * 8e9 / span_ns as f64) as u64);
     out.field("Goodput", &format!("{}, mean {}", bytes(counts.packets.goodput_bytes), rate(mean_bps)));
     let complete = events.messages.iter().filter(|&(_, n)| n > 0);
-    let complete =
-        complete.map(|(op, n)| format!("{} {} ({})", count(n), op.name(), bytes(events.message_bytes[op])));
+    let complete = complete.map(|(op, n)| {
+        let of_nccl = match counts.packets.clear_to_sends {
+            cleared @ 1.. if op == Op::Write => {
+                format!("; {} are NCCL's clear-to-sends, not data", count(cleared.min(n)))
+            }
+            _ => String::new(),
+        };
+        format!("{} {} ({}{of_nccl})", count(n), op.name(), bytes(events.message_bytes[op]))
+    });
     let others = counted([("failed", events.failed_messages), ("incomplete", events.incomplete_messages)]);
     out.field("Messages", &list(complete.chain(others), ", ", "none"));
     if counts.fct.count > 0 {

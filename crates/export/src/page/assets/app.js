@@ -72,10 +72,12 @@ async function askTraces(state, { finding, findings }) {
   return new Map(await Promise.all(wanted.map(ask)));
 }
 
-function showView(state, list, traces) {
+function showView(state, list, traces, job) {
   const own = view.finding;
   const whose = own?.src && own.dst ? hosts(own, own.names) : ["The traffic of ", own && ownHosts(own) ? affectedHosts(own) : `the hosts that match “${state.search}”`];
   show(byId("findings"), findings(view, state, traces));
+  byId("jobs").hidden = !hasJobCard(view);
+  show(byId("jobs"), !byId("jobs").hidden && jobCard(view, state, job));
   byId("fabric").hidden = view.points.length < 2 && view.nics.length === 0;
   show(byId("fabric"), !byId("fabric").hidden && fabric(view, state));
   show(byId("timelines"), timelines(view.charts, view, { whose }));
@@ -104,12 +106,12 @@ async function update(isRefresh) {
   try {
     const fresh = isRefresh || viewKey !== keyOf(wanted) ? await source.view(wanted) : view;
     const state = { ...wanted, point: fresh.point.name };
-    const [list, traces, pair] = await Promise.all([askPairs(state), askTraces(state, fresh), state.src && state.dst && askPair(state)]);
+    const [list, traces, job, pair] = await Promise.all([askPairs(state), askTraces(state, fresh), askJob(fresh, state), state.src && state.dst && askPair(state)]);
     if (asked !== generation) return;
     troubles.request = null;
     if (!isRefresh || !view || !(drag || isSelecting())) {
       [view, viewKey] = [fresh, keyOf(wanted)];
-      showView(state, list, traces);
+      showView(state, list, traces, job);
       if (pair) showPair(state, view, pair);
       else byId("pair").close();
       if (pair && !byId("pair").open) (byId("pair").showModal(), byId("pair").focus());

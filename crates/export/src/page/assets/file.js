@@ -180,7 +180,7 @@ function summedView(whole, slots, since, until) {
   };
 }
 
-function fileSource({ title, points }) {
+function fileSource({ title, points, jobs, job_views }) {
   points.forEach(({ view }) => learnNames(view));
   const nics = [...names.keys()];
   let zooms;
@@ -227,6 +227,7 @@ function fileSource({ title, points }) {
 
   return {
     title,
+    job: (key) => job_views.find((job) => job.key === key),
     async view(state) {
       const where = scope(state);
       const { heats, since, until, isDuring, finding, picks, isWanted, slots } = where;
@@ -242,6 +243,7 @@ function fileSource({ title, points }) {
         ...((slots || state.search || finding) && { host_count: hosts.length, io_count: io.length, io_path_count: io_paths.length }),
         point: { ...view.point, hosts, io, ...((slots || state.search) && { groups: groupsOfHosts(hosts) }) },
         io_paths,
+        jobs,
         nics: nics.slice(0, MOST_NICS),
         nic_count: nics.length,
         finding_count: during.length,

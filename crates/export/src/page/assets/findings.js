@@ -34,6 +34,9 @@ const partNames = (found) => found.parts.map((part, index) => [index > 0 && (fou
 
 /** Its hop and its parts, where they say more than its hosts. */
 function whereabouts(found) {
+  // The hosts of a hang that names no one are its victims.
+  if (found.waiting_on) return ["waiting on ", found.waiting_on.map((part, index) => [index > 0 && " and ", partName(part, found)])];
+  if (JOB_KINDS.includes(found.kind) && found.parts.length === 0) return found.job && ["job ", el("span.host", found.job)];
   const hop = found.hop && ["hop ", el("span.host", found.hop.from), el("span.arrow", " → "), el("span.host", found.hop.to)];
   const parts = found.parts.some(({ address }) => !address) ? partNames(found) : (!hop || found.src || found.dst || found.parts.length > 0) && affectedHosts(found);
   return [hop, hop && parts && ", for ", parts];
@@ -42,7 +45,7 @@ function whereabouts(found) {
 /** Its own time, with some before and after. */
 function opening(found, view) {
   const margin = Math.max((found.end_ns - found.start_ns) / 2, view.present_ns ? 10e9 : 8 * (view.whole ?? view).charts.step_ns);
-  return { finding: found.id, point: found.point, since: digits(found.start_ns - margin), until: digits(found.end_ns + margin), search: null, offset: null, paused: null };
+  return { finding: found.id, point: found.point, since: digits(found.start_ns - margin), until: digits(found.end_ns + margin), search: null, offset: null, paused: null, job: null };
 }
 
 function bundleLinks(scope) {
@@ -67,7 +70,7 @@ function finding(found, view, { isOpen, isOwnPeriod, isExtra, drawn }) {
     facts(Object.entries(found.evidence).map(evidence)),
     drawn && trace(`finding-${found.id}`, found.qps[0].qpn, drawn, {}),
     el("p.note", "Wireshark: ", el("code", found.filter)),
-    el(".links", toCard("pairs", "Its pairs"), isStorage && toCard(view.io_paths.length > 0 ? "split" : "ios", "Its I/O split"), found.qps.map(toQp), bundleLinks({ finding: found.id })));
+    el(".links", JOB_KINDS.includes(found.kind) && toCard("jobs", "Its job"), toCard("pairs", "Its pairs"), isStorage && toCard(view.io_paths.length > 0 ? "split" : "ios", "Its I/O split"), found.qps.map(toQp), bundleLinks({ finding: found.id })));
 }
 
 function allClear(view, state) {
