@@ -5,7 +5,7 @@ mod findings;
 mod groups;
 mod hops;
 mod infiniband;
-mod jobs;
+pub(crate) mod jobs;
 mod layout;
 mod point;
 mod storage;
@@ -14,7 +14,6 @@ use rocetap_control::Names;
 use rocetap_stats::units;
 
 use crate::{Report, Selected, Verdict};
-pub(crate) use jobs::{longest_waiting, ranks_in_words};
 use layout::Layout;
 
 /// The most rows in one table, and the most findings.

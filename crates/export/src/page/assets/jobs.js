@@ -4,6 +4,7 @@ const JOB_KINDS = ["late_rank", "collective_hang"];
 /** Each with its look and its words. A host that is waited on is not blamed. */
 const MARKS = { hung: ["critical", "hung"], late: ["critical", "late"], awaited: ["plain", "waited on"] };
 const JOB_BUTTONS = 12;
+const NARROW_PIXELS = 700;
 const TIME_PARTS = [["sender_wait_ns", "tail", "waiting for the sender"], ["receiver_wait_ns", "late", "waiting for the receiver"], ["transfer_ns", "main", "transfer"]];
 
 const jobOfFinding = (found, { jobs }) =>
@@ -49,7 +50,7 @@ function jobFigures(job) {
     ["Step", time(job.step_ns)],
     ["Communicating, with waits", share(job.communicating_share)],
     ["Waiting for the last host", share(job.waiting_share)],
-    ["Bus bandwidth", bus == null ? ABSENT : [`${bytes(bus / 8)}/s`, el("span.note", ` ${rate(bus)}`)]],
+    ["Bus bandwidth", bus == null ? [ABSENT, job.pattern !== "ring" && el("span.note", " only for rings")] : [`${bytes(bus / 8)}/s`, el("span.note", ` ${rate(bus)}`)]],
   ]);
 }
 
@@ -58,27 +59,35 @@ function laneName({ first, last, host_count }) {
   return [jobHostName(first), first.ranks && el("span.note", { title: first.ranks }, first.ranks), markTag(first)];
 }
 
-function jobTimeline({ timeline: { start_ns, length_ns, beyond_ns, lacks_waits, cells, lanes } }) {
-  if (!lanes.some((lane) => lane.waits.length > 0)) return [el("h3", "Hosts against time"), empty("No wait or transfer of its latest steps was seen.")];
+function jobTimeline({ timeline, close_up, latecomers, host_count, chains }, state) {
+  if (!timeline.lanes.some((lane) => lane.waits.length > 0)) return [el("h3", "Hosts against time"), empty("No wait or transfer of its latest steps was seen.")];
+  // A fault shows in the steps. Without one they are only ticks.
+  const span = close_up ? (state.jobspan ?? (chains ? "steps" : "collective")) : "steps";
+  const { start_ns, length_ns, beyond_ns, cells, lanes } = span === "collective" ? close_up : timeline;
   const [hasLateness, isShared] = [lanes.some((lane) => lane.lateness_ns != null), lanes.some((lane) => lane.last)];
   // A transfer can be a millionth of its step, and must still be seen.
   const runs = (look, all, least = 1) =>
     all.length > 0 && svg(`path.runs.${look}`, { d: all.map(([at, length]) => `M${Math.min(at, cells - least)} 0h${Math.max(least, length)}v1h-${Math.max(least, length)}z`).join("") });
   const lane = (it) => el(`.lane.${!it.last && isBlamed(it.first) ? "blamed" : ""}`,
     el(".who", laneName(it)),
-    svg("svg", { viewBox: `0 0 ${cells} 1`, preserveAspectRatio: "none", "aria-hidden": true }, runs("cross", it.holds_up), runs("tail", it.waits), runs("main", it.transfers, 3)),
-    el("span.lateness", hasLateness && [it.last && it.lateness_ns > 0 && "≤ ", time(it.lateness_ns)]));
-  const offsets = multiples(roundStep(Math.max(1, length_ns / 6)), 0, 0.94 * length_ns);
+    svg("svg", { viewBox: `0 0 ${cells} 1`, preserveAspectRatio: "none", "aria-hidden": true }, runs("holds-up", it.holds_up), runs("tail", it.waits), runs("main", it.transfers, 3)),
+    el(`span.lateness.${!it.last && it.first.mark === "late" ? "bad" : ""}`, hasLateness && [it.last && it.lateness_ns > 0 && "≤ ", time(it.lateness_ns)]));
+  const offsets = multiples(roundStep(Math.max(1, length_ns / (innerWidth < NARROW_PIXELS ? 2 : 6))), 0, 0.94 * length_ns);
   const mark = (offset) => svg("svg", { x: `${(100 * offset) / length_ns}%` }, svg("path.grid", { d: "M0.5 0v15" }), svg("text", { x: 4, y: 13 }, tick(SCALES.time)(offset)));
-  const looks = [["tail", "waits for data"], ["main", "transfer"], lanes.some((it) => it.holds_up.length > 0) && ["cross", "keeps others waiting"], ["idle", "computes, or is out of view"]];
+  const looks = [["tail", "waits for data"], ["main", "transfer"], lanes.some((it) => it.holds_up.length > 0) && ["holds-up", "keeps others waiting"], ["idle", "computes, or is out of view"]];
   return [
-    el(".head", el("h3", "Hosts against time"), legend(looks.filter(Boolean))),
+    el(".head", el("h3", "Hosts against time"), legend(looks.filter(Boolean)),
+      close_up && choices([["steps", "Latest steps"], ["collective", "Longest collective"]], span, (jobspan) => ({ jobspan }))),
     el(".lanes", lanes.map(lane), el(".axis", el("span"), svg("svg", offsets.map(mark)), el("span.lateness", hasLateness && "lateness"))),
     note(`From ${instant(start_ns, EXACT)}. `,
       beyond_ns > 0 && `The waits at the right edge go on for another ${time(beyond_ns)}. `,
       isShared && "A shared row shows what any of its hosts does. ",
-      lacks_waits && "Only the latest waits are kept, so earlier ones are missing. ",
-      hasLateness && "Lateness is how long after the median host one arrives."),
+      hasLateness && "Lateness is how long after the median host one arrives, on average."),
+    latecomers.length > 0 && [
+      el("button.more", goes({ lateness: state.lateness ? null : 1 }),
+        state.lateness ? "Hide the list" : latecomers.length < host_count ? `List the ${count(latecomers.length)} latest hosts` : "List each host's lateness"),
+      state.lateness && el("ol.chain.latecomers", latecomers.map((host) => el("li", hostBox(host, lateBy(host.lateness_ns))))),
+    ],
   ];
 }
 
@@ -99,7 +108,7 @@ function whoWaits(job) {
   if (chains) {
     const isOutOfView = !chains.roots.some(({ host }) => isBlamed(host));
     const words = `Each host waits for the one that it points to.${isOutOfView ? " The chains leave the view here: a host that is waited on may be waiting for another." : ""}`;
-    return titled(words, branches(chains, ({ open_ns }) => open_ns != null && `waits ${time(open_ns)}`, "more, on other chains"));
+    return titled(words, branches(chains, ({ host, wait_ns }) => (wait_ns == null ? host.mark === "late" && lateBy(host.lateness_ns) : `waits ${time(wait_ns)}`), "more, on other chains"));
   }
   if (tree) return titled("Each host points to a parent, which waits for its data. A host in both of NCCL's trees is drawn once.", branches(tree, ({ host }) => lateBy(host.lateness_ns), "more"));
   const box = (lane) => (lane.last ? el(".box.several", plural(lane.host_count, "host")) : hostBox(lane.first, lateBy(lane.lateness_ns)));
@@ -131,7 +140,7 @@ function jobConnections({ connections, connection_count, point }, state) {
   const first = (row) => [hosts(row), el("span.note", row.rank != null && ` from rank ${row.rank},`, ` QP ${qpName(row.qpn)}`)];
   const attributes = (row) => [{ "data-key": `${pairKey(row)} ${row.qpn}` }, goes({ ...pairState(row), point })];
   return [
-    el(".head", el("h3", "Connections that waited longest"), legend(TIME_PARTS.map(([, ...entry]) => entry))),
+    el(".head", el("h3", "Time of each connection, since it was first seen"), legend(TIME_PARTS.map(([, ...entry]) => entry))),
     folded(connections, connection_count, state, "connections", (rows) => table({ title: "Sender → receiver", first, attributes, columns, rows })),
   ];
 }
@@ -150,7 +159,7 @@ function jobCard(view, state, job) {
     return [title, el("p.empty", "Jobs hold only their latest steps, and this period is before them. ", action({ since: null, until: null, finding: null, paused: null }, "Show the latest"))];
   }
   const cautions = [
-    !job.is_whole && "Only a part of this job is in view. Its other hosts are not drawn, and figures that need them are absent.",
+    !job.is_whole && "Only a part of this job is in view, so hosts and waits may be missing. Figures that need all of it are absent.",
     isOfFinding && !chosen.current_findings.includes(view.finding.id) && "The open finding is over. Jobs hold only their latest steps, so these came after it.",
   ].filter(Boolean);
   const basis = job.steps > 0 ? `Over its latest ${plural(job.steps, "step")}, whatever the period and the filter` : "No steps were seen";
@@ -158,7 +167,7 @@ function jobCard(view, state, job) {
     title,
     cautions.length > 0 && el("ul.cautions", cautions.map((text) => el("li", text))),
     el(".figures", jobFigures(job), note(`${basis}. Last active ${instant(job.end_ns)}`, view.points.length > 1 && [", at ", el("span.host", job.point)], ".")),
-    el("section.against-time", jobTimeline(job)),
+    el("section.against-time", jobTimeline(job, state)),
     el("section.who-waits", whoWaits(job)),
     el("section.connections", jobConnections(job, state)),
   ];

@@ -1,20 +1,18 @@
-//! Who waits for whom, as trees that hold each host once: the chains of a hang, or a job's own tree.
+//! Who waits for whom, as trees that hold each host once: the chains that end at a marked host, or a job's own tree.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use rocetap_findings::{Job, Pattern};
+use rocetap_findings::{Job, Pattern, Wait};
 use serde::Serialize;
 
 use super::Host;
-use super::marks::{Mark, Marks};
+use crate::text::jobs::marks::{Mark, Marks};
 
 /// Of the hosts nearest to the roots, so many are drawn. The others are counted.
 const NEAREST: usize = 12;
 const CHILDREN: usize = 4;
 const DEPTH: usize = 5;
-/// A marked host is drawn with the way to it, if that is no longer.
-const MARKED_DEPTH: usize = 16;
 
 #[derive(Serialize)]
 pub(super) struct Branches<'a> {
@@ -26,8 +24,8 @@ pub(super) struct Branches<'a> {
 #[derive(Serialize)]
 struct Branch<'a> {
     host: Host<'a>,
-    /// How long it has waited for the host above it.
-    open_ns: Option<u64>,
+    /// For the host above it: so far in a hang, or else at the most.
+    wait_ns: Option<u64>,
     children: Vec<Branch<'a>>,
     /// The hosts below it that are under none of those.
     others: usize,
@@ -64,25 +62,23 @@ impl Forest {
         });
     }
 
-    fn drawn(&self, wanted: impl Iterator<Item = usize>) -> BTreeSet<usize> {
+    fn drawn(&self, marks: &Marks) -> BTreeSet<usize> {
         let (mut drawn, mut children) = (BTreeSet::new(), HashMap::<_, usize>::new());
         for host in &self.order {
             let (upper, depth) = self.above[host];
             let siblings = children.entry(upper).or_default();
             let is_near = depth < DEPTH && upper.is_none_or(|upper| drawn.contains(&upper));
-            if is_near && *siblings < CHILDREN && drawn.len() < NEAREST {
+            let is_marked = marks.of(*host).is_some();
+            if is_near && (is_marked || *siblings < CHILDREN && drawn.len() < NEAREST) {
                 *siblings += 1;
                 drawn.insert(*host);
             }
-        }
-        for host in wanted.filter(|host| self.above.get(host).is_some_and(|it| it.1 < MARKED_DEPTH)) {
-            drawn.extend(std::iter::successors(Some(host), |host| self.above[host].0));
         }
         drawn
     }
 
     fn branches<'a>(&self, job: &'a Job, marks: &Marks, links: &Links) -> Branches<'a> {
-        let drawn = self.drawn(marks.of_hosts.keys().copied().take(NEAREST));
+        let drawn = self.drawn(marks);
         let mut below = HashMap::<Option<usize>, (Vec<Branch>, usize)>::new();
         for &place in self.order.iter().rev() {
             let ((children, others), upper) =
@@ -90,10 +86,10 @@ impl Forest {
             let (siblings, hidden) = below.entry(upper).or_default();
             match job.hosts.get(place).filter(|_| drawn.contains(&place)) {
                 Some(host) => {
-                    let open_ns = upper.and_then(|upper| links[&(upper, place)]);
+                    let wait_ns = upper.and_then(|upper| links[&(upper, place)]);
                     siblings.insert(
                         0,
-                        Branch { host: Host::new(host, marks.of(place)), open_ns, children, others },
+                        Branch { host: Host::new(host, marks.of(place)), wait_ns, children, others },
                     );
                 }
                 None => *hidden += 1 + others,
@@ -104,32 +100,43 @@ impl Forest {
     }
 }
 
+fn longest(waits: impl Iterator<Item = ((usize, usize), Option<u64>)>) -> Links {
+    let mut links = Links::new();
+    for (hosts, ns) in waits {
+        let known = links.entry(hosts).or_default();
+        *known = ns.max(*known);
+    }
+    links
+}
+
+fn open_waits(job: &Job) -> Links {
+    let places = job.hosts.iter().enumerate();
+    let places = HashMap::<_, _>::from_iter(
+        places.flat_map(|(place, host)| host.addresses.iter().map(move |it| (it, place))),
+    );
+    let open = job.connections.iter().filter(|it| it.open > 0);
+    longest(open.filter_map(|it| Some(((*places.get(&it.src)?, *places.get(&it.dst)?), it.open_ns))))
+}
+
+/// Those that are about as long as the waits for a late host, whose delay they pass on.
+fn long_waits(job: &Job, marks: &Marks) -> Links {
+    let for_late = job.waits.iter().filter(|wait| marks.of(wait.sender) == Some(Mark::Late));
+    let least_ns = for_late.map(|wait| wait.longest_wait_ns / 2).max().unwrap_or(u64::MAX);
+    let link = |wait: &Wait| ((wait.sender, wait.receiver), Some(wait.longest_wait_ns));
+    longest(job.waits.iter().filter(|wait| wait.longest_wait_ns >= least_ns).map(link))
+}
+
 impl<'a> Branches<'a> {
-    /// From the hosts that a hang names. Its `others` are those that wait for none of them.
+    /// From the hosts that a hang names, or else from the late ones. Its `others` wait for none of them.
     pub fn of_waiting(job: &'a Job, marks: &Marks) -> Option<Self> {
-        let places = job
-            .hosts
-            .iter()
-            .enumerate()
-            .flat_map(|(place, host)| host.addresses.iter().map(move |it| (it, place)));
-        let (places, mut links) = (HashMap::<_, _>::from_iter(places), Links::new());
-        for connection in job.connections.iter().filter(|it| marks.is_hanging && it.open > 0) {
-            if let (Some(&sender), Some(&receiver)) =
-                (places.get(&connection.src), places.get(&connection.dst))
-            {
-                let open_ns = links.entry((sender, receiver)).or_default();
-                *open_ns = connection.open_ns.max(*open_ns);
-            }
-        }
+        let links = if marks.is_hanging { open_waits(job) } else { long_waits(job, marks) };
+        let is_root = |&place: &usize| (marks.of(place) == Some(Mark::Late)) != marks.is_hanging;
         let mut forest = Forest::default();
-        forest.grow(
-            marks.of_hosts.iter().filter(|(_, mark)| **mark != Mark::Late).map(|(&place, _)| place),
-            &links,
-        );
+        forest.grow(marks.of_hosts.keys().copied().filter(is_root), &links);
         let waiting = BTreeSet::from_iter(links.keys().map(|&(_, receiver)| receiver));
         let mut chains = forest.branches(job, marks, &links);
         chains.others += waiting.iter().filter(|host| !forest.above.contains_key(host)).count();
-        (!chains.roots.is_empty()).then_some(chains)
+        (!chains.roots.is_empty() && !links.is_empty()).then_some(chains)
     }
 
     /// NCCL lays two trees over the hosts, and the root of one is a leaf of the other: so roots have the fewest parents.

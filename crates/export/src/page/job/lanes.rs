@@ -8,7 +8,7 @@ use rocetap_findings::{Job, Wait};
 use serde::Serialize;
 
 use super::Host;
-use super::marks::Marks;
+use crate::text::jobs::marks::{Mark, Marks};
 
 /// Up to so many hosts, each has its own lane.
 const UNSHARED: usize = 32;
@@ -17,6 +17,8 @@ const MARKED_LANES: usize = 8;
 const LATEST_LANES: usize = 3;
 /// Along the axis of time.
 const CELLS: usize = 1000;
+/// A collective that is so many times shorter than the axis is drawn again by itself.
+const CLOSE_UP: u64 = 20;
 /// A job holds no more, and has then lost its earlier ones.
 const MOST_WAITS: usize = 4096;
 
@@ -26,7 +28,6 @@ pub(super) struct Timeline<'a> {
     length_ns: u64,
     /// How long the waits that go on have lasted beyond its end.
     beyond_ns: u64,
-    lacks_waits: bool,
     cells: usize,
     lanes: Vec<Lane<'a>>,
 }
@@ -68,21 +69,61 @@ fn runs(cells: &[bool]) -> Vec<[usize; 2]> {
     cells.chunk_by(|one, other| one == other).filter_map(run).collect()
 }
 
-/// The time to draw. A long hang would squeeze the steps before it out of sight, and a wait that has been open since
-/// long before them would too.
-fn shown_ns(job: &Job) -> Range<u64> {
-    let ended = || job.waits.iter().filter(|wait| wait.data_ns.is_some());
+fn ended(job: &Job) -> impl Iterator<Item = &Wait> {
+    job.waits.iter().filter(|wait| wait.data_ns.is_some())
+}
+
+/// From when on no wait is missing. Before that, a host whose waits were lost would seem to compute.
+fn complete_ns(job: &Job) -> Option<u64> {
+    ended(job).map(|wait| wait.end_ns).min().filter(|_| job.waits.len() >= MOST_WAITS)
+}
+
+/// A long hang would squeeze the steps before it out of sight, and a wait that has been open since long before them
+/// would too.
+fn steps_ns(job: &Job) -> Range<u64> {
     let start = |wait: &Wait| wait.start_ns;
-    let start_ns = ended().map(start).min().or(job.waits.iter().map(start).min()).unwrap_or(job.end_ns);
+    let first_ns = ended(job).map(start).min().or(job.waits.iter().map(start).min());
+    let start_ns = complete_ns(job).or(first_ns).unwrap_or(job.end_ns);
     let last_ns = job.waits.iter().map(|wait| wait.end_ns).max().unwrap_or(start_ns);
-    let active_ns = ended().map(|wait| wait.end_ns).max().map_or(last_ns, |ns| ns.max(job.end_ns));
+    let active_ns = ended(job).map(|wait| wait.end_ns).max().map_or(last_ns, |ns| ns.max(job.end_ns));
     let tail_ns = (active_ns.saturating_sub(start_ns) / 2).max(job.step_ns.unwrap_or(0));
     start_ns..last_ns.min(active_ns.saturating_add(tail_ns))
 }
 
+/// The longest stretch of waits and transfers that no pause of `pause_ns` breaks, of those that are all there.
+fn longest_burst_ns(job: &Job, pause_ns: u64) -> Option<Range<u64>> {
+    let mut bursts = Vec::<Range<u64>>::new();
+    for wait in ended(job) {
+        match bursts.last_mut().filter(|burst| wait.start_ns.saturating_sub(burst.end) < pause_ns) {
+            Some(burst) => burst.end = burst.end.max(wait.end_ns),
+            None => bursts.push(wait.start_ns..wait.end_ns),
+        }
+    }
+    let complete_ns = complete_ns(job).unwrap_or(0);
+    let whole = bursts.into_iter().filter(|burst| burst.start >= complete_ns);
+    whole.max_by_key(|burst| burst.end.saturating_sub(burst.start))
+}
+
 impl<'a> Timeline<'a> {
-    pub fn new(job: &'a Job, marks: &Marks) -> Self {
-        let Range { start: start_ns, end: end_ns } = shown_ns(job);
+    pub fn of_steps(job: &'a Job, marks: &Marks) -> Self {
+        let steps_ns = steps_ns(job);
+        let beyond_ns = job.waits.iter().map(|wait| wait.end_ns.saturating_sub(steps_ns.end)).max();
+        Self { beyond_ns: beyond_ns.unwrap_or(0), ..Self::new(job, marks, steps_ns) }
+    }
+
+    /// Of the longest collective, if its waits are too short to be seen among the steps.
+    pub fn close_up(job: &'a Job, marks: &Marks) -> Option<Self> {
+        let Range { start, end } = steps_ns(job);
+        let axis_ns = end.saturating_sub(start);
+        let burst = longest_burst_ns(job, axis_ns / CELLS as u64)?;
+        (burst.end.saturating_sub(burst.start) < axis_ns / CLOSE_UP).then(|| Self::new(job, marks, burst))
+    }
+
+    pub fn shares_lanes(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.last.is_some())
+    }
+
+    fn new(job: &'a Job, marks: &Marks, Range { start: start_ns, end: end_ns }: Range<u64>) -> Self {
         let length_ns = end_ns.saturating_sub(start_ns).max(1);
         let cell = |ns: u64| {
             let scaled = u128::from(ns.saturating_sub(start_ns)) * CELLS as u128 / u128::from(length_ns);
@@ -90,7 +131,7 @@ impl<'a> Timeline<'a> {
         };
         let covered = |spans: &mut dyn Iterator<Item = Range<u64>>| {
             let mut cells = [false; CELLS];
-            for span in spans.filter(|span| span.start <= span.end) {
+            for span in spans.filter(|span| span.start.max(start_ns) <= span.end.min(end_ns)) {
                 cells[cell(span.start)..=cell(span.end)].fill(true);
             }
             runs(&cells)
@@ -98,12 +139,14 @@ impl<'a> Timeline<'a> {
         let waiting = |wait: &Wait| wait.start_ns..wait.data_ns.unwrap_or(wait.end_ns);
         let host = |place: usize| Host::new(&job.hosts[place], marks.of(place));
         let lane = |places: Range<usize>| {
-            let is_blamed = places.len() == 1 && marks.blames(places.start);
+            let mark = marks.of(places.start).filter(|_| places.len() == 1);
+            // Before a host hung, others waited for it as they do for any.
+            let is_its_fault =
+                |wait: &&Wait| mark == Some(Mark::Late) || mark == Some(Mark::Hung) && wait.data_ns.is_none();
             let received = || job.waits.iter().filter(|wait| places.contains(&wait.receiver));
             let sent = || job.waits.iter().filter(|wait| places.contains(&wait.sender));
             // A host that stopped inside a collective has buffers open too, but is not the one that waits.
-            let own_waits =
-                received().filter(|wait| !(is_blamed && marks.is_hanging) || wait.data_ns.is_some());
+            let own_waits = received().filter(|wait| mark != Some(Mark::Hung) || wait.data_ns.is_some());
             Lane {
                 first: host(places.start),
                 last: (places.len() > 1).then(|| host(places.end - 1)),
@@ -113,14 +156,13 @@ impl<'a> Timeline<'a> {
                 transfers: covered(
                     &mut received().chain(sent()).filter_map(|it| Some(it.data_ns?..it.end_ns)),
                 ),
-                holds_up: covered(&mut sent().filter(|_| is_blamed).map(waiting)),
+                holds_up: covered(&mut sent().filter(is_its_fault).map(waiting)),
             }
         };
         Self {
             start_ns,
             length_ns,
-            beyond_ns: job.waits.iter().map(|wait| wait.end_ns.saturating_sub(end_ns)).max().unwrap_or(0),
-            lacks_waits: job.waits.len() >= MOST_WAITS,
+            beyond_ns: 0,
             cells: CELLS,
             lanes: lanes(job, marks).into_iter().map(lane).collect(),
         }

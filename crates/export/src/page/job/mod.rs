@@ -1,9 +1,9 @@
-//! What the page shows of NCCL's jobs. A job is boiled down here, so that its size does not grow with its ranks.
+//! What the page shows of NCCL's jobs. A job is boiled down here, so that one of many ranks fits a screen.
 
 mod branches;
 mod lanes;
-mod marks;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use rocetap_control::Names;
@@ -13,11 +13,12 @@ use serde::Serialize;
 
 use self::branches::Branches;
 use self::lanes::Timeline;
-use self::marks::{Mark, Marks};
 use crate::report::{Labelled, named};
-use crate::text::{longest_waiting, ranks_in_words};
+use crate::text::jobs::marks::{self, Mark, Marks};
+use crate::text::jobs::ranks_in_words;
 
 const CONNECTIONS: usize = 24;
+const LISTED_HOSTS: usize = 1024;
 
 /// Enough to choose a job by.
 #[derive(Serialize)]
@@ -48,7 +49,10 @@ pub(crate) struct JobView<'a> {
     host_count: usize,
     nic_count: usize,
     timeline: Timeline<'a>,
-    /// In a hang.
+    close_up: Option<Timeline<'a>>,
+    /// The latest first. Empty if the timeline gives each host's lateness.
+    latecomers: Vec<Host<'a>>,
+    /// From the marked hosts.
     chains: Option<Branches<'a>>,
     tree: Option<Branches<'a>>,
     connections: Vec<&'a JobConnection>,
@@ -113,7 +117,13 @@ impl<'a> JobView<'a> {
     }
 
     fn new(key: String, job: &'a Job, findings: &[Finding], names: &'a Names) -> Self {
-        let (marks, connections) = (Marks::new(job, findings), longest_waiting(job, CONNECTIONS));
+        let marks = Marks::new(job, findings);
+        let (connections, timeline) =
+            (marks.worst_connections(job, CONNECTIONS), Timeline::of_steps(job, &marks));
+        let is_listed = |&place: &usize| job.hosts[place].lateness_ns.is_some() && timeline.shares_lanes();
+        let mut latecomers = Vec::from_iter((0..job.hosts.len()).filter(is_listed));
+        latecomers.sort_by_key(|&place| Reverse(job.hosts[place].lateness_ns));
+        let host = |&place: &usize| Host::new(&job.hosts[place], marks.of(place));
         Self {
             key,
             point: &job.point,
@@ -129,7 +139,9 @@ impl<'a> JobView<'a> {
             bus_bandwidth_bps: job.bus_bandwidth_bps,
             host_count: job.hosts.len(),
             nic_count: job.addresses().count(),
-            timeline: Timeline::new(job, &marks),
+            timeline,
+            close_up: Timeline::close_up(job, &marks),
+            latecomers: latecomers.iter().take(LISTED_HOSTS).map(host).collect(),
             chains: Branches::of_waiting(job, &marks),
             tree: Branches::of_tree(job, &marks),
             connection_count: job.connections.len() + job.connections_omitted,

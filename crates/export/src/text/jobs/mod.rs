@@ -1,15 +1,18 @@
 //! NCCL's jobs: their order, their figures, and who keeps whom waiting.
 
+pub(crate) mod marks;
+
 use std::cmp::Reverse;
 
 use rocetap_findings::{Job, JobConnection, JobHost, Kind, Pattern};
 
+use self::marks::{Mark, Marks};
 use super::ROWS;
 use super::layout::{Column, Layout};
-use super::units::{ABSENT, bytes, count, percent, rate, time};
+use super::units::{bytes, count, percent, rate, time};
 use crate::Report;
 
-const ORDERED_HOSTS: usize = 16;
+const ORDERED_HOSTS: usize = 8;
 const LATEST_HOSTS: usize = 3;
 const CONNECTIONS: usize = 4;
 const RUNS_OF_RANKS: usize = 4;
@@ -37,14 +40,6 @@ pub(crate) fn ranks_in_words(ranks: &[u32]) -> Option<String> {
     }
 }
 
-/// For their sender, a wait that goes on included.
-pub(crate) fn longest_waiting(job: &Job, most: usize) -> Vec<&JobConnection> {
-    let mut all = Vec::from_iter(&job.connections);
-    all.sort_by_key(|it| Reverse(it.sender_wait_ns.saturating_add(it.open_ns.unwrap_or(0))));
-    all.truncate(most);
-    all
-}
-
 fn counted(number: usize, noun: &str) -> String {
     format!("{} {noun}{}", count(number as u64), if number == 1 { "" } else { "s" })
 }
@@ -55,33 +50,29 @@ fn host_name(out: &mut Layout, host: &JobHost) -> String {
 }
 
 fn order(out: &mut Layout, job: &Job) -> String {
-    let is_by_rank = job.hosts.iter().all(|host| host.ranks.len() == 1);
-    let name = |host: &JobHost| if is_by_rank { host.ranks[0].to_string() } else { host_name(out, host) };
-    let mut names = Vec::from_iter(job.hosts.iter().take(ORDERED_HOSTS).map(name));
+    let mut names = Vec::from_iter(job.hosts.iter().take(ORDERED_HOSTS).map(|host| host_name(out, host)));
     if job.hosts.len() > ORDERED_HOSTS {
         names.push(format!("{} more", count((job.hosts.len() - ORDERED_HOSTS) as u64)));
     }
     if job.is_whole && job.pattern == Pattern::Ring {
         names.extend(names.first().cloned());
     }
-    format!("{}{}", if is_by_rank { "ranks " } else { "" }, names.join(" -> "))
+    names.join(" -> ")
 }
 
 fn step(job: &Job) -> String {
-    let share = |share: Option<f64>| share.map_or(ABSENT.to_owned(), percent);
-    match job.step_ns {
-        None => "no steps seen".to_owned(),
-        step_ns => format!(
-            "{} over the latest {}; communicating {}, waiting {}",
-            time(step_ns),
-            counted(job.steps, "step"),
-            share(job.communicating_share),
-            share(job.waiting_share),
-        ),
+    if job.step_ns.is_none() {
+        return "no steps seen".to_owned();
     }
+    let shares =
+        [("communicating", job.communicating_share), ("waiting for the last host", job.waiting_share)];
+    let shares =
+        shares.into_iter().filter_map(|(words, share)| Some(format!(", {} {words}", percent(share?))));
+    format!("{} over {}{}", time(job.step_ns), counted(job.steps, "step"), String::from_iter(shares))
 }
 
-fn job(out: &mut Layout, job: &Job, several_points: bool) {
+fn job(out: &mut Layout, job: &Job, report: &Report) {
+    let (marks, several_points) = (Marks::new(job, &report.findings), report.points.len() > 1);
     out.heading(&format!(
         "NCCL job{}{}: {}, {}{}",
         job.name.as_ref().map(|name| format!(" {name}")).unwrap_or_default(),
@@ -90,6 +81,12 @@ fn job(out: &mut Layout, job: &Job, several_points: bool) {
         counted(job.hosts.len(), "host"),
         if job.is_whole { "" } else { ", only partly in view" },
     ));
+    for (mark, label) in [(Mark::Hung, "Hung"), (Mark::Late, "Late"), (Mark::Awaited, "Waited on")] {
+        let names = Vec::from_iter(marks.hosts_with(mark).map(|place| host_name(out, &job.hosts[place])));
+        if !names.is_empty() {
+            out.field(label, &names.join(", "));
+        }
+    }
     if job.is_in_order {
         let order = order(out, job);
         out.field("Order", &order);
@@ -100,16 +97,16 @@ fn job(out: &mut Layout, job: &Job, several_points: bool) {
     }
     let mut latest = Vec::from_iter(job.hosts.iter().filter(|host| host.lateness_ns > Some(0)));
     latest.sort_by_key(|host| Reverse(host.lateness_ns));
-    let late = |host: &&JobHost| format!("{} by {}", host_name(out, host), time(host.lateness_ns));
+    let late = |host: &&JobHost| format!("{} +{}", host_name(out, host), time(host.lateness_ns));
     let latest = Vec::from_iter(latest.iter().take(LATEST_HOSTS).map(late));
     if !latest.is_empty() {
-        out.field("Latest", &latest.join(", "));
+        out.field("Lateness", &latest.join(", "));
     }
     let row = |it| (label(out, it), it);
-    let rows = Vec::from_iter(longest_waiting(job, CONNECTIONS).into_iter().map(row));
+    let rows = Vec::from_iter(marks.worst_connections(job, CONNECTIONS).into_iter().map(row));
     if !rows.is_empty() {
         let all = counted(job.connections.len() + job.connections_omitted, "connection");
-        out.field("Waits", &format!("the longest, of {all}"));
+        out.field("Waits", &format!("the worst {} of {all}", rows.len()));
         out.table(&rows, &COLUMNS);
     }
 }
@@ -119,7 +116,7 @@ fn label(out: &mut Layout, connection: &JobConnection) -> String {
 }
 
 pub(super) fn describe(out: &mut Layout, report: &Report) {
-    report.nccl_jobs.iter().take(ROWS).for_each(|it| job(out, it, report.points.len() > 1));
+    report.nccl_jobs.iter().take(ROWS).for_each(|it| job(out, it, report));
     if let Some(more @ 1..) = report.nccl_jobs.len().checked_sub(ROWS) {
         out.heading(&format!("And {}; --json lists them", counted(more, "more NCCL job")));
     }

@@ -1,13 +1,14 @@
 //! Which of a job's hosts its findings name.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
-use rocetap_findings::{Finding, Job, JobHost, Kind, Part};
+use rocetap_findings::{Finding, Job, JobConnection, JobHost, Kind, Part};
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Mark {
+pub(crate) enum Mark {
     /// Where a chain of waiting leaves the view. It is not blamed.
     Awaited,
     Late,
@@ -15,13 +16,13 @@ pub(super) enum Mark {
 }
 
 #[derive(Default)]
-pub(super) struct Marks {
+pub(crate) struct Marks {
     /// By place among the job's hosts.
     pub of_hosts: BTreeMap<usize, Mark>,
     pub is_hanging: bool,
 }
 
-pub(super) fn findings_of<'a>(job: &Job, findings: &'a [Finding]) -> Vec<&'a Finding> {
+pub(crate) fn findings_of<'a>(job: &Job, findings: &'a [Finding]) -> Vec<&'a Finding> {
     let addresses = HashSet::<_>::from_iter(job.addresses());
     let is_own = |finding: &&Finding| match (&finding.place.job, &job.name) {
         (Some(named), Some(name)) => named == name,
@@ -35,7 +36,7 @@ pub(super) fn findings_of<'a>(job: &Job, findings: &'a [Finding]) -> Vec<&'a Fin
 }
 
 /// Whether it holds for the job's latest steps. Another point's clock cannot show that it is over.
-pub(super) fn is_current(finding: &Finding, job: &Job) -> bool {
+pub(crate) fn is_current(finding: &Finding, job: &Job) -> bool {
     let since_ns = match finding.kind {
         Kind::CollectiveHang => job.end_ns,
         _ => job.end_ns.saturating_sub(job.step_ns.unwrap_or(0).saturating_mul(3)),
@@ -69,7 +70,20 @@ impl Marks {
         self.of_hosts.get(&place).copied()
     }
 
-    pub fn blames(&self, place: usize) -> bool {
-        self.of(place) > Some(Mark::Awaited)
+    pub fn hosts_with(&self, wanted: Mark) -> impl Iterator<Item = usize> {
+        self.of_hosts.iter().filter(move |(_, mark)| **mark == wanted).map(|(&place, _)| place)
+    }
+
+    /// Those that waited longest for their sender, a wait that goes on included. A victim keeps others waiting just as
+    /// long as the culprit does, so the marked hosts' come first.
+    pub fn worst_connections<'a>(&self, job: &'a Job, most: usize) -> Vec<&'a JobConnection> {
+        let marked = HashSet::<_>::from_iter(self.of_hosts.keys().flat_map(|&it| &job.hosts[it].addresses));
+        let mut all = Vec::from_iter(&job.connections);
+        all.sort_by_key(|it| {
+            let is_waited_for = marked.contains(&it.src) && (!self.is_hanging || it.open > 0);
+            Reverse((is_waited_for, it.sender_wait_ns.saturating_add(it.open_ns.unwrap_or(0))))
+        });
+        all.truncate(most);
+        all
     }
 }
