@@ -4,6 +4,9 @@
 mod browser;
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/job.rs"]
+mod job;
+mod jobs;
 #[path = "../rig/mod.rs"]
 mod rig;
 
