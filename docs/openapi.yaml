@@ -605,6 +605,7 @@ components:
         duplicate_packets: { type: integer, x-unit: packets, description: "Packets that the mirror delivered a second time." }
         ecn_marked_packets: { type: integer, x-unit: packets, description: "Packets with the ECN mark Congestion Experienced." }
         cnps: { type: integer, x-unit: packets, description: "Congestion notification packets, counted under the sender that they tell to slow down." }
+        clear_to_sends: { type: integer, x-unit: messages, description: "NCCL's clear-to-send writes, which carry none of a job's data. Each is also a write." }
     EventCounts:
       type: object
       properties:
@@ -653,6 +654,7 @@ components:
         dropped_commands: { type: integer, x-unit: I/Os, description: "Storage commands that were not measured because there was no room to keep them." }
         unfinished_commands: { type: integer, x-unit: I/Os, description: "Storage commands that were not measured because the capture ended or may have missed their completion." }
         orphan_completions: { type: integer, x-unit: I/Os, description: "Storage completions whose command was not seen." }
+        unfollowed_clear_to_sends: { type: integer, x-unit: messages, description: "Writes that may be NCCL's clear-to-sends, and whose connection found no room. No rank is blamed while there are any." }
     DscpCounts:
       type: object
       properties:

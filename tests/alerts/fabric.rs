@@ -30,6 +30,7 @@ pub fn appliance() -> Rig {
     rig.now_ns = common::frames("nvme.pcap")[0].time_ns;
     rig.merge();
     rig.replay_taps("nvme");
+    rig.train(1, 3000);
     rig.settle();
     let port =
         PortState { name: "eth1".into(), point: LAST_POINT.into(), link_up: true, ..Default::default() };

@@ -134,3 +134,23 @@ fn fail_on_prints_the_report_and_passes_only_what_was_measured_and_sound() {
     assert_eq!(status(&[&scratch.pcap("empty.pcap", &[])], "critical"), 1);
     assert_eq!(status(&[&capture("write.pcap"), &"--since", &"+9999"], "critical"), 1);
 }
+
+#[test]
+fn clear_to_sends_do_not_halve_the_size_of_a_jobs_messages() {
+    let scratch = Scratch::new();
+    let (file, _) = scratch.simulate("nccl-ring", 1, &["--ranks", "4"]);
+    let mut good = report(&[&file]);
+    let totals = &mut good["points"][0]["totals"];
+    let [writes, announced, bytes] =
+        [&totals["messages"]["write"], &totals["clear_to_sends"], &totals["message_bytes"]["write"]]
+            .map(|it| it.as_f64().unwrap());
+    totals["message_bytes"]["write"] = (100.0 * bytes).into();
+    let changes =
+        report(&[&file, &"--baseline", &scratch.file("good.json", good.to_string())])["changes"].take();
+    let size =
+        rows(&changes).iter().find(|it| it["measure"] == "message_bytes" && it["host"].is_null()).unwrap();
+    assert!(
+        announced > writes / 8.0
+            && (size["value"].as_f64().unwrap() - bytes / (writes - announced)).abs() < 1.0
+    );
+}

@@ -118,3 +118,21 @@ fn an_anonymized_bundle_names_no_one_and_tells_the_same_story() {
         assert_eq!(count(&headers, IS_NAK), count(&file, IS_NAK), "{scenario}");
     }
 }
+
+#[test]
+fn an_anonymized_bundle_names_no_job_and_none_of_its_servers() {
+    let scratch = Scratch::new();
+    for scenario in ["nccl-late-rank", "nccl-hung-unseen"] {
+        let (file, _) = scratch.simulate(scenario, 1, &["--ranks", "8"]);
+        let names = file.with_extension("names.csv");
+        let words = |anonymize: &[&dyn AsRef<OsStr>]| {
+            let files = bundle(&scratch, &[&[&file as _, &"--names" as _, &names as _], anonymize].concat());
+            let report: Value = serde_json::from_slice(&files["report.json"]).unwrap();
+            assert!(!rows(&report["nccl_jobs"]).is_empty());
+            let is_in =
+                |word: &&str| files.values().any(|bytes| String::from_utf8_lossy(bytes).contains(word));
+            ["training", "gpu-0", "\"10.0.0."].into_iter().filter(is_in).count()
+        };
+        assert_eq!([words(&[]), words(&[&"--anonymize"])], [3, 0], "{scenario}");
+    }
+}

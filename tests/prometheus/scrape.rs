@@ -78,6 +78,7 @@ fn scrape_of_everything() -> Scrape {
     let pause = PauseFrame { time_ns: rig.now_ns, source: [2; 6], pause: Pause::Priority { quanta } };
     rig.recorders[0].pause(&pause);
     (0..3).for_each(|_| rig.nak(write(hosts(3, 4))));
+    rig.train(1, 3000);
     rig.settle();
     name_hosts(&rig, "address,host,rack,job\n10.0.0.1,\"<b>\"\"x\"\"\\\",r1,train\n");
     rig.server.publish(Appliance {
@@ -123,6 +124,12 @@ fn values_are_in_base_units_and_names_stay_text() {
         ("rocetap_port_dropped_packets_total", r#"reason="missed""#, 7.0),
         ("rocetap_port_speed_bytes_per_second", "", 1000.0),
         ("rocetap_dropped_records_total", "", 2.0),
+        ("rocetap_nccl_job_hosts", r#"point="storage",job_name="",first_host="10.0.11.184""#, 3.0),
+        ("rocetap_nccl_job_step_seconds", "", 0.1),
+        ("rocetap_nccl_job_lateness_seconds", "", 0.003),
+        ("rocetap_nccl_job_waiting_ratio", "", 0.02),
+        ("rocetap_nccl_job_communicating_ratio", "", 0.12),
+        ("rocetap_nccl_job_bus_bandwidth_bytes_per_second", "", 1e8),
     ] {
         let values = scrape.select(name, labels);
         assert!(
@@ -155,8 +162,9 @@ fn no_two_families_share_a_help_text() {
 #[test]
 fn the_generated_tables_of_metrics_are_fresh() {
     // Each family goes in the first table that has its prefix and its labels. The table's text names those.
-    let tables: [(&str, &str, &[&str]); 8] = [
+    let tables: [(&str, &str, &[&str]); 9] = [
         ("finding", "rocetap_finding_", &["finding", "point"]),
+        ("job", "rocetap_nccl_job_", &["point", "job_name", "first_host"]),
         ("hop", "rocetap_hop_", &["from", "to"]),
         ("host", "rocetap_host_", &[]),
         ("pair", "rocetap_pair_", &["point", "vni", "src", "dst"]),
@@ -350,4 +358,19 @@ fn a_flow_has_series_only_while_watched_and_they_leave_out_its_past() {
         rig.merge();
         assert_eq!(flow_messages(&rig), [expected]);
     }
+}
+
+#[test]
+fn of_more_jobs_than_fit_the_rest_are_counted_and_the_last_minute_has_them() {
+    let mut rig = Rig::live();
+    rig.merge();
+    rig.send(0, write(hosts(1, 2)));
+    (0..8).for_each(|_| rig.settle());
+    (0..300).for_each(|job| rig.train(0, 3 * job));
+    rig.settle();
+    let (scrape, report) = (rig.scrape(), rig.json("/api/v1/report"));
+    assert_eq!(scrape.select("rocetap_nccl_job_step_seconds", ""), [0.1; 256]);
+    assert_eq!(scrape.select("rocetap_nccl_jobs_omitted", ""), [44.0]);
+    assert!(report["selection"].is_object());
+    assert_eq!((common::rows(&report["nccl_jobs"]).len(), &report["nccl_jobs_omitted"]), (256, &44.into()));
 }

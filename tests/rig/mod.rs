@@ -207,6 +207,33 @@ impl Rig {
         });
     }
 
+    /// An NCCL ring of three hosts, which has just made 8 steps of 100 ms. In each, its first host comes 3 ms late,
+    /// and every link then carries 1 MB in 10 ms.
+    pub fn train(&mut self, point: usize, first_host: u16) {
+        use rocetap_track::{NcclKey, NcclSums, Spell, Standing};
+        const MS: u64 = 1_000_000;
+        for rank in 0..3 {
+            let key =
+                NcclKey { hosts: hosts(first_host + (rank + 1) % 3, first_host + rank), qpn: Qpn::new(5) };
+            let (mut spell, sums) =
+                (Spell::default(), NcclSums { transfers: 1, bytes: 1_000_000, ..Default::default() });
+            for data_ns in (1..=8).rev().map(|step| self.now_ns - step * 100 * MS) {
+                let start_ns = if rank == 0 { data_ns } else { data_ns - 3 * MS };
+                spell = Spell {
+                    after_ns: spell.end_ns,
+                    start_ns,
+                    data_ns,
+                    end_ns: data_ns + 10 * MS,
+                    sums,
+                    ..spell
+                };
+                self.recorders[point].spell(&key, &spell);
+            }
+            let standing = Standing { time_ns: self.now_ns, sent_ns: spell.data_ns, ..Standing::default() };
+            self.recorders[point].standing(&key, &standing);
+        }
+    }
+
     /// Runs frames through a point's tracker.
     pub fn replay(&mut self, point: usize, frames: &[crate::common::Frame]) {
         self.track(point, frames);

@@ -6,6 +6,7 @@ mod counts;
 mod findings;
 mod hops;
 mod io_errors;
+mod jobs;
 mod limiter;
 mod point;
 mod scrape;
@@ -98,6 +99,8 @@ impl Collector for Metrics {
                 );
             }
         }
+        let budget = builder.room() / 20;
+        jobs::write(&mut builder, budget, &snapshot.findings);
         tiers.write_hops(&mut builder, &snapshot.stats);
         tiers.write_hosts(&mut builder, points, &shared.names());
         tiers.write_flows(&mut builder, points);

@@ -30,11 +30,15 @@ pub(super) fn culprit(finding: &Finding, names: &Names) -> String {
         (None, PartKind::Subnet) => format!("subnet {name}"),
         (None, PartKind::Mac) => format!("hosts behind {name}"),
     };
-    let Place { parts, any_of_parts, hop, .. } = &finding.place;
+    let Place { parts, any_of_parts, hop, waiting_on, .. } = &finding.place;
     // With no part, the hosts of any other kind are only those that a fault of the fabric hit worst.
     let blames_its_hosts = matches!(finding.kind, Kind::Straggler | Kind::Misconfiguration);
     if !parts.is_empty() {
         listed(parts.iter().map(part), if *any_of_parts { " or " } else { " and " })
+    } else if !waiting_on.is_empty() {
+        format!("unknown, waiting on {}", listed(waiting_on.iter().map(part), " and "))
+    } else if finding.kind == Kind::CollectiveHang {
+        "unknown".to_owned()
     } else if let Some(hop) = hop {
         format!("hop {} to {}", hop.from, hop.to)
     } else if let Some(mac) = &finding.mac {
@@ -52,6 +56,9 @@ pub(super) fn culprit(finding: &Finding, names: &Names) -> String {
 pub(super) fn jobs(finding: &Finding) -> String {
     let job = |name: &NameThen| name.get(Column::Job.heading()).cloned();
     let names = &finding.place.names;
-    let own = listed(finding.hosts.iter().filter_map(|host| job(names.get(host)?)), ",");
+    let own = listed(
+        finding.hosts.iter().filter_map(|host| job(names.get(host)?)).chain(finding.place.job.clone()),
+        ",",
+    );
     if own.is_empty() { listed(names.values().filter_map(job), ",") } else { own }
 }

@@ -145,3 +145,17 @@ fn the_jobs_are_the_culprits_or_else_its_peers_and_few() {
     assert_eq!(of_hosts(&[100]), "j1,j2,j3,j4,j5,j6,j7,j8,...");
     assert_eq!(jobs(&plain(1, Warning)), "");
 }
+
+#[test]
+fn a_hang_with_no_culprit_blames_neither_the_fabric_nor_a_victim() {
+    for (waiting_on, label) in
+        [(json!([]), "unknown"), (json!([part("server", "gpu-1")]), "unknown, waiting on server gpu-1")]
+    {
+        let hang = finding(
+            1,
+            Critical,
+            json!({ "kind": "collective_hang", "job": "llm", "waiting_on": waiting_on }),
+        );
+        assert_eq!([culprit(&hang, &Names::default()), jobs(&hang)], [label, "llm"]);
+    }
+}
