@@ -29,7 +29,7 @@ fn waits(text: &str) -> Vec<(&str, &str)> {
 
 #[test]
 fn a_sound_ring_has_its_order_and_figures_and_no_culprit() {
-    let job = Job::simulate("nccl-ring", 1, 4);
+    let job = Job::heavy_ring();
     let text = job.text();
     assert!(text.contains(&format!("\nNCCL job training: ring, {} hosts\n", job.servers().len())), "{text}");
     let order = field(&text, "Order").unwrap();
@@ -43,7 +43,7 @@ fn a_sound_ring_has_its_order_and_figures_and_no_culprit() {
     assert_near(
         field(&text, "Bus").unwrap().split_once(", or ").unwrap().1,
         job.number("bus_bandwidth"),
-        0.2,
+        0.05,
     );
     assert_eq!(["Hung", "Late", "Waited on"].map(|label| field(&text, label)), [None, None, None]);
 }

@@ -7,9 +7,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
+use rocetap_sim::{Collective, JobScenario, MirrorFaults, Recorded};
 use serde_json::Value;
 
-use crate::common::{Scratch, analyze, rows, stdout};
+use crate::common::{Frame, Scratch, analyze, rows, stdout};
 
 pub struct Job {
     pub capture: PathBuf,
@@ -23,6 +24,25 @@ impl Job {
         let scratch = Scratch::new();
         let (capture, mut answers) = scratch.simulate(scenario, seed, &["--ranks", &ranks.to_string()]);
         Self { names: capture.with_extension("names.csv"), capture, truth: answers["job"].take(), scratch }
+    }
+
+    /// A sound ring of four servers, whose collectives are long enough to be timed.
+    pub fn heavy_ring() -> Self {
+        let job = rocetap_sim::Job {
+            gpus_per_server: 1,
+            channels: 2,
+            link_gbps: 10,
+            mtu: 4096,
+            compute_ns: 2_000_000_000,
+            collectives: vec![Collective { after: 1.0, bytes: 2 << 20 }],
+            ..JobScenario::named("nccl-ring").unwrap().job_of(1, 4)
+        };
+        let (scratch, recorded) = (Scratch::new(), job.record(&MirrorFaults::default()));
+        let frame = |it: Recorded| Frame { time_ns: it.time_ns, wire_len: it.wire_len as u32, data: it.data };
+        let capture =
+            scratch.pcap("job.pcap", &Vec::from_iter(recorded.recording.frames.into_iter().map(frame)));
+        let names = scratch.file("names.csv", recorded.names_csv);
+        Self { capture, names, truth: serde_json::to_value(recorded.job).unwrap(), scratch }
     }
 
     /// In the names file.

@@ -59,7 +59,7 @@ fn a_sound_ring_shows_its_order_figures_and_waits() {
     assert_eq!(fact(&browser, "Pattern"), "Ring");
     assert_near(&fact(&browser, "Step"), job.number("step_ns"), 0.02);
     assert_near(&fact(&browser, "Communicating"), job.number("communicating_share"), 0.2);
-    assert_near(&fact(&browser, "Bus bandwidth"), job.number("bus_bandwidth"), 0.2);
+    assert!(fact(&browser, "Bus bandwidth").ends_with("1 ms of data a step"));
     let lanes = browser.texts("#jobs .lane .host");
     assert_eq!(lanes, job.ring_from(&lanes[0]));
     assert_eq!(browser.texts("#jobs .ordered .host"), [&lanes[..], &lanes[..1]].concat());
@@ -217,4 +217,10 @@ fn the_live_page_follows_a_job_into_its_hang() {
     browser.click("#findings [data-scroll=jobs]");
     browser.expect("#findings [aria-current]", "Collective hang");
     assert_all_wait_for_the_culprit(&browser, &job);
+}
+
+#[test]
+fn a_ring_with_long_collectives_shows_its_bus_bandwidth() {
+    let job = Job::heavy_ring();
+    assert_near(&fact(&open(&job), "Bus bandwidth"), job.number("bus_bandwidth"), 0.05);
 }

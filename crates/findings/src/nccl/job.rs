@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rocetap_track::Endpoint;
+use rocetap_track::{Endpoint, Spell};
 use serde::Serialize;
 
 use super::ReceiverWaits;
@@ -12,8 +12,9 @@ use super::rounds::{Round, median};
 use super::study::{Pattern, Study, Timing};
 
 const MAX_CONNECTIONS: usize = 4096;
-const MAX_WAITS: usize = 4096;
 const SHOWN_STEPS: usize = 4;
+/// A shorter collective is mostly what a tap cannot time: its first and last hop, and waits inside a server.
+const SHORTEST_TIMED_NS: u64 = 2 * Spell::BREAK_NS;
 
 /// The hosts that NCCL's connections, or the names file, tie together.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -82,6 +83,8 @@ pub struct Wait {
 }
 
 impl Job {
+    pub const MAX_WAITS: usize = 4096;
+
     pub fn addresses(&self) -> impl Iterator<Item = Endpoint> {
         self.hosts.iter().flat_map(|host| host.addresses.iter().copied())
     }
@@ -181,7 +184,7 @@ fn bus_bandwidth_bps(study: &Study) -> Option<u64> {
     let rate = |rounds: &[Round]| {
         let bytes: f64 = rounds.iter().map(|round| round.bytes as f64).sum();
         let ns = Some(rounds.iter().map(|round| round.flowing_ns(round.together())).sum::<u64>())
-            .filter(|&ns| ns > 0 && rounds.iter().all(|it| it.is_collective))?;
+            .filter(|&ns| ns >= SHORTEST_TIMED_NS && rounds.iter().all(|it| it.is_collective))?;
         Some((8e9 * bytes / study.graph.hosts.len() as f64 / ns as f64) as u64)
     };
     median(recent(study.main()).into_iter().filter_map(rate))
@@ -255,7 +258,7 @@ fn waits(study: &Study, places: &BTreeMap<usize, usize>) -> Vec<Wait> {
     });
     let mut all = Vec::from_iter(ended.chain(open));
     all.sort_by_key(|wait| wait.end_ns);
-    all.drain(..all.len().saturating_sub(MAX_WAITS));
+    all.drain(..all.len().saturating_sub(Job::MAX_WAITS));
     all.sort_by_key(|wait| wait.start_ns);
     all
 }

@@ -176,14 +176,14 @@ impl<'a> Study<'a> {
             (false, _) if shape.is_one_way() || shape.only_ring().is_some() => Pattern::Ring,
             (false, _) => Pattern::Other,
             (true, false) if shape.is_chain() => Pattern::Pipeline,
-            (true, _)
-                if hosts == 2 && self.connections().all(|(.., it)| it.standing.most_open <= RING_WINDOW) =>
-            {
-                Pattern::Ring
-            }
+            // Between two hosts, only its window tells a ring.
+            (true, _) if hosts == 2 => match self.connections().map(|(.., it)| it.standing.most_open).max() {
+                Some(RING_WINDOW) => Pattern::Ring,
+                _ => Pattern::Other,
+            },
             // Two trees join three hosts all to all.
             (true, _) if shape.is_mesh() && hosts > 3 => Pattern::AllToAll,
-            (true, true) if !shape.is_mesh() || hosts == 2 => Pattern::Tree,
+            (true, true) if !shape.is_mesh() => Pattern::Tree,
             (true, _) => Pattern::Other,
         }
     }

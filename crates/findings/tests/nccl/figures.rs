@@ -242,3 +242,22 @@ fn a_tap_at_each_host_shows_one_ring_and_one_culprit() {
         }
     }
 }
+
+#[test]
+fn a_bus_bandwidth_is_near_the_truth_or_absent() {
+    let mut given = 0;
+    for (seed, kib) in [16, 256, 2048, 8192].into_iter().flat_map(|kib| (0..4).map(move |seed| (seed, kib))) {
+        let collectives = vec![Collective { after: 1.0, bytes: kib << 10 }];
+        let job =
+            Job { gpus_per_server: 2, ranks: 6, steps: 6, collectives, ..heavy_ring("nccl-ring", seed) };
+        let (snapshot, recorded) = measured(&job);
+        let (found, true_bps) =
+            (snapshot.findings.jobs[0].bus_bandwidth_bps, 8.0 * recorded.job.bus_bandwidth.unwrap());
+        assert!(
+            found.is_none_or(|bps| is_near(bps as f64, true_bps, 0.15)),
+            "{seed} {kib}: {found:?} {true_bps}"
+        );
+        given += usize::from(found.is_some());
+    }
+    assert!((6..16).contains(&given), "{given}");
+}

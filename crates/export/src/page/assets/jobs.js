@@ -50,7 +50,7 @@ function jobFigures(job) {
     ["Step", time(job.step_ns)],
     ["Communicating, with waits", share(job.communicating_share)],
     ["Waiting for the last host", share(job.waiting_share)],
-    ["Bus bandwidth", bus == null ? [ABSENT, job.pattern !== "ring" && el("span.note", " only for rings")] : [`${bytes(bus / 8)}/s`, el("span.note", ` ${rate(bus)}`)]],
+    ["Bus bandwidth", bus == null ? [ABSENT, el("span.note", job.pattern === "ring" ? " needs a whole ring, and 1 ms of data a step" : " only for rings")] : [`${bytes(bus / 8)}/s`, el("span.note", ` ${rate(bus)}`)]],
   ]);
 }
 

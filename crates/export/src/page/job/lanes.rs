@@ -19,8 +19,6 @@ const LATEST_LANES: usize = 3;
 const CELLS: usize = 1000;
 /// A collective that is so many times shorter than the axis is drawn again by itself.
 const CLOSE_UP: u64 = 20;
-/// A job holds no more, and has then lost its earlier ones.
-const MOST_WAITS: usize = 4096;
 
 #[derive(Serialize)]
 pub(super) struct Timeline<'a> {
@@ -75,7 +73,7 @@ fn ended(job: &Job) -> impl Iterator<Item = &Wait> {
 
 /// From when on no wait is missing. Before that, a host whose waits were lost would seem to compute.
 fn complete_ns(job: &Job) -> Option<u64> {
-    ended(job).map(|wait| wait.end_ns).min().filter(|_| job.waits.len() >= MOST_WAITS)
+    ended(job).map(|wait| wait.end_ns).min().filter(|_| job.waits.len() >= Job::MAX_WAITS)
 }
 
 /// A long hang would squeeze the steps before it out of sight, and a wait that has been open since long before them

@@ -99,7 +99,10 @@ impl<'s> Standstill<'s> {
     pub fn nic_of(&self, hosts: &BTreeSet<usize>) -> Nic {
         let (acts_ns, mut requests) = (self.last_acts_ns(), Vec::new());
         for (edge, Connection { standing, .. }) in &self.connections {
-            let both = [(edge.sender, standing.clear_to_sends, standing.cleared_ns), (edge.receiver, standing.data, standing.sent_ns)];
+            let both = [
+                (edge.sender, standing.clear_to_sends, standing.cleared_ns),
+                (edge.receiver, standing.data, standing.sent_ns),
+            ];
             let own = both.into_iter().filter(|(host, ..)| hosts.contains(host));
             requests.extend(own.map(|(host, delivery, ns)| (delivery, ns > acts_ns[&host])));
         }

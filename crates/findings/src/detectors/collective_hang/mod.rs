@@ -117,9 +117,7 @@ impl Search {
     }
 
     pub fn judge(&self, studies: &[Study], open: &mut OpenFindings) {
-        let hangs = Vec::from_iter(
-            studies.iter().filter_map(|study| Some((study, self.hang_of(study)?))),
-        );
+        let hangs = Vec::from_iter(studies.iter().filter_map(|study| Some((study, self.hang_of(study)?))));
         let named_ns = Vec::from_iter(
             hangs.iter().filter(|(_, (it, _))| it.suspects.hosts > 0).map(|(_, (it, _))| it.stalled_ns),
         );
@@ -195,7 +193,8 @@ impl Evidence for Hang {
                     },
                     match nic {
                         Nic::Answers => "Its NIC still answers, so the cause is in the host",
-                        Nic::Answered => "Its NIC has answered all that was sent to it, though nothing has been since",
+                        Nic::Answered =>
+                            "Its NIC has answered all that was sent to it, though nothing has been since",
                         Nic::Unknown => "The capture does not show whether its NIC answers",
                     },
                 ),
