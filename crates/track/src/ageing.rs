@@ -81,11 +81,17 @@ impl Tracker {
     /// empty poll of a live port.
     #[inline]
     pub fn idle(&mut self, now_ns: u64, sink: &mut impl Sink) {
-        if self.look_ahead.is_engaged()
-            && (self.track_held(Due::Idle(now_ns), sink) || self.look_ahead.is_surveying())
-        {
-            return;
+        if self.look_ahead.is_engaged() {
+            self.look_ahead.given_ns = now_ns;
+            if self.track_held(Due::Idle(now_ns), sink) || self.look_ahead.is_surveying() {
+                return;
+            }
         }
+        self.pass_time(now_ns, sink);
+    }
+
+    #[inline]
+    pub(crate) fn pass_time(&mut self, now_ns: u64, sink: &mut impl Sink) {
         if self.is_leap(now_ns) {
             self.leap(now_ns, sink);
         }

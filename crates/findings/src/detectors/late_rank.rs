@@ -10,7 +10,7 @@ use crate::affected::Extent;
 use crate::blame::{Blame, Subject};
 use crate::correlate::Signs;
 use crate::detector::{Description, Evidence};
-use crate::nccl::{Edge, Round, Study, Timing, View, median, overlap_ns};
+use crate::nccl::{Attendance, Edge, Round, Study, Timing, View, median, overlap_ns};
 use crate::open::OpenFindings;
 use crate::text::{counted, graded};
 use crate::{Kind, Thresholds};
@@ -96,10 +96,14 @@ impl Communicator<'_, '_> {
             let free_ns = before.span.end_ns.saturating_add(self.timing.view.round_trip_ns);
             self.own_time_ns(host, free_ns, ns) >= usual_ns + gap_ns / 2
         };
-        Some((
-            late.iter().filter(is_own_fault).map(|&(_, host)| host).collect(),
-            last_ns - punctual.last()?.0,
-        ))
+        // Victims can seem to go on unprompted, but they have entered and sent on time.
+        let (hosts, due_ns) = (Vec::from_iter(late.iter().filter(is_own_fault).map(|&(_, host)| host)), late[0].0 - gap_ns / 2);
+        let late_by = |time_ns: fn(&Attendance) -> u64| {
+            let some = hosts.iter().copied().filter(|host| time_ns(&round.attendance[host]) >= due_ns);
+            Some(Vec::from_iter(some)).filter(|some| !some.is_empty())
+        };
+        let culprits = late_by(|own| own.entry_ns).or_else(|| late_by(|own| own.sent_ns));
+        Some((culprits.or(Some(hosts).filter(|hosts| hosts.len() == 1))?, last_ns - punctual.last()?.0))
     }
 
     /// What each host cost a step. `None` if the step says nothing.

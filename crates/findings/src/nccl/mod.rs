@@ -23,7 +23,7 @@ pub(crate) use self::graph::{Edge, Graph};
 pub use self::job::{Job, JobConnection, JobHost, Wait};
 pub(crate) use self::ledger::Connection;
 use self::ledger::{Ledger, keys_of};
-pub(crate) use self::rounds::{Round, View, median, overlap_ns};
+pub(crate) use self::rounds::{Attendance, Round, View, median, overlap_ns};
 pub use self::study::Pattern;
 pub(crate) use self::study::{Study, Timing};
 use crate::Thresholds;

@@ -10,8 +10,11 @@ use rocetap_track::Spell;
 
 use super::graph::Edge;
 use super::ledger::{Ledger, LinkSpell, keys_of};
+use super::shape::Shape;
 
 const MAX_EARLY_LEGS: usize = 256;
+/// A host's own delay is so many times as long as hosts take to pass data on.
+const BEYOND_PACE: u64 = 3;
 
 /// A spell with its hosts.
 #[derive(Clone, Copy)]
@@ -25,6 +28,8 @@ pub(crate) struct Leg<'a> {
 pub(crate) struct Attendance {
     /// Its first clear-to-send.
     pub entry_ns: u64,
+    /// Its first data.
+    pub sent_ns: u64,
     /// The end of its longest silence that nothing from outside ended: that, or a later one. A server's first
     /// clear-to-send shows only one of its ranks.
     pub arrival_ns: u64,
@@ -66,6 +71,7 @@ pub(crate) struct View<'a> {
     /// How long a host may take to answer for the network's sake alone: one slow link holds them all up.
     pub round_trip_ns: u64,
     pub receivers: usize,
+    pub shape: Shape,
     known_since_ns: u64,
     /// All connections have reported up to this.
     pub watermark_ns: u64,
@@ -90,7 +96,8 @@ impl<'a> View<'a> {
         }
         legs.sort_unstable_by_key(|leg| (leg.spell.start_ns, leg.sender, leg.receiver));
         let receivers = BTreeSet::from_iter(edges.iter().map(|edge| edge.receiver)).len();
-        Self { point, edges, legs, round_trip_ns, receivers, known_since_ns, watermark_ns }
+        let shape = Shape::of(&edges, edges.iter().map(|edge| edge.sender.max(edge.receiver) + 1).max().unwrap_or(0));
+        Self { point, edges, legs, round_trip_ns, receivers, shape, known_since_ns, watermark_ns }
     }
 
     /// The span of each round, and the places of its legs.
@@ -128,42 +135,69 @@ impl<'a> View<'a> {
         let is_known = |span: Span| {
             span.start_ns > self.known_since_ns && span.end_ns.saturating_add(Spell::BREAK_NS) <= until_ns
         };
-        let mut rounds = Vec::<Round>::new();
+        let (mut rounds, is_one_way, has_no_stages) = (Vec::<Round>::new(), self.shape.is_one_way(), self.shape.has_no_stages());
         for (span, legs) in self.chunks().into_iter().filter(|&(span, _)| is_known(span)) {
             let gap_ns = rounds.last().map_or(0, |before| span.start_ns - before.span.end_ns);
-            rounds.push(self.round(span, &self.legs[legs], gap_ns));
+            let mut round = self.round(span, &self.legs[legs], gap_ns, has_no_stages);
+            // In a ring every host sends as it enters.
+            let senders = round.attendance.values().filter(|own| own.sent_ns < round.last_arrival_ns).count();
+            round.is_collective |= is_one_way && 2 * senders > self.receivers && 4 * round.attendance.len() > 3 * self.receivers;
+            rounds.push(round);
         }
         rounds
     }
 
-    fn round(&self, span: Span, legs: &[Leg<'a>], gap_ns: u64) -> Round<'a> {
-        let (mut attendance, mut acts) = (BTreeMap::new(), Vec::new());
+    /// The times in which a host neither acted nor was prompted, and that it ended itself. The first of each host
+    /// may reach back to 0.
+    fn silences(&self, legs: &[Leg]) -> Vec<(usize, Span)> {
+        let mut acts = Vec::new();
         for &Leg { sender, receiver, spell } in legs {
-            let first = Attendance { entry_ns: spell.start_ns, arrival_ns: spell.start_ns, end_ns: 0 };
-            let own = attendance.entry(receiver).or_insert(first);
-            own.end_ns = own.end_ns.max(spell.end_ns);
             acts.extend([spell.start_ns, spell.cleared_ns].map(|ns| (ns, ns, receiver, sender)));
             acts.push((spell.data_ns, spell.end_ns, sender, receiver));
         }
-        let received_until_ns = Vec::from_iter(attendance.values().map(|own| own.end_ns));
         acts.sort_unstable();
-        // By host: when it last acted or was prompted, and its longest silence.
-        let (mut timelines, mut resumed_ns) = (BTreeMap::<usize, (u64, u64)>::new(), span.start_ns);
-        for &(start_ns, end_ns, actor, other) in &acts {
-            let (active_ns, longest_ns) = timelines.entry(actor).or_default();
-            if let Some(own) = attendance.get_mut(&actor) {
-                own.end_ns = own.end_ns.max(end_ns);
-                if start_ns.saturating_sub(*active_ns) >= Spell::BREAK_NS.saturating_add(self.round_trip_ns) {
-                    let silent_ns = start_ns - span.start_ns.max(*active_ns);
-                    if silent_ns > *longest_ns {
-                        (*longest_ns, own.arrival_ns) = (silent_ns, own.arrival_ns.max(start_ns));
-                    }
-                    resumed_ns = start_ns;
-                }
+        let (mut active_ns, mut silences) = (BTreeMap::<usize, u64>::new(), Vec::new());
+        for (start_ns, end_ns, actor, other) in acts {
+            let since_ns = active_ns.get(&actor).copied().unwrap_or(0);
+            if start_ns.saturating_sub(since_ns) >= Spell::BREAK_NS.saturating_add(self.round_trip_ns) {
+                silences.push((actor, Span { start_ns: since_ns, end_ns: start_ns }));
             }
             for host in [actor, other] {
-                let (active_ns, _) = timelines.entry(host).or_default();
-                *active_ns = end_ns.max(*active_ns);
+                active_ns.entry(host).and_modify(|ns| *ns = end_ns.max(*ns)).or_insert(end_ns);
+            }
+        }
+        silences
+    }
+
+    fn round(&self, span: Span, legs: &[Leg<'a>], gap_ns: u64, has_no_stages: bool) -> Round<'a> {
+        let mut attendance = BTreeMap::new();
+        for &Leg { receiver, spell, .. } in legs {
+            let first = Attendance { entry_ns: spell.start_ns, sent_ns: u64::MAX, arrival_ns: spell.start_ns, end_ns: 0 };
+            let own = attendance.entry(receiver).or_insert(first);
+            own.end_ns = own.end_ns.max(spell.end_ns);
+        }
+        let received_until_ns = Vec::from_iter(attendance.values().map(|own| own.end_ns));
+        for &Leg { sender, spell, .. } in legs {
+            if let Some(own) = attendance.get_mut(&sender) {
+                (own.sent_ns, own.end_ns) = (own.sent_ns.min(spell.data_ns), own.end_ns.max(spell.end_ns));
+            }
+        }
+        let mut silences = self.silences(legs);
+        silences.retain(|(host, _)| attendance.contains_key(host));
+        // Slow hosts are silent before every transfer.
+        let inner = silences.iter().filter(|(host, silence)| silence.end_ns > attendance[host].entry_ns);
+        let inner_ns = Vec::from_iter(inner.map(|(_, silence)| silence.end_ns - silence.start_ns.max(span.start_ns)));
+        let pace_ns = Some(inner_ns).filter(|all| all.len() >= self.receivers.max(4)).and_then(median).unwrap_or(0);
+        let (mut longest_ns, mut resumed_ns) = (BTreeMap::<usize, u64>::new(), span.start_ns);
+        for (host, Span { start_ns, end_ns }) in silences {
+            let (silent_ns, longest_ns) = (end_ns - start_ns.max(span.start_ns), longest_ns.entry(host).or_default());
+            let is_own = silent_ns >= BEYOND_PACE.saturating_mul(pace_ns);
+            if is_own && silent_ns > *longest_ns {
+                *longest_ns = silent_ns;
+                attendance.entry(host).and_modify(|own| own.arrival_ns = own.entry_ns.max(end_ns));
+            }
+            if is_own || !has_no_stages {
+                resumed_ns = end_ns;
             }
         }
         let last_arrival_ns = attendance.values().map(|own| own.arrival_ns).max().unwrap_or(span.start_ns);

@@ -79,6 +79,17 @@ impl Shape {
         self.is_both_ways() && (0..self.hosts).all(|host| self.receivers_of(host).count() <= 2)
     }
 
+    /// A chain with two ends that is too long to be a tree.
+    pub fn is_pipeline(&self) -> bool {
+        let links = self.bytes.len() / 2;
+        self.is_chain() && links >= 3 && BTreeSet::from_iter(self.bytes.keys().map(|(sender, _)| sender)).len() == links + 1
+    }
+
+    /// Rings alone, or trees or an all-to-all alone.
+    pub fn has_no_stages(&self) -> bool {
+        self.is_one_way() || self.is_both_ways() && !self.is_chain()
+    }
+
     /// Every host both sends and receives.
     pub fn is_closed(&self) -> bool {
         let (senders, receivers): (BTreeSet<_>, BTreeSet<_>) = self.bytes.keys().copied().unzip();

@@ -68,11 +68,8 @@ impl<'a> Timing<'a> {
         });
 
         let partial = |rounds: &[Round]| rounds.iter().filter(|round| !round.is_collective).count();
-        let hosts = view.edges.iter().map(|edge| edge.sender.max(edge.receiver) + 1).max().unwrap_or(0);
-        let is_chain = Shape::of(&view.edges, hosts).is_chain();
         // The tap may have begun in the middle of the first.
-        let is_pipeline =
-            is_chain && MICRO_BATCHES * partial(rounds.get(1..).unwrap_or_default()) >= rounds.len();
+        let is_pipeline = view.shape.is_pipeline() || view.shape.is_chain() && MICRO_BATCHES * partial(rounds.get(1..).unwrap_or_default()) >= rounds.len();
         let is_collective = 2 * partial(&rounds) < rounds.len() && !is_pipeline;
         let of_rounds = || {
             let beats = rounds.iter().map(|round| Beat { span: round.span, bytes: round.bytes });

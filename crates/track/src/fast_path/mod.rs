@@ -83,7 +83,7 @@ impl Tracker {
             match self.look_ahead.is_engaged() {
                 false => self.age(end_ns, end_ns.saturating_sub(frames[0].time_ns), sink),
                 true if burst.is_empty() => self.idle(end_ns, sink),
-                true => {}
+                true => self.look_ahead.given_ns = end_ns,
             }
         }
     }

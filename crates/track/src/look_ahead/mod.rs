@@ -77,6 +77,8 @@ pub struct LookAhead {
     covered: usize,
     is_interrupted: bool,
     latest_ns: u64,
+    /// How far the input has come while frames are held. Other traffic can go on long after the last of them.
+    pub given_ns: u64,
     limits: Limits,
 }
 
@@ -100,6 +102,7 @@ impl LookAhead {
             covered: 0,
             is_interrupted: false,
             latest_ns: 0,
+            given_ns: 0,
             limits,
         })
     }
@@ -168,7 +171,12 @@ impl Tracker {
     /// Tracks one burst of the frames that are held, and gives its time. At the end of the input, calling it until
     /// it gives `None` lets their events be taken at their own pace.
     pub fn drain(&mut self, sink: &mut impl Sink) -> Option<u64> {
-        (self.look_ahead.is_engaged && self.track_held(Due::All, sink)).then_some(self.cx.now_ns)
+        if self.look_ahead.is_engaged && self.track_held(Due::All, sink) {
+            return Some(self.cx.now_ns);
+        }
+        let given_ns = Some(std::mem::take(&mut self.look_ahead.given_ns)).filter(|&ns| ns > self.cx.now_ns)?;
+        self.pass_time(given_ns, sink);
+        Some(given_ns)
     }
 
     /// Holds a burst, and tracks some of what was held before.
@@ -180,7 +188,7 @@ impl Tracker {
         let look_ahead = &mut self.look_ahead;
         let (Some(queue), Some(last)) = (&mut look_ahead.queue, burst.last()) else { return };
         burst.iter().for_each(|arrival| queue.push(arrival, std::mem::take(&mut look_ahead.is_interrupted)));
-        look_ahead.latest_ns = last.time_ns;
+        (look_ahead.latest_ns, look_ahead.given_ns) = (last.time_ns, last.time_ns);
         self.track_held(Due::Arrived(last.time_ns), sink);
     }
 
@@ -221,6 +229,9 @@ impl Tracker {
         let look_ahead = &mut self.look_ahead;
         look_ahead.is_engaged =
             queue.len() > 0 || look_ahead.survey.is_some() || !look_ahead.lags_ns.is_empty();
+        if !look_ahead.is_engaged && due != Due::All {
+            look_ahead.given_ns = 0;
+        }
         let is_interrupted = queue.len() == 0 && std::mem::take(&mut look_ahead.is_interrupted);
         look_ahead.queue = Some(queue);
         if is_interrupted {

@@ -117,18 +117,20 @@ impl<'s> Standstill<'s> {
         }
     }
 
-    /// A pipeline's stage that cannot send is as silent as the one that has stopped, but went on for longer.
-    fn first_to_stop(&self, ends: &BTreeSet<usize>, is_silent: impl Fn(usize) -> bool) -> Option<usize> {
-        let mut silent = ends.clone();
+    /// A pipeline's stage that cannot pass on what it last received is as silent as the one that has stopped.
+    fn behind_blocked_stages(&self, mut stage: usize, is_silent: impl Fn(usize) -> bool) -> Option<usize> {
+        let mut passed = BTreeSet::new();
         loop {
-            let blocks = |edge: &&Edge| {
-                silent.contains(&edge.sender) && !silent.contains(&edge.receiver) && is_silent(edge.receiver)
-            };
-            let more = Vec::from_iter(self.study.graph.edges.iter().filter(blocks).map(|edge| edge.receiver));
-            if more.is_empty() {
-                return least(self.last_acts_ns().into_iter().filter(|(host, _)| silent.contains(host)));
+            passed.insert(stage);
+            let own = self.connections.iter().filter(|(edge, _)| [edge.sender, edge.receiver].contains(&stage));
+            let (last, _) = own.max_by_key(|(_, it)| it.standing.sent_ns)?;
+            let onward = self.study.graph.edges.iter().filter(|edge| edge.sender == stage && last.receiver == stage);
+            let blocks = |next: &usize| *next != last.sender && !passed.contains(next) && is_silent(*next);
+            match Vec::from_iter(BTreeSet::from_iter(onward.map(|edge| edge.receiver).filter(blocks)))[..] {
+                [] => return Some(stage),
+                [next] => stage = next,
+                _ => return None,
             }
-            silent.extend(more);
         }
     }
 
@@ -184,7 +186,11 @@ impl<'s> Standstill<'s> {
             _ if !study.is_whole => None,
             (1, true) => ends.first().copied(),
             (0, true) if has_one_clock => self.first_to_run_dry(),
-            (1.., false) if has_one_clock => self.first_to_stop(&ends, |host| !waiters.contains(&host)),
+            (1.., false) if has_one_clock => {
+                let stopped = |&end: &usize| self.behind_blocked_stages(end, |host| !waiters.contains(&host));
+                let all = BTreeSet::from_iter(ends.iter().map(stopped));
+                all.first().copied().flatten().filter(|_| all.len() == 1)
+            }
             (0, false) => self.host_of_idle_nics(),
             _ => None,
         };

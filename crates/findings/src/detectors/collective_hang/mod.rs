@@ -5,7 +5,7 @@ mod culprit;
 use std::collections::BTreeSet;
 
 use rocetap_stats::{Flow, SECOND_NS, Source, Span, units};
-use rocetap_track::Delivery;
+use rocetap_track::{Delivery, NcclKey};
 
 use self::culprit::{Nic, Standstill, Verdict};
 use super::ranks::{Suspects, parts};
@@ -19,7 +19,10 @@ use crate::text::counted;
 use crate::{Kind, Severity, Thresholds};
 
 /// A stall is far beyond the rhythm after so many steps.
-const STEPS: u64 = 4;
+const STEPS: u64 = 3;
+/// A few collectives in quick succession are a job's start, and no rhythm.
+const FIRST_STEPS: usize = 5;
+const FIRST_STEPS_NS: u64 = SECOND_NS / 10;
 /// A connection that has been idle for so many steps longer than its job has no part in the stall.
 const STALE_STEPS: u64 = 8;
 /// Stalls that began this close together are taken for one.
@@ -39,6 +42,18 @@ enum Cause {
     Unreachable,
 }
 
+impl Cause {
+    /// A host that stopped inside a collective may wait for another of its server's GPUs.
+    fn certainty(self) -> u8 {
+        match self {
+            Self::OutOfView | Self::SilentTap => 0,
+            Self::Stopped { has_entered: true, .. } => 1,
+            Self::Stopped { has_entered: false, .. } => 2,
+            Self::Unreachable => 3,
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 struct Hang {
     suspects: Suspects,
@@ -46,11 +61,24 @@ struct Hang {
     stalled_ns: u64,
     step_ns: u64,
     waiting_hosts: usize,
+    has_resumed: bool,
+}
+
+/// A hang as it was last reported.
+struct Stall {
+    point: usize,
+    subject: Subject,
+    hang: Hang,
+    extent: Extent,
+    /// The point of each connection that waits, and when its last transfer began.
+    waiting: Vec<(usize, NcclKey, u64)>,
 }
 
 pub(crate) struct Search {
     least_ns: u64,
     is_live: bool,
+    /// Those of the round before.
+    stalls: Vec<Stall>,
 }
 
 /// The longest time without data that a job has lately shown by itself. Hosts come back from a checkpoint as far
@@ -60,25 +88,35 @@ fn pause_ns(timing: &Timing) -> Option<u64> {
     Some(rhythm.pause_ns.max(timing.active_ns.saturating_sub(rhythm.steps.last()?.end_ns)))
 }
 
+/// Half again the longest wait that a job has come back from, as when one rank writes the checkpoints. Its start is none.
+fn outlived_ns(timing: &Timing) -> u64 {
+    let rounds = timing.rounds.iter().skip(1).filter(|_| timing.is_collective);
+    rounds.map(|round| round.span.length_ns() / 2 * 3).max().unwrap_or(0)
+}
+
 impl Search {
     pub fn new(thresholds: &Thresholds, source: Source) -> Self {
         let least_ns = (thresholds.collective_hang_seconds * 1e9) as u64;
-        Self { least_ns, is_live: source == Source::Live }
+        Self { least_ns, is_live: source == Source::Live, stalls: Vec::new() }
     }
 
     fn hang_of(&self, study: &Study) -> Option<(Hang, Extent)> {
         let timed = study.timings.iter().find(|timing| timing.rhythm.is_some())?;
-        let (step_ns, pause_ns) = (timed.rhythm.as_ref()?.step_ns, pause_ns(timed)?);
+        let (rhythm, pause_ns) = (timed.rhythm.as_ref()?, pause_ns(timed)?);
+        let (step_ns, steps) = (rhythm.step_ns, &rhythm.steps);
+        if steps.len() < FIRST_STEPS && step_ns.saturating_mul(steps.len() as u64) < FIRST_STEPS_NS {
+            return None;
+        }
         let stalled_ns =
             study.timings.iter().map(|it| it.view.watermark_ns.saturating_sub(it.active_ns)).min()?;
-        if stalled_ns < self.least_ns.max(STEPS * step_ns).max(pause_ns) {
+        if stalled_ns < self.least_ns.max(step_ns.saturating_mul(STEPS)).max(pause_ns).max(outlived_ns(timed)) {
             return None;
         }
         let active_ns =
             |point: usize| study.timings.iter().find(|it| it.view.point == point).unwrap_or(timed).active_ns;
         let in_use = study.connections().filter(|(edge, _, it)| {
             it.is_followed()
-                && active_ns(edge.point).saturating_sub(it.active_ns()) <= pause_ns + STALE_STEPS * step_ns
+                && active_ns(edge.point).saturating_sub(it.active_ns()) <= pause_ns.saturating_add(step_ns.saturating_mul(STALE_STEPS))
         });
         let standstill = Standstill { study, connections: in_use.map(|(edge, _, it)| (edge, it)).collect() };
         let waiting_hosts = BTreeSet::from_iter(standstill.waiting().map(|(edge, _)| edge.receiver)).len();
@@ -113,31 +151,42 @@ impl Search {
         for (edge, connection) in standstill.waiting().filter(|(edge, _)| is_direct(edge.hosts.src)) {
             extent.add(Flow::any_of(edge.hosts), connection.standing.open.into());
         }
-        Some((Hang { suspects, cause, stalled_ns, step_ns, waiting_hosts }, extent))
+        Some((Hang { suspects, cause, stalled_ns, step_ns, waiting_hosts, has_resumed: false }, extent))
     }
 
-    pub fn judge(&self, studies: &[Study], open: &mut OpenFindings) {
-        let hangs = Vec::from_iter(studies.iter().filter_map(|study| Some((study, self.hang_of(study)?))));
-        let named_ns = Vec::from_iter(
-            hangs.iter().filter(|(_, (it, _))| it.suspects.hosts > 0).map(|(_, (it, _))| it.stalled_ns),
-        );
-        for (study, (hang, extent)) in hangs {
-            let point = study.main().view.point;
-            // Without names, the pieces of one job look like several.
-            let is_piece = || {
-                hang.suspects.place.job.is_none()
-                    && named_ns.iter().any(|ns| ns.abs_diff(hang.stalled_ns) < TOGETHER_NS)
+    pub fn judge(&mut self, studies: &[Study], open: &mut OpenFindings) {
+        for Stall { point, subject, hang, extent, waiting } in std::mem::take(&mut self.stalls) {
+            // A job that is started anew has other connections.
+            let has_moved = |(point, key, sent_ns): &(usize, NcclKey, u64)| {
+                let connection = studies.first().and_then(|study| study.ledgers[*point].connections.get(key));
+                connection.is_some_and(|it| it.standing.sent_ns > *sent_ns)
             };
-            match hang.suspects.addresses.first() {
-                Some(&first) => {
-                    // Another point, or the names file, may have brought the culprit into view.
-                    let pairs = study.graph.edges.iter().map(|edge| edge.hosts).collect();
-                    open.retract_unplaced::<Hang>(point, &pairs, extent.span);
-                    open.add(point, Subject::Host(first), extent, hang)
-                }
-                None if is_piece() => {}
-                None => open.add(point, Subject::Fabric, extent, hang),
+            if 2 * waiting.iter().filter(|it| has_moved(it)).count() > waiting.len() {
+                open.add(point, subject, extent, Hang { has_resumed: true, ..hang });
             }
+        }
+        let hangs = Vec::from_iter(studies.iter().filter_map(|study| Some((study, self.hang_of(study)?))));
+        // Without names, the pieces of one job look like several.
+        let may_be_piece = |study: &Study| study.graph.name.is_none() && !study.graph.has_all_hosts;
+        let pieces = Vec::from_iter(hangs.iter().filter(|(study, _)| may_be_piece(study)).map(|(_, (hang, _))| hang));
+        for &(study, (ref hang, ref extent)) in &hangs {
+            let (point, mut hang) = (study.main().view.point, hang.clone());
+            let together = pieces.iter().filter(|other| may_be_piece(study) && other.stalled_ns.abs_diff(hang.stalled_ns) < TOGETHER_NS);
+            if together.clone().any(|other| other.cause.certainty() > hang.cause.certainty()) {
+                continue;
+            }
+            let subject = hang.suspects.addresses.first().map_or(Subject::Fabric, |&first| Subject::Host(first));
+            if subject == Subject::Fabric {
+                hang.waiting_hosts = together.map(|piece| piece.waiting_hosts).sum::<usize>().max(hang.waiting_hosts);
+            } else {
+                // Another point, or the names file, may have brought the culprit into view.
+                let pairs = study.graph.edges.iter().map(|edge| edge.hosts).collect();
+                open.retract_unplaced::<Hang>(point, &pairs, extent.span);
+            }
+            open.add(point, subject, extent.clone(), hang.clone());
+            let waiting = study.connections().filter(|(.., it)| it.is_followed() && it.standing.open > 0);
+            let waiting = waiting.map(|(edge, key, it)| (edge.point, *key, it.standing.sent_ns)).collect();
+            self.stalls.push(Stall { point, subject, hang, extent: extent.clone(), waiting });
         }
     }
 }
@@ -216,10 +265,11 @@ impl Evidence for Hang {
             ),
         };
         let summary = format!(
-            "An NCCL job with a step of {} has stood still for {}, with {} waiting. {why}.",
+            "An NCCL job with a step of {} has stood still for {}, with {} waiting. {why}.{}",
             units::time(Some(self.step_ns)),
             units::time(Some(self.stalled_ns)),
             counted(self.waiting_hosts as u64, "host"),
+            if self.has_resumed { " The job has since gone on." } else { "" },
         );
         let mut numbers = vec![
             ("stalled_ns", self.stalled_ns as f64),
@@ -231,7 +281,11 @@ impl Evidence for Hang {
             Cause::Unreachable => numbers.push(("nic_answers", 0.0)),
             _ => {}
         }
-        let severity = if self.cause == Cause::SilentTap { Severity::Warning } else { Severity::Critical };
+        let advice = match self.has_resumed {
+            true => "See what that host did then. A checkpoint or an evaluation on one rank holds up all others.",
+            false => advice,
+        };
+        let severity = if self.has_resumed || self.cause == Cause::SilentTap { Severity::Warning } else { Severity::Critical };
         self.suspects.blamed_in(Description::new(Self::KIND, severity, summary, numbers, advice))
     }
 }
