@@ -40,7 +40,7 @@ fn record(fabric: Fabric) -> (Vec<Recording>, Truth) {
 }
 
 /// The points are given in another order than packets cross them.
-fn analyze(taps: &[Recording]) -> Snapshot {
+pub fn analyze(taps: &[Recording]) -> Snapshot {
     measure([1, 2, 0].map(|tap| (TAPS[tap], &taps[tap])), "")
 }
 
@@ -146,7 +146,7 @@ fn an_io_is_matched_once_between_the_outermost_points_that_saw_it() {
 }
 
 /// Ten seconds of writes between four pairs, past three taps.
-fn steady(faults: impl Into<Vec<RouteFault>>) -> Fabric {
+pub fn steady(faults: impl Into<Vec<RouteFault>>) -> Fabric {
     let verbs =
         || Verbs { think_ns: 10_000_000..=10_000_000, depth: 1, ..Verbs::new(Op::Write, 1000, 16 << 10) };
     let mut fabric = Fabric::new(2);
@@ -155,7 +155,7 @@ fn steady(faults: impl Into<Vec<RouteFault>>) -> Fabric {
     Fabric { route_faults: faults.into(), ..fabric }
 }
 
-fn is_forward(frame: &Recorded) -> bool {
+pub fn is_forward(frame: &Recorded) -> bool {
     frame.label.is_some_and(|label| label.from == End::Active)
 }
 

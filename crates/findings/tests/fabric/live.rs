@@ -14,7 +14,11 @@ use crate::{frame, measured_hops, summaries, true_hops};
 const STEP_NS: u64 = 20_000_000;
 
 /// Shows `each_second` the publisher, and goes on for a while after the last frame.
-fn run(taps: &[Recording], seconds: u64, mut each_second: impl FnMut(u64, &mut Publisher)) -> Arc<Snapshot> {
+pub fn run(
+    taps: &[Recording],
+    seconds: u64,
+    mut each_second: impl FnMut(u64, &mut Publisher),
+) -> Arc<Snapshot> {
     let mut publisher =
         Publisher::new(Config { join_shards: 2, ..Config::live(TAPS.map(Point::named).into(), 1) });
     let mut workers = Vec::from_iter(taps.iter().enumerate().map(|(point, tap)| {
@@ -45,7 +49,7 @@ fn run(taps: &[Recording], seconds: u64, mut each_second: impl FnMut(u64, &mut P
 }
 
 /// Twenty seconds of it.
-fn paced(fault: RouteFault) -> Fabric {
+pub fn paced(fault: RouteFault) -> Fabric {
     let verbs =
         || Verbs { think_ns: 20_000_000..=20_000_000, depth: 1, ..Verbs::new(Op::Write, 1000, 32 << 10) };
     let mut fabric = Fabric::new(4);

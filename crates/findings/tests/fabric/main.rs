@@ -2,8 +2,10 @@
 
 mod hops;
 mod live;
+mod order;
 mod parts;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rocetap_control::Names;
@@ -11,6 +13,11 @@ use rocetap_findings::{Detectors, Snapshot};
 use rocetap_sim::{HopTruth, Recorded, Recording};
 use rocetap_stats::{Config, Point, Stats};
 use rocetap_track::{Frame, LinkType, Settings, Tracker};
+
+/// ROCETAP_SEEDS gives more.
+fn seeds(count: u64) -> Range<u64> {
+    0..std::env::var("ROCETAP_SEEDS").map_or(count, |seeds| seeds.parse().unwrap())
+}
 
 fn frame(recorded: &Recorded) -> Frame<'_> {
     Frame { time_ns: recorded.time_ns, link: LinkType::Ethernet, port: 0, data: &recorded.data }

@@ -9,7 +9,7 @@ use rand_pcg::Pcg64Mcg;
 use super::MirrorFaults;
 use crate::load::Wrapping;
 
-/// The options after these only vary the late copies, or change the link.
+/// The options after these only vary the late copies, change the link, or are for several taps.
 const MIXED: usize = 23;
 
 impl MirrorFaults {

@@ -41,6 +41,7 @@ pub struct MirrorFaults {
     pub remirrored: bool,
     pub batches_ns: Option<u64>,
     pub skew_ns: i64,
+    pub jitter_ns: Option<u64>,
     pub tick_ns: Option<u64>,
     pub drops: f64,
     pub sampling: Option<u32>,

@@ -47,6 +47,7 @@ impl MirrorFaults {
         ("copies-until=50%", "Late copies, until this share of the packets has passed"),
         ("infiniband", "The fabric is InfiniBand, recorded in ERF as by ibdump"),
         ("infiniband-grh", "The same, with a GRH on every packet"),
+        ("jitter=50us", "Each frame is stamped up to this much late, as by software, and keeps its place"),
     ];
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
@@ -62,6 +63,7 @@ impl MirrorFaults {
             "remirrored" => self.remirrored = true,
             "batches" => self.batches_ns = Some(span(value)?),
             "skew" => self.skew_ns = time(value)?,
+            "jitter" => self.jitter_ns = Some(span(value)?),
             "coarse" => self.tick_ns = Some(span(value)?),
             "clock-step" => self.clock_step_ns = time(value)?,
             "bad-timestamp" => self.bad_timestamp_ns = Some(time(value)?),

@@ -49,15 +49,15 @@ pub(super) struct Comparison<'a, 'b> {
     pub settling: &'a mut Settling<'b>,
 }
 
-fn union<'a>(rows: impl IntoIterator<Item = &'a Row>, of: impl Fn(&Digest) -> Psns) -> Psns {
+pub(super) fn union<'a>(rows: impl IntoIterator<Item = &'a Row>, of: impl Fn(&Digest) -> Psns) -> Psns {
     rows.into_iter().fold(0, |all, row| all | of(&row.digest) & row.digest.seen)
 }
 
-fn at(rows: &[Row], point: usize) -> impl Iterator<Item = &Row> + Clone {
+pub(super) fn at(rows: &[Row], point: usize) -> impl Iterator<Item = &Row> + Clone {
     rows.iter().filter(move |row| row.point == point)
 }
 
-fn restart_of(digest: &Digest) -> Psns {
+pub(super) fn restart_of(digest: &Digest) -> Psns {
     digest.restart.map_or(0, |place| 1 << place)
 }
 
@@ -86,12 +86,21 @@ fn branch((mut path, psns): (Vec<usize>, Psns), stage: &[usize], rows: &[Row]) -
 }
 
 /// What one point saw of one PSN.
-struct Copies {
+pub(super) struct Copies {
     point: usize,
-    count: u64,
+    pub count: u64,
     marked: u64,
-    restarts: u64,
+    pub restarts: u64,
     span: Span,
+}
+
+/// A PSN that some point missed, or saw more than once.
+pub(super) struct Odd {
+    /// At those points of a path that were watching, and at the first that saw the most.
+    pub along: Vec<Copies>,
+    most: Copies,
+    pub has_arrived: bool,
+    pub is_repeated: bool,
 }
 
 impl Comparison<'_, '_> {
@@ -116,7 +125,8 @@ impl Comparison<'_, '_> {
         paths.into_iter().fold(0, |settled, (path, psns)| settled | self.settle_path(flow, rows, &path, psns))
     }
 
-    fn settle_path(&mut self, flow: &mut Flow, rows: &[Row], path: &[usize], all: Psns) -> Psns {
+    /// Of `all`, those that are due: that every point saw once, and the others. And those that have arrived.
+    pub fn due(&self, flow: &Flow, rows: &[Row], path: &[usize], all: Psns) -> [Psns; 3] {
         let (present, waits) = (self.settling.present, self.waits);
         let younger =
             |age_ns: u64| union(rows.iter().filter(|row| present.age_ns(row.end()) < age_ns), |it| it.seen);
@@ -128,8 +138,13 @@ impl Comparison<'_, '_> {
                 union(rows.iter().filter(|row| present.age_ns(row.end()) >= waits.longest_ns), |it| it.seen);
             odd &= matched & arrived | !younger(waits.retry_ns) | overdue;
         }
+        [regular, odd, arrived]
+    }
+
+    fn settle_path(&mut self, flow: &mut Flow, rows: &[Row], path: &[usize], all: Psns) -> Psns {
+        let [regular, odd, arrived] = self.due(flow, rows, path, all);
         if regular | odd != 0 {
-            self.settling.clocks.note_given_up(waits.match_ns);
+            self.settling.clocks.note_given_up(self.waits.match_ns);
         }
         if path.len() > 1 && self.key.stream != Stream::ArpReplies {
             if regular != 0 {
@@ -178,7 +193,7 @@ impl Comparison<'_, '_> {
         }
     }
 
-    fn is_reliable(&self) -> bool {
+    pub fn is_reliable(&self) -> bool {
         matches!(self.key.stream, Stream::Requests | Stream::Responses)
     }
 
@@ -240,8 +255,7 @@ impl Comparison<'_, '_> {
         start_ns >= with_margin(watched.start_ns, psn < lowest) && !has_ended && !was_blind
     }
 
-    /// Some point missed this PSN, or saw it more than once.
-    fn count_odd(&mut self, flow: &Flow, rows: &[Row], path: &[usize], place: u32) {
+    pub fn odd(&self, flow: &Flow, rows: &[Row], path: &[usize], place: u32) -> Option<Odd> {
         let has = |psns: Psns| u64::from(psns >> place & 1 == 1);
         let copies_at = |&point: &usize| {
             let mut all = Copies { point, count: 0, marked: 0, restarts: 0, span: Span::default() };
@@ -254,9 +268,7 @@ impl Comparison<'_, '_> {
             all
         };
         let mut along = Vec::from_iter(path.iter().map(copies_at));
-        let Some(most) = along.iter().rev().max_by_key(|it| it.count).filter(|it| it.count > 0) else {
-            return;
-        };
+        let most = along.iter().rev().max_by_key(|it| it.count).filter(|it| it.count > 0)?;
         let (most, psn) = (Copies { ..*most }, rows[0].base + i64::from(place));
         let has_arrived = has(self.arrived(flow, rows, path)) == 1;
         let is_repeated = self.is_unanswered
@@ -265,21 +277,30 @@ impl Comparison<'_, '_> {
         along.retain(|it| {
             it.count == most.count || self.was_watching(it.point, flow, psn, &most, is_stuck && it.count <= 1)
         });
+        Some(Odd { along, most, has_arrived, is_repeated })
+    }
+
+    fn count_odd(&mut self, flow: &Flow, rows: &[Row], path: &[usize], place: u32) {
+        let Some(Odd { along, most, has_arrived, is_repeated }) = self.odd(flow, rows, path, place) else {
+            return;
+        };
         let is_selected = self.is_selected(most.point, most.span.start_ns);
         // What a later point saw, or the far end acknowledged, has passed all points before.
         let mut passed_to = u64::from(has_arrived);
         for [from, to] in along.array_windows().rev() {
+            let is_guessed = self.is_guessed(from.point, to.point);
+            // If either point may be the later, only what both saw is known to have come out.
+            let came_out = passed_to.max(if is_guessed { to.count.min(from.count) } else { to.count });
             passed_to = passed_to.max(to.count);
             let entered = passed_to.max(from.count);
             let span =
                 self.settling.clocks.alignment.convert(most.span, most.point, from.point).unwrap_or_default();
-            let is_guessed = self.is_guessed(from.point, to.point);
             let mut passage =
                 Passage { hosts: self.hosts, is_selected, span, is_guessed, ..Passage::default() };
             passage.packets = entered;
             passage.marks_added = to.marked.saturating_sub(from.marked + entered - from.count);
-            passage.missed = [entered - from.count, passed_to - to.count];
-            let (missing, restarts) = (entered - passed_to, from.restarts.min(entered));
+            passage.missed = [from, to].map(|copies| came_out.saturating_sub(copies.count));
+            let (missing, restarts) = (entered - came_out, from.restarts.min(entered));
             let doubt = match is_repeated {
                 true if restarts > 0 => Some(Doubt::Restarted),
                 true => Some(Doubt::Repeated),

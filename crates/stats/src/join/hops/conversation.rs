@@ -1,5 +1,7 @@
 //! All that two hosts send to each other.
 
+use std::collections::BTreeMap;
+
 use foldhash::fast::SeedableRandomState;
 use indexmap::IndexMap;
 use rocetap_track::{Endpoint, HostPair, Stream};
@@ -7,7 +9,7 @@ use rocetap_track::{Endpoint, HostPair, Stream};
 use super::Settling;
 use super::compare::{Comparison, Waits};
 use super::flow::{Flow, FlowKey};
-use super::order::{Order, Route};
+use super::order::{Order, Route, bridged_pairs};
 use crate::handoff::{Digest, StreamKey};
 
 const FLOWS_OF_ONE_PATH: usize = 8;
@@ -20,12 +22,20 @@ pub(super) struct Conversation {
     has_sent_roce: [bool; 2],
     /// It has digests that wait.
     pub is_queued: bool,
+    /// Digests wait for the order of the points only once, since it may never show.
+    has_waited: bool,
 }
 
 impl Conversation {
     pub fn new(hosts: &HostPair, hasher: SeedableRandomState) -> Self {
         let flows = IndexMap::with_hasher(hasher);
-        Self { hosts: [hosts.src, hosts.dst], flows, has_sent_roce: [false; 2], is_queued: false }
+        Self {
+            hosts: [hosts.src, hosts.dst],
+            flows,
+            has_sent_roce: [false; 2],
+            is_queued: false,
+            has_waited: false,
+        }
     }
 
     pub fn add(&mut self, point: usize, StreamKey { hosts, qpn, stream }: StreamKey, digest: Digest) {
@@ -45,6 +55,10 @@ impl Conversation {
         self.flows.values().map(|flow| flow.rows.len()).sum()
     }
 
+    fn sent_by(&self, side: usize) -> HostPair {
+        HostPair::between(self.hosts[side], self.hosts[1 - side])
+    }
+
     fn is_unanswered(&self, key: FlowKey, flow: &Flow) -> bool {
         flow.is_unanswered(key, self.has_sent_roce[1 - key.side])
     }
@@ -57,7 +71,7 @@ impl Conversation {
             };
             let sound = Vec::from_iter(self.flows.iter().filter(is_sound).map(|(_, flow)| flow));
             let common = sound.iter().map(|flow| flow.points()).reduce(|all, points| all & points)?;
-            let mut route = order.route(self.hosts[side], sound[0], side == 0);
+            let mut route = order.route(&self.sent_by(side), sound[0], side == 0);
             route.stages.retain(|stage| stage.len() == 1 && common >> stage[0] & 1 == 1);
             // A few flows can all take one of several paths.
             if let len @ 3.. = route.stages.len()
@@ -71,22 +85,35 @@ impl Conversation {
         of_side(side).or_else(|| of_side(1 - side).map(reversed))
     }
 
-    /// Compares the digests that every point has had time to match, and forgets the flows that have gone idle.
-    pub fn settle(&mut self, order: &mut Order, settling: &mut Settling) {
-        let (present, waits) = (settling.present, settling.waits);
-        let mut oldest_ns = 0;
-        for (key, flow) in &mut self.flows {
+    /// Adds what the packets that are due show of the order of the points, so that they are counted by it.
+    pub fn weigh(&mut self, order: &mut Order, settling: &mut Settling) {
+        let (hosts, mut all) = ([0, 1].map(|side| self.sent_by(side)), BTreeMap::new());
+        for (&key, flow) in self.flows.iter_mut().filter(|(_, flow)| !flow.rows.is_empty()) {
             flow.sort(key.stream);
-            oldest_ns = flow.rows.iter().map(|row| present.age_ns(row.end())).fold(oldest_ns, u64::max);
+            let pairs = bridged_pairs(flow);
+            if !pairs.is_empty() {
+                let is_unanswered = flow.is_unanswered(key, self.has_sent_roce[1 - key.side]);
+                let (hosts, route, waits) = (hosts[key.side], Route::default(), settling.waits);
+                Comparison { hosts, key, route, is_unanswered, waits, settling }
+                    .weigh(flow, &pairs, &mut all);
+            }
         }
-        let is_last_chance = oldest_ns >= waits.retry_ns;
-        order.learn(self, is_last_chance);
+        all.into_iter().for_each(|(points, weighed)| order.learn(self.hosts, points, weighed));
+    }
+
+    /// Compares the digests that every point has had time to match, and forgets the flows that have gone idle.
+    /// It must have been weighed.
+    pub fn settle(&mut self, order: &Order, settling: &mut Settling) {
+        let (present, waits) = (settling.present, settling.waits);
+        let mut rows = self.flows.values().flat_map(|flow| &flow.rows);
+        self.has_waited = self.has_waited || rows.any(|row| present.age_ns(row.end()) >= waits.retry_ns);
+        let hosts = [0, 1].map(|side| self.sent_by(side));
         let has_unanswered = self.flows.iter().any(|(&key, flow)| self.is_unanswered(key, flow));
         let usual_routes = has_unanswered.then(|| [0, 1].map(|side| self.usual_route(order, side)));
         for (&key, flow) in self.flows.iter_mut().filter(|(_, flow)| !flow.rows.is_empty()) {
             let has_replies = self.has_sent_roce[1 - key.side];
             let is_unanswered = flow.is_unanswered(key, has_replies);
-            let mut route = order.route(self.hosts[key.side], flow, key.side == 0);
+            let mut route = order.route(&hosts[key.side], flow, key.side == 0);
             if let Some(usual) =
                 usual_routes.as_ref().and_then(|routes| routes[key.side].as_ref()).filter(|_| is_unanswered)
             {
@@ -109,11 +136,10 @@ impl Conversation {
                 Stream::Requests if flow.acknowledged.is_none() && route.stages.len() == 1 => {
                     Waits { match_ns: waits.retry_ns, ..waits }
                 }
-                _ if !route.guessed.is_empty() && !is_last_chance => continue,
+                _ if !route.guessed.is_empty() && !self.has_waited => continue,
                 _ => waits,
             };
-            let hosts = HostPair::between(self.hosts[key.side], self.hosts[1 - key.side]);
-            Comparison { hosts, key, route, is_unanswered, waits, settling }.settle(flow);
+            Comparison { hosts: hosts[key.side], key, route, is_unanswered, waits, settling }.settle(flow);
         }
         self.flows.retain(|_, flow| !flow.rows.is_empty() || present.age_ns(flow.last) < waits.idle_ns);
     }

@@ -11,7 +11,7 @@ const MAX_SAMPLES: usize = 1 << 14;
 const FEWEST_SAMPLES: usize = 4;
 /// Drift is taken to be steady for so long.
 const STRETCH_NS: u64 = 2 * SECOND_NS;
-const MOST_DRIFT: f64 = 200e-6;
+pub(super) const MOST_DRIFT: f64 = 200e-6;
 /// The shortest round trip is forgotten after so many stretches, since routes change.
 const MEMORY: u32 = 300;
 

@@ -17,6 +17,8 @@ pub(super) struct Row {
     /// Its range's first PSN, in a count that does not wrap.
     pub base: i64,
     pub digest: Digest,
+    /// Those that have given their clues to the order of the points.
+    pub weighed: Psns,
 }
 
 impl Row {
@@ -55,7 +57,6 @@ pub(super) struct View {
     pub point: usize,
     pub ttl: u8,
     pub packets: u64,
-    pub marks: u64,
     /// A bit for each point that has seen one of the same packets.
     pub beside: u64,
     /// The lowest PSN and the highest.
@@ -106,16 +107,15 @@ impl Flow {
         let base = self.unwrapped(digest.base);
         let psns = [digest.seen.trailing_zeros(), digest.seen.ilog2()].map(|place| base + i64::from(place));
         let place = self.views.iter().position(|view| view.point == point).unwrap_or_else(|| {
-            self.views.push(View { point, ttl: 0, packets: 0, marks: 0, beside: 0, psns, recent: [0; 2] });
+            self.views.push(View { point, ttl: 0, packets: 0, beside: 0, psns, recent: [0; 2] });
             self.views.len() - 1
         });
         let view = &mut self.views[place];
         view.ttl = digest.ttl;
         view.packets += digest.packets();
-        view.marks += u64::from(digest.marked.count_ones());
         view.psns = [view.psns[0].min(psns[0]), view.psns[1].max(psns[1])];
         self.has_retransmitted |= digest.retransmitted != 0;
-        let row = Row { point, base, digest };
+        let row = Row { point, base, digest, weighed: 0 };
         (self.latest_psn, self.last) = (Some(base), row.end());
         self.rows.push(row);
     }

@@ -12,7 +12,7 @@ use super::delay::{Delays, RoundTrip};
 use crate::{HopCounts, HopDelta, HopEvents, Span};
 
 /// The log of the odds against chance that it takes to call packets lost.
-const LOG_ODDS: f64 = 7.0;
+pub(super) const LOG_ODDS: f64 = 7.0;
 /// Mirrors miss packets in bursts, so it also takes this many times as many as they explain.
 const CONTRAST: f64 = 2.5;
 /// A round's evidence fades by this much in each that follows, and doubts stand for so many.
@@ -65,12 +65,9 @@ struct Case {
     rounds: u32,
 }
 
-impl Case {
-    fn is_beyond_chance(&self) -> bool {
-        let missing = self.missing as f64;
-        missing > CONTRAST * self.expected
-            && missing * (missing / self.expected).ln() - missing + self.expected > LOG_ODDS
-    }
+/// The log of the odds that packets were lost, if so many are missing where a mirror explains `expected`.
+pub(super) fn log_odds_of_loss(missing: f64, expected: f64) -> f64 {
+    if missing > CONTRAST * expected { missing * (missing / expected).ln() - missing + expected } else { 0.0 }
 }
 
 fn note(events: &mut HopEvents, passage: &Passage, count: u64) {
@@ -104,12 +101,15 @@ impl HopLedger {
         }
         if passage.is_selected {
             self.counts.packets += passage.packets;
-            self.counts.ecn_marks_added += passage.marks_added;
             self.counts.mirror_missed_packets += passage.missed[1];
-            self.counts.unordered_packets += if passage.is_guessed { passage.packets } else { 0 };
+            if passage.is_guessed {
+                self.counts.unordered_packets += passage.packets;
+                self.counts.unverified_packets += passage.missing.iter().sum::<u64>();
+            } else {
+                self.counts.ecn_marks_added += passage.marks_added;
+            }
         }
         self.span.cover(passage.span);
-        note(&mut self.marks, passage, passage.marks_added);
         let checks = [passage.packets, passage.missed[0], passage.missed[1]];
         self.checks[0].iter_mut().zip(checks).for_each(|(sum, count)| *sum += count as f64);
         let moment = passage.span.start_ns.midpoint(passage.span.end_ns) >> MOMENT_SHIFT;
@@ -120,6 +120,11 @@ impl HopLedger {
             *vouched += passage.vouched as f64 / count as f64;
             *missed += passage.missed[1] as f64 / count as f64;
         }
+        // With no order, nothing says on which hop a packet was lost or marked.
+        if passage.is_guessed {
+            return;
+        }
+        note(&mut self.marks, passage, passage.marks_added);
         for ((case, exposed), missing) in self.cases.iter_mut().zip(passage.exposed).zip(passage.missing) {
             if exposed > 0 {
                 *case.exposed.entry(moment).or_default() += exposed;
@@ -150,7 +155,7 @@ impl HopLedger {
         let in_bursts: f64 = exposed.iter().map(|(moment, &packets)| rate_at(moment) * packets as f64).sum();
         case.expected += in_bursts.max(miss_rate * exposed.values().sum::<u64>() as f64);
         case.rounds += 1;
-        let is_lost = may_be_lost && case.is_beyond_chance();
+        let is_lost = may_be_lost && log_odds_of_loss(case.missing as f64, case.expected) > LOG_ODDS;
         if !(is_lost || is_last || case.rounds >= DOUBTFUL_ROUNDS) {
             return;
         }

@@ -1,15 +1,17 @@
 //! Compares the points' digests, to say what happens to packets between one point and the next.
 //!
 //! ```text
-//! digests -> conversation -> flow -> order: its route -> compare -> ledger, delay -> HopDelta
+//! digests -> conversation -> flow -> weigh -> clues -> order: its route -> compare -> ledger, delay -> HopDelta
 //! ```
 
+mod clues;
 mod compare;
 mod conversation;
 mod delay;
 mod flow;
 mod ledger;
 mod order;
+mod weigh;
 
 use std::collections::VecDeque;
 
@@ -127,11 +129,23 @@ impl HopMatcher {
         let is_crowded = self.is_crowded();
         let (present, waits) = (clocks.present(!is_crowded), Waits::new(self.source, is_crowded));
         let mut budget = effort.min(self.queue.len());
+        let mut due = Vec::new();
         while budget > 0
             && let Some((name, _)) =
                 self.queue.pop_front_if(|(_, since)| present.age_ns(*since) >= waits.match_ns)
         {
             budget -= 1;
+            due.push(name);
+        }
+        // All are weighed first, since one's packets can show the order for another's.
+        let (blind, selection, ledger) = (&self.blind, self.selection.as_ref(), &mut self.ledger);
+        let mut settling = Settling { present: &present, waits, clocks, blind, selection, ledger };
+        for name in &due {
+            if let Some(conversation) = self.conversations.get_mut(name) {
+                conversation.weigh(&mut self.order, &mut settling);
+            }
+        }
+        for name in due {
             if let Some(place) = self.conversations.get_index_of(&name)
                 && self.settle_one(place, &present, waits, clocks)
             {
@@ -160,7 +174,7 @@ impl HopMatcher {
         let before = [conversation.rows(), conversation.flows.len()];
         let mut settling =
             Settling { present, waits, clocks, blind: &self.blind, selection, ledger: &mut self.ledger };
-        conversation.settle(&mut self.order, &mut settling);
+        conversation.settle(&self.order, &mut settling);
         let after = [conversation.rows(), conversation.flows.len()];
         self.held = [0, 1].map(|nth| self.held[nth] - before[nth] + after[nth]);
         conversation.is_queued = after[0] > 0;

@@ -7,11 +7,20 @@ use crate::Hop;
 const UNVERIFIED_ONE_IN: u64 = 100;
 
 pub(super) fn about(hops: &[Hop]) -> impl Iterator<Item = (WarningKind, String)> {
-    let unordered = hops.iter().find(|hop| 2 * hop.counts.unordered_packets > hop.counts.packets).map(|hop| {
+    let is_unordered = |Hop { counts, .. }: &&Hop| {
+        let one_in = if counts.unverified_packets > 0 { UNVERIFIED_ONE_IN } else { 2 };
+        one_in * counts.unordered_packets > counts.packets
+    };
+    let worst = hops.iter().rev().filter(is_unordered).max_by_key(|hop| hop.counts.unverified_packets);
+    let unordered = worst.map(|Hop { from, to, counts, .. }| {
+        let missing = match counts.unverified_packets {
+            0 => String::new(),
+            packets => format!(", and its loss is not known ({packets} unverified)"),
+        };
         format!(
-            "nothing shows whether packets cross {} or {} first, so the direction of that hop is a guess: capture both \
-             directions at both points",
-            hop.from, hop.to
+            "nothing shows whether packets cross {from} or {to} first, so the direction of that hop is a \
+             guess{missing}: capture both directions at both points, with timestamps that vary by less than the \
+             delay between them"
         )
     });
     let doubtful =
