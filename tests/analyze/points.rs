@@ -64,6 +64,31 @@ fn each_direction_loses_what_the_wire_dropped_and_gives_one_finding() {
 }
 
 #[test]
+fn timestamps_that_keep_no_round_trip_or_that_step_change_no_loss() {
+    let scratch = Scratch::new();
+    for name in ["write-loss", "read-loss", "mix-loss", "small-write-loss"] {
+        let paced = |frames: &mut Vec<Frame>, gap_ns: u64| {
+            (1..).zip(frames).for_each(|(nth, frame)| frame.time_ns = HOUR_NS + nth * gap_ns)
+        };
+        for case in 0..4 {
+            let [mut near, mut far] = taps(name).map(|path| frames_of(&path));
+            if case < 2 {
+                paced(&mut near, 100_000);
+                paced(&mut far, [100_000, 101_000][case]);
+            } else {
+                let stepped = if case == 2 { &mut near } else { &mut far };
+                let half = stepped.len() / 2;
+                stepped[half..].iter_mut().for_each(|frame| frame.time_ns += HOUR_NS / 100);
+            }
+            let (near, far) = (scratch.pcap("near.pcap", &near), scratch.pcap("far.pcap", &far));
+            let report = of_points(&[("far", &far), ("near", &near)], &[]);
+            assert_eq!(counts(&report, ["near", "far"], "lost_packets"), dropped(name), "{name} {case}");
+            assert_eq!(sum_of(&report["hops"], "mirror_missed_packets"), 0, "{name} {case}");
+        }
+    }
+}
+
+#[test]
 fn what_enters_a_hop_is_what_tshark_counts_there() {
     for name in ["mix-loss", "nvme"] {
         let [compute, storage] = taps(name);

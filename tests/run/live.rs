@@ -208,19 +208,9 @@ fn the_edges_of_time_slices_are_not_loss(scratch: Scratch) {
     assert_none(&differences("totals", &faultless, &totals_on_exit(&mut appliance, 1)));
 }
 
-/// A recording in which what `sender` sent has come through a router.
-fn routed_from(sender: [u8; 4], name: &str) -> Vec<Frame> {
-    let mut frames = frames(name);
-    for frame in frames.iter_mut().filter(|it| it.data[12..14] == [8, 0] && it.data[26..30] == sender) {
-        rocetap_sim::lower_ttl(&mut frame.data, false, 1);
-    }
-    frames
-}
-
 fn two_interfaces_give_the_loss_between_them_unless_they_are_watched_in_turn(scratch: Scratch) {
-    // A replay keeps no round trip, so the TTL has to give the order of the points.
-    let at_a = scratch.pcap("a", &routed_from([192, 0, 2, 2], "write-loss.pcap"));
-    let at_b = scratch.pcap("b", &routed_from([192, 0, 2, 1], "write-loss.storage-side.pcap"));
+    // A replay keeps no round trip, and no router lies between these: only the losses give their order.
+    let [at_a, at_b] = ["write-loss.pcap", "write-loss.storage-side.pcap"].map(capture);
     let measure = |slice_seconds: &str| {
         scratch.file("token", TOKEN);
         let config = scratch.file("config.toml", TWO_POINTS_ON_ONE_WORKER.replace("0.1", slice_seconds));

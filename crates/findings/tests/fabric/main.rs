@@ -1,11 +1,13 @@
 //! Hops and parts against the simulator, which knows where it lost each packet.
 
+mod clock_steps;
 mod hops;
 mod live;
 mod order;
 mod parts;
+#[path = "../../../track/tests/common/seeds.rs"]
+mod seeds;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use rocetap_control::Names;
@@ -14,10 +16,7 @@ use rocetap_sim::{HopTruth, Recorded, Recording};
 use rocetap_stats::{Config, Point, Stats};
 use rocetap_track::{Frame, LinkType, Settings, Tracker};
 
-/// ROCETAP_SEEDS gives more.
-fn seeds(count: u64) -> Range<u64> {
-    0..std::env::var("ROCETAP_SEEDS").map_or(count, |seeds| seeds.parse().unwrap())
-}
+use self::seeds::seeds;
 
 fn frame(recorded: &Recorded) -> Frame<'_> {
     Frame { time_ns: recorded.time_ns, link: LinkType::Ethernet, port: 0, data: &recorded.data }

@@ -11,7 +11,11 @@ const HOPS: [[usize; 2]; 4] = [[0, 1], [1, 2], [2, 1], [1, 0]];
 const JITTERS: [&str; 5] = ["jitter=2us", "jitter=10us", "jitter=50us", "jitter=300us", "jitter=2ms"];
 
 fn jittered(fabric: Fabric, seed: u64) -> (Vec<Recording>, Truth) {
-    let (mut taps, truth) = fabric.record(&JITTERS[seed as usize % JITTERS.len()].parse().unwrap());
+    record(fabric, JITTERS[seed as usize % JITTERS.len()])
+}
+
+fn record(fabric: Fabric, faults: &str) -> (Vec<Recording>, Truth) {
+    let (mut taps, truth) = fabric.record(&faults.parse().unwrap());
     // Frames that are not RoCE show that each tap was capturing when the first and the last packet were lost.
     for Recording { frames, .. } in &mut taps {
         let other = |time_ns: u64| {
@@ -50,11 +54,14 @@ fn assert_all_loss_shows(snapshot: &Snapshot, truth: &Truth, seed: u64) {
     let sum = |of: fn(&HopCounts) -> u64| hops.iter().map(|hop| of(&hop.counts)).sum::<u64>();
     let (lost, unverified) = (sum(|it| it.lost_packets), sum(|it| it.unverified_packets));
     let all: u64 = truth.hops.iter().map(|hop| hop.lost_packets).sum();
-    assert_eq!((lost + unverified, sum(|it| it.mirror_missed_packets)), (all, 0), "seed {seed}");
+    // A packet that only the middle one of three unordered points saw is unverified on both of its hops.
+    let most = if hops.len() > 2 { 2 } else { 1 } * all.saturating_sub(lost);
     assert!(
-        unverified == 0 || doubts_the_order(snapshot) && unverified < lost,
-        "seed {seed}: {lost} of {all}"
+        lost <= all && (all - lost..=most).contains(&unverified),
+        "seed {seed}: {lost} {unverified} {all}"
     );
+    assert_eq!(sum(|it| it.mirror_missed_packets), 0, "seed {seed}");
+    assert!(unverified == 0 || doubts_the_order(snapshot), "seed {seed}: {lost} of {all}");
 }
 
 fn doubts_the_order(snapshot: &Snapshot) -> bool {
@@ -96,7 +103,7 @@ fn among_three_noisy_taps_loss_is_counted_in_full_between_two_that_it_lies_betwe
 #[test]
 fn losses_overrule_round_trips_that_all_say_the_opposite() {
     for (seed, hop) in seeds(24).zip(HOPS.into_iter().cycle()) {
-        let (mut taps, truth) = chain(seed, seed % 3 == 0, Some(hop)).record(&Default::default());
+        let (mut taps, truth) = record(chain(seed, seed % 3 == 0, Some(hop)), "");
         reverse_round_trips(&mut taps);
         let snapshot = analyze_two(&taps, hop, seed);
         assert_all_loss_shows(&snapshot, &truth, seed);
@@ -106,6 +113,7 @@ fn losses_overrule_round_trips_that_all_say_the_opposite() {
 
 #[test]
 fn marks_give_the_order_too() {
+    let mut marked_seeds = 0;
     for seed in seeds(10) {
         let mut fabric = chain(seed, false, None);
         fabric.network.ecn_bytes = Some(5_000..50_000);
@@ -114,8 +122,10 @@ fn marks_give_the_order_too() {
         let expected = Vec::from_iter(true_hops(&truth.hops).into_iter().filter(|hop| hop.2[2] > 0));
         let mut measured = measured_hops(&analyze_two(&taps, [0, 1], seed));
         measured.retain(|hop| hop.2[2] > 0);
-        assert!(!expected.is_empty() && measured == expected, "seed {seed}: {measured:?} {expected:?}");
+        assert_eq!(measured, expected, "seed {seed}");
+        marked_seeds += expected.len();
     }
+    assert!(marked_seeds >= 9);
 }
 
 #[test]

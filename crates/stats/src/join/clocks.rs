@@ -9,6 +9,7 @@ use std::hash::{BuildHasher, Hash};
 
 use foldhash::quality::FixedState;
 
+use super::leaps::{LEAP_NS, Leaps};
 use crate::{Config, SECOND_NS, Source, Span};
 
 const MAX_LANDMARKS: usize = 1 << 16;
@@ -87,11 +88,15 @@ struct Progress {
     /// Its first and last frame so far.
     frames: Span,
     has_ended: bool,
+    /// It has handed over its digests since its time last moved.
+    is_flushed: bool,
 }
 
 pub(crate) struct Clocks {
     pub alignment: Alignment,
     points: Vec<Progress>,
+    /// By point. Live there are none, since no point waits for another's time.
+    leaps: Vec<Leaps>,
     is_live: bool,
     /// Of the things whose digest is a multiple of `landmark_spacing`.
     landmarks: HashMap<u64, Instant, FixedState>,
@@ -108,6 +113,7 @@ impl Clocks {
         Self {
             alignment: config.alignment.clone().unwrap_or_else(unknown),
             points: vec![Progress::default(); config.points.len()],
+            leaps: config.points.iter().map(|_| Leaps::default()).collect(),
             is_live: config.source == Source::Live,
             landmarks: HashMap::default(),
             landmark_spacing: 1,
@@ -122,7 +128,60 @@ impl Clocks {
 
     pub fn reach(&mut self, now: Instant) {
         self.start(now);
-        self.points[now.0].now_ns = Some(now.1);
+        let progress = &mut self.points[now.0];
+        // A burst with several gaps moves the time across the first before the digests from ahead of it come.
+        let is_early = !std::mem::take(&mut progress.is_flushed)
+            && progress.now_ns.is_some_and(|before_ns| now.1.saturating_sub(before_ns) > LEAP_NS);
+        if self.is_live || !is_early {
+            progress.now_ns = Some(now.1);
+        }
+        if !self.is_live {
+            self.leaps[now.0].reach(now.1);
+            self.challenge_leaps(now.0);
+        }
+    }
+
+    /// Has the gaps looked into in which one point had traffic, or its own in which others had.
+    fn challenge_leaps(&mut self, point: usize) {
+        for [silent, busy] in (0..self.leaps.len()).flat_map(|other| [[point, other], [other, point]]) {
+            if silent != busy
+                && let Some(gap) =
+                    self.leaps[silent].unchallenged().and_then(|gap| self.convert(gap, silent, busy))
+                && self.leaps[busy].may_have_had_traffic(gap)
+            {
+                self.leaps[silent].challenge();
+            }
+        }
+    }
+
+    pub fn note_hand_over(&mut self, point: usize) {
+        self.points[point].is_flushed = true;
+    }
+
+    /// When a digest's last packet crossed. One that spans a gap may be too long to say.
+    pub fn end_of(&self, point: usize, Span { start_ns, end_ns }: Span) -> u64 {
+        let is_cut = end_ns - start_ns >= u32::MAX.into();
+        if is_cut { end_ns.max(self.leaps[point].highest_ns) } else { end_ns }
+    }
+
+    pub fn note_packet(&mut self, (point, time_ns): Instant) {
+        self.leaps[point].note_packet(time_ns);
+    }
+
+    /// Whether the point's clock may have stepped. Any packet that it has in common with the other will tell.
+    pub fn is_in_doubt(&self, point: usize, other: usize) -> bool {
+        self.leaps[point].is_in_doubt(other)
+    }
+
+    fn convert_time(&self, (from, time_ns): Instant, to: usize) -> Option<u64> {
+        let ahead_ns = self.alignment.ahead_ns(to, from)?;
+        Some(self.leaps[to].as_stamped(self.leaps[from].after_steps(time_ns).saturating_add_signed(ahead_ns)))
+    }
+
+    /// As [`Alignment::convert`], but right on both sides of a clock's step.
+    pub fn convert(&self, span: Span, from: usize, to: usize) -> Option<Span> {
+        let [start_ns, end_ns] = [span.start_ns, span.end_ns].map(|ns| self.convert_time((from, ns), to));
+        Some(Span { start_ns: start_ns?, end_ns: end_ns? })
     }
 
     pub fn cover(&mut self, point: usize, frames: Span) {
@@ -143,8 +202,28 @@ impl Clocks {
         Span { end_ns: if has_ended { frames.end_ns } else { u64::MAX }, ..frames }
     }
 
+    fn look_for_step(&mut self, (point, time_ns): Instant, (other, other_ns): Instant) {
+        let (ahead_ns, other_ns) =
+            (self.alignment.ahead_ns(point, other), self.leaps[other].after_steps(other_ns));
+        let leaps = &mut self.leaps[point];
+        leaps.note_time(time_ns);
+        leaps.note_match(time_ns, other);
+        let late_ns = ahead_ns
+            .map_or(0, |ns| leaps.after_steps(time_ns).saturating_sub(other_ns.saturating_add_signed(ns)));
+        if late_ns > LEAP_NS / 2
+            && let Some(ahead_ns) = &mut self.alignment.0[point].ahead_ns
+        {
+            *ahead_ns = ahead_ns.wrapping_add_unsigned(leaps.take_for_step(time_ns, late_ns));
+        }
+    }
+
     /// Both points saw one thing then.
     pub fn align(&mut self, one: Instant, other: Instant) {
+        if !self.is_live {
+            self.look_for_step(one, other);
+            self.look_for_step(other, one);
+        }
+        let [one, other] = [one, other].map(|(point, ns)| (point, self.leaps[point].after_steps(ns)));
         if let Some(shift_ns) = self.alignment.set(one, other) {
             self.found_overlap_late |= !self.is_live && shift_ns > self.slack_ns;
         }
@@ -176,15 +255,27 @@ impl Clocks {
         self.slack_ns = self.slack_ns.min(waited_ns);
     }
 
+    fn now_ns(&self, point: usize) -> Option<u64> {
+        let leaps = &self.leaps[point];
+        self.points[point].now_ns.map(|ns| leaps.after_steps(ns.min(leaps.held_ns().unwrap_or(ns))))
+    }
+
+    /// The instant, unless it lies beyond a gap that the others have yet to be read through.
+    pub fn at_most_now(&self, (point, time_ns): Instant) -> Instant {
+        let last = self.last().filter(|_| !self.is_live);
+        let now_ns = last.and_then(|last| self.convert_time((last, self.now_ns(last)?), point));
+        (point, now_ns.filter(|&now_ns| time_ns.saturating_sub(now_ns) > LEAP_NS).unwrap_or(time_ns))
+    }
+
     /// The open point that is furthest behind.
     pub fn last(&self) -> Option<usize> {
         let open = (0..self.points.len()).filter(|&point| !self.points[point].has_ended);
-        open.min_by_key(|&point| self.points[point].now_ns.map(|ns| self.alignment.common_ns((point, ns))))
+        open.min_by_key(|&point| self.now_ns(point).map(|ns| self.alignment.common_ns((point, ns))))
     }
 
     pub fn present(&self, is_patient: bool) -> Present {
         let patience_ns = if is_patient && self.is_searching() { SEARCH_NS } else { 0 };
-        let last = self.last().map(|point| (point, self.points[point].now_ns));
+        let last = self.last().map(|point| (point, self.now_ns(point)));
         let on_clock_of = |point: usize| match last {
             None => None,
             Some(_) if self.is_live => Some(self.points[point].now_ns.unwrap_or(0)),
@@ -192,10 +283,16 @@ impl Clocks {
             Some((last, Some(now_ns))) => {
                 let ahead_ns = self.alignment.0[point].ahead_ns.unwrap_or(0);
                 let own_ns = self.alignment.common_ns((last, now_ns)).wrapping_add(ahead_ns);
-                Some((own_ns.max(0) as u64).saturating_sub(patience_ns))
+                Some(self.leaps[point].as_stamped((own_ns.max(0) as u64).saturating_sub(patience_ns)))
             }
         };
-        Present { by_point: (0..self.points.len()).map(on_clock_of).collect(), is_live: self.is_live }
+        let by_point = (0..self.points.len()).map(on_clock_of).collect();
+        let steps = self
+            .leaps
+            .iter()
+            .enumerate()
+            .flat_map(|(point, leaps)| leaps.steps().map(move |(at_ns, by_ns)| ((point, at_ns), by_ns)));
+        Present { by_point, steps: steps.collect(), is_live: self.is_live }
     }
 }
 
@@ -203,6 +300,8 @@ impl Clocks {
 pub(crate) struct Present {
     /// `None` once all have ended.
     by_point: Vec<Option<u64>>,
+    /// When a clock stepped, and how far. Nothing ages by that.
+    steps: Vec<(Instant, u64)>,
     is_live: bool,
 }
 
@@ -218,7 +317,13 @@ impl Present {
             Some(now_ns @ 1..) if self.is_live && time_ns > now_ns.saturating_add(SEARCH_NS) => {
                 time_ns - now_ns
             }
-            Some(now_ns) => now_ns.saturating_sub(time_ns),
+            Some(now_ns) => {
+                let steps = self
+                    .steps
+                    .iter()
+                    .filter(|((own, at_ns), _)| *own == point && (time_ns..now_ns).contains(at_ns));
+                steps.fold(now_ns.saturating_sub(time_ns), |age_ns, &(_, by_ns)| age_ns.saturating_sub(by_ns))
+            }
         }
     }
 }

@@ -5,6 +5,7 @@ mod clocks;
 mod hops;
 mod io_path;
 mod ios;
+mod leaps;
 mod outbox;
 mod shard;
 
@@ -66,6 +67,7 @@ impl Join {
     }
 
     pub fn offer_digests(&mut self, point: usize, digests: &[KeyedDigest]) {
+        self.clocks.note_hand_over(point);
         for digest in digests {
             if !self.hops.offer(point, digest, &mut self.clocks) {
                 self.deltas[point].totals.losses.uncompared_packets += digest.1.packets();

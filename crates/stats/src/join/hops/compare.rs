@@ -233,8 +233,7 @@ impl Comparison<'_, '_> {
     /// Whether a point would have captured these copies, had they come its way.
     fn was_watching(&self, point: usize, flow: &Flow, psn: i64, copies: &Copies, is_stuck: bool) -> bool {
         let (clocks, blind) = (&self.settling.clocks, self.settling.blind[point]);
-        let Some(Span { start_ns, end_ns }) = clocks.alignment.convert(copies.span, copies.point, point)
-        else {
+        let Some(Span { start_ns, end_ns }) = clocks.convert(copies.span, copies.point, point) else {
             return self.is_unanswered;
         };
         let (watched, [lowest, highest]) =
@@ -286,15 +285,16 @@ impl Comparison<'_, '_> {
         };
         let is_selected = self.is_selected(most.point, most.span.start_ns);
         // What a later point saw, or the far end acknowledged, has passed all points before.
-        let mut passed_to = u64::from(has_arrived);
-        for [from, to] in along.array_windows().rev() {
+        for (nth, [from, to]) in along.array_windows().enumerate().rev() {
             let is_guessed = self.is_guessed(from.point, to.point);
-            // If either point may be the later, only what both saw is known to have come out.
+            // If either of two points may be the later, only what both saw is known to have come out.
+            let is_later =
+                |it: &&Copies| !self.is_guessed(from.point, it.point) && !self.is_guessed(to.point, it.point);
+            let later = along[nth + 2..].iter().filter(|it| !is_guessed || is_later(it));
+            let passed_to = later.fold(u64::from(has_arrived), |most, it| most.max(it.count));
             let came_out = passed_to.max(if is_guessed { to.count.min(from.count) } else { to.count });
-            passed_to = passed_to.max(to.count);
-            let entered = passed_to.max(from.count);
-            let span =
-                self.settling.clocks.alignment.convert(most.span, most.point, from.point).unwrap_or_default();
+            let entered = came_out.max(from.count).max(to.count);
+            let span = self.settling.clocks.convert(most.span, most.point, from.point).unwrap_or_default();
             let mut passage =
                 Passage { hosts: self.hosts, is_selected, span, is_guessed, ..Passage::default() };
             passage.packets = entered;

@@ -8,9 +8,10 @@ use rocetap_track::{Endpoint, HostPair, Stream};
 
 use super::Settling;
 use super::compare::{Comparison, Waits};
-use super::flow::{Flow, FlowKey};
+use super::flow::{Flow, FlowKey, sampled_times};
 use super::order::{Order, Route, bridged_pairs};
-use crate::handoff::{Digest, StreamKey};
+use crate::handoff::{Digest, Psns, StreamKey};
+use crate::join::clocks::{Clocks, Instant};
 
 const FLOWS_OF_ONE_PATH: usize = 8;
 
@@ -38,16 +39,16 @@ impl Conversation {
         }
     }
 
-    pub fn add(&mut self, point: usize, StreamKey { hosts, qpn, stream }: StreamKey, digest: Digest) {
+    pub fn add(&mut self, end: Instant, StreamKey { hosts, qpn, stream }: StreamKey, digest: Digest) {
         let side = usize::from(hosts.src != self.hosts[0]);
         self.has_sent_roce[side] |= stream != Stream::ArpReplies;
-        self.flows.entry(FlowKey { side, qpn, stream }).or_default().add(point, digest);
+        self.flows.entry(FlowKey { side, qpn, stream }).or_default().add(end, digest);
         if let Some((qpn, psn)) = digest.acknowledges {
             let key =
                 FlowKey { side: usize::from(hosts.dst != self.hosts[0]), qpn, stream: Stream::Requests };
             let flow = self.flows.entry(key).or_default();
             flow.acknowledge(psn);
-            flow.last = (point, digest.span().end_ns);
+            flow.last = end;
         }
     }
 
@@ -85,11 +86,28 @@ impl Conversation {
         of_side(side).or_else(|| of_side(1 - side).map(reversed))
     }
 
+    /// Puts the rows in order, and checks doubtful clocks against them, however young they are.
+    pub fn sort(&mut self, clocks: &mut Clocks) {
+        for (key, flow) in &mut self.flows {
+            flow.sort(key.stream);
+            for (one, other) in
+                flow.views.iter().flat_map(|one| flow.views.iter().map(|other| (one.point, other.point)))
+            {
+                if one != other && clocks.is_in_doubt(one, other) && key.stream != Stream::ArpReplies {
+                    let mut ranges = flow.rows.chunk_by(|one, other| one.base == other.base).rev();
+                    let latest = ranges.find_map(|rows| sampled_times(rows, [one, other], Psns::MAX).last());
+                    latest
+                        .into_iter()
+                        .for_each(|times_ns| clocks.align((one, times_ns[0]), (other, times_ns[1])));
+                }
+            }
+        }
+    }
+
     /// Adds what the packets that are due show of the order of the points, so that they are counted by it.
     pub fn weigh(&mut self, order: &mut Order, settling: &mut Settling) {
         let (hosts, mut all) = ([0, 1].map(|side| self.sent_by(side)), BTreeMap::new());
         for (&key, flow) in self.flows.iter_mut().filter(|(_, flow)| !flow.rows.is_empty()) {
-            flow.sort(key.stream);
             let pairs = bridged_pairs(flow);
             if !pairs.is_empty() {
                 let is_unanswered = flow.is_unanswered(key, self.has_sent_roce[1 - key.side]);
@@ -102,7 +120,7 @@ impl Conversation {
     }
 
     /// Compares the digests that every point has had time to match, and forgets the flows that have gone idle.
-    /// It must have been weighed.
+    /// It must have been sorted and weighed.
     pub fn settle(&mut self, order: &Order, settling: &mut Settling) {
         let (present, waits) = (settling.present, settling.waits);
         let mut rows = self.flows.values().flat_map(|flow| &flow.rows);

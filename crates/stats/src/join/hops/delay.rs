@@ -12,6 +12,8 @@ const FEWEST_SAMPLES: usize = 4;
 /// Drift is taken to be steady for so long.
 const STRETCH_NS: u64 = 2 * SECOND_NS;
 pub(super) const MOST_DRIFT: f64 = 200e-6;
+/// A lag that changes by more shows that a clock was set.
+const LONGEST_QUEUE_NS: u64 = SECOND_NS;
 /// The shortest round trip is forgotten after so many stretches, since routes change.
 const MEMORY: u32 = 300;
 
@@ -97,7 +99,12 @@ impl RoundTrip {
         all.sort_unstable();
         let (mut growths, mut rest): ([Growth; 2], _) = (Default::default(), &all[..]);
         while let Some(&(start_ns, other_start_ns, _)) = rest.first() {
-            let (stretch, later) = rest.split_at(rest.partition_point(|it| it.0 - start_ns <= STRETCH_NS));
+            let is_beyond = |&(first_ns, second_ns, _): &(u64, u64, usize)| {
+                let time_ns = first_ns - start_ns;
+                let lag_ns = second_ns.wrapping_sub(other_start_ns).wrapping_sub(time_ns) as i64;
+                time_ns > STRETCH_NS || lag_ns.unsigned_abs() > LONGEST_QUEUE_NS
+            };
+            let (stretch, later) = rest.split_at(rest.iter().position(is_beyond).unwrap_or(rest.len()));
             let lags = [0, 1].map(|way| {
                 let own = stretch.iter().filter(move |it| it.2 == way);
                 let lag = |&(first_ns, second_ns, _): &(u64, u64, usize)| {

@@ -16,6 +16,7 @@ pub(super) struct Row {
     pub point: usize,
     /// Its range's first PSN, in a count that does not wrap.
     pub base: i64,
+    end_ns: u64,
     pub digest: Digest,
     /// Those that have given their clues to the order of the points.
     pub weighed: Psns,
@@ -23,7 +24,7 @@ pub(super) struct Row {
 
 impl Row {
     pub fn end(&self) -> Instant {
-        (self.point, self.digest.span().end_ns)
+        (self.point, self.end_ns)
     }
 }
 
@@ -103,7 +104,7 @@ impl Flow {
         latest + i64::from(Psn::new(psn).since(Psn::new(latest as u32)))
     }
 
-    pub fn add(&mut self, point: usize, digest: Digest) {
+    pub fn add(&mut self, (point, end_ns): Instant, digest: Digest) {
         let base = self.unwrapped(digest.base);
         let psns = [digest.seen.trailing_zeros(), digest.seen.ilog2()].map(|place| base + i64::from(place));
         let place = self.views.iter().position(|view| view.point == point).unwrap_or_else(|| {
@@ -115,7 +116,7 @@ impl Flow {
         view.packets += digest.packets();
         view.psns = [view.psns[0].min(psns[0]), view.psns[1].max(psns[1])];
         self.has_retransmitted |= digest.retransmitted != 0;
-        let row = Row { point, base, digest, weighed: 0 };
+        let row = Row { point, base, end_ns, digest, weighed: 0 };
         (self.latest_psn, self.last) = (Some(base), row.end());
         self.rows.push(row);
     }

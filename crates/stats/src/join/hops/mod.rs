@@ -86,6 +86,7 @@ impl HopMatcher {
         let span = digest.span();
         clocks.start((point, span.start_ns));
         clocks.cover(point, span);
+        clocks.note_packet((point, span.end_ns));
         let is_unique =
             digest.retransmitted == 0 && !matches!(key.stream, Stream::Unsequenced | Stream::ArpReplies);
         if is_unique && clocks.is_searching() {
@@ -102,12 +103,12 @@ impl HopMatcher {
         let conversation =
             self.conversations.entry(name).or_insert_with(|| Conversation::new(&key.hosts, hasher));
         let flows = conversation.flows.len();
-        conversation.add(point, key, digest);
+        conversation.add((point, clocks.end_of(point, span)), key, digest);
         self.held = [self.held[0] + 1, self.held[1] + conversation.flows.len() - flows];
         if !std::mem::replace(&mut conversation.is_queued, true) {
-            self.queue.push_back((name, (point, span.end_ns)));
+            self.queue.push_back((name, clocks.at_most_now((point, span.end_ns))));
         }
-        self.round_start.get_or_insert((point, span.end_ns));
+        self.round_start.get_or_insert_with(|| clocks.at_most_now((point, span.end_ns)));
         true
     }
 
@@ -137,6 +138,11 @@ impl HopMatcher {
             budget -= 1;
             due.push(name);
         }
+        for name in &due {
+            self.conversations.get_mut(name).into_iter().for_each(|conversation| conversation.sort(clocks));
+        }
+        // A clock may have turned out to have stepped.
+        let present = if due.is_empty() { present } else { clocks.present(!is_crowded) };
         // All are weighed first, since one's packets can show the order for another's.
         let (blind, selection, ledger) = (&self.blind, self.selection.as_ref(), &mut self.ledger);
         let mut settling = Settling { present: &present, waits, clocks, blind, selection, ledger };
