@@ -9,7 +9,7 @@ use rocetap_sim::{
     host_address,
 };
 
-use crate::{measure, measured_hops, summaries, true_hops};
+use crate::{measure, measured_hops, seeds, summaries, true_hops};
 
 const FAULTS: [&str; 5] =
     ["fabric-bad-nic", "fabric-bad-server", "fabric-bad-leaf", "fabric-bad-rail", "fabric-bad-hop"];
@@ -43,9 +43,8 @@ fn culprit(recording: &ClusterRecording) -> Vec<String> {
     recording.part.iter().map(|part| format!("{:?} {}", part.kind, part.name)).collect()
 }
 
-/// Each seed draws one of the five faults. ROCETAP_SEEDS gives more seeds.
+/// Each seed draws one of the five faults.
 fn misses(half: u64) -> Vec<String> {
-    let seeds: Range<u64> = 0..std::env::var("ROCETAP_SEEDS").map_or(100, |seeds| seeds.parse().unwrap());
     let miss = |seed: u64| {
         let recording = cluster(FAULTS[seed as usize % FAULTS.len()], seed).record(&MirrorFaults::default());
         let snapshot = analyze(&recording, None, &recording.names_csv);
@@ -56,7 +55,7 @@ fn misses(half: u64) -> Vec<String> {
         let is_right = is_said && blamed(&snapshot) == culprit(&recording);
         (!is_right).then(|| format!("seed {seed}: {}, but {:?}", part.name, summaries(&snapshot)))
     };
-    seeds.filter(|seed| seed % 2 == half).filter_map(miss).collect()
+    seeds(100).filter(|seed| seed % 2 == half).filter_map(miss).collect()
 }
 
 #[test]
@@ -65,10 +64,7 @@ fn a_random_fault_is_named_as_its_part_and_no_larger_one_in_99_of_100_seeds() {
         [0, 1].map(|half| scope.spawn(move || misses(half))).map(|it| it.join().unwrap()).concat()
     });
     misses.iter().for_each(|miss| println!("{miss}"));
-    assert!(
-        misses.len()
-            <= std::env::var("ROCETAP_SEEDS").map_or(1, |seeds| seeds.parse::<usize>().unwrap() / 100)
-    );
+    assert!(misses.len() <= seeds(100).count() / 100);
 }
 
 #[test]
@@ -257,4 +253,43 @@ fn a_dead_server_is_one_black_hole() {
     let snapshot = measure([("capture", &fabric.record(&MirrorFaults::default()).0[0])], &names);
     assert_eq!(blamed(&snapshot), ["Server gpu-008"], "{:?}", summaries(&snapshot));
     assert_eq!(snapshot.findings.list[0].kind, Kind::BlackHole);
+}
+
+/// The cluster with every NIC dead that has this cell in a column of the names file.
+fn with_dead(seed: u64, column: &str, nth_nic: usize) -> (ClusterRecording, String) {
+    let mut cluster = cluster("fabric-healthy", seed);
+    let mut idle = cluster.clone();
+    idle.fabric.connections.clear();
+    let names = idle.record(&MirrorFaults::default()).names_csv;
+    let rows = Vec::from_iter(names.lines().map(|line| Vec::from_iter(line.split(','))));
+    let column = rows[0].iter().position(|&heading| heading == column).unwrap();
+    let cell_of = |host: u32| {
+        let address = host_address(host, false).to_string();
+        rows.iter().find(|row| row[0] == address).unwrap()[column]
+    };
+    let hosts = BTreeSet::from_iter(cluster.fabric.connections.iter().flat_map(|it| [it.active, it.passive]));
+    let name = cell_of(*hosts.iter().cycle().nth(nth_nic).unwrap());
+    let hosts = hosts.into_iter().filter(|&host| cell_of(host) == name).collect();
+    cluster.fabric.route_faults.push(RouteFault::EdgeLoss { hosts, share: 1.0 });
+    (cluster.record(&MirrorFaults::default()), name.to_owned())
+}
+
+fn assert_one_black_hole(column: &str, kind: &str) {
+    for seed in seeds(3) {
+        let (recording, name) = with_dead(seed, column, 389 * seed as usize);
+        let snapshot = analyze(&recording, None, &recording.names_csv);
+        assert_eq!(blamed(&snapshot), [format!("{kind} {name}")], "seed {seed}: {:?}", summaries(&snapshot));
+        assert_eq!(snapshot.findings.list[0].kind, Kind::BlackHole);
+        assert!(snapshot.stats.hops().iter().all(|hop| hop.counts.lost_packets == 0), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_dead_leaf_is_one_black_hole() {
+    assert_one_black_hole("switch", "Switch");
+}
+
+#[test]
+fn a_dead_rack_is_one_black_hole() {
+    assert_one_black_hole("rack", "Rack");
 }
