@@ -1,7 +1,7 @@
 //! Taps with no router between them, and timestamps that do not show their order.
 
 use rocetap_findings::Snapshot;
-use rocetap_sim::{Fabric, Hop, Recording, RouteFault, Truth};
+use rocetap_sim::{Connection, Fabric, Hop, Op, Recording, RouteFault, Truth, Verbs};
 use rocetap_stats::{HopCounts, WarningKind};
 
 use crate::hops::{TAPS, analyze, chain, hops_of_findings, is_forward, steady};
@@ -180,6 +180,39 @@ fn packets_that_nothing_repeats_give_no_order_and_no_loss_but_a_warning() {
         assert!(unverified > 0 && doubts_the_order(&snapshot) && lossy_hops(&snapshot).is_empty());
         assert!(hops_of_findings(&snapshot).iter().all(Option::is_none));
     }
+}
+
+#[test]
+fn nor_do_round_trips_that_say_the_opposite_hide_their_loss() {
+    let fault = RouteFault::HopLoss { hop: Hop { from: 1, to: 0 }, share: 0.005 };
+    let (mut taps, truth) = record(bridged(steady([fault])), "");
+    reverse_round_trips(&mut taps);
+    let all: u64 = truth.hops.iter().map(|hop| hop.lost_packets).sum();
+    for seed in [0, 4] {
+        let snapshot = analyze_two(&taps, [0, 1], seed);
+        let unverified: u64 = snapshot.stats.hops().iter().map(|hop| hop.counts.unverified_packets).sum();
+        // Those before the doubt pass for the mirror's.
+        assert!((all / 2..=all).contains(&unverified) && all > 0, "{unverified} of {all}");
+        assert!(doubts_the_order(&snapshot) && lossy_hops(&snapshot).is_empty());
+    }
+}
+
+#[test]
+fn one_loss_is_enough_to_doubt_the_round_trips() {
+    let mut single_losses = 0;
+    for seed in seeds(40) {
+        let mut fabric = Fabric::new(seed);
+        fabric.connections = vec![Connection::new(0, 1, Verbs::new(Op::Write, 100, 16 << 10))];
+        fabric.chain_taps(&TAPS);
+        fabric.route_faults.push(RouteFault::HopLoss { hop: Hop { from: 0, to: 1 }, share: 0.002 });
+        let (mut taps, truth) = record(bridged(fabric), "");
+        reverse_round_trips(&mut taps);
+        let snapshot = analyze_two(&taps, [0, 1], seed);
+        assert_all_loss_shows(&snapshot, &truth, seed);
+        assert!(lossy_hops(&snapshot).iter().all(|hop| *hop == [0, 1]), "seed {seed}");
+        single_losses += truth.hops.iter().filter(|hop| hop.lost_packets == 1).count();
+    }
+    assert!(single_losses > 0);
 }
 
 fn paced() -> Fabric {

@@ -6,7 +6,9 @@ use super::ledger::{LOG_ODDS, log_odds_of_loss};
 
 /// The log of the odds that it takes to know an order.
 const ENOUGH: f64 = 5.0;
-/// So an order is in doubt as soon as the other would show a loss.
+/// Losses or marks that speak against the round trips with these odds put them in doubt.
+const DOUBT: f64 = 3.0;
+/// So a few losses more overrule them.
 const MOST_BY_ROUND_TRIP: f64 = ENOUGH + LOG_ODDS;
 /// So many round trips agree where the clocks are fit to tell, and half where they are not.
 const AGREEING: f64 = 0.9;
@@ -39,9 +41,19 @@ pub(super) struct Lead {
     pub arrivals: [f32; 2],
     /// Those that the sender went back to, and the others.
     pub repeats: [Repeats; 2],
+    /// Packets that it saw and that nothing would repeat, and those of them that the other point did not see.
+    pub unproven: [f32; 2],
 }
 
 impl Lead {
+    /// The other point lacks packets that nothing would repeat, and its mirror does not explain it. That proves no
+    /// order, since a mirror may miss nothing but ACKs. But the other order would hide their loss.
+    fn may_hide_loss(&self, peer: &Self) -> bool {
+        let [seen, missed] = [0, 1].map(|nth| self.arrivals[nth] + peer.arrivals[nth] + peer.unproven[nth]);
+        let expected = self.unproven[0] * (missed + 0.5) / (seen + 1.0);
+        log_odds_of_loss(self.unproven[1].into(), expected.into()) > LOG_ODDS
+    }
+
     fn by_losses(&self) -> f64 {
         let odds = |it: &Repeats| log_odds_of_loss(it.missing.into(), it.expected.into());
         self.repeats.iter().map(odds).fold(0.0, f64::max)
@@ -49,8 +61,10 @@ impl Lead {
 
     fn add(&mut self, mut new: Self) -> bool {
         let shrink = |sum: f32, kept: f32| if sum > kept { 0.5 } else { 1.0 };
-        let kept = shrink(self.arrivals[0], ARRIVALS_KEPT);
-        self.arrivals = [0, 1].map(|nth| kept * self.arrivals[nth] + new.arrivals[nth]);
+        for (own, new) in [(&mut self.arrivals, new.arrivals), (&mut self.unproven, new.unproven)] {
+            let kept = shrink(own[0], ARRIVALS_KEPT);
+            *own = [0, 1].map(|nth| kept * own[nth] + new[nth]);
+        }
         // A mirror that has missed none of a few may yet miss many.
         let rate = (self.arrivals[1] + 0.5) / (self.arrivals[0] + 1.0);
         let rate = rate.max(new.arrivals[1] / new.arrivals[0].max(1.0));
@@ -64,6 +78,14 @@ impl Lead {
         (self.votes, self.marks) = (self.votes + new.votes, self.marks + new.marks);
         new.by_losses() >= ENOUGH
     }
+}
+
+/// The order of two points.
+#[derive(Clone, Copy)]
+pub(super) struct Verdict {
+    pub ascends: bool,
+    /// It is still the best guess, but no loss is counted by it.
+    pub is_doubtful: bool,
 }
 
 /// By point, in ascending order.
@@ -97,13 +119,18 @@ impl Clues {
     }
 
     /// Whether the sender's packets ascend. Its peer's are taken to go the other way, unless its own show otherwise.
-    pub fn ascends(&self, peer: &Self, trust: &Trust) -> Option<bool> {
+    pub fn verdict(&self, peer: &Self, trust: &Trust) -> Option<Verdict> {
         // Both may hold the same round trips.
         let votes = [0, 1].map(|nth| self.votes()[nth].midpoint(peer.votes()[1 - nth]));
         let own = self.by_counts();
         let by_counts = if own.abs() >= ENOUGH { own } else { own - peer.by_counts() };
-        let odds = by_counts + if trust.is_misleading() { 0.0 } else { trust.by_round_trip(votes) };
-        (odds.abs() >= ENOUGH).then_some(odds > 0.0)
+        let by_round_trip = if trust.is_misleading() { 0.0 } else { trust.by_round_trip(votes) };
+        let odds = by_counts + by_round_trip;
+        let (support, last) = (by_counts * odds.signum(), usize::from(odds > 0.0));
+        let may_hide_loss =
+            || self.0[last].may_hide_loss(&peer.0[last]) || peer.0[1 - last].may_hide_loss(&self.0[1 - last]);
+        let is_doubtful = support <= -DOUBT || support < ENOUGH && may_hide_loss();
+        (odds.abs() >= ENOUGH).then_some(Verdict { ascends: odds > 0.0, is_doubtful })
     }
 }
 

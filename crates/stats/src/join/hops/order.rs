@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use foldhash::fast::RandomState;
 use rocetap_track::{Endpoint, HostPair};
 
-use super::clues::{Clues, Trust};
+use super::clues::{Clues, Trust, Verdict};
 use super::flow::{Flow, View};
 use super::weigh::Weighed;
 use crate::Config;
@@ -50,9 +50,10 @@ pub(super) struct Route {
 }
 
 impl Order {
-    fn of_flow(&self, hosts: &HostPair, flow: &Flow, points: [usize; 2]) -> Option<bool> {
+    fn of_flow(&self, hosts: &HostPair, flow: &Flow, points: [usize; 2]) -> Option<Verdict> {
         let of = |host: Endpoint| self.clues.get(&(host, points)).copied().unwrap_or_default();
-        by_ttl(flow, points).or_else(|| of(hosts.src).ascends(&of(hosts.dst), self.trust.get(&points)?))
+        let by_ttl = by_ttl(flow, points).map(|ascends| Verdict { ascends, is_doubtful: false });
+        by_ttl.or_else(|| of(hosts.src).verdict(&of(hosts.dst), self.trust.get(&points)?))
     }
 
     pub fn learn(&mut self, hosts: [Endpoint; 2], points: [usize; 2], weighed: Weighed) {
@@ -76,9 +77,10 @@ impl Order {
             ([0; Config::MAX_COMPARED_POINTS], Vec::new(), Vec::new(), Vec::new());
         for pair in pairs_of(&points) {
             match self.of_flow(hosts, flow, pair) {
-                Some(ascends) => {
+                Some(Verdict { ascends, is_doubtful }) => {
                     earlier[pair[usize::from(ascends)]] += 1;
                     known.push((pair, ascends));
+                    guessed.extend(is_doubtful.then_some(pair));
                 }
                 None if flow.joins(pair) => guessed.push(pair),
                 None => parallel.push(pair),

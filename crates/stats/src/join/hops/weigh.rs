@@ -94,6 +94,14 @@ impl Comparison<'_, '_> {
         let marked = pair.map(|point| regular & union(at(rows, point), |digest| digest.marked));
         (0..2).for_each(|nth| leads[nth].marks += count(marked[1 - nth] & !marked[nth]));
         if !self.is_reliable() && !self.is_unanswered {
+            leads.iter_mut().for_each(|lead| lead.unproven[0] += count(regular));
+            for odd in each_of(psns & !regular).filter_map(|place| self.odd(flow, rows, &pair, place)) {
+                let [one, other] = &odd.along[..] else { continue };
+                for (lead, [from, to]) in leads.iter_mut().zip([[one, other], [other, one]]) {
+                    lead.unproven[0] += from.count as f32;
+                    lead.unproven[1] += from.count.saturating_sub(to.count) as f32;
+                }
+            }
             return;
         }
         let repeated = union(rows, |digest| digest.retransmitted);
