@@ -542,6 +542,11 @@ components:
         is_partly_on_hop: { type: boolean, description: Over a third of the losses lie elsewhere than on the hop. }
         any_of_parts: { type: boolean, description: Any one of the parts would explain it. }
         hop: { type: [object, "null"], properties: { from: { type: string }, to: { type: string } } }
+        other_hops:
+          type: array
+          description: Further hops on which the same pairs fare badly, the worst first.
+          items: { type: object, properties: { from: { type: string }, to: { type: string } } }
+        beyond: { type: [string, "null"], description: The outermost point that a fault with no hop lies beyond. }
         points: { type: array, items: { type: string }, description: Every point that saw it. }
         names:
           type: object

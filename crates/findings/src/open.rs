@@ -100,11 +100,13 @@ impl OpenFindings {
             own.iter_mut().for_each(|it| (it.finding, it.has_news) = (Some(id), false));
             located.finding.iter_mut().for_each(|finding| finding.id = Finding::id_of(id));
             let hop = |it: &Located| it.finding.as_ref().map(|finding| finding.place.hop.clone());
+            let beyond = |it: &Located| it.finding.as_ref().and_then(|finding| finding.place.beyond.clone());
             let mut open = match known {
                 Some(known)
                     if !has_news
                         && hop(&known.located).flatten().is_none()
                         && hop(&known.located) == hop(&located)
+                        && beyond(&known.located) == beyond(&located)
                         && known.located.sightings == located.sightings =>
                 {
                     known

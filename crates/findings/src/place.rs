@@ -88,6 +88,10 @@ pub struct Place {
     pub hop: Option<HopName>,
     /// The hop accounts for under two thirds of the losses.
     pub is_partly_on_hop: bool,
+    /// Further hops on which the same pairs lose packets, or have them marked. The worst comes first.
+    pub other_hops: Vec<HopName>,
+    /// With no hop: the outermost point, if the fault lies on the side where the pairs cross no other.
+    pub beyond: Option<String>,
     /// Every point that saw the fault.
     pub points: Vec<String>,
     /// Of the hosts that the finding mentions, at its time.
@@ -134,21 +138,28 @@ impl Place {
             (parts, true) => Some(format!("{parts}, or on the way")),
             (parts, false) => Some(parts),
         };
-        let between = if self.is_partly_on_hop { "Partly between" } else { "Between" };
-        match (parts, &self.hop) {
-            (None, None) => String::new(),
-            (Some(parts), None) => format!("At {parts}: "),
-            (None, Some(HopName { from, to })) => format!("{between} the taps {from} and {to}: "),
-            (Some(parts), Some(HopName { from, to })) => {
-                format!("{between} the taps {from} and {to}, for {parts}: ")
-            }
+        let between =
+            if self.is_partly_on_hop && self.other_hops.is_empty() { "Partly between" } else { "Between" };
+        match (parts, self.hops_in_words(), &self.beyond) {
+            (None, None, None) => String::new(),
+            (None, None, Some(point)) => format!("Beyond the tap {point}: "),
+            (Some(parts), None, _) => format!("At {parts}: "),
+            (None, Some(hops), _) => format!("{between} the taps {hops}: "),
+            (Some(parts), Some(hops), _) => format!("{between} the taps {hops}, for {parts}: "),
         }
+    }
+
+    /// What follows "between".
+    fn hops_in_words(&self) -> Option<String> {
+        let hops =
+            self.hop.iter().chain(&self.other_hops).map(|HopName { from, to }| format!("{from} and {to}"));
+        hops.reduce(|all, hop| format!("{all}, and between {hop}"))
     }
 
     /// What the advice begins with.
     pub(crate) fn pointer(&self) -> String {
-        if let Some(HopName { from, to }) = &self.hop {
-            return format!("Look first at the links and switches between {from} and {to}. ");
+        if let Some(hops) = self.hops_in_words() {
+            return format!("Look first at the links and switches between {hops}. ");
         }
         let port_of = |part: &Part| {
             let [switch, port] =
@@ -171,7 +182,9 @@ impl Place {
                 part.name = rename(column.heading(), &part.name);
             }
         }
-        let points = self.hop.iter_mut().flat_map(|hop| [&mut hop.from, &mut hop.to]).chain(&mut self.points);
+        let hops =
+            self.hop.iter_mut().chain(&mut self.other_hops).flat_map(|hop| [&mut hop.from, &mut hop.to]);
+        let points = hops.chain(&mut self.beyond).chain(&mut self.points);
         points.for_each(|point| *point = rename("point", point));
         for name in self.names.values_mut() {
             let cell = |column: Column| {

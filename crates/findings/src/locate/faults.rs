@@ -98,8 +98,10 @@ impl Locator {
             .into_iter()
             .for_each(|((ends, _), count)| _ = all.insert(ends, count.max(*all.get(&ends).unwrap_or(&0.0))));
         let mut by_link = BTreeMap::<_, Events>::new();
+        let links = evidence.trace().map(|trace| (trace, self.traces.links(trace, all.keys().copied())));
         for (&ends, &count) in &all {
-            let link = evidence.trace().and_then(|trace| self.traces.link_of(trace, ends, count));
+            let link =
+                links.as_ref().and_then(|(trace, links)| self.traces.link_of(*trace, ends, count, links));
             by_link.entry(link).or_default().insert(ends, count);
         }
         // Receivers are few and alike in their role, which a rack or a subnet would only stand for.

@@ -7,6 +7,7 @@
 mod faults;
 mod members;
 mod parts;
+mod routes;
 mod traces;
 mod traffic;
 
@@ -19,6 +20,7 @@ use rocetap_track::Endpoint;
 
 use self::faults::Fault;
 use self::members::Members;
+use self::routes::Routes;
 use self::traces::Traces;
 use crate::blame::Subject;
 use crate::detector::{Culprit, Trace};
@@ -47,6 +49,7 @@ pub(crate) struct Located {
 pub(crate) struct Locator {
     members: Members,
     traces: Traces,
+    routes: Routes,
 }
 
 impl Locator {
@@ -60,15 +63,17 @@ impl Locator {
 
     pub fn observe_hop(&mut self, hop: &HopDelta) {
         self.traces.add(hop);
+        self.routes.add(hop);
     }
 
     pub fn age(&mut self, point: usize, elapsed_ns: u64) {
         self.traces.age(point, elapsed_ns);
+        self.routes.age(point, elapsed_ns);
     }
 
     /// Whether hops have shown anything since the last call.
     pub fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.traces.has_news)
+        std::mem::take(&mut self.traces.has_news) | std::mem::take(&mut self.routes.has_news)
     }
 
     pub fn locate(&self, sightings: &[&Sighting], view: &View) -> Vec<Located> {
@@ -124,14 +129,17 @@ impl Locator {
         if hosts.len() > 1 {
             description.culprit = Some(Culprit::Senders(hosts.into_iter().collect()));
         }
-        let mut is_partly_on_hop = false;
+        let named = |[from, to]: [usize; 2]| HopName { from: name_of(from), to: name_of(to) };
+        let (mut is_partly_on_hop, mut other_hops) = (false, Vec::new());
         let hop = evidence.trace().zip(fault.link).map(|(trace, link)| {
-            let ([from, to], packets) = self.traces.hop_of(trace, link, fault.pairs.iter().copied());
+            let (hop, packets) = self.traces.hop_of(trace, link, fault.pairs.iter().copied());
             is_partly_on_hop = 3 * packets < 2 * extent.events && trace == Trace::Losses;
             let key = if trace == Trace::Losses { "hop_lost_packets" } else { "hop_ecn_marks" };
             description.numbers.push((key, packets as f64));
-            HopName { from: name_of(from), to: name_of(to) }
+            other_hops.extend(self.traces.other_hops(trace, link, &fault.pairs).into_iter().map(named));
+            named(hop)
         });
+        let beyond = fault.link.is_none().then(|| self.routes.beyond(fault)).flatten().map(name_of);
         let finding = Finding::new(0, &name_of(first.point), subject, &extent, description);
 
         let part = |(candidate, affected_nics): &(parts::Candidate, usize)| match candidate.part.clone()? {
@@ -150,6 +158,8 @@ impl Locator {
             any_of_parts: fault.causes.iter().any(|cause| cause.alternatives.len() > 1),
             hop,
             is_partly_on_hop,
+            other_hops,
+            beyond,
             points: points.into_iter().map(name_of).collect(),
             names: BTreeMap::new(),
         };

@@ -1,6 +1,7 @@
 //! The hops on which each pair's packets have lately been lost or marked.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rocetap_stats::HopDelta;
 
@@ -9,6 +10,9 @@ use crate::open::CLOSE_NS;
 use crate::sighting::{Ends, ends_of};
 
 const MAX_TRACES: usize = 1 << 16;
+/// A further hop is named if it has so many packets, and one for every so many of the first's.
+const LEAST_PACKETS: u64 = 3;
+const LEAST_ONE_IN: u64 = 10;
 
 /// Two points in ascending order, for both hops between them.
 pub(super) type Link = [usize; 2];
@@ -47,12 +51,37 @@ impl Traces {
         });
     }
 
-    /// The link that accounts for a pair's events. A third will do, since the latest are yet to be compared.
-    pub fn link_of(&self, trace: Trace, ends: Ends, events: f64) -> Option<Link> {
-        let links = self.packets.range((trace, ends, [0; 2])..=(trace, ends, [usize::MAX; 2]));
-        let (packets, link) =
-            links.map(|(&(.., link), packets)| (packets.ways.iter().sum::<u64>(), link)).max()?;
-        (3.0 * packets as f64 >= events).then_some(link)
+    /// Each link's packets of these pairs.
+    pub fn links(&self, trace: Trace, pairs: impl IntoIterator<Item = Ends>) -> BTreeMap<Link, u64> {
+        let mut links = BTreeMap::new();
+        for ends in pairs {
+            for (&(.., link), packets) in
+                self.packets.range((trace, ends, [0; 2])..=(trace, ends, [usize::MAX; 2]))
+            {
+                *links.entry(link).or_default() += packets.ways.iter().sum::<u64>();
+            }
+        }
+        links
+    }
+
+    /// The link of a pair's events, if its links together account for them. A third will do, since the latest are yet
+    /// to be compared. Of links that are about as bad for the pair, it is the worst for `all`, so that pairs agree.
+    pub fn link_of(&self, trace: Trace, ends: Ends, events: f64, all: &BTreeMap<Link, u64>) -> Option<Link> {
+        let links = self.links(trace, [ends]);
+        let most = links.values().max()?;
+        let bad = links.iter().filter(|&(_, packets)| 4 * packets >= *most);
+        let (&link, _) = bad.max_by_key(|(link, _)| all.get(*link))?;
+        (3.0 * links.values().sum::<u64>() as f64 >= events).then_some(link)
+    }
+
+    /// The hops beside `link` on which these pairs fare badly too, the worst first.
+    pub fn other_hops(&self, trace: Trace, link: Link, pairs: &BTreeSet<Ends>) -> Vec<[usize; 2]> {
+        let mut links = self.links(trace, pairs.iter().copied());
+        let least = LEAST_PACKETS.max(links.remove(&link).unwrap_or(0) / LEAST_ONE_IN);
+        let mut hops =
+            Vec::from_iter(links.into_keys().map(|link| self.hop_of(trace, link, pairs.iter().copied())));
+        hops.sort_by_key(|&(_, packets)| Reverse(packets));
+        hops.into_iter().filter(|&(_, packets)| packets >= least).map(|(hop, _)| hop).collect()
     }
 
     /// The hop of a link on which these pairs fared worse, and their packets on both.

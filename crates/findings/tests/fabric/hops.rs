@@ -7,7 +7,7 @@ use rocetap_sim::{
 };
 use rocetap_stats::{HopCounts, PointStats};
 
-use crate::{measure, measured_hops, summaries, true_hops};
+use crate::{measure, measured_hops, seeds, summaries, true_hops};
 
 pub const TAPS: [&str; 3] = ["host-leaf", "core", "target-leaf"];
 
@@ -214,14 +214,75 @@ fn a_standing_queue_is_put_on_its_own_direction_however_the_other_jitters() {
     );
 }
 
+fn lossy(from: usize, to: usize) -> RouteFault {
+    RouteFault::HopLoss { hop: Hop { from, to }, share: 0.005 }
+}
+
 #[test]
 fn a_hop_with_half_of_the_losses_does_not_claim_them_all() {
-    let lossy = |from, to| RouteFault::HopLoss { hop: Hop { from, to }, share: 0.005 };
-    let snapshot = analyze(&record(steady([lossy(0, 1), lossy(1, 2)])).0);
+    let edge = RouteFault::EdgeLoss { hosts: (10..14).collect(), share: 0.005 };
+    let snapshot = analyze(&record(steady([lossy(0, 1), edge])).0);
     assert!(
         summaries(&snapshot).iter().all(|it| it.starts_with("Partly between")),
         "{:?}",
         summaries(&snapshot)
     );
     assert!(!summaries(&snapshot).is_empty());
+}
+
+#[test]
+fn loss_on_several_hops_of_the_same_pairs_names_them_all_in_one_finding() {
+    const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
+    for (seed, starts) in seeds(9).zip([&[0, 1][..], &[0, 3], &[0, 1, 2]].into_iter().cycle()) {
+        let mut fabric = steady(Vec::from_iter(starts.iter().map(|&from| lossy(from, from + 1))));
+        fabric.chain_taps(&NAMES);
+        let (taps, _) = record(Fabric { seed, ..fabric });
+        let snapshot = measure(NAMES.into_iter().zip(&taps), "");
+        let [found] = &snapshot.findings.list[..] else { panic!("seed {seed}: {:?}", summaries(&snapshot)) };
+        let hops = found.place.hop.iter().chain(&found.place.other_hops);
+        let mut hops = Vec::from_iter(hops.map(|hop| format!("{} and {}", hop.from, hop.to)));
+        assert!(
+            hops.iter().all(|hop| found.summary.contains(hop) && found.advice.contains(hop)),
+            "{found:?}"
+        );
+        hops.sort();
+        let expected = starts.iter().map(|&from| format!("{} and {}", NAMES[from], NAMES[from + 1]));
+        assert_eq!(hops, Vec::from_iter(expected), "seed {seed}: {}", found.summary);
+    }
+}
+
+#[test]
+fn a_fault_outside_all_taps_lies_beyond_the_nearest() {
+    let sides = [(0..4, Some(TAPS[0])), (10..14, Some(TAPS[2])), (0..14, None)];
+    for (seed, (hosts, tap)) in seeds(12).zip(sides.into_iter().cycle()) {
+        let mut fabric =
+            Fabric { seed, ..steady([RouteFault::EdgeLoss { hosts: hosts.collect(), share: 0.005 }]) };
+        if seed % 2 == 1 {
+            fabric.connections.iter_mut().for_each(|connection| connection.route.routers.clear());
+        }
+        let snapshot = analyze(&record(fabric).0);
+        assert!(!snapshot.findings.list.is_empty());
+        for found in &snapshot.findings.list {
+            assert_eq!(
+                (&found.place.hop, found.place.beyond.as_deref()),
+                (&None, tap),
+                "seed {seed}: {found:?}"
+            );
+            assert!(
+                tap.is_none_or(|tap| found.summary.starts_with(&format!("Beyond the tap {tap}: "))),
+                "{found:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn no_fault_between_the_taps_is_put_beyond_one_however_much_the_mirrors_miss() {
+    for (seed, hop) in seeds(36).zip([[0, 1], [1, 2], [2, 1], [1, 0]].into_iter().cycle()) {
+        let mut fabric = chain(seed, seed % 5 == 0, Some(hop));
+        fabric.taps[seed as usize % 3].drops = [0.02, 0.1, 0.4][seed as usize / 12 % 3];
+        let snapshot = analyze(&record(fabric).0);
+        let is_inside = snapshot.findings.list.iter().all(|found| found.place.beyond.is_none());
+        assert!(is_inside, "seed {seed}: {:?}", summaries(&snapshot));
+    }
 }

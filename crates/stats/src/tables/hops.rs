@@ -53,6 +53,8 @@ pub struct HopDelta {
     pub(crate) delay_growth: Growth,
     pub lost: HopEvents,
     pub marks: HopEvents,
+    /// Packets that entered and were sent again. They show the route of the pairs that lose packets anywhere.
+    pub repeats: HopEvents,
 }
 
 /// The hops that start at one point, by the name of the point where they end.

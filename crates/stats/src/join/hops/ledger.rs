@@ -84,6 +84,7 @@ pub(super) struct HopLedger {
     counts: HopCounts,
     span: Span,
     marks: HopEvents,
+    repeats: HopEvents,
     cases: [Case; 3],
     pub delays: Delays,
     /// Of this round, and of those before: all packets, and those missed at each end.
@@ -125,6 +126,8 @@ impl HopLedger {
             return;
         }
         note(&mut self.marks, passage, passage.marks_added);
+        let repeats = passage.exposed[Doubt::Restarted as usize] + passage.exposed[Doubt::Repeated as usize];
+        note(&mut self.repeats, passage, repeats);
         for ((case, exposed), missing) in self.cases.iter_mut().zip(passage.exposed).zip(passage.missing) {
             if exposed > 0 {
                 *case.exposed.entry(moment).or_default() += exposed;
@@ -208,7 +211,8 @@ impl Ledger {
                 let (counts, span, marks) =
                     (take(&mut hop.counts), take(&mut hop.span), take(&mut hop.marks));
                 if span != Span::default() || counts != HopCounts::default() || !lost.pairs.is_empty() {
-                    deltas.push(HopDelta { from, to, span, counts, delay_growth, lost, marks });
+                    let repeats = take(&mut hop.repeats);
+                    deltas.push(HopDelta { from, to, span, counts, delay_growth, lost, marks, repeats });
                 }
                 let [now, before] = hop.checks;
                 hop.checks = [[0.0; 3], [0, 1, 2].map(|nth| KEPT * (now[nth] + before[nth]))];
