@@ -167,7 +167,8 @@ fn start_two_points(scratch: &Scratch, more_settings: &str) -> Appliance {
 }
 
 fn by_default_ports_that_share_a_worker_are_watched_all_the_time(scratch: Scratch) {
-    let config = "workers = 1\nqp_pairs = 4096
+    // One recording that is sent twice, in turn, has crossed no hop.
+    let config = "workers = 1\nqp_pairs = 4096\nhops = false
         point = [{ name = 'a', interfaces = ['tap0'] }, { name = 'b', interfaces = ['tap1'] }]";
     let mut appliance = Appliance::start(&[&"--config", &scratch.file("config.toml", config), &"--json"]);
     assert_eq!(appliance.metrics().sum("rocetap_point_watched_ratio"), 2.0);
