@@ -135,7 +135,11 @@ impl OpenFindings {
             *quiet_ns
         };
         self.closed.retain_mut(|closed| age(closed.point, &mut closed.quiet_ns) <= self.keep_ns);
-        self.sightings.iter_mut().for_each(|it| _ = age(it.point, &mut it.quiet_ns));
+        for it in &mut self.sightings {
+            // The silence is a hang's evidence, however long the window.
+            let longest_ns = if it.kind == Kind::CollectiveHang && it.quiet_ns == 0 { 1 } else { u64::MAX };
+            it.quiet_ns = age(it.point, &mut it.quiet_ns).min(longest_ns);
+        }
         for id in self.findings_with(|it| it.quiet_ns > CLOSE_NS) {
             let subjects =
                 self.sightings.extract_if(.., |it| it.finding == Some(id)).map(|it| it.subject).collect();

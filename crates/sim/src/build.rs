@@ -207,7 +207,7 @@ pub(crate) fn ip_checksum(header: &[u32; 5]) -> u16 {
 }
 
 /// As so many routers do. A frame that is cut inside its IP header stays as it is.
-pub fn lower_ttl(frame: &mut [u8], ipv6: bool, routers: u8) {
+pub(crate) fn lower_ttl(frame: &mut [u8], ipv6: bool, routers: u8) {
     let Some(ip) = frame.get_mut(ETHERNET_LEN..ETHERNET_LEN + 20) else { return };
     let ttl = &mut ip[if ipv6 { 7 } else { 8 }];
     *ttl = ttl.saturating_sub(routers);

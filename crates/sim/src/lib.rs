@@ -33,7 +33,7 @@ mod scenario;
 mod truth;
 mod workload;
 
-pub use build::{MAX_FRAME_LEN, host_address, lower_ttl};
+pub use build::{MAX_FRAME_LEN, host_address};
 pub use cluster::{Cluster, ClusterRecording, ClusterScenario, PartKind, PartTruth};
 pub use demo::Demo;
 pub use engine::{Frame, Simulation};

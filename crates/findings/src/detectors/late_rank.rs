@@ -97,7 +97,8 @@ impl Communicator<'_, '_> {
             self.own_time_ns(host, free_ns, ns) >= usual_ns + gap_ns / 2
         };
         // Victims can seem to go on unprompted, but they have entered and sent on time.
-        let (hosts, due_ns) = (Vec::from_iter(late.iter().filter(is_own_fault).map(|&(_, host)| host)), late[0].0 - gap_ns / 2);
+        let (hosts, due_ns) =
+            (Vec::from_iter(late.iter().filter(is_own_fault).map(|&(_, host)| host)), late[0].0 - gap_ns / 2);
         let late_by = |time_ns: fn(&Attendance) -> u64| {
             let some = hosts.iter().copied().filter(|host| time_ns(&round.attendance[host]) >= due_ns);
             Some(Vec::from_iter(some)).filter(|some| !some.is_empty())

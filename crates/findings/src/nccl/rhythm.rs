@@ -72,7 +72,8 @@ fn period(paces: &[(u64, u64)], are_rounds: bool) -> Option<usize> {
             let is_odd = |&(&(ns, bytes), &(later_ns, later_bytes)): &(&(u64, u64), &(u64, u64))| {
                 let most_ns = ns.max(later_ns);
                 bytes.abs_diff(later_bytes) > bytes.max(later_bytes) / 4
-                    || most_ns < checkpoint_ns && ns.abs_diff(later_ns) > most_ns / 4 * quarters + long_ns / 10
+                    || most_ns < checkpoint_ns
+                        && ns.abs_diff(later_ns) > most_ns / 4 * quarters + long_ns / 10
             };
             (period, paces.iter().zip(&paces[period..]).filter(is_odd).count(), paces.len() - period)
         })
@@ -80,7 +81,9 @@ fn period(paces: &[(u64, u64)], are_rounds: bool) -> Option<usize> {
     let is_uniform = are_rounds && paces.array_windows().all(|[one, next]| one.1 == next.1);
     let fits = |one_in: usize| {
         move |&(_, odd, count): &(usize, usize, usize)| {
-            odd == 0 || odd <= ODD_COMPARISONS && one_in * odd <= count && count > 2 || is_uniform && 20 * odd <= count
+            odd == 0
+                || odd <= ODD_COMPARISONS && one_in * odd <= count && count > 2
+                || is_uniform && 20 * odd <= count
         }
     };
     let (close, loose) = (misfits(1).find(fits(2)), || misfits(3).find(fits(6)));
@@ -106,9 +109,12 @@ impl Gaps {
         let mut gaps = Vec::from_iter(gaps);
         gaps.sort_unstable_by_key(|&ns| Reverse(ns));
         let stand_out = |&count: &usize| {
-            are_rounds && gaps[count - 1] >= CHECKPOINT_NS && gaps[count - 1] / CHECKPOINT_FACTOR >= gaps[count]
+            are_rounds
+                && gaps[count - 1] >= CHECKPOINT_NS
+                && gaps[count - 1] / CHECKPOINT_FACTOR >= gaps[count]
         };
-        let (checkpoints, rest) = gaps.split_at((1..=gaps.len() / CHECKPOINT_ONE_IN).find(stand_out).unwrap_or(0));
+        let (checkpoints, rest) =
+            gaps.split_at((1..=gaps.len() / CHECKPOINT_ONE_IN).find(stand_out).unwrap_or(0));
         Self {
             checkpoint_ns: checkpoints.last().copied().unwrap_or(u64::MAX),
             long_ns: rest.iter().take(3).next_back().copied().unwrap_or(0),

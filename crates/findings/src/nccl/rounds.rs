@@ -15,6 +15,8 @@ use super::shape::Shape;
 const MAX_EARLY_LEGS: usize = 256;
 /// A host's own delay is so many times as long as hosts take to pass data on.
 const BEYOND_PACE: u64 = 3;
+/// The gap between a pipeline's steps is shorter than so many of its micro-batches.
+const STAGE_IN_GAP: u64 = 32;
 
 /// A spell with its hosts.
 #[derive(Clone, Copy)]
@@ -96,7 +98,8 @@ impl<'a> View<'a> {
         }
         legs.sort_unstable_by_key(|leg| (leg.spell.start_ns, leg.sender, leg.receiver));
         let receivers = BTreeSet::from_iter(edges.iter().map(|edge| edge.receiver)).len();
-        let shape = Shape::of(&edges, edges.iter().map(|edge| edge.sender.max(edge.receiver) + 1).max().unwrap_or(0));
+        let shape =
+            Shape::of(&edges, edges.iter().map(|edge| edge.sender.max(edge.receiver) + 1).max().unwrap_or(0));
         Self { point, edges, legs, round_trip_ns, receivers, shape, known_since_ns, watermark_ns }
     }
 
@@ -135,13 +138,14 @@ impl<'a> View<'a> {
         let is_known = |span: Span| {
             span.start_ns > self.known_since_ns && span.end_ns.saturating_add(Spell::BREAK_NS) <= until_ns
         };
-        let (mut rounds, is_one_way, has_no_stages) = (Vec::<Round>::new(), self.shape.is_one_way(), self.shape.has_no_stages());
+        let (mut rounds, is_one_way) = (Vec::<Round>::new(), self.shape.is_one_way());
         for (span, legs) in self.chunks().into_iter().filter(|&(span, _)| is_known(span)) {
             let gap_ns = rounds.last().map_or(0, |before| span.start_ns - before.span.end_ns);
-            let mut round = self.round(span, &self.legs[legs], gap_ns, has_no_stages);
+            let mut round = self.round(span, &self.legs[legs], gap_ns, is_one_way);
             // In a ring every host sends as it enters.
             let senders = round.attendance.values().filter(|own| own.sent_ns < round.last_arrival_ns).count();
-            round.is_collective |= is_one_way && 2 * senders > self.receivers && 4 * round.attendance.len() > 3 * self.receivers;
+            round.is_collective |=
+                is_one_way && 2 * senders > self.receivers && 4 * round.attendance.len() > 3 * self.receivers;
             rounds.push(round);
         }
         rounds
@@ -152,12 +156,13 @@ impl<'a> View<'a> {
     fn silences(&self, legs: &[Leg]) -> Vec<(usize, Span)> {
         let mut acts = Vec::new();
         for &Leg { sender, receiver, spell } in legs {
-            acts.extend([spell.start_ns, spell.cleared_ns].map(|ns| (ns, ns, receiver, sender)));
-            acts.push((spell.data_ns, spell.end_ns, sender, receiver));
+            acts.extend([spell.start_ns, spell.cleared_ns].map(|ns| (ns, true, ns, receiver, sender)));
+            acts.push((spell.data_ns, false, spell.end_ns, sender, receiver));
         }
+        // Data goes first, since a wait that goes on after it starts at the same instant.
         acts.sort_unstable();
         let (mut active_ns, mut silences) = (BTreeMap::<usize, u64>::new(), Vec::new());
-        for (start_ns, end_ns, actor, other) in acts {
+        for (start_ns, _, end_ns, actor, other) in acts {
             let since_ns = active_ns.get(&actor).copied().unwrap_or(0);
             if start_ns.saturating_sub(since_ns) >= Spell::BREAK_NS.saturating_add(self.round_trip_ns) {
                 silences.push((actor, Span { start_ns: since_ns, end_ns: start_ns }));
@@ -169,10 +174,15 @@ impl<'a> View<'a> {
         silences
     }
 
-    fn round(&self, span: Span, legs: &[Leg<'a>], gap_ns: u64, has_no_stages: bool) -> Round<'a> {
+    fn round(&self, span: Span, legs: &[Leg<'a>], gap_ns: u64, is_one_way: bool) -> Round<'a> {
         let mut attendance = BTreeMap::new();
         for &Leg { receiver, spell, .. } in legs {
-            let first = Attendance { entry_ns: spell.start_ns, sent_ns: u64::MAX, arrival_ns: spell.start_ns, end_ns: 0 };
+            let first = Attendance {
+                entry_ns: spell.start_ns,
+                sent_ns: u64::MAX,
+                arrival_ns: spell.start_ns,
+                end_ns: 0,
+            };
             let own = attendance.entry(receiver).or_insert(first);
             own.end_ns = own.end_ns.max(spell.end_ns);
         }
@@ -186,11 +196,16 @@ impl<'a> View<'a> {
         silences.retain(|(host, _)| attendance.contains_key(host));
         // Slow hosts are silent before every transfer.
         let inner = silences.iter().filter(|(host, silence)| silence.end_ns > attendance[host].entry_ns);
-        let inner_ns = Vec::from_iter(inner.map(|(_, silence)| silence.end_ns - silence.start_ns.max(span.start_ns)));
-        let pace_ns = Some(inner_ns).filter(|all| all.len() >= self.receivers.max(4)).and_then(median).unwrap_or(0);
+        let inner_ns =
+            Vec::from_iter(inner.map(|(_, silence)| silence.end_ns - silence.start_ns.max(span.start_ns)));
+        let pace_ns =
+            Some(inner_ns).filter(|all| all.len() >= self.receivers.max(4)).and_then(median).unwrap_or(0);
+        // A pipeline has a pace too: that of its stages.
+        let has_no_stages = is_one_way || pace_ns < gap_ns / STAGE_IN_GAP;
         let (mut longest_ns, mut resumed_ns) = (BTreeMap::<usize, u64>::new(), span.start_ns);
         for (host, Span { start_ns, end_ns }) in silences {
-            let (silent_ns, longest_ns) = (end_ns - start_ns.max(span.start_ns), longest_ns.entry(host).or_default());
+            let (silent_ns, longest_ns) =
+                (end_ns - start_ns.max(span.start_ns), longest_ns.entry(host).or_default());
             let is_own = silent_ns >= BEYOND_PACE.saturating_mul(pace_ns);
             if is_own && silent_ns > *longest_ns {
                 *longest_ns = silent_ns;

@@ -82,12 +82,9 @@ impl Shape {
     /// A chain with two ends that is too long to be a tree.
     pub fn is_pipeline(&self) -> bool {
         let links = self.bytes.len() / 2;
-        self.is_chain() && links >= 3 && BTreeSet::from_iter(self.bytes.keys().map(|(sender, _)| sender)).len() == links + 1
-    }
-
-    /// Rings alone, or trees or an all-to-all alone.
-    pub fn has_no_stages(&self) -> bool {
-        self.is_one_way() || self.is_both_ways() && !self.is_chain()
+        self.is_chain()
+            && links >= 3
+            && BTreeSet::from_iter(self.bytes.keys().map(|(sender, _)| sender)).len() == links + 1
     }
 
     /// Every host both sends and receives.

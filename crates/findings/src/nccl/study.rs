@@ -69,7 +69,9 @@ impl<'a> Timing<'a> {
 
         let partial = |rounds: &[Round]| rounds.iter().filter(|round| !round.is_collective).count();
         // The tap may have begun in the middle of the first.
-        let is_pipeline = view.shape.is_pipeline() || view.shape.is_chain() && MICRO_BATCHES * partial(rounds.get(1..).unwrap_or_default()) >= rounds.len();
+        let is_pipeline = view.shape.is_pipeline()
+            || view.shape.is_chain()
+                && MICRO_BATCHES * partial(rounds.get(1..).unwrap_or_default()) >= rounds.len();
         let is_collective = 2 * partial(&rounds) < rounds.len() && !is_pipeline;
         let of_rounds = || {
             let beats = rounds.iter().map(|round| Beat { span: round.span, bytes: round.bytes });

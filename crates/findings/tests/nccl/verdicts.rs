@@ -1,7 +1,7 @@
 //! Whom the findings name.
 
-use rocetap_findings::{Finding, Kind};
-use rocetap_sim::{Job, JobRecording, JobScenario, MirrorFaults};
+use rocetap_findings::{Finding, Kind, Severity};
+use rocetap_sim::{Delay, Job, JobRecording, JobScenario, MirrorFaults, Pattern};
 
 use crate::{alarms, describe, job, measure, seeds};
 
@@ -188,4 +188,65 @@ fn a_poor_view_blames_no_victim_and_no_sound_job() {
         wrong.extend(misses(sound_jobs(seeds(40)), sight, |findings, _| findings.is_empty()));
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+fn small(scenario: &str, seed: u64) -> Job {
+    Job { follow_flows: false, ..JobScenario::named(scenario).unwrap().job_of(seed, 8) }
+}
+
+#[test]
+fn hosts_that_take_a_millisecond_to_pass_data_on_are_not_late() {
+    let slow = |scenario: &'static str| {
+        seeds(24).map(move |seed| Job {
+            relay_ns: 600_000 + 100_000 * (seed % 12),
+            gpus_per_server: 1,
+            pattern: [Pattern::Ring, Pattern::Tree][seed as usize % 2],
+            compute_ns: 500_000_000,
+            ..small(scenario, seed)
+        })
+    };
+    let mut wrong = misses(slow("nccl-steady"), CLEAR, |findings, _| findings.is_empty());
+    wrong.extend(misses(slow("nccl-late-rank"), CLEAR, is_named_alone(Kind::LateRank)));
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn a_hang_is_one_finding_though_the_capture_begins_in_the_job_and_no_roce_follows() {
+    for (seed, gap_seconds) in (0..6).zip([1, 30, 200].into_iter().cycle()) {
+        let recorded =
+            Job { trickle: false, ..small("nccl-hung-rank", seed) }.record(&MirrorFaults::default());
+        let mut frames = recorded.recording.frames[recorded.recording.frames.len() / 7..].to_vec();
+        let mut other = frames[frames.len() - 1].clone();
+        other.data[12..14].copy_from_slice(&[0x88, 0xcc]);
+        for _ in 0..(30_u64).div_ceil(gap_seconds) {
+            other.time_ns += gap_seconds * 1_000_000_000;
+            frames.push(other.clone());
+        }
+        let findings = Vec::from_iter(alarms(&measure(&[&frames], &recorded.names_csv)).into_iter().cloned());
+        assert!(is_named_alone(Kind::CollectiveHang)(&findings, &recorded), "{seed}: {findings:?}");
+    }
+}
+
+#[test]
+fn a_stall_that_ends_is_a_warning_that_says_so() {
+    for seed in 0..4 {
+        let checkpoint = Delay { step: 6, rank: Some(0), ns: 40_000_000_000..=40_000_000_000 };
+        let (findings, recorded) =
+            findings(&Job { delays: vec![checkpoint], ..small("nccl-ring", seed) }, CLEAR);
+        let [stall] = &findings[..] else { panic!("{seed}: {findings:?}") };
+        assert!(
+            stall.severity == Severity::Warning && stall.summary.ends_with("has since gone on."),
+            "{stall:?}"
+        );
+        assert!(stall.summary.contains(&recorded.job.ranks[0].server), "{stall:?}");
+    }
+}
+
+#[test]
+fn a_job_that_loads_after_its_first_few_collectives_does_not_hang() {
+    let starting = (0..8).map(|seed| {
+        let loading = Delay { step: 4, rank: Some(0), ns: 30_000_000_000..=30_000_000_000 };
+        Job { delays: vec![loading], compute_ns: 10_000_000, ..small("nccl-ring", seed) }
+    });
+    assert_eq!(misses(starting, CLEAR, |findings, _| findings.is_empty()), [""; 0]);
 }

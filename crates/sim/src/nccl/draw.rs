@@ -135,6 +135,7 @@ impl Kind {
             tap: Tap { snap_len: SNAP_LEN, ..Tap::at(pick(&End::BOTH, rng)) },
             trickle: true,
             tail_ns: 0,
+            relay_ns: 0,
             follow_flows: true,
         };
         job.collectives = self.collectives(&job, rng);

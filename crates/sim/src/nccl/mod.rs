@@ -59,6 +59,8 @@ pub struct Job {
     pub compute_ns: u64,
     /// The share by which a rank's computing varies either way. Half as much again is the rank's own, for good.
     pub jitter: f64,
+    /// How much longer than a GPU a host takes to pass a piece on, as with Soft-RoCE.
+    pub relay_ns: u64,
     /// Those of each step. A pipeline takes its activations' size from the first and its ring's from the last.
     pub collectives: Vec<Collective>,
     pub delays: Vec<Delay>,

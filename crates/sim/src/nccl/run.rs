@@ -273,7 +273,7 @@ impl Run {
         }
         progress.is_busy = true;
         let ns = self.rng.random_range(PIECE_NS) + u64::from(piece.sends.unwrap_or(0) / GPU_BYTES_PER_NS);
-        self.cue(ns, Cue::PieceDone { gpu, lane: index });
+        self.cue(ns + self.plan.job.relay_ns, Cue::PieceDone { gpu, lane: index });
     }
 
     fn end_piece(&mut self, gpu: usize, index: usize) {

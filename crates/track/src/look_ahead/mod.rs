@@ -174,7 +174,8 @@ impl Tracker {
         if self.look_ahead.is_engaged && self.track_held(Due::All, sink) {
             return Some(self.cx.now_ns);
         }
-        let given_ns = Some(std::mem::take(&mut self.look_ahead.given_ns)).filter(|&ns| ns > self.cx.now_ns)?;
+        let given_ns =
+            Some(std::mem::take(&mut self.look_ahead.given_ns)).filter(|&ns| ns > self.cx.now_ns)?;
         self.pass_time(given_ns, sink);
         Some(given_ns)
     }

@@ -122,9 +122,11 @@ impl<'s> Standstill<'s> {
         let mut passed = BTreeSet::new();
         loop {
             passed.insert(stage);
-            let own = self.connections.iter().filter(|(edge, _)| [edge.sender, edge.receiver].contains(&stage));
+            let own =
+                self.connections.iter().filter(|(edge, _)| [edge.sender, edge.receiver].contains(&stage));
             let (last, _) = own.max_by_key(|(_, it)| it.standing.sent_ns)?;
-            let onward = self.study.graph.edges.iter().filter(|edge| edge.sender == stage && last.receiver == stage);
+            let onward =
+                self.study.graph.edges.iter().filter(|edge| edge.sender == stage && last.receiver == stage);
             let blocks = |next: &usize| *next != last.sender && !passed.contains(next) && is_silent(*next);
             match Vec::from_iter(BTreeSet::from_iter(onward.map(|edge| edge.receiver).filter(blocks)))[..] {
                 [] => return Some(stage),

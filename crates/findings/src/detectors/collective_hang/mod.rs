@@ -109,14 +109,16 @@ impl Search {
         }
         let stalled_ns =
             study.timings.iter().map(|it| it.view.watermark_ns.saturating_sub(it.active_ns)).min()?;
-        if stalled_ns < self.least_ns.max(step_ns.saturating_mul(STEPS)).max(pause_ns).max(outlived_ns(timed)) {
+        if stalled_ns < self.least_ns.max(step_ns.saturating_mul(STEPS)).max(pause_ns).max(outlived_ns(timed))
+        {
             return None;
         }
         let active_ns =
             |point: usize| study.timings.iter().find(|it| it.view.point == point).unwrap_or(timed).active_ns;
         let in_use = study.connections().filter(|(edge, _, it)| {
             it.is_followed()
-                && active_ns(edge.point).saturating_sub(it.active_ns()) <= pause_ns.saturating_add(step_ns.saturating_mul(STALE_STEPS))
+                && active_ns(edge.point).saturating_sub(it.active_ns())
+                    <= pause_ns.saturating_add(step_ns.saturating_mul(STALE_STEPS))
         });
         let standstill = Standstill { study, connections: in_use.map(|(edge, _, it)| (edge, it)).collect() };
         let waiting_hosts = BTreeSet::from_iter(standstill.waiting().map(|(edge, _)| edge.receiver)).len();
@@ -168,16 +170,21 @@ impl Search {
         let hangs = Vec::from_iter(studies.iter().filter_map(|study| Some((study, self.hang_of(study)?))));
         // Without names, the pieces of one job look like several.
         let may_be_piece = |study: &Study| study.graph.name.is_none() && !study.graph.has_all_hosts;
-        let pieces = Vec::from_iter(hangs.iter().filter(|(study, _)| may_be_piece(study)).map(|(_, (hang, _))| hang));
+        let pieces =
+            Vec::from_iter(hangs.iter().filter(|(study, _)| may_be_piece(study)).map(|(_, (hang, _))| hang));
         for &(study, (ref hang, ref extent)) in &hangs {
             let (point, mut hang) = (study.main().view.point, hang.clone());
-            let together = pieces.iter().filter(|other| may_be_piece(study) && other.stalled_ns.abs_diff(hang.stalled_ns) < TOGETHER_NS);
+            let together = pieces.iter().filter(|other| {
+                may_be_piece(study) && other.stalled_ns.abs_diff(hang.stalled_ns) < TOGETHER_NS
+            });
             if together.clone().any(|other| other.cause.certainty() > hang.cause.certainty()) {
                 continue;
             }
-            let subject = hang.suspects.addresses.first().map_or(Subject::Fabric, |&first| Subject::Host(first));
+            let subject =
+                hang.suspects.addresses.first().map_or(Subject::Fabric, |&first| Subject::Host(first));
             if subject == Subject::Fabric {
-                hang.waiting_hosts = together.map(|piece| piece.waiting_hosts).sum::<usize>().max(hang.waiting_hosts);
+                hang.waiting_hosts =
+                    together.map(|piece| piece.waiting_hosts).sum::<usize>().max(hang.waiting_hosts);
             } else {
                 // Another point, or the names file, may have brought the culprit into view.
                 let pairs = study.graph.edges.iter().map(|edge| edge.hosts).collect();
@@ -282,10 +289,16 @@ impl Evidence for Hang {
             _ => {}
         }
         let advice = match self.has_resumed {
-            true => "See what that host did then. A checkpoint or an evaluation on one rank holds up all others.",
+            true => {
+                "See what that host did then. A checkpoint or an evaluation on one rank holds up all others."
+            }
             false => advice,
         };
-        let severity = if self.has_resumed || self.cause == Cause::SilentTap { Severity::Warning } else { Severity::Critical };
+        let severity = if self.has_resumed || self.cause == Cause::SilentTap {
+            Severity::Warning
+        } else {
+            Severity::Critical
+        };
         self.suspects.blamed_in(Description::new(Self::KIND, severity, summary, numbers, advice))
     }
 }
