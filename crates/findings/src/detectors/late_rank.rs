@@ -220,8 +220,8 @@ impl Search {
             let is_news = self.reported_ns.insert(first, run.span.end_ns) != Some(run.span.end_ns);
             let is_own = |edge: &Edge| run.hosts.contains(&edge.sender) || run.hosts.contains(&edge.receiver);
             let mut extent = Extent::at_point(0, run.span);
-            for (_, key, _) in study.connections().filter(|(edge, ..)| is_own(edge)) {
-                extent.add(Flow::any_of(key.hosts), 0);
+            for (edge, _) in study.connections().filter(|(edge, ..)| is_own(edge)) {
+                extent.add(Flow::any_of(edge.hosts), 0);
             }
             let is_explained =
                 |hosts| Signs::default().explain(Kind::LateRank, hosts, &extent, (run.point, open));

@@ -6,7 +6,7 @@ use rocetap_control::Names;
 use rocetap_stats::SECOND_NS;
 use rocetap_track::{Endpoint, HostPair, NcclKey, Vni};
 
-use super::ledger::{Connection, Ledger, keys_of};
+use super::ledger::{Connection, Ledger};
 
 /// A link that has been idle this long while another of its hosts' went on is left from set-up, or from an earlier job.
 const DORMANT_NS: u64 = 60 * SECOND_NS;
@@ -86,13 +86,15 @@ fn edges<'a>(ledgers: &[Ledger], names: &'a Names, sets: &mut Sets<'a>) -> Vec<E
     let (mut best, mut known) = (BTreeMap::<HostPair, Edge>::new(), BTreeMap::new());
     for (point, ledger) in ledgers.iter().enumerate() {
         let (mut seen, mut latest_ns) = (Vec::new(), BTreeMap::<usize, u64>::new());
-        for &hosts in ledger.links.keys() {
+        let mut links = Vec::from_iter(&ledger.links);
+        links.sort_unstable_by_key(|&(hosts, _)| hosts);
+        for (&hosts, link) in links {
             let [sender, receiver] = [hosts.src, hosts.dst].map(|address| {
                 *known
                     .entry((hosts.vni, address))
                     .or_insert_with(|| sets.place(hosts.vni, identity(names, address)))
             });
-            let connections = || ledger.connections.range(keys_of(hosts)).map(|(_, it)| it);
+            let connections = || link.connections.iter();
             let active_ns = connections().map(Connection::active_ns).max().unwrap_or(0);
             let bytes = connections().fold(0, |bytes: u64, it| bytes.saturating_add(it.sums.bytes));
             for host in [sender, receiver] {
@@ -137,7 +139,7 @@ pub(super) fn graphs(ledgers: &[Ledger], names: &Names) -> Vec<Graph> {
             place
         });
         let edge = Edge { sender, receiver, ..edge };
-        graph.hosts[sender].ranks.extend(edge.connections(ledgers).filter_map(|(_, it)| it.standing.rank));
+        graph.hosts[sender].ranks.extend(edge.connections(ledgers).iter().filter_map(|it| it.standing.rank));
         graph.edges.push(edge);
     }
     let roster = Roster::of(names);
@@ -166,11 +168,12 @@ impl<'a> Roster<'a> {
 }
 
 impl Edge {
-    pub fn connections<'l>(
-        &self,
-        ledgers: &'l [Ledger],
-    ) -> impl Iterator<Item = (&'l NcclKey, &'l Connection)> + use<'l> {
-        ledgers[self.point].connections.range(keys_of(self.hosts))
+    pub fn connections<'l>(&self, ledgers: &'l [Ledger]) -> &'l [Connection] {
+        ledgers[self.point].connections_of(self.hosts)
+    }
+
+    pub fn key_of(&self, connection: &Connection) -> NcclKey {
+        NcclKey { hosts: self.hosts, qpn: connection.qpn }
     }
 }
 

@@ -209,7 +209,8 @@ fn lateness_ns(study: &Study) -> BTreeMap<usize, u64> {
 }
 
 fn connections(study: &Study, receiver_waits: &ReceiverWaits) -> Vec<JobConnection> {
-    let mut all = Vec::from_iter(study.connections().map(|(edge, key, connection)| {
+    let mut all = Vec::from_iter(study.connections().map(|(edge, connection)| {
+        let key = edge.key_of(connection);
         let (sums, standing) = (connection.sums, connection.standing);
         let open = if connection.is_followed() { standing.open } else { 0 };
         JobConnection {
@@ -221,7 +222,7 @@ fn connections(study: &Study, receiver_waits: &ReceiverWaits) -> Vec<JobConnecti
             bytes: sums.bytes,
             sender_wait_ns: sums.sender_wait_ns,
             receiver_wait_ns: sums.receiver_wait_ns
-                + receiver_waits.get(&(edge.point, *key)).map_or(0, |it| it.1),
+                + receiver_waits.get(&(edge.point, key)).map_or(0, |it| it.1),
             transfer_ns: sums.transfer_ns,
             longest_wait_ns: sums.longest_wait_ns,
             open,
@@ -237,7 +238,11 @@ fn waits(study: &Study, places: &BTreeMap<usize, usize>) -> Vec<Wait> {
     let first_step = main.rhythm.as_ref().and_then(|it| it.steps.iter().rev().take(SHOWN_STEPS).next_back());
     let ended =
         main.view.legs.iter().filter(|leg| leg.spell.end_ns > first_step.map_or(0, |step| step.start_ns));
-    let ended = ended.map(|leg| Wait {
+    let mut ended = Vec::from_iter(ended);
+    if ended.len() > Job::MAX_WAITS {
+        ended.select_nth_unstable_by_key(Job::MAX_WAITS, |leg| Reverse(leg.spell.end_ns));
+    }
+    let ended = ended.into_iter().take(Job::MAX_WAITS).map(|leg| Wait {
         sender: places[&leg.sender],
         receiver: places[&leg.receiver],
         start_ns: leg.spell.start_ns,
@@ -247,8 +252,8 @@ fn waits(study: &Study, places: &BTreeMap<usize, usize>) -> Vec<Wait> {
     });
     let open = study
         .connections()
-        .filter(|(edge, _, it)| edge.point == main.view.point && it.is_followed() && it.standing.open > 0);
-    let open = open.map(|(edge, _, connection)| Wait {
+        .filter(|(edge, it)| edge.point == main.view.point && it.is_followed() && it.standing.open > 0);
+    let open = open.map(|(edge, connection)| Wait {
         sender: places[&edge.sender],
         receiver: places[&edge.receiver],
         start_ns: connection.standing.waiting_since_ns,

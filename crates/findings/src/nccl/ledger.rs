@@ -1,9 +1,10 @@
 //! What one point has shown of NCCL's connections.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
+use foldhash::fast::RandomState;
 use rocetap_stats::{NcclEvent, PointStats, Span, Symptoms};
-use rocetap_track::{Delivery, Followed, HostPair, NcclKey, NcclSums, Spell, Standing};
+use rocetap_track::{Delivery, Followed, HostPair, NcclKey, NcclSums, Qpn, Spell, Standing};
 
 const MAX_CONNECTIONS: usize = 1 << 17;
 /// The links of a point share so many spells, within these bounds for each.
@@ -16,6 +17,7 @@ const DOUBT_NS: u64 = 120 * rocetap_stats::SECOND_NS;
 
 #[derive(Default)]
 pub(crate) struct Connection {
+    pub qpn: Qpn,
     pub sums: NcclSums,
     pub standing: Standing,
     end_ns: u64,
@@ -82,6 +84,8 @@ impl LinkSpell {
 /// All that one NIC sends to another.
 #[derive(Default)]
 pub(crate) struct Link {
+    /// By their QPNs.
+    pub connections: Vec<Connection>,
     /// By the start of their data.
     pub spells: Vec<LinkSpell>,
     /// Spells are missing before this.
@@ -90,6 +94,10 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    fn place_of(&self, qpn: Qpn) -> Result<usize, usize> {
+        self.connections.binary_search_by_key(&qpn, |connection| connection.qpn)
+    }
+
     fn tidy(&mut self, most: usize) {
         self.spells.sort_by_key(|spell| spell.data_ns);
         self.spells.dedup_by(|later, spell| {
@@ -105,8 +113,8 @@ impl Link {
 
 #[derive(Default)]
 pub(crate) struct Ledger {
-    pub connections: BTreeMap<NcclKey, Connection>,
-    pub links: BTreeMap<HostPair, Link>,
+    pub links: HashMap<HostPair, Link, RandomState>,
+    connections: usize,
     pub now_ns: u64,
     pub last_frame_ns: u64,
     /// When the mirror last lost a packet, and when a connection last found no room.
@@ -131,11 +139,10 @@ impl Ledger {
     }
 
     fn take(&mut self, key: &NcclKey, event: &NcclEvent) {
-        if self.connections.len() >= MAX_CONNECTIONS && !self.connections.contains_key(key) {
-            return self.unattributed += 1;
-        }
-        let (connection, link) =
-            (self.connections.entry(*key).or_default(), self.links.entry(key.hosts).or_default());
+        let known =
+            self.links.get_mut(&key.hosts).and_then(|link| Some((link.place_of(key.qpn).ok()?, link)));
+        let Some((place, link)) = known else { return self.take_first(key, event) };
+        let connection = &mut link.connections[place];
         match *event {
             NcclEvent::Standing(standing) => {
                 connection.stand(standing);
@@ -163,18 +170,38 @@ impl Ledger {
         }
     }
 
+    #[cold]
+    fn take_first(&mut self, key: &NcclKey, event: &NcclEvent) {
+        if self.connections >= MAX_CONNECTIONS {
+            return self.unattributed += 1;
+        }
+        let link = self.links.entry(key.hosts).or_default();
+        let (Ok(place) | Err(place)) = link.place_of(key.qpn);
+        link.connections.insert(place, Connection { qpn: key.qpn, ..Connection::default() });
+        self.connections += 1;
+        self.take(key, event);
+    }
+
+    pub fn connections_of(&self, hosts: HostPair) -> &[Connection] {
+        self.links.get(&hosts).map_or(&[], |link| &link.connections)
+    }
+
+    pub fn connection_mut(&mut self, key: &NcclKey) -> Option<&mut Connection> {
+        let link = self.links.get_mut(&key.hosts)?;
+        link.place_of(key.qpn).ok().map(|place| &mut link.connections[place])
+    }
+
     /// Puts the spells in order and within their budget, and forgets the connections that have been idle for long.
     pub fn tidy(&mut self, now_ns: u64, keep_ns: u64) {
-        let count = self.connections.len();
-        self.connections.retain(|_, it| now_ns.abs_diff(it.active_ns().max(it.end_ns)) <= keep_ns);
-        if self.connections.len() < count {
-            let connections = &self.connections;
-            self.links.retain(|hosts, _| connections.range(keys_of(*hosts)).next().is_some());
-        }
-        // Those of a link that belongs to no job are never settled.
-        self.connections
-            .values_mut()
-            .for_each(|it| _ = it.idle.drain(..it.idle.len().saturating_sub(SPELLS_PER_LINK[1])));
+        self.links.retain(|_, link| {
+            link.connections.retain_mut(|it| {
+                // Those of a link that belongs to no job are never settled.
+                it.idle.drain(..it.idle.len().saturating_sub(SPELLS_PER_LINK[1]));
+                now_ns.abs_diff(it.active_ns().max(it.end_ns)) <= keep_ns
+            });
+            !link.connections.is_empty()
+        });
+        self.connections = self.links.values().map(|link| link.connections.len()).sum();
         let most = (SPELLS / self.links.len().max(1)).clamp(SPELLS_PER_LINK[0], SPELLS_PER_LINK[1]);
         self.links.values_mut().filter(|link| link.is_untidy).for_each(|link| link.tidy(most));
     }
@@ -191,9 +218,4 @@ impl Ledger {
     pub fn is_crowded(&self) -> bool {
         self.is_recent(self.crowded_ns)
     }
-}
-
-pub(super) fn keys_of(hosts: HostPair) -> std::ops::RangeInclusive<NcclKey> {
-    let [first, last] = [0, u32::MAX].map(|qpn| NcclKey { hosts, qpn: rocetap_track::Qpn::new(qpn) });
-    first..=last
 }

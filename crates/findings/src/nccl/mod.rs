@@ -22,7 +22,7 @@ use rocetap_stats::{Config, PointStats, Source, Span, Symptoms, Window};
 pub(crate) use self::graph::{Edge, Graph};
 pub use self::job::{Job, JobConnection, JobHost, Wait};
 pub(crate) use self::ledger::Connection;
-use self::ledger::{Ledger, keys_of};
+use self::ledger::Ledger;
 pub(crate) use self::rounds::{Attendance, Round, View, median, overlap_ns};
 pub use self::study::Pattern;
 pub(crate) use self::study::{Study, Timing};
@@ -74,7 +74,7 @@ impl Jobs {
             ledger.tidy(window.map_or(ledger.now_ns, |window| window.end_ns), self.keep_ns);
         }
         (self.list, self.omitted) = Default::default();
-        if self.ledgers.iter().all(|ledger| ledger.connections.is_empty()) {
+        if self.ledgers.iter().all(|ledger| ledger.links.is_empty()) {
             return;
         }
         let is_last = windows.iter().flatten().any(|window| window.elapsed_ns == 0);
@@ -90,7 +90,7 @@ impl Jobs {
         self.list = studies.iter().take(MAX_JOBS).map(job).collect();
         self.omitted = studies.len() - self.list.len();
         for ((point, key), (settled, wait_ns)) in waits {
-            if let Some(connection) = self.ledgers[point].connections.get_mut(&key) {
+            if let Some(connection) = self.ledgers[point].connection_mut(&key) {
                 connection.idle.drain(..settled);
                 connection.sums.receiver_wait_ns += wait_ns;
             }
@@ -104,21 +104,13 @@ type ReceiverWaits = BTreeMap<(usize, rocetap_track::NcclKey), (usize, u64)>;
 fn receiver_waits(study: &Study) -> ReceiverWaits {
     let mut waits = ReceiverWaits::new();
     for Timing { view, .. } in &study.timings {
-        let busy = view.busy_spans();
-        let within = |idle: &Span| {
-            let later = busy[busy.partition_point(|span| span.end_ns <= idle.start_ns)..].iter();
-            later
-                .take_while(|span| span.start_ns < idle.end_ns)
-                .map(|&span| overlap_ns(span, *idle))
-                .sum::<u64>()
-        };
-        let ledger = &study.ledgers[view.point];
-        for (key, connection) in
-            view.edges.iter().flat_map(|edge| ledger.connections.range(keys_of(edge.hosts)))
-        {
-            let is_settled = |idle: &&Span| study.is_last || idle.end_ns < view.watermark_ns;
-            let settled = || connection.idle.iter().take_while(is_settled);
-            waits.insert((view.point, *key), (settled().count(), settled().map(within).sum()));
+        for edge in &view.edges {
+            for connection in study.ledgers[view.point].connections_of(edge.hosts) {
+                let is_settled = |idle: &&Span| study.is_last || idle.end_ns < view.watermark_ns;
+                let settled =
+                    || connection.idle.iter().take_while(is_settled).map(|&idle| view.busy_ns(idle));
+                waits.insert((view.point, edge.key_of(connection)), (settled().count(), settled().sum()));
+            }
         }
     }
     waits

@@ -9,7 +9,7 @@ use rocetap_stats::Span;
 use rocetap_track::Spell;
 
 use super::graph::Edge;
-use super::ledger::{Ledger, LinkSpell, keys_of};
+use super::ledger::{Ledger, LinkSpell};
 use super::shape::Shape;
 
 const MAX_EARLY_LEGS: usize = 256;
@@ -21,6 +21,8 @@ const STAGE_IN_GAP: u64 = 32;
 /// A spell with its hosts.
 #[derive(Clone, Copy)]
 pub(crate) struct Leg<'a> {
+    /// The spell's, at hand for sorting.
+    start_ns: u64,
     pub sender: usize,
     pub receiver: usize,
     pub spell: &'a LinkSpell,
@@ -72,6 +74,8 @@ pub(crate) struct View<'a> {
     pub legs: Vec<Leg<'a>>,
     /// How long a host may take to answer for the network's sake alone: one slow link holds them all up.
     pub round_trip_ns: u64,
+    /// The span of each round, and the places of its legs.
+    chunks: Vec<(Span, Range<usize>)>,
     pub receivers: usize,
     pub shape: Shape,
     known_since_ns: u64,
@@ -83,65 +87,56 @@ impl<'a> View<'a> {
     pub fn new<'e>(point: usize, ledger: &'a Ledger, edges: impl IntoIterator<Item = &'e Edge>) -> Self {
         let edges =
             Vec::from_iter(edges.into_iter().filter(|edge| ledger.links.contains_key(&edge.hosts)).copied());
-        let (mut legs, mut round_trip_ns) = (Vec::new(), 0);
+        let spells = edges.iter().map(|edge| ledger.links[&edge.hosts].spells.len()).sum();
+        let (mut legs, mut round_trip_ns) = (Vec::with_capacity(spells), 0);
         let (mut known_since_ns, mut watermark_ns) = (0, ledger.now_ns);
         for &Edge { hosts, sender, receiver, .. } in &edges {
             let link = &ledger.links[&hosts];
-            legs.extend(link.spells.iter().map(|spell| Leg { sender, receiver, spell }));
+            legs.extend(link.spells.iter().map(|spell| Leg {
+                start_ns: spell.start_ns,
+                sender,
+                receiver,
+                spell,
+            }));
             known_since_ns = link.known_since_ns.max(known_since_ns);
-            for (_, connection) in ledger.connections.range(keys_of(hosts)) {
+            for connection in &link.connections {
                 round_trip_ns = connection.standing.round_trip_ns.saturating_mul(2).max(round_trip_ns);
                 if connection.is_followed() {
                     watermark_ns = watermark_ns.min(connection.standing.time_ns);
                 }
             }
         }
-        legs.sort_unstable_by_key(|leg| (leg.spell.start_ns, leg.sender, leg.receiver));
+        legs.sort_unstable_by_key(|leg| leg.start_ns);
         let receivers = BTreeSet::from_iter(edges.iter().map(|edge| edge.receiver)).len();
         let shape =
             Shape::of(&edges, edges.iter().map(|edge| edge.sender.max(edge.receiver) + 1).max().unwrap_or(0));
-        Self { point, edges, legs, round_trip_ns, receivers, shape, known_since_ns, watermark_ns }
+        let chunks = chunks(&legs, receivers);
+        Self { point, edges, legs, round_trip_ns, chunks, receivers, shape, known_since_ns, watermark_ns }
     }
 
-    /// The span of each round, and the places of its legs.
-    fn chunks(&self) -> Vec<(Span, Range<usize>)> {
-        let mut chunks =
-            Vec::from_iter(self.legs.iter().enumerate().map(|(nth, leg)| (leg.span(), nth..nth + 1)));
-        let join = |next: &(Span, Range<usize>), chunk: &mut (Span, Range<usize>)| {
-            chunk.0.cover(next.0);
-            chunk.1.end = next.1.end;
+    /// How much of a time lay within rounds.
+    pub fn busy_ns(&self, within: Span) -> u64 {
+        let later =
+            self.chunks[self.chunks.partition_point(|(span, _)| span.end_ns <= within.start_ns)..].iter();
+        later
+            .take_while(|(span, _)| span.start_ns < within.end_ns)
+            .map(|&(span, _)| overlap_ns(span, within))
+            .sum()
+    }
+
+    /// The rounds that are known from their start, and were over by `until_ns` and before the waits that go on.
+    pub fn rounds(&self, until_ns: u64, waits_ns: impl Iterator<Item = u64>) -> Vec<Round<'a>> {
+        let over_by = |ns: u64| {
+            let chunks =
+                &self.chunks[self.chunks.partition_point(|(span, _)| span.start_ns <= self.known_since_ns)..];
+            &chunks[..chunks.partition_point(|(span, _)| span.end_ns.saturating_add(Spell::BREAK_NS) <= ns)]
         };
-        chunks.dedup_by(|next, chunk| {
-            (next.0.start_ns < chunk.0.end_ns.saturating_add(Spell::BREAK_NS))
-                .then(|| join(next, chunk))
-                .is_some()
-        });
-        // The first to enter can have all their clear-to-sends answered before the others come.
-        let mut after_ns = 0;
-        chunks.dedup_by(|next, chunk| {
-            let is_nearer = next.0.start_ns - chunk.0.end_ns < (chunk.0.start_ns - after_ns) / 2;
-            let receivers =
-                || BTreeSet::from_iter(self.legs[chunk.1.clone()].iter().map(|leg| leg.receiver)).len();
-            let is_start = is_nearer && chunk.1.len() <= MAX_EARLY_LEGS && receivers() < self.receivers;
-            after_ns = if is_start { after_ns } else { chunk.0.end_ns };
-            is_start.then(|| join(next, chunk)).is_some()
-        });
-        chunks
-    }
-
-    pub fn busy_spans(&self) -> Vec<Span> {
-        self.chunks().into_iter().map(|(span, _)| span).collect()
-    }
-
-    /// The rounds that are known from their start and were over by `until_ns`.
-    pub fn rounds(&self, until_ns: u64) -> Vec<Round<'a>> {
-        let is_known = |span: Span| {
-            span.start_ns > self.known_since_ns && span.end_ns.saturating_add(Spell::BREAK_NS) <= until_ns
-        };
+        // A wait that has outlasted whole rounds is not part of any.
+        let recent_ns = over_by(until_ns).iter().rev().nth(2).map_or(0, |(span, _)| span.end_ns);
         let (mut rounds, is_one_way) = (Vec::<Round>::new(), self.shape.is_one_way());
-        for (span, legs) in self.chunks().into_iter().filter(|&(span, _)| is_known(span)) {
+        for (span, legs) in over_by(waits_ns.filter(|&ns| ns > recent_ns).fold(until_ns, u64::min)) {
             let gap_ns = rounds.last().map_or(0, |before| span.start_ns - before.span.end_ns);
-            let mut round = self.round(span, &self.legs[legs], gap_ns, is_one_way);
+            let mut round = self.round(*span, &self.legs[legs.clone()], gap_ns, is_one_way);
             // In a ring every host sends as it enters.
             let senders = round.attendance.values().filter(|own| own.sent_ns < round.last_arrival_ns).count();
             round.is_collective |=
@@ -155,20 +150,23 @@ impl<'a> View<'a> {
     /// may reach back to 0.
     fn silences(&self, legs: &[Leg]) -> Vec<(usize, Span)> {
         let mut acts = Vec::new();
-        for &Leg { sender, receiver, spell } in legs {
-            acts.extend([spell.start_ns, spell.cleared_ns].map(|ns| (ns, true, ns, receiver, sender)));
+        for &Leg { sender, receiver, spell, .. } in legs {
+            let cleared_ns = Some(spell.cleared_ns).filter(|&ns| ns != spell.start_ns);
+            acts.extend(
+                cleared_ns.into_iter().chain([spell.start_ns]).map(|ns| (ns, true, ns, receiver, sender)),
+            );
             acts.push((spell.data_ns, false, spell.end_ns, sender, receiver));
         }
         // Data goes first, since a wait that goes on after it starts at the same instant.
-        acts.sort_unstable();
-        let (mut active_ns, mut silences) = (BTreeMap::<usize, u64>::new(), Vec::new());
+        acts.sort_unstable_by_key(|&(start_ns, is_wait, ..)| start_ns << 1 | u64::from(is_wait));
+        let (mut active_ns, mut silences) = (vec![0; self.shape.hosts], Vec::new());
         for (start_ns, _, end_ns, actor, other) in acts {
-            let since_ns = active_ns.get(&actor).copied().unwrap_or(0);
+            let since_ns = active_ns[actor];
             if start_ns.saturating_sub(since_ns) >= Spell::BREAK_NS.saturating_add(self.round_trip_ns) {
                 silences.push((actor, Span { start_ns: since_ns, end_ns: start_ns }));
             }
             for host in [actor, other] {
-                active_ns.entry(host).and_modify(|ns| *ns = end_ns.max(*ns)).or_insert(end_ns);
+                active_ns[host] = end_ns.max(active_ns[host]);
             }
         }
         silences
@@ -232,6 +230,30 @@ impl<'a> View<'a> {
     }
 }
 
+fn chunks(legs: &[Leg], receivers: usize) -> Vec<(Span, Range<usize>)> {
+    let mut chunks = Vec::<(Span, Range<usize>)>::new();
+    for (nth, leg) in legs.iter().enumerate() {
+        match chunks.last_mut().filter(|(span, _)| leg.start_ns < span.end_ns.saturating_add(Spell::BREAK_NS))
+        {
+            Some((span, places)) => (span.end_ns, places.end) = (span.end_ns.max(leg.spell.end_ns), nth + 1),
+            None => chunks.push((leg.span(), nth..nth + 1)),
+        }
+    }
+    // The first to enter can have all their clear-to-sends answered before the others come.
+    let mut after_ns = 0;
+    chunks.dedup_by(|(next, later), (span, places)| {
+        let is_nearer = next.start_ns - span.end_ns < (span.start_ns - after_ns) / 2;
+        let entered = || BTreeSet::from_iter(legs[places.clone()].iter().map(|leg| leg.receiver)).len();
+        let is_start = is_nearer && places.len() <= MAX_EARLY_LEGS && entered() < receivers;
+        match is_start {
+            true => (span.end_ns, places.end) = (next.end_ns, later.end),
+            false => after_ns = span.end_ns,
+        }
+        is_start
+    });
+    chunks
+}
+
 impl Round<'_> {
     /// How much of a time lay outside the breaks in its data.
     pub fn flowing_ns(&self, within: Span) -> u64 {
@@ -252,7 +274,7 @@ impl Round<'_> {
     /// Children with their parents, if the hosts form trees. A child sends first.
     pub fn parents(&self) -> BTreeSet<(usize, usize)> {
         let mut first_ns = BTreeMap::<_, u64>::new();
-        for &Leg { sender, receiver, spell } in &self.legs {
+        for &Leg { sender, receiver, spell, .. } in &self.legs {
             first_ns
                 .entry((sender, receiver))
                 .and_modify(|ns| *ns = spell.data_ns.min(*ns))

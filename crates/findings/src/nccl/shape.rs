@@ -7,7 +7,7 @@ use super::graph::Edge;
 pub(crate) struct Shape {
     /// By sender and receiver.
     bytes: BTreeMap<(usize, usize), u64>,
-    hosts: usize,
+    pub hosts: usize,
     /// Hosts in the order of the data, where it goes one way. Each has whether its last host sends to its first.
     pub rings: Vec<(Vec<usize>, bool)>,
 }

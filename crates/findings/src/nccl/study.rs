@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use rocetap_stats::Span;
-use rocetap_track::NcclKey;
 use serde::Serialize;
 
 use super::graph::{Edge, Graph};
@@ -53,19 +52,11 @@ pub(crate) struct Timing<'a> {
 
 impl<'a> Timing<'a> {
     pub fn new(view: View<'a>, ledger: &Ledger, is_last: bool) -> Self {
-        let connections = || {
-            view.edges.iter().flat_map(|edge| ledger.connections.range(super::ledger::keys_of(edge.hosts)))
-        };
-        let active_ns = connections().map(|(_, it)| it.active_ns()).max().unwrap_or(0);
-        let all = view.rounds(if is_last { u64::MAX } else { view.watermark_ns });
-        // A wait that has outlasted whole rounds is not part of any.
-        let recent_ns = all.iter().rev().nth(2).map_or(0, |round| round.span.end_ns);
-        let waiting = connections().filter(|(_, it)| it.is_followed() && it.standing.open > 0);
-        let open_ns = waiting.map(|(_, it)| it.standing.waiting_since_ns).filter(|&ns| ns > recent_ns).min();
-        let mut rounds = all;
-        rounds.retain(|round| {
-            open_ns.is_none_or(|ns| round.span.end_ns + rocetap_track::Spell::BREAK_NS <= ns)
-        });
+        let connections = || view.edges.iter().flat_map(|edge| ledger.connections_of(edge.hosts));
+        let active_ns = connections().map(Connection::active_ns).max().unwrap_or(0);
+        let waiting = connections().filter(|it| it.is_followed() && it.standing.open > 0);
+        let until_ns = if is_last { u64::MAX } else { view.watermark_ns };
+        let rounds = view.rounds(until_ns, waiting.map(|it| it.standing.waiting_since_ns));
 
         let partial = |rounds: &[Round]| rounds.iter().filter(|round| !round.is_collective).count();
         // The tap may have begun in the middle of the first.
@@ -162,11 +153,11 @@ impl<'a> Study<'a> {
         &self.timings[0]
     }
 
-    pub fn connections(&self) -> impl Iterator<Item = (&Edge, &'a NcclKey, &'a Connection)> {
+    pub fn connections(&self) -> impl Iterator<Item = (&Edge, &'a Connection)> {
         self.graph
             .edges
             .iter()
-            .flat_map(|edge| edge.connections(self.ledgers).map(move |(key, it)| (edge, key, it)))
+            .flat_map(|edge| edge.connections(self.ledgers).iter().map(move |it| (edge, it)))
     }
 
     fn find_pattern(&self) -> Pattern {

@@ -115,12 +115,12 @@ impl Search {
         }
         let active_ns =
             |point: usize| study.timings.iter().find(|it| it.view.point == point).unwrap_or(timed).active_ns;
-        let in_use = study.connections().filter(|(edge, _, it)| {
+        let in_use = study.connections().filter(|(edge, it)| {
             it.is_followed()
                 && active_ns(edge.point).saturating_sub(it.active_ns())
                     <= pause_ns.saturating_add(step_ns.saturating_mul(STALE_STEPS))
         });
-        let standstill = Standstill { study, connections: in_use.map(|(edge, _, it)| (edge, it)).collect() };
+        let standstill = Standstill { study, connections: in_use.collect() };
         let waiting_hosts = BTreeSet::from_iter(standstill.waiting().map(|(edge, _)| edge.receiver)).len();
         let open: usize = standstill.waiting().map(|(_, it)| usize::from(it.standing.open)).sum();
         let ledgers = || study.timings.iter().map(|timing| (&study.ledgers[timing.view.point], timing));
@@ -160,8 +160,9 @@ impl Search {
         for Stall { point, subject, hang, extent, waiting } in std::mem::take(&mut self.stalls) {
             // A job that is started anew has other connections.
             let has_moved = |(point, key, sent_ns): &(usize, NcclKey, u64)| {
-                let connection = studies.first().and_then(|study| study.ledgers[*point].connections.get(key));
-                connection.is_some_and(|it| it.standing.sent_ns > *sent_ns)
+                let mut connections =
+                    studies.iter().take(1).flat_map(|study| study.ledgers[*point].connections_of(key.hosts));
+                connections.any(|it| it.qpn == key.qpn && it.standing.sent_ns > *sent_ns)
             };
             if 2 * waiting.iter().filter(|it| has_moved(it)).count() > waiting.len() {
                 open.add(point, subject, extent, Hang { has_resumed: true, ..hang });
@@ -192,7 +193,8 @@ impl Search {
             }
             open.add(point, subject, extent.clone(), hang.clone());
             let waiting = study.connections().filter(|(.., it)| it.is_followed() && it.standing.open > 0);
-            let waiting = waiting.map(|(edge, key, it)| (edge.point, *key, it.standing.sent_ns)).collect();
+            let waiting =
+                waiting.map(|(edge, it)| (edge.point, edge.key_of(it), it.standing.sent_ns)).collect();
             self.stalls.push(Stall { point, subject, hang, extent: extent.clone(), waiting });
         }
     }
