@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
+use std::path::Path;
 use std::process::{Child, Command};
 
 use serde_json::{Value, json};
@@ -10,6 +11,8 @@ use tempfile::TempDir;
 use super::{Scrape, agent, project_file, project_text, wait_for};
 
 const RECORDED_INTERVAL_S: usize = 15;
+const TOKEN_FILE: &str = "rocetap-read-token";
+const CA_FILE: &str = "rocetap-ca.pem";
 
 pub struct Prometheus {
     process: Child,
@@ -26,14 +29,25 @@ fn now_s() -> f64 {
     std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64()
 }
 
+/// Its lines for TLS are switched on if there is an authority's certificate.
 fn write_config(directory: &TempDir, targets: &[Value], interval_s: u64) {
-    let mut config: Value = serde_norway::from_str(&project_text("monitoring/prometheus.yml")).unwrap();
+    let mut text = project_text("monitoring/prometheus.yml");
+    if directory.path().join(CA_FILE).exists() {
+        text =
+            text.replace("#scheme", "scheme").replace("#tls_config", "tls_config").replace("#  ca_", "  ca_");
+    }
+    if !directory.path().join(TOKEN_FILE).exists() {
+        fs::copy(project_file("monitoring").join(TOKEN_FILE), directory.path().join(TOKEN_FILE)).unwrap();
+    }
+    let mut config: Value = serde_norway::from_str(&text).unwrap();
     let interval = format!("{interval_s}s");
     config["global"] =
         json!({ "scrape_interval": interval, "scrape_timeout": interval, "evaluation_interval": "1s" });
     for file in config["rule_files"].as_array_mut().unwrap() {
         *file = json!(project_file("monitoring").join(file.as_str().unwrap()));
     }
+    config["alerting"] =
+        json!({ "alertmanagers": [{ "file_sd_configs": [{ "files": ["alertmanager.json"] }] }] });
     config["scrape_configs"][0]["static_configs"] = targets.into();
     fs::write(directory.path().join("prometheus.yml"), config.to_string()).unwrap();
 }
@@ -45,6 +59,16 @@ impl Prometheus {
             |(address, side)| json!({ "targets": [address], "labels": { "fabric": "lab", "side": side } }),
         );
         let prometheus = Self::spawn(TempDir::new().unwrap(), targets.collect(), None);
+        prometheus.await_scrape();
+        prometheus
+    }
+
+    /// For one target with TLS and a read token.
+    pub fn start_secured(address: &str, token_file: &Path, ca_file: &Path) -> Self {
+        let directory = TempDir::new().unwrap();
+        fs::copy(token_file, directory.path().join(TOKEN_FILE)).unwrap();
+        fs::copy(ca_file, directory.path().join(CA_FILE)).unwrap();
+        let prometheus = Self::spawn(directory, vec![json!({ "targets": [address] })], None);
         prometheus.await_scrape();
         prometheus
     }
@@ -149,6 +173,19 @@ impl Prometheus {
             }
             last = values;
             matches!(last[..], [value] if (value - expected).abs() <= tolerance)
+        });
+    }
+}
+
+impl Prometheus {
+    /// Until this is called, alerts go nowhere. Returns once Prometheus knows the Alertmanager.
+    pub fn send_alerts_to(&self, address: &str) {
+        let [draft, file] = ["draft", "alertmanager.json"].map(|name| self.directory.path().join(name));
+        fs::write(&draft, json!([{ "targets": [address] }]).to_string()).unwrap();
+        fs::rename(draft, file).unwrap();
+        self.wait_for("Prometheus to find Alertmanager", || {
+            let answer = agent().get(format!("http://{}/api/v1/alertmanagers", self.address)).call();
+            answer.unwrap().body_mut().read_to_string().unwrap().contains(address)
         });
     }
 }
