@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::mode::MAX_WATCH_ENTRIES;
+use crate::{Lock, MAX_WATCH_ENTRIES, Time};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -17,6 +17,20 @@ pub enum Error {
     NothingMeasured,
     #[error("{0}")]
     UnknownName(String),
+    #[error("the order names nothing to watch: add an entry")]
+    EmptyOrder,
+    #[error("a watch cannot last {0} seconds: give it from 1 second to 366 days")]
+    Duration(u64),
+    #[error("a new watch ends at {0}, which has passed on the appliance's clock: give a later time")]
+    Expired(Time),
+    #[error("the watch list takes over {0} bytes: shorten its names")]
+    TooLong(u64),
+    #[error(
+        "the settings have been locked by {} since {}: try again once it unlocks, or end it with kill-session",
+        .0.holder.name,
+        .0.since
+    )]
+    Locked(Lock),
     #[error("cannot use the token file {path}: {cause}; it must hold one line of random text")]
     Token { path: PathBuf, cause: String },
     #[error("cannot read the stored mode {path}: {cause}; delete the file to use the configured mode")]
@@ -30,6 +44,15 @@ pub enum Error {
 impl Error {
     /// Whether the change itself is at fault, and not the appliance's files.
     pub fn is_invalid_change(&self) -> bool {
-        matches!(self, Self::TooManyEntries(_) | Self::NothingMeasured | Self::UnknownName(_))
+        matches!(
+            self,
+            Self::TooManyEntries(_)
+                | Self::NothingMeasured
+                | Self::UnknownName(_)
+                | Self::EmptyOrder
+                | Self::Duration(_)
+                | Self::Expired(_)
+                | Self::TooLong(_)
+        )
     }
 }

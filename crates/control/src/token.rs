@@ -41,6 +41,11 @@ impl Token {
         (Self(text.clone()), text)
     }
 
+    /// For a client to send.
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.check(other.0.as_bytes()).is_ok()
     }

@@ -1,6 +1,7 @@
 //! One line of the watch list, as users write it.
 
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -10,9 +11,12 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::hosts::Hosts;
-use crate::{Bits, HostFilter, Names};
+use crate::{Bits, HostFilter, Names, Time, printable};
 
-/// Reads from an address, a prefix or a name, or from a table of `host` or `job`, `peer`, `qpn`, `dscp` and `vni`.
+const MAX_NAME_CHARS: usize = 255;
+
+/// Reads from an address, a prefix or a name, or from a table of `host` or `job`, `peer`, `qpn`, `dscp` and `vni`,
+/// with an optional `name` and `expires_ns`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
 pub struct WatchEntry(Parts);
@@ -32,9 +36,50 @@ struct Parts {
     dscp: Option<Bits<6>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     vni: Option<Bits<24>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_ns: Option<Time>,
+}
+
+impl Parts {
+    fn matched(&self) -> Self {
+        Self { name: None, expires_ns: None, ..self.clone() }
+    }
 }
 
 impl WatchEntry {
+    /// What its author calls it. It has no bearing on what is matched.
+    pub fn name(&self) -> Option<&str> {
+        self.0.name.as_deref()
+    }
+
+    pub fn expires(&self) -> Option<Time> {
+        self.0.expires_ns
+    }
+
+    pub(crate) fn set_expires(&mut self, end: Option<Time>) {
+        self.0.expires_ns = end;
+    }
+
+    pub(crate) fn matches_the_same_as(&self, other: &Self) -> bool {
+        self.0.matched() == other.0.matched()
+    }
+
+    /// The keys that say what it matches, with their values as users write them.
+    pub fn criteria(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let Parts { host, job, peer, qpn, dscp, vni, .. } = &self.0;
+        let all = [
+            ("host", host.as_ref().map(Hosts::to_string)),
+            ("job", job.as_deref().map(|job| printable(job.trim()))),
+            ("peer", peer.as_ref().map(Hosts::to_string)),
+            ("qpn", qpn.map(|qpn| qpn.0.to_string())),
+            ("dscp", dscp.map(|dscp| dscp.0.to_string())),
+            ("vni", vni.map(|vni| vni.0.to_string())),
+        ];
+        all.into_iter().filter_map(|(key, value)| Some((key, value?)))
+    }
+
     /// Where its host is an address or a prefix.
     pub fn prefix(&self) -> Option<IpNet> {
         if let Some(Hosts::Within(prefix)) = self.0.host { Some(prefix.0) } else { None }
@@ -69,6 +114,23 @@ impl WatchEntry {
     }
 }
 
+/// What it matches, as in `10.0.0.7 qpn=26`.
+impl fmt::Display for WatchEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let word = |(key, value)| if key == "host" { value } else { format!("{key}={value}") };
+        f.write_str(&Vec::from_iter(self.criteria().map(word)).join(" "))
+    }
+}
+
+/// An address, a prefix or a name.
+impl FromStr for WatchEntry {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(Parts { host: Some(text.parse()?), ..Parts::default() }))
+    }
+}
+
 impl<'de> Deserialize<'de> for WatchEntry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(EntryVisitor).map(Self)
@@ -86,12 +148,12 @@ impl<'de> Visitor<'de> for EntryVisitor {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Parts, E> {
-        Ok(Parts { host: Some(text.parse().map_err(E::custom)?), ..Parts::default() })
+        text.parse().map(|WatchEntry(parts)| parts).map_err(E::custom)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Parts, A::Error> {
         let parts = Parts::deserialize(MapAccessDeserializer::new(map))?;
-        if parts == Parts::default() {
+        if parts.matched() == Parts::default() {
             return Err(de::Error::custom(
                 "a watch entry is empty: give it a host, job, peer, qpn, dscp or vni",
             ));
@@ -100,6 +162,14 @@ impl<'de> Visitor<'de> for EntryVisitor {
             return Err(de::Error::custom(
                 "a watch entry has both a host and a job: make one of them the peer",
             ));
+        }
+        let is_plain = |name: &String| {
+            (1..=MAX_NAME_CHARS).contains(&name.chars().count()) && printable(name.trim()) == *name
+        };
+        if !parts.name.as_ref().is_none_or(is_plain) {
+            return Err(de::Error::custom(format!(
+                "a watch entry's name must be one line of 1 to {MAX_NAME_CHARS} characters, with no space around it"
+            )));
         }
         Ok(parts)
     }
@@ -146,6 +216,8 @@ mod tests {
             (r#"{"vni": -1}"#, "0 to 16777215"),
             (r#"{"hots": "10.0.0.1"}"#, "hots"),
             ("{}", "empty"),
+            (r#"{"name": "a", "expires_ns": 1}"#, "empty"),
+            (r#"{"qpn": 1, "name": "a\nb"}"#, "one line"),
             ("7", "an address"),
         ] {
             let error = serde_json::from_str::<WatchEntry>(entry).unwrap_err().to_string();

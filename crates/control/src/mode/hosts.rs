@@ -1,5 +1,6 @@
 //! One end of a watch entry, as it was written. What a name stands for is looked up later, and can change.
 
+use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -19,6 +20,16 @@ impl Hosts {
         match self {
             Self::Within(prefix) => HostFilter::host(&prefix.0.to_string(), names),
             Self::Named(name) => HostFilter::host(name, names),
+        }
+    }
+}
+
+impl fmt::Display for Hosts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Within(Prefix(net)) if net.prefix_len() == net.max_prefix_len() => net.addr().fmt(f),
+            Self::Within(Prefix(net)) => net.fmt(f),
+            Self::Named(name) => f.write_str(name),
         }
     }
 }

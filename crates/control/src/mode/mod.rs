@@ -1,12 +1,14 @@
 //! Routine and maintenance mode, and the watch list.
 
 mod entry;
+mod expiry;
 mod hosts;
 mod resolved;
 
 use serde::{Deserialize, Serialize};
 
 pub use entry::WatchEntry;
+pub use expiry::{LONGEST_WATCH, Time};
 pub use resolved::{ResolvedEntry, ResolvedMode};
 
 use crate::Error;
@@ -22,6 +24,15 @@ pub enum Mode {
     Maintenance,
 }
 
+impl Mode {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Routine => "routine",
+            Self::Maintenance => "maintenance",
+        }
+    }
+}
+
 /// What maintenance mode does with traffic outside the watch list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,6 +40,15 @@ pub enum OtherTraffic {
     #[default]
     Keep,
     Ignore,
+}
+
+impl OtherTraffic {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Keep => "keep",
+            Self::Ignore => "ignore",
+        }
+    }
 }
 
 /// Has the same keys in the API and in a TOML config.
