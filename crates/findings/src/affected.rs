@@ -104,8 +104,8 @@ impl<E: Evidence, S: Default> Affected<E, S> {
     }
 
     /// In place of the evidence's own.
-    pub fn with_threshold(self, threshold: f64) -> Self {
-        Self { threshold: threshold as u64, ..self }
+    pub fn set_threshold(&mut self, threshold: f64) {
+        self.threshold = threshold as u64;
     }
 
     /// Adds events of a flow to the evidence against its pair.

@@ -209,11 +209,7 @@ mod tests {
     #[test]
     fn the_table_has_no_circle() {
         let config = Config::live(vec![Point::named("leaf")], 1);
-        let ordered = in_order(crate::detectors::all(&Setting {
-            config: &config,
-            thresholds: Default::default(),
-            point: 0,
-        }));
+        let ordered = in_order(crate::detectors::all(&Setting { config: &config, point: 0 }));
         for (index, (kinds, _)) in ordered.iter().enumerate() {
             let late = ordered[index..].iter().find(|(other, _)| precedes(other, kinds));
             assert_eq!(late.map(|(other, _)| other), None, "would have to be judged before {kinds:?}");

@@ -14,7 +14,6 @@ use crate::{Kind, Place, Severity, Thresholds};
 /// Where a detector works.
 pub(crate) struct Setting<'a> {
     pub config: &'a Config,
-    pub thresholds: Thresholds,
     pub point: usize,
 }
 
@@ -23,6 +22,9 @@ pub(crate) trait Detector: Send {
     fn new(setting: &Setting) -> Self
     where
         Self: Sized;
+
+    /// Called before the first symptoms, and whenever they are changed. What it has learned stays.
+    fn set_thresholds(&mut self, _thresholds: &Thresholds) {}
 
     /// Called with each hand-over of each worker.
     fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats);

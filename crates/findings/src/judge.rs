@@ -35,19 +35,27 @@ impl Detectors {
 
     pub fn with_thresholds(config: &Config, thresholds: Thresholds) -> Self {
         let at_point = |point| {
-            let ordered = correlate::in_order(detectors::all(&Setting { config, thresholds, point }));
+            let ordered = correlate::in_order(detectors::all(&Setting { config, point }));
             ordered.into_iter().map(|(_, detector)| detector).collect()
         };
-        Self {
+        let mut detectors = Self {
             points: (0..config.points.len()).map(at_point).collect(),
-            jobs: Jobs::new(config, &thresholds),
+            jobs: Jobs::new(config),
             names: Arc::default(),
             open: OpenFindings::new(config),
             locator: Locator::default(),
             round: vec![None; config.points.len()],
             has_ended: false,
             listed: OnceCell::new(),
-        }
+        };
+        detectors.set_thresholds(&thresholds);
+        detectors
+    }
+
+    /// They hold for the evidence from now on.
+    pub fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.points.iter_mut().flatten().for_each(|detector| detector.set_thresholds(thresholds));
+        self.jobs.set_thresholds(thresholds);
     }
 
     /// They hold for the evidence from now on.

@@ -81,6 +81,11 @@ impl Publisher {
         self.merger.judge_mut().set_names(names);
     }
 
+    /// See [`Detectors::set_thresholds`].
+    pub fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.merger.judge_mut().set_thresholds(thresholds);
+    }
+
     pub fn reader(&self) -> Reader {
         self.reader.clone()
     }

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use rocetap_control::ThresholdValues;
 use serde::Deserialize;
 
 /// Declares each with its default and its range.
@@ -47,6 +48,23 @@ thresholds! {
 }
 
 impl Thresholds {
+    /// Each with its value and its range.
+    pub fn each(mut self) -> Vec<(&'static str, f64, RangeInclusive<f64>)> {
+        self.each_mut().map(|(name, value, range)| (name, *value, range)).collect()
+    }
+
+    /// As the control store keeps them.
+    pub fn values(self) -> ThresholdValues {
+        let changed =
+            self.each().into_iter().zip(Self::default().each()).filter(|(own, default)| own != default);
+        changed.map(|((name, value, _), _)| (name.to_owned(), value)).collect()
+    }
+
+    pub fn of_values(values: &ThresholdValues) -> Result<Self, String> {
+        let mut thresholds = Self::default();
+        values.iter().try_for_each(|(name, &value)| thresholds.set(name, value)).map(|()| thresholds)
+    }
+
     pub fn set(&mut self, name: &str, value: f64) -> Result<(), String> {
         let Some((_, own, _)) = self.each_mut().find(|(known, ..)| *known == name) else {
             return Err(format!("there is no threshold {name}; give one of {}", Self::NAMES.join(", ")));

@@ -12,7 +12,7 @@ use crate::blame::{Blame, Subject};
 use crate::detector::{Description, Detector, Evidence, Setting, Trace, WindowEnd};
 use crate::open::CLOSE_NS;
 use crate::text::{counted, spread};
-use crate::{Kind, Severity};
+use crate::{Kind, Severity, Thresholds};
 
 const MAX_PAIRS: usize = 1 << 16;
 const MAX_REASONS: usize = 8;
@@ -123,8 +123,12 @@ impl Detector for Search {
             affected: Affected::new(setting),
             histories: HashMap::default(),
             failures: HashMap::default(),
-            storm_reconnects: setting.thresholds.reconnects as u64,
+            storm_reconnects: 0,
         }
+    }
+
+    fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.storm_reconnects = thresholds.reconnects as u64;
     }
 
     fn observe(&mut self, symptoms: &Symptoms, _: &PointStats) {

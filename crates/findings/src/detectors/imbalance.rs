@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use rocetap_stats::{Flow, LinkLoad, PauseRun, PointStats, Symptoms, units};
 use rocetap_track::{Endpoint, HostPair, Link};
 
-use crate::Kind;
 use crate::affected::{Affected, Extent, HashMap};
 use crate::blame::{Blame, Group, Subject};
 use crate::detector::{Culprit, Description, Detector, Evidence, Setting, WindowEnd};
 use crate::text::{counted, graded, mac_address, share};
+use crate::{Kind, Thresholds};
 
 const MAX_ROWS: usize = 1 << 16;
 const MIN_SAMPLES: u64 = 48;
@@ -115,12 +115,16 @@ impl Detector for Search {
         Self {
             rows: Default::default(),
             has_copies: false,
-            factor: setting.thresholds.imbalance_factor,
+            factor: 0.0,
             link_bps: setting.config.points[setting.point]
                 .link_bps
                 .map_or(PauseRun::SLOWEST_BPS, |bps| bps as f64),
             affected: Affected::new(setting),
         }
+    }
+
+    fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.factor = thresholds.imbalance_factor;
     }
 
     fn observe(&mut self, symptoms: &Symptoms, _: &PointStats) {

@@ -11,7 +11,7 @@ use crate::blame::{Blame, Subject};
 use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
 use crate::open::CLOSE_NS;
 use crate::text::{counted, spread};
-use crate::{Kind, Severity};
+use crate::{Kind, Severity, Thresholds};
 
 /// Busy and the like are a fault too, once nine in ten I/Os have met them so often and for so long.
 const LASTING_REFUSALS: u64 = 16;
@@ -53,10 +53,11 @@ fn add(affected: &mut Affected<Errors>, IoError { series, command, status }: IoE
 
 impl Detector for Search {
     fn new(setting: &Setting) -> Self {
-        Self {
-            affected: Affected::new(setting).with_threshold(setting.thresholds.io_errors),
-            refusals: BTreeMap::new(),
-        }
+        Self { affected: Affected::new(setting), refusals: BTreeMap::new() }
+    }
+
+    fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.affected.set_threshold(thresholds.io_errors);
     }
 
     fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats) {

@@ -10,7 +10,7 @@ use crate::blame::{Blame, Subject};
 use crate::detector::{Description, Detector, Evidence, Setting, WindowEnd};
 use crate::open::CLOSE_NS;
 use crate::text::{counted, spread};
-use crate::{Kind, Severity};
+use crate::{Kind, Severity, Thresholds};
 
 const CRITICAL_NS: u64 = 10 * SECOND_NS;
 const FORGET_GAPS_NS: u64 = 120 * SECOND_NS;
@@ -82,9 +82,13 @@ impl Detector for Search {
             queues: HashMap::default(),
             doubtful: HashMap::default(),
             gaps: Occurrences::default(),
-            least_ns: (setting.thresholds.io_hang_seconds * 1e9) as u64,
+            least_ns: 0,
             is_live: setting.config.source == Source::Live,
         }
+    }
+
+    fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.least_ns = (thresholds.io_hang_seconds * 1e9) as u64;
     }
 
     fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats) {

@@ -45,6 +45,7 @@ struct Run {
     goes_on: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Search {
     least_share: f64,
     /// By a late host's first address: the end of the last step that has been reported.
@@ -157,8 +158,8 @@ impl Communicator<'_, '_> {
 }
 
 impl Search {
-    pub fn new(thresholds: &Thresholds) -> Self {
-        Self { least_share: thresholds.late_rank_share, reported_ns: BTreeMap::new() }
+    pub fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.least_share = thresholds.late_rank_share;
     }
 
     /// Where pipelines join several rings, each is judged alone. A late stage makes its whole pipeline late, so

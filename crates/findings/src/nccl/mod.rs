@@ -42,14 +42,19 @@ pub(crate) struct Jobs {
 }
 
 impl Jobs {
-    pub fn new(config: &Config, thresholds: &Thresholds) -> Self {
+    pub fn new(config: &Config) -> Self {
         Self {
             ledgers: config.points.iter().map(|_| Ledger::default()).collect(),
             keep_ns: if config.source == Source::Live { config.limits.idle_ns } else { u64::MAX },
-            late_ranks: late_rank::Search::new(thresholds),
-            hangs: collective_hang::Search::new(thresholds, config.source),
+            late_ranks: late_rank::Search::default(),
+            hangs: collective_hang::Search::new(config.source),
             list: Vec::new(),
         }
+    }
+
+    pub fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.late_ranks.set_thresholds(thresholds);
+        self.hangs.set_thresholds(thresholds);
     }
 
     pub fn observe(&mut self, point: usize, symptoms: &Symptoms, stats: &PointStats) {

@@ -61,9 +61,12 @@ fn pause_ns(timing: &Timing) -> Option<u64> {
 }
 
 impl Search {
-    pub fn new(thresholds: &Thresholds, source: Source) -> Self {
-        let least_ns = (thresholds.collective_hang_seconds * 1e9) as u64;
-        Self { least_ns, is_live: source == Source::Live }
+    pub fn new(source: Source) -> Self {
+        Self { least_ns: 0, is_live: source == Source::Live }
+    }
+
+    pub fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.least_ns = (thresholds.collective_hang_seconds * 1e9) as u64;
     }
 
     fn hang_of(&self, study: &Study) -> Option<(Hang, Extent)> {

@@ -20,7 +20,7 @@ use crate::chance::Sample;
 use crate::detector::{Description, Detector, Evidence, Setting, Trace, WindowEnd};
 use crate::open::CLOSE_NS;
 use crate::text::{counted, graded, listed, share, spread};
-use crate::{Kind, Severity};
+use crate::{Kind, Severity, Thresholds};
 
 /// The pairs of one finding whose ports are compared.
 const MAX_PORT_TABLES: usize = 16;
@@ -80,8 +80,12 @@ impl Detector for Search {
             affected: Affected::new(setting),
             loads: Loads::default(),
             is_first_window: true,
-            grades: [setting.thresholds.loss_warning_share, setting.thresholds.loss_critical_share],
+            grades: [0.0; 2],
         }
+    }
+
+    fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.grades = [thresholds.loss_warning_share, thresholds.loss_critical_share];
     }
 
     fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats) {

@@ -158,9 +158,13 @@ impl Detector for Search {
             compute: Affected::new(setting),
             network: Affected::new(setting),
             is_estimate: !setting.config.is_joined(setting.point),
-            thresholds: setting.thresholds,
+            thresholds: Thresholds::default(),
             unattributed: 0,
         }
+    }
+
+    fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.thresholds = *thresholds;
     }
 
     fn observe(&mut self, symptoms: &Symptoms, _: &PointStats) {

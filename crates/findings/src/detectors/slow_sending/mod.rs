@@ -12,6 +12,7 @@ use rocetap_track::{Endpoint, HostPair};
 use self::pace::{Messages, Pace, Past};
 use self::slowdown::Slowdown;
 use self::straggler::Straggler;
+use crate::Thresholds;
 use crate::affected::{Affected, HashMap};
 use crate::detector::{Detector, Evidence, Setting, WindowEnd};
 use crate::slowness::{Against, Lag};
@@ -199,11 +200,16 @@ impl Detector for Search {
         Self {
             senders: HashMap::default(),
             max_senders: 4 * setting.config.limits.hosts,
-            straggler_factor: setting.thresholds.straggler_factor,
-            slowdown_factor: setting.thresholds.slowdown_factor,
+            straggler_factor: 0.0,
+            slowdown_factor: 0.0,
             stragglers: Affected::new(setting),
             slowdown: Affected::new(setting),
         }
+    }
+
+    fn set_thresholds(&mut self, thresholds: &Thresholds) {
+        self.straggler_factor = thresholds.straggler_factor;
+        self.slowdown_factor = thresholds.slowdown_factor;
     }
 
     fn observe(&mut self, symptoms: &Symptoms, _: &PointStats) {
