@@ -2,7 +2,7 @@
 # Sourced from the top of the checkout. Each need_* function installs what is missing, and nothing else.
 
 tools=${CARGO_TARGET_DIR:-$PWD/target}/tools
-PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH:/usr/sbin:/sbin:$tools/usr/bin
+PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH:/usr/sbin:/sbin:$tools/usr/bin:$tools/usr/sbin
 oldest_rust=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 
 fail() {
@@ -71,23 +71,41 @@ need_build_tools() {
     need_rust
 }
 
-# Unpacked and not installed, because the package would leave a server running on every interface.
-need_prometheus() {
-    has prometheus && has promtool && has prometheus-alertmanager && return
-    update_package_lists
-    local package packages=(prometheus prometheus-alertmanager)
-    [[ -z $(offered_version promtool) ]] || packages+=(promtool)
+# Into $tools and not installed, because these packages would leave a server running on every interface.
+unpack() {
+    local package
     mkdir -p "$tools"
-    (cd "$tools" && apt-get download -q "${packages[@]}" >&2)
+    (cd "$tools" && apt-get download -q "$@" >&2)
     for package in "$tools"/*.deb; do
         dpkg-deb --extract "$package" "$tools"
         rm "$package"
     done
 }
 
+need_prometheus() {
+    has prometheus && has promtool && has prometheus-alertmanager && return
+    update_package_lists
+    local packages=(prometheus prometheus-alertmanager)
+    [[ -z $(offered_version promtool) ]] || packages+=(promtool)
+    unpack "${packages[@]}"
+}
+
+# libyuma-base has the IETF's YANG modules. libnss-wrapper gives sshd a user that is none of the system's.
+need_netconf_tools() {
+    need_packages libnss-wrapper libyuma-base openssh-client python3-ncclient
+    has yanglint && has sshd && return
+    update_package_lists
+    local libraries yanglint=libyang2-tools
+    [[ -z $(offered_version libyang3-tools) ]] || yanglint=libyang3-tools
+    mapfile -t libraries < <(LC_ALL=C apt-cache depends openssh-server | sed -n 's/^ *Depends: \(lib.*\)/\1/p')
+    need_packages "$yanglint" "${libraries[@]}"
+    has sshd || unpack openssh-server
+}
+
 need_test_tools() {
     need_packages chromium chromium-driver curl fonts-dejavu-core iproute2 procps strace systemd tcpreplay tshark
     need_prometheus
+    need_netconf_tools
 }
 
 need_lint_tools() {

@@ -5,8 +5,10 @@ mod doctor;
 mod journald;
 mod log;
 mod manual;
+mod netconf;
 mod run;
 mod simulate;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -39,6 +41,10 @@ enum Command {
     Simulate(simulate::Args),
     /// Check that this host is ready to capture, and say how to mend what is not.
     Doctor(doctor::Args),
+    /// Have one appliance or several measure hosts in detail, for a time or until further notice.
+    Watch(watch::Args),
+    /// Speak NETCONF on standard input and output, as OpenSSH's subsystem.
+    Netconf(netconf::Args),
     /// Write the man pages and shell completions for a package.
     #[command(hide = true)]
     WriteManual(manual::Args),
@@ -53,6 +59,8 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(args).map(done),
         Command::Simulate(args) => simulate::main(args).map(done),
         Command::Doctor(args) => doctor::main(args).map(done),
+        Command::Watch(args) => watch::main(args).map(done),
+        Command::Netconf(args) => netconf::main(args).map(done),
         Command::WriteManual(args) => manual::main(args, Command::command()).map(done),
     };
     if let Err(error) = &result {

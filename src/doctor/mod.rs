@@ -18,7 +18,7 @@ use rocetap_appliance::host::Host;
 use report::Report;
 
 /// What the package's unit reads.
-const SERVICE_CONFIG: &str = "/etc/rocetap/rocetap.toml";
+pub const SERVICE_CONFIG: &str = "/etc/rocetap/rocetap.toml";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -13,7 +13,10 @@ mod appliance;
 mod prometheus;
 mod report;
 
-pub use api::{Access, AccessError, AccessSettings, Gate, HostName, Server, Sources, TlsFiles};
+pub use self::prometheus::blamed;
+pub use api::{
+    Access, AccessError, AccessSettings, Gate, Health, HostName, Server, Sources, TlsFiles, tls_provider,
+};
 pub use appliance::{Appliance, Build, PointState, PortState, RecordState, WorkerState};
 pub use report::{Report, Selected, Verdict, write_json};
 use rocetap_history::lock;

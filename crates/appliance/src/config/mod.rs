@@ -51,6 +51,7 @@ pub struct Config {
     pub names_file: Option<PathBuf>,
     pub token_file: Option<PathBuf>,
     pub state_file: Option<PathBuf>,
+    pub netconf_socket: Option<PathBuf>,
     pub findings_file: Option<PathBuf>,
     pub history: History,
     pub monitoring: ModeSetting,
@@ -121,6 +122,7 @@ impl Default for Config {
             names_file: None,
             token_file: None,
             state_file: None,
+            netconf_socket: None,
             findings_file: None,
             history: History::default(),
             monitoring: ModeSetting::default(),
@@ -160,6 +162,7 @@ impl Config {
             self.token_file.as_mut(),
             self.read_token_file.as_mut(),
             self.state_file.as_mut(),
+            self.netconf_socket.as_mut(),
             self.findings_file.as_mut(),
             self.history.file.as_mut(),
             records,
@@ -227,7 +230,7 @@ impl Config {
     /// What SIGHUP applies.
     pub fn control(&self) -> Configured {
         let Self { monitoring, names_file, token_file, state_file, .. } = self.clone();
-        Configured { monitoring, names_file, token_file, state_file }
+        Configured { monitoring, thresholds: self.thresholds.values(), names_file, token_file, state_file }
     }
 
     /// Who may read, which SIGHUP applies too. `flags` override the files, and add to the names.
@@ -243,10 +246,10 @@ impl Config {
     /// file may have come from flags, and so are not compared.
     pub fn needs_restart_after(&self, running: &Self) -> bool {
         let Self { listen, workers, monitoring, names_file, token_file, state_file, .. } = running.clone();
-        let Self { read_token_file, allowed_hosts, tls, .. } = running.clone();
+        let Self { read_token_file, allowed_hosts, tls, thresholds, .. } = running.clone();
         let history = History { file: running.history.file.clone(), ..self.history.clone() };
-        let same_access = Self { read_token_file, allowed_hosts, tls, ..self.clone() };
-        Self { listen, workers, history, monitoring, names_file, token_file, state_file, ..same_access }
+        let reloaded = Self { read_token_file, allowed_hosts, tls, thresholds, ..self.clone() };
+        Self { listen, workers, history, monitoring, names_file, token_file, state_file, ..reloaded }
             != *running
     }
 

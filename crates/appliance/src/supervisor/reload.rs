@@ -109,7 +109,7 @@ impl Reloadable {
             tracing::warn!("the other changes to {} take a restart", path.display());
         }
         Ok(match has_applied_config {
-            true => "the mode, the tokens, the certificate and the names are read again",
+            true => "the mode, the thresholds, the tokens, the certificate and the names are read again",
             false => "the read token and the certificate are read again",
         })
     }

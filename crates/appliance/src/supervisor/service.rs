@@ -10,6 +10,7 @@ use crossbeam::channel::{Sender, bounded};
 use rocetap_control::{NamesFollower, Store};
 use rocetap_export::records::{Demand, Journal};
 use rocetap_export::{Access, Gate, Report, Server, Sources};
+use rocetap_findings::Thresholds;
 use rocetap_history::{Archivist, History};
 use rocetap_stats::{PointStats, Source as Pace};
 use rocetap_watchdog::Heartbeat;
@@ -32,6 +33,7 @@ pub struct Service {
     systemd: Systemd,
     gate: Arc<Gate>,
     control: Arc<Store>,
+    netconf: Option<rocetap_netconf::Socket>,
     journal: Option<Journal>,
     history: Arc<History>,
     history_settings: rocetap_history::Settings,
@@ -48,6 +50,9 @@ impl Service {
         let loaded = config.control().load()?;
         gate.replace(Access::load(&config.access(&options.access), loaded.token())?);
         control.apply(loaded)?;
+        Thresholds::of_values(&control.settings().thresholds)
+            .map_err(|mistake| anyhow!("in the state_file, {mistake}, or delete the file"))?;
+        let netconf = config.netconf_socket.as_deref().map(rocetap_netconf::Socket::bind).transpose()?;
         // Until here a file may block, and there is nothing to save.
         let is_interrupted = Arc::<AtomicBool>::default();
         for signal in [SIGINT, SIGTERM] {
@@ -76,6 +81,7 @@ impl Service {
             systemd: Systemd::start()?,
             gate,
             control,
+            netconf,
             journal: journal.transpose()?,
             history,
             history_settings,
@@ -104,6 +110,7 @@ impl Service {
             systemd,
             gate,
             control,
+            netconf,
             journal,
             history,
             history_settings,
@@ -131,6 +138,7 @@ impl Service {
             StatisticsThread::new(publisher, &shared, &control, modes, (journal, &demand), &records);
 
         follow_names(&control)?;
+        end_expired_watches(&control)?;
         let appliance = thread::scope(|scope| {
             let _stop_on_error = StopOnDrop(&shared);
             let (running, all_ended) = bounded(0);
@@ -155,6 +163,12 @@ impl Service {
             };
             let server =
                 Server::start(preflight::listen(setup.config.listen)?, sources, supervisor.appliance())?;
+            let sources = rocetap_netconf::Sources {
+                control: control.clone(),
+                stats: stats.clone(),
+                health: server.health(),
+            };
+            let _netconf = netconf.map(|socket| socket.serve(sources)).transpose()?;
             let (address, access) = (server.address(), gate.current());
             exposure::log(address, &access);
             tracing::info!("listening on {}://{address}", if access.has_tls() { "https" } else { "http" });
@@ -201,6 +215,20 @@ fn follow_names(control: &Arc<Store>) -> Result<()> {
         while let Some(control) = control.upgrade() {
             follower.look(&control);
             thread::sleep(NamesFollower::LOOK_EVERY);
+        }
+    })?;
+    Ok(())
+}
+
+/// It writes the state file, so it has a thread apart from those that measure.
+fn end_expired_watches(control: &Arc<Store>) -> Result<()> {
+    let control = Arc::downgrade(control);
+    thread::Builder::new().name("expiry".into()).spawn(move || {
+        let heartbeat = Heartbeat::start("the expiry of watches");
+        while let Some(control) = control.upgrade() {
+            heartbeat.beat_slow();
+            control.expire();
+            thread::sleep(Duration::from_millis(200));
         }
     })?;
     Ok(())

@@ -1,14 +1,14 @@
-//! The statistics thread: merges what the workers hand over, feeds the records, and passes on the mode and the
-//! names. Also the threads that match what several points saw.
+//! The statistics thread: merges what the workers hand over, feeds the records, and passes on the mode, the
+//! thresholds and the names. Also the threads that match what several points saw.
 
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use crossbeam::atomic::AtomicCell;
-use rocetap_control::{ModeChanges, Names, Store};
+use rocetap_control::{ModeChanges, Names, Settings, Store};
 use rocetap_export::records::{Demand, Journal, JournalCounts};
-use rocetap_findings::Publisher;
+use rocetap_findings::{Publisher, Thresholds};
 use rocetap_stats::JoinShard;
 use rocetap_watchdog::Heartbeat;
 
@@ -37,6 +37,7 @@ pub struct StatisticsThread<'a> {
     modes: ModeChanges,
     /// Those that the publisher has.
     names: Arc<Names>,
+    settings: Arc<Settings>,
     observers: (Option<Journal>, &'a Demand),
     record_counts: &'a RecordCounts,
     /// While the mode changes, the one that some workers still hold.
@@ -59,6 +60,7 @@ impl<'a> StatisticsThread<'a> {
             control,
             modes,
             names: Arc::default(),
+            settings: Arc::default(),
             observers,
             record_counts,
             old_config: None,
@@ -78,6 +80,7 @@ impl<'a> StatisticsThread<'a> {
             self.record_counts.store(self.observers.0.as_ref().map(Journal::counts));
             self.follow_mode();
             self.follow_names();
+            self.follow_thresholds();
             if !self.publisher.poll(&mut self.observers) && !self.publisher.is_done() {
                 thread::sleep(NAP);
             }
@@ -91,6 +94,17 @@ impl<'a> StatisticsThread<'a> {
         if !Arc::ptr_eq(&names, &self.names) {
             self.publisher.set_names(names.clone());
             self.names = names;
+        }
+    }
+
+    fn follow_thresholds(&mut self) {
+        let settings = self.control.settings();
+        if !Arc::ptr_eq(&settings, &self.settings) {
+            match Thresholds::of_values(&settings.thresholds) {
+                Ok(thresholds) => self.publisher.set_thresholds(&thresholds),
+                Err(mistake) => tracing::warn!("the old thresholds stay: in the state_file, {mistake}"),
+            }
+            self.settings = settings;
         }
     }
 

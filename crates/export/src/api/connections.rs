@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -96,8 +97,9 @@ pub(super) async fn accept(
         heartbeat.beat();
         let Ok(accepted) = timeout(BEAT_EVERY, listener.accept()).await else { continue };
         match accepted {
-            Ok((stream, _)) => {
-                let task = tokio::spawn(serve(id, stream, gate.tls(), router.clone(), connections.clone()));
+            Ok((stream, peer)) => {
+                let task =
+                    tokio::spawn(serve(id, peer, stream, gate.tls(), router.clone(), connections.clone()));
                 let mut connections = lock(&connections);
                 connections.make_room();
                 connections.open.insert(id, (task.abort_handle(), Stage::Receiving));
@@ -120,6 +122,7 @@ pub(super) async fn accept(
 
 async fn serve(
     id: u64,
+    peer: SocketAddr,
     mut stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
@@ -127,11 +130,11 @@ async fn serve(
 ) {
     let timed_out = match tls {
         Some(tls) => match timeout(HEAD_TIME, shake_hands(&mut stream, tls)).await {
-            Ok(Some(stream)) => exchange(id, stream, router, &connections).await,
+            Ok(Some(stream)) => exchange(id, peer, stream, router, &connections).await,
             Ok(None) => false,
             Err(_) => true,
         },
-        None => exchange(id, &mut stream, router, &connections).await,
+        None => exchange(id, peer, &mut stream, router, &connections).await,
     };
     if !timed_out {
         lock(&connections).advance(id, Stage::Sending(0));
@@ -160,12 +163,14 @@ async fn shake_hands(
 /// Returns whether it timed out.
 async fn exchange(
     id: u64,
+    peer: SocketAddr,
     stream: impl AsyncRead + AsyncWrite + Unpin,
     router: Router,
     connections: &Mutex<Connections>,
 ) -> bool {
     let router = TowerToHyperService::new(router);
-    let service = service_fn(|request| async {
+    let service = service_fn(|mut request: hyper::Request<_>| async {
+        request.extensions_mut().insert(peer);
         lock(connections).advance(id, Stage::Answering);
         let Ok(response) = router.call(request).await;
         lock(connections).advance(id, Stage::Sending(response.body().size_hint().lower()));

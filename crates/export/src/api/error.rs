@@ -16,6 +16,10 @@ impl ApiError {
         Self(status, with_descriptor_remedy(message.to_string()))
     }
 
+    pub fn into_message(self) -> String {
+        self.1
+    }
+
     pub fn internal() -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the request failed: see the log")
     }

@@ -7,6 +7,7 @@ mod downloads;
 mod error;
 mod findings;
 mod groups;
+mod health;
 mod history;
 mod hosts;
 mod lists;
@@ -36,9 +37,10 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 
 use self::access::Guard;
-pub use self::access::{Access, AccessError, AccessSettings, Gate, HostName, TlsFiles};
+pub use self::access::{Access, AccessError, AccessSettings, Gate, HostName, TlsFiles, tls_provider};
 use self::connections::Connections;
 use self::error::ApiError;
+pub use self::health::Health;
 pub(crate) use self::history::Series;
 use self::period::Cache;
 use self::queue::Queue;
@@ -123,6 +125,7 @@ fn router(app: App, guard: Guard) -> Router {
         ("/api/v1/bundle", get(downloads::bundle)),
         ("/api/v1/capture", post(downloads::capture)),
         ("/api/v1/mode", get(mode::get).put(mode::put)),
+        ("/api/v1/watch", post(mode::watch)),
     ];
     let paths = routes.each_ref().map(|(path, _)| format!("`{path}`")).join(", ");
     let unknown = format!("no such route: expected one of {paths}; see docs/api.md");
@@ -204,6 +207,10 @@ impl Server {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    pub fn health(&self) -> Health {
+        Health(self.shared.clone())
     }
 
     /// Call it about once a second.

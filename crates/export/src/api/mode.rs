@@ -1,5 +1,6 @@
-//! `/api/v1/mode`.
+//! `/api/v1/mode` and `/api/v1/watch`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,9 @@ use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::Response;
-use rocetap_control::{Error, ModeChange, ModeSetting, Refusal, decode_text};
+use rocetap_control::{Author, Error, ModeSetting, Refusal, Time, decode_text};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::App;
 use super::error::ApiError;
@@ -19,10 +22,30 @@ pub(super) async fn get(State(app): State<Arc<App>>) -> Json<ModeSetting> {
     Json(app.shared.control.mode())
 }
 
-/// Takes the raw request so that no byte of the body is read before the token has passed.
 pub(super) async fn put(State(app): State<Arc<App>>, request: Request) -> Result<Response, ApiError> {
-    let control = app.shared.control.clone();
-    control.authorize(bearer_token(&request))?;
+    let ((change, author), control) = (read_change(&app, request).await?, app.shared.control.clone());
+    app.changes.run(move || control.change(change, &author).map(Json).map_err(ApiError::from)).await
+}
+
+#[derive(Serialize)]
+struct Watching {
+    #[serde(flatten)]
+    setting: ModeSetting,
+    until_ns: Option<Time>,
+}
+
+pub(super) async fn watch(State(app): State<Arc<App>>, request: Request) -> Result<Response, ApiError> {
+    let ((order, author), control) = (read_change(&app, request).await?, app.shared.control.clone());
+    let answer = |(setting, until_ns)| Json(Watching { setting, until_ns });
+    app.changes.run(move || control.watch(order, &author).map(answer).map_err(ApiError::from)).await
+}
+
+/// Takes the raw request so that no byte of the body is read before the token has passed.
+async fn read_change<T: DeserializeOwned>(app: &App, request: Request) -> Result<(T, Author), ApiError> {
+    app.shared.control.authorize(bearer_token(&request))?;
+    let peer =
+        request.extensions().get::<SocketAddr>().map(|peer| format!(" from {}", peer.ip().to_canonical()));
+    let author = Author::named(format!("the HTTP API{}", peer.unwrap_or_default()));
     let body = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES))
         .await
         .map_err(|_| {
@@ -35,9 +58,7 @@ pub(super) async fn put(State(app): State<Arc<App>>, request: Request) -> Result
             )
         })?;
     let json = decode_text(&body).map_err(|error| ApiError::bad_request(unchanged(error)))?;
-    let change: ModeChange =
-        serde_json::from_str(&json).map_err(|error| ApiError::bad_request(unchanged(error)))?;
-    app.changes.run(move || control.change(change).map(Json).map_err(ApiError::from)).await
+    Ok((serde_json::from_str(&json).map_err(|error| ApiError::bad_request(unchanged(error)))?, author))
 }
 
 pub(super) fn bearer_token(request: &Request) -> Option<&[u8]> {
@@ -66,10 +87,10 @@ impl From<Refusal> for ApiError {
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        let status = if error.is_invalid_change() {
-            StatusCode::BAD_REQUEST
-        } else {
-            StatusCode::INTERNAL_SERVER_ERROR
+        let status = match error {
+            Error::Locked(_) => StatusCode::CONFLICT,
+            _ if error.is_invalid_change() => StatusCode::BAD_REQUEST,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, unchanged(error))
     }

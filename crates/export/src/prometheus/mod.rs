@@ -22,6 +22,7 @@ use rocetap_findings::Snapshot;
 use rocetap_stats::{HostRow, IoDetail, Measure, PairDetail, PointStats, QpRow, Query};
 
 use self::findings::FindingTier;
+pub use self::findings::blamed;
 use self::hops::HopSeries;
 use self::limiter::{Candidates, CardinalityLimiter};
 use self::scrape::{ScrapeBuilder, Tier, gauge};

@@ -48,6 +48,12 @@ impl FromStr for HostName {
     }
 }
 
+impl From<IpAddr> for HostName {
+    fn from(ip: IpAddr) -> Self {
+        Self(ip.to_string())
+    }
+}
+
 impl TryFrom<String> for HostName {
     type Error = String;
 

@@ -14,7 +14,7 @@ use rocetap_control::{Store, Token};
 use tokio_rustls::TlsAcceptor;
 
 pub use self::host_name::HostName;
-pub use self::tls::TlsFiles;
+pub use self::tls::{TlsFiles, provider as tls_provider};
 use super::error::ApiError;
 use super::mode::bearer_token;
 use crate::lock;

@@ -33,7 +33,7 @@ pub struct TlsFiles {
     deprecated,
     reason = "ring has no post-quantum key exchange, but AWS-LC would add minutes to each build"
 )]
-fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 

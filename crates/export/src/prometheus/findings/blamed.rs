@@ -18,7 +18,7 @@ fn listed(items: impl IntoIterator<Item = String>, separator: &str) -> String {
     items.join(separator)
 }
 
-pub(super) fn culprit(finding: &Finding, names: &Names) -> String {
+pub fn culprit(finding: &Finding, names: &Names) -> String {
     let nic = |address: Endpoint| names.label(address).map_or_else(|| address.to_string(), Into::into);
     let part = |Part { kind, name, address, .. }: &Part| match (address, kind) {
         (Some(address), _) => nic(*address),
@@ -49,7 +49,7 @@ pub(super) fn culprit(finding: &Finding, names: &Names) -> String {
 }
 
 /// Those that its hosts had at the time; or, as a storage target has none, those of their peers.
-pub(super) fn jobs(finding: &Finding) -> String {
+pub fn jobs(finding: &Finding) -> String {
     let job = |name: &NameThen| name.get(Column::Job.heading()).cloned();
     let names = &finding.place.names;
     let own = listed(finding.hosts.iter().filter_map(|host| job(names.get(host)?)), ",");

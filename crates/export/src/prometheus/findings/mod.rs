@@ -1,6 +1,6 @@
 //! The finding tier: the series that become one alert for each finding.
 
-mod blamed;
+pub mod blamed;
 mod clock;
 mod ledger;
 #[cfg(test)]
