@@ -103,7 +103,8 @@ need_netconf_tools() {
 }
 
 need_test_tools() {
-    need_packages chromium chromium-driver curl fonts-dejavu-core iproute2 procps strace systemd tcpreplay tshark
+    need_packages chromium chromium-driver curl dpkg-dev fonts-dejavu-core iproute2 openssl procps strace systemd \
+        tcpreplay tshark
     need_prometheus
     need_netconf_tools
 }
