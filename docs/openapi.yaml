@@ -60,6 +60,8 @@ paths:
                   points: { type: array, items: { $ref: "#/components/schemas/Point" } }
                   hops: { type: array, items: { $ref: "#/components/schemas/Hop" } }
                   io_paths: { type: array, items: { type: object, additionalProperties: true } }
+                  nccl_jobs: { type: array, items: { type: object, additionalProperties: true } }
+                  nccl_jobs_omitted: { type: integer }
                   findings: { type: array, items: { $ref: "#/components/schemas/Finding" } }
         "400": { $ref: "#/components/responses/Refused" }
         "401": { $ref: "#/components/responses/Refused" }
@@ -567,6 +569,12 @@ components:
               affected_nics: { type: integer }
               nics: { type: integer }
         is_partly_on_hop: { type: boolean, description: Over a third of the losses lie elsewhere than on the hop. }
+        job: { type: string, description: The NCCL job that suffers. }
+        is_in_host: { type: boolean, description: The cause is in the host and not in the network. }
+        waiting_on:
+          type: array
+          description: As parts, where an NCCL job's chain of waiting leaves the view. They may be victims too.
+          items: { type: object, additionalProperties: true }
         any_of_parts: { type: boolean, description: Any one of the parts would explain it. }
         hop: { type: [object, "null"], properties: { from: { type: string }, to: { type: string } } }
         points: { type: array, items: { type: string }, description: Every point that saw it. }
@@ -597,6 +605,7 @@ components:
         duplicate_packets: { type: integer, x-unit: packets, description: "Packets that the mirror delivered a second time." }
         ecn_marked_packets: { type: integer, x-unit: packets, description: "Packets with the ECN mark Congestion Experienced." }
         cnps: { type: integer, x-unit: packets, description: "Congestion notification packets, counted under the sender that they tell to slow down." }
+        clear_to_sends: { type: integer, x-unit: messages, description: "NCCL's clear-to-send writes, which carry none of a job's data. Each is also a write." }
     EventCounts:
       type: object
       properties:
@@ -645,6 +654,7 @@ components:
         dropped_commands: { type: integer, x-unit: I/Os, description: "Storage commands that were not measured because there was no room to keep them." }
         unfinished_commands: { type: integer, x-unit: I/Os, description: "Storage commands that were not measured because the capture ended or may have missed their completion." }
         orphan_completions: { type: integer, x-unit: I/Os, description: "Storage completions whose command was not seen." }
+        unfollowed_clear_to_sends: { type: integer, x-unit: messages, description: "Writes that may be NCCL's clear-to-sends, and whose connection found no room. No rank is blamed while there are any." }
     DscpCounts:
       type: object
       properties:
