@@ -323,6 +323,50 @@ paths:
         "401": { $ref: "#/components/responses/Refused", description: No bearer token was sent. }
         "403": { $ref: "#/components/responses/Refused", description: "The token is wrong, or none is configured." }
         "408": { $ref: "#/components/responses/Refused", description: The body came too slowly. }
+        "409": { $ref: "#/components/responses/Refused", description: A NETCONF session holds the lock. }
+        "413": { $ref: "#/components/responses/Refused", description: The body is too long. }
+        "500": { $ref: "#/components/responses/Refused", description: The change could not be stored. }
+        "503": { $ref: "#/components/responses/Busy" }
+  /api/v1/watch:
+    post:
+      summary: Add to the watch list, and turn maintenance mode on
+      description: No entry is removed, and no watch is shortened.
+      security: [{ token: [] }]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [watch]
+              additionalProperties: false
+              properties:
+                watch:
+                  type: array
+                  minItems: 1
+                  items:
+                    oneOf:
+                      - { type: string, description: "Short for `{\"host\": ...}`." }
+                      - { $ref: "#/components/schemas/WatchEntry" }
+                for_seconds: { type: [integer, "null"], minimum: 1, maximum: 31622400, description: "Without it, each entry's own `expires_ns` holds, if it has one." }
+            example: { watch: [gpu-007, { job: train-42, name: ticket 4711 }], for_seconds: 3600 }
+      responses:
+        "200":
+          description: The setting in force.
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  mode: { $ref: "#/components/schemas/Mode" }
+                  watch: { type: array, items: { $ref: "#/components/schemas/WatchEntry" } }
+                  other_traffic: { $ref: "#/components/schemas/OtherTraffic" }
+                  until_ns: { type: [integer, "null"], description: When the first of these entries stops being watched. Null if none does. }
+        "400": { $ref: "#/components/responses/Refused", description: The order is invalid. }
+        "401": { $ref: "#/components/responses/Refused", description: No bearer token was sent. }
+        "403": { $ref: "#/components/responses/Refused", description: "The token is wrong, or none is configured." }
+        "408": { $ref: "#/components/responses/Refused", description: The body came too slowly. }
+        "409": { $ref: "#/components/responses/Refused", description: A NETCONF session holds the lock. }
         "413": { $ref: "#/components/responses/Refused", description: The body is too long. }
         "500": { $ref: "#/components/responses/Refused", description: The change could not be stored. }
         "503": { $ref: "#/components/responses/Busy" }
@@ -387,6 +431,8 @@ components:
         qpn: { type: integer, minimum: 0, maximum: 16777215, description: The QP at either end. }
         dscp: { type: integer, minimum: 0, maximum: 63 }
         vni: { type: integer, minimum: 0, maximum: 16777215 }
+        name: { type: string, maxLength: 255, description: "A label, and its key in NETCONF. It has no bearing on what is matched." }
+        expires_ns: { type: integer, description: When the entry is removed. }
     Page:
       type: object
       properties:

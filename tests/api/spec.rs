@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rig::{Rig, hosts, project_text, write};
-use rocetap_control::{Configured, Names, Store};
+use rocetap_control::{Author, Configured, Names, Store};
 use rocetap_counters::{Counter, Counters};
 use rocetap_stats::{Config, EventCounts, JoinCounts, Losses, Point};
 use rocetap_track::{DscpCounts, FrameCounts, PacketCounts};
@@ -126,6 +126,28 @@ fn answers_are_as_described() {
         let answer = rig.put_mode(token, body);
         assert_eq!(answer.0, status, "{}", answer.1);
         spec.check_answer("/api/v1/mode", "put", answer);
+    }
+    let order =
+        &spec.0["paths"]["/api/v1/watch"]["post"]["requestBody"]["content"]["application/json"]["example"];
+    let holder = Author { name: "a session".into(), session: Some(1) };
+    for (token, body, status) in [
+        ("sesame", &*order.to_string(), 200),
+        ("sesame", r#"{"watch": ["::1"]}"#, 200),
+        ("sesame", r#"{"watch": []}"#, 400),
+        ("sesame", r#"{"watch": ["::1"], "for_seconds": 0}"#, 400),
+        ("sesame", r#"{"watch": [{"qpn": 1, "expires_ns": 1}]}"#, 400),
+        ("x", "", 403),
+        ("sesame", &order.to_string(), 409),
+    ] {
+        if status == 409 {
+            rig.control.lock(&holder).unwrap();
+            spec.check_answer("/api/v1/mode", "put", rig.put_mode(Some(token), &example));
+        }
+        let request =
+            rig::agent().post(rig.url("/api/v1/watch")).header("Authorization", format!("Bearer {token}"));
+        let answer = rig::status_and_text(request.send(body).unwrap());
+        assert_eq!(answer.0, status, "{}", answer.1);
+        spec.check_answer("/api/v1/watch", "post", answer);
     }
     for (token, query, status) in [
         ("x", "host=::1", 403),

@@ -74,9 +74,11 @@ fn a_controller_of_either_version_fetches_the_module_and_reads_valid_state() {
         assert!(streams.contains("<name>NETCONF</name>"), "{streams}");
         let all = yanglint::json("data", modelled);
         let (point, truth) = (&all["rocetap:points"]["point"][0], &expected()["write-loss.pcap"]);
-        for count in ["roce_packets", "goodput_bytes", "retransmitted_packets"] {
+        for count in ["roce_packets", "failed_messages", "retransmitted_packets"] {
             assert_eq!(point["counters"][count.replace('_', "-")], truth[count].to_string(), "{count}");
         }
+        assert_eq!(point["counters"]["goodput-bytes"], truth["message_bytes"]["write"].to_string());
+        assert_eq!(point["counters"]["messages"], truth["messages"]["write"].to_string());
         assert_eq!(point["counters"]["naks"], truth["naks"]["sequence"].to_string());
         assert_eq!(
             [&all["rocetap:health"]["healthy"], &all["rocetap:health"]["verdict"]],

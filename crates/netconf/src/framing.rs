@@ -57,6 +57,14 @@ impl Decoder {
         }
     }
 
+    /// ncclient sends its hello in chunks if ours has reached it first.
+    pub fn take_hello(&mut self) -> Result<Option<Vec<u8>>, Broken> {
+        if self.unread.starts_with(b"\n#") {
+            self.framing = Framing::Chunks;
+        }
+        self.take()
+    }
+
     fn take_to_end_mark(&mut self) -> Result<Option<Vec<u8>>, Broken> {
         let found = self.unread[self.searched..].windows(END_MARK.len()).position(|it| it == END_MARK);
         self.searched =
@@ -152,6 +160,18 @@ mod tests {
             for portion in 1..=bytes.len() {
                 assert_eq!(decode(framing, bytes.as_bytes(), portion).unwrap(), expected);
             }
+        }
+    }
+
+    #[test]
+    fn a_hello_is_taken_in_either_framing() {
+        for bytes in [&b"\n<hello/>]]>]]>"[..], b"\n#9\n\n<hello/>\n##\n"] {
+            let mut decoder = Decoder::default();
+            let taken = bytes.chunks(1).find_map(|byte| {
+                decoder.feed(byte);
+                decoder.take_hello().unwrap()
+            });
+            assert_eq!(taken.unwrap(), b"\n<hello/>");
         }
     }
 

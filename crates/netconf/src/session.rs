@@ -102,7 +102,11 @@ impl Session<'_> {
         self.send(Element::new("hello", [capabilities, Element::leaf("session-id", id)]).within(BASE))?;
         let hello = loop {
             let left = HELLO_TIME.checked_sub(started.elapsed()).filter(|left| !left.is_zero());
-            match self.decoder.take().map_err(|_| End::BadHello("is too long".into()))? {
+            match self
+                .decoder
+                .take_hello()
+                .map_err(|_| End::BadHello("is too long or badly framed".into()))?
+            {
                 Some(hello) => break hello,
                 None if left.is_some() => self.receive(left)?,
                 None => return Err(End::BadHello(format!("took over {HELLO_TIME:?}"))),

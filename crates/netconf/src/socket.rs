@@ -58,6 +58,7 @@ fn clear_stale(path: &Path) -> io::Result<()> {
 
 /// Nobody can connect before `listen`, so whatever the umask, no one gets in ahead of the permissions.
 fn listen(path: &Path) -> io::Result<UnixListener> {
+    path.parent().map(fs::create_dir_all).transpose()?;
     let own = socket::socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)?;
     socket::bind(own.as_raw_fd(), &UnixAddr::new(path)?)?;
     fs::set_permissions(path, Permissions::from_mode(0o660))?;

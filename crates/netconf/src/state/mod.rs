@@ -12,11 +12,13 @@ use crate::module::{MONITORING, OURS, STREAMS};
 use crate::server::Shared;
 use crate::xml::Element;
 
+type Build<'a> = &'a dyn Fn() -> Result<Element, RpcError>;
+
 /// Builds only the top-level nodes that the filter names.
 pub fn all(shared: &Shared, filter: &Filter) -> Result<Vec<Element>, RpcError> {
     let (settings, latest) = (shared.sources.control.settings(), shared.sources.stats.latest());
     let (names, health) = (shared.sources.control.names(), &shared.sources.health);
-    let nodes: [(_, _, &dyn Fn() -> Result<Element, RpcError>); 7] = [
+    let nodes: [(_, _, Build); 7] = [
         (OURS, "monitoring", &|| {
             Ok(config::monitoring(&settings).with_leaf("routine-at", settings.routine_at))
         }),

@@ -191,7 +191,8 @@ mod tests {
 
     #[test]
     fn each_limit_is_exact_and_the_refusal_keeps_the_message_id() {
-        let contents: [(usize, fn(usize) -> String); 5] = [
+        type Content = fn(usize) -> String;
+        let contents: [(usize, Content); 5] = [
             (32, |n| "<b>".repeat(n - 1) + &"</b>".repeat(n - 1)),
             (8192, |n| "<b/>".repeat(n - 1)),
             (64, |n| format!("<b{}/>", String::from_iter((0..n).map(|n| format!(" k{n}=''"))))),

@@ -5,8 +5,8 @@ const CAPTURE_SECONDS = 5;
 const loneAddress = (prefix) => prefix.replace(/^([\d.]+)\/32$|\/128$/, "$1");
 
 function watchEntry(entry, index, isInForce, unknownName) {
-  const { job, host: own = job && `job:${job}`, peer, qpn, dscp, vni } = entry;
-  const rest = [peer && `with ${loneAddress(peer)}`, qpn != null && `QP ${qpName(qpn)}`, dscp != null && `DSCP ${dscp}`, vni != null && `VNI ${vni}`];
+  const { job, host: own = job && `job:${job}`, peer, qpn, dscp, vni, expires_ns } = entry;
+  const rest = [peer && `with ${loneAddress(peer)}`, qpn != null && `QP ${qpName(qpn)}`, dscp != null && `DSCP ${dscp}`, vni != null && `VNI ${vni}`, expires_ns && `until ${instant(expires_ns)}`];
   return el("li", { "data-key": `${index} ${own}` },
     el("span", own && host(loneAddress(own)), " ", rest.filter(Boolean).join(", "), unknownName && el("span.tag.warning", { title: unknownName }, "matches nothing")),
     el(".links", isInForce && el("button.action", { "data-capture": own ?? peer ?? "0.0.0.0/0" }, "Capture headers"), el("button.action", { "data-unwatch": JSON.stringify(entry) }, "Remove")));
