@@ -57,7 +57,8 @@ impl Args {
     /// The service's is read only where the flags leave something open.
     fn config(&self, is_needed: bool) -> Result<Config> {
         let of_service = Some(Path::new(SERVICE_CONFIG)).filter(|path| is_needed && path.exists());
-        self.config.as_deref().or(of_service).map_or_else(|| Ok(Config::default()), Config::load)
+        let config = self.config.as_deref().or(of_service).map(Config::load).transpose();
+        Ok(config.context("without --on and --token-file, the order needs the config")?.unwrap_or_default())
     }
 
     /// A mistake in any file stops the order before it goes to any appliance.

@@ -23,6 +23,7 @@ def connect(port: str, key: str, host_key: str, version: str) -> Any:
         port=int(port),
         username="controller",
         key_filename=key,
+        password="",  # ncclient 0.6.17 cannot read a key without one.
         hostkey_b64=host_key,
         allow_agent=False,
         look_for_keys=False,

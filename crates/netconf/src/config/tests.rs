@@ -13,9 +13,9 @@ fn old() -> Settings {
     }
 }
 
-fn edit(default: Operation, content: &str) -> Result<(ModeSetting, ThresholdValues), Element> {
+fn edit(default: Operation, content: &str) -> Result<(ModeSetting, ThresholdValues), RpcError> {
     let text = format!("<config xmlns='{OURS}' xmlns:nc='{BASE}'>{content}</config>");
-    edited(&old(), &read(text.as_bytes()).unwrap(), default).map_err(RpcError::into_element)
+    edited(&old(), &read(text.as_bytes()).unwrap(), default)
 }
 
 fn watch(attribute: &str, content: &str) -> String {
@@ -129,7 +129,7 @@ fn each_mistake_has_its_tag_and_its_place() {
         (Operation::Merge, threshold("NaN"), "invalid-value", "rt:io-errors"),
         (Operation::Merge, threshold("1.0000000001"), "invalid-value", "rt:io-errors"),
     ] {
-        let error = edit(default, &content).unwrap_err();
+        let error = edit(default, &content).unwrap_err().into_element();
         let field = |name| error.child(name).unwrap().value();
         assert!(field("error-tag") == tag && field("error-path").ends_with(path), "{content}: {error}");
     }
