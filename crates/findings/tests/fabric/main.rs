@@ -1,8 +1,12 @@
 //! Hops and parts against the simulator, which knows where it lost each packet.
 
+mod clock_steps;
 mod hops;
 mod live;
+mod order;
 mod parts;
+#[path = "../../../track/tests/common/seeds.rs"]
+mod seeds;
 
 use std::sync::Arc;
 
@@ -11,6 +15,8 @@ use rocetap_findings::{Detectors, Snapshot};
 use rocetap_sim::{HopTruth, Recorded, Recording};
 use rocetap_stats::{Config, Point, Stats};
 use rocetap_track::{Frame, LinkType, Settings, Tracker};
+
+use self::seeds::seeds;
 
 fn frame(recorded: &Recorded) -> Frame<'_> {
     Frame { time_ns: recorded.time_ns, link: LinkType::Ethernet, port: 0, data: &recorded.data }

@@ -1,15 +1,17 @@
 //! Compares the points' digests, to say what happens to packets between one point and the next.
 //!
 //! ```text
-//! digests -> conversation -> flow -> order: its route -> compare -> ledger, delay -> HopDelta
+//! digests -> conversation -> flow -> weigh -> clues -> order: its route -> compare -> ledger, delay -> HopDelta
 //! ```
 
+mod clues;
 mod compare;
 mod conversation;
 mod delay;
 mod flow;
 mod ledger;
 mod order;
+mod weigh;
 
 use std::collections::VecDeque;
 
@@ -84,6 +86,7 @@ impl HopMatcher {
         let span = digest.span();
         clocks.start((point, span.start_ns));
         clocks.cover(point, span);
+        clocks.note_packet((point, span.end_ns));
         let is_unique =
             digest.retransmitted == 0 && !matches!(key.stream, Stream::Unsequenced | Stream::ArpReplies);
         if is_unique && clocks.is_searching() {
@@ -100,12 +103,12 @@ impl HopMatcher {
         let conversation =
             self.conversations.entry(name).or_insert_with(|| Conversation::new(&key.hosts, hasher));
         let flows = conversation.flows.len();
-        conversation.add(point, key, digest);
+        conversation.add((point, clocks.end_of(point, span)), key, digest);
         self.held = [self.held[0] + 1, self.held[1] + conversation.flows.len() - flows];
         if !std::mem::replace(&mut conversation.is_queued, true) {
-            self.queue.push_back((name, (point, span.end_ns)));
+            self.queue.push_back((name, clocks.at_most_now((point, span.end_ns))));
         }
-        self.round_start.get_or_insert((point, span.end_ns));
+        self.round_start.get_or_insert_with(|| clocks.at_most_now((point, span.end_ns)));
         true
     }
 
@@ -127,11 +130,28 @@ impl HopMatcher {
         let is_crowded = self.is_crowded();
         let (present, waits) = (clocks.present(!is_crowded), Waits::new(self.source, is_crowded));
         let mut budget = effort.min(self.queue.len());
+        let mut due = Vec::new();
         while budget > 0
             && let Some((name, _)) =
                 self.queue.pop_front_if(|(_, since)| present.age_ns(*since) >= waits.match_ns)
         {
             budget -= 1;
+            due.push(name);
+        }
+        for name in &due {
+            self.conversations.get_mut(name).into_iter().for_each(|conversation| conversation.sort(clocks));
+        }
+        // A clock may have turned out to have stepped.
+        let present = if due.is_empty() { present } else { clocks.present(!is_crowded) };
+        // All are weighed first, since one's packets can show the order for another's.
+        let (blind, selection, ledger) = (&self.blind, self.selection.as_ref(), &mut self.ledger);
+        let mut settling = Settling { present: &present, waits, clocks, blind, selection, ledger };
+        for name in &due {
+            if let Some(conversation) = self.conversations.get_mut(name) {
+                conversation.weigh(&mut self.order, &mut settling);
+            }
+        }
+        for name in due {
             if let Some(place) = self.conversations.get_index_of(&name)
                 && self.settle_one(place, &present, waits, clocks)
             {
@@ -160,7 +180,7 @@ impl HopMatcher {
         let before = [conversation.rows(), conversation.flows.len()];
         let mut settling =
             Settling { present, waits, clocks, blind: &self.blind, selection, ledger: &mut self.ledger };
-        conversation.settle(&mut self.order, &mut settling);
+        conversation.settle(&self.order, &mut settling);
         let after = [conversation.rows(), conversation.flows.len()];
         self.held = [0, 1].map(|nth| self.held[nth] - before[nth] + after[nth]);
         conversation.is_queued = after[0] > 0;
