@@ -615,7 +615,7 @@ components:
               affected_nics: { type: integer }
               nics: { type: integer }
         is_partly_on_hop: { type: boolean, description: Over a third of the losses lie elsewhere than on the hop. }
-        job: { type: string, description: The NCCL job that suffers. }
+        job: { type: [string, "null"], description: The NCCL job that suffers. }
         is_in_host: { type: boolean, description: The cause is in the host and not in the network. }
         waiting_on:
           type: array

@@ -93,13 +93,10 @@ pub struct Place {
     /// With no hop: the outermost point, if the fault lies on the side where the pairs cross no other.
     pub beyond: Option<String>,
     /// The fault is the program's or its GPUs', so no port is worth a look.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_in_host: bool,
     /// The NCCL job that suffers.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
     /// Where a chain of waiting leaves the view. They may be victims too.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting_on: Vec<Part>,
     /// Every point that saw the fault.
     pub points: Vec<String>,

@@ -183,13 +183,13 @@ impl Search {
             let ledger = &study.ledgers[main.view.point];
             let timing = Timing::new(View::new(main.view.point, ledger, edges), ledger, study.is_last);
             let mut elsewhere = BTreeMap::<_, Vec<Span>>::new();
-            for leg in main
+            for stretch in main
                 .view
-                .legs
+                .stretches
                 .iter()
-                .filter(|leg| next.contains_key(&leg.receiver) && !is_own(leg.sender, leg.receiver))
+                .filter(|it| next.contains_key(&it.receiver) && !is_own(it.sender, it.receiver))
             {
-                let (waits, wait) = (elsewhere.entry(leg.receiver).or_default(), leg.span());
+                let (waits, wait) = (elsewhere.entry(stretch.receiver).or_default(), stretch.span);
                 match waits.last_mut().filter(|last| last.end_ns >= wait.start_ns) {
                     Some(last) => last.cover(wait),
                     None => waits.push(wait),

@@ -7,6 +7,7 @@ use rocetap_track::{Endpoint, Spell};
 use serde::Serialize;
 
 use super::ReceiverWaits;
+use super::legs::Stretch;
 use super::rhythm::RECENT_STEPS;
 use super::rounds::{Round, median};
 use super::study::{Pattern, Study, Timing};
@@ -236,8 +237,12 @@ fn connections(study: &Study, receiver_waits: &ReceiverWaits) -> Vec<JobConnecti
 fn waits(study: &Study, places: &BTreeMap<usize, usize>) -> Vec<Wait> {
     let main = study.main();
     let first_step = main.rhythm.as_ref().and_then(|it| it.steps.iter().rev().take(SHOWN_STEPS).next_back());
-    let ended =
-        main.view.legs.iter().filter(|leg| leg.spell.end_ns > first_step.map_or(0, |step| step.start_ns));
+    let ended = main
+        .view
+        .stretches
+        .iter()
+        .flat_map(Stretch::legs)
+        .filter(|leg| leg.spell.end_ns > first_step.map_or(0, |step| step.start_ns));
     let mut ended = Vec::from_iter(ended);
     if ended.len() > Job::MAX_WAITS {
         ended.select_nth_unstable_by_key(Job::MAX_WAITS, |leg| Reverse(leg.spell.end_ns));

@@ -1,13 +1,14 @@
 //! Rebuilds NCCL's jobs from all points' connections. docs/nccl.md gives the rules.
 //!
 //! ```text
-//! ledger (a point's connections) -> graph (jobs) -> shape, rounds -> rhythm -> study -> job, and the two detectors
+//! ledger (a point's connections) -> graph (jobs) -> shape, legs -> rounds -> rhythm -> study -> job, and the two detectors
 //! ```
 //! Who waits for whom needs no clock, so all points add to it. Times are compared only within one point.
 
 mod graph;
 mod job;
 mod ledger;
+mod legs;
 mod rhythm;
 mod rounds;
 mod shape;

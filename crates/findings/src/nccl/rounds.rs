@@ -9,24 +9,14 @@ use rocetap_stats::Span;
 use rocetap_track::Spell;
 
 use super::graph::Edge;
-use super::ledger::{Ledger, LinkSpell};
+use super::ledger::Ledger;
+use super::legs::{Leg, Stretch, chunks};
 use super::shape::Shape;
 
-const MAX_EARLY_LEGS: usize = 256;
 /// A host's own delay is so many times as long as hosts take to pass data on.
 const BEYOND_PACE: u64 = 3;
 /// The gap between a pipeline's steps is shorter than so many of its micro-batches.
 const STAGE_IN_GAP: u64 = 32;
-
-/// A spell with its hosts.
-#[derive(Clone, Copy)]
-pub(crate) struct Leg<'a> {
-    /// The spell's, at hand for sorting.
-    start_ns: u64,
-    pub sender: usize,
-    pub receiver: usize,
-    pub spell: &'a LinkSpell,
-}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Attendance {
@@ -39,12 +29,6 @@ pub(crate) struct Attendance {
     pub arrival_ns: u64,
     /// Its last data, sent or received.
     pub end_ns: u64,
-}
-
-impl Leg<'_> {
-    pub fn span(&self) -> Span {
-        Span { start_ns: self.spell.start_ns, end_ns: self.spell.end_ns }
-    }
 }
 
 impl Attendance {
@@ -71,10 +55,10 @@ pub(crate) struct View<'a> {
     pub point: usize,
     pub edges: Vec<Edge>,
     /// By their starts.
-    pub legs: Vec<Leg<'a>>,
+    pub stretches: Vec<Stretch<'a>>,
     /// How long a host may take to answer for the network's sake alone: one slow link holds them all up.
     pub round_trip_ns: u64,
-    /// The span of each round, and the places of its legs.
+    /// The span of each round, and the places of its stretches.
     chunks: Vec<(Span, Range<usize>)>,
     pub receivers: usize,
     pub shape: Shape,
@@ -87,17 +71,11 @@ impl<'a> View<'a> {
     pub fn new<'e>(point: usize, ledger: &'a Ledger, edges: impl IntoIterator<Item = &'e Edge>) -> Self {
         let edges =
             Vec::from_iter(edges.into_iter().filter(|edge| ledger.links.contains_key(&edge.hosts)).copied());
-        let spells = edges.iter().map(|edge| ledger.links[&edge.hosts].spells.len()).sum();
-        let (mut legs, mut round_trip_ns) = (Vec::with_capacity(spells), 0);
+        let (mut stretches, mut round_trip_ns) = (Vec::new(), 0);
         let (mut known_since_ns, mut watermark_ns) = (0, ledger.now_ns);
-        for &Edge { hosts, sender, receiver, .. } in &edges {
-            let link = &ledger.links[&hosts];
-            legs.extend(link.spells.iter().map(|spell| Leg {
-                start_ns: spell.start_ns,
-                sender,
-                receiver,
-                spell,
-            }));
+        for &edge in &edges {
+            let link = &ledger.links[&edge.hosts];
+            stretches.extend(Stretch::all(edge, &link.spells));
             known_since_ns = link.known_since_ns.max(known_since_ns);
             for connection in &link.connections {
                 round_trip_ns = connection.standing.round_trip_ns.saturating_mul(2).max(round_trip_ns);
@@ -106,12 +84,22 @@ impl<'a> View<'a> {
                 }
             }
         }
-        legs.sort_unstable_by_key(|leg| leg.start_ns);
+        stretches.sort_unstable_by_key(|stretch| stretch.span.start_ns);
         let receivers = BTreeSet::from_iter(edges.iter().map(|edge| edge.receiver)).len();
         let shape =
             Shape::of(&edges, edges.iter().map(|edge| edge.sender.max(edge.receiver) + 1).max().unwrap_or(0));
-        let chunks = chunks(&legs, receivers);
-        Self { point, edges, legs, round_trip_ns, chunks, receivers, shape, known_since_ns, watermark_ns }
+        let chunks = chunks(&stretches, receivers);
+        Self {
+            point,
+            edges,
+            stretches,
+            round_trip_ns,
+            chunks,
+            receivers,
+            shape,
+            known_since_ns,
+            watermark_ns,
+        }
     }
 
     /// How much of a time lay within rounds.
@@ -134,9 +122,14 @@ impl<'a> View<'a> {
         // A wait that has outlasted whole rounds is not part of any.
         let recent_ns = over_by(until_ns).iter().rev().nth(2).map_or(0, |(span, _)| span.end_ns);
         let (mut rounds, is_one_way) = (Vec::<Round>::new(), self.shape.is_one_way());
-        for (span, legs) in over_by(waits_ns.filter(|&ns| ns > recent_ns).fold(until_ns, u64::min)) {
+        for (span, places) in over_by(waits_ns.filter(|&ns| ns > recent_ns).fold(until_ns, u64::min)) {
             let gap_ns = rounds.last().map_or(0, |before| span.start_ns - before.span.end_ns);
-            let mut round = self.round(*span, &self.legs[legs.clone()], gap_ns, is_one_way);
+            let mut round = self.round(
+                *span,
+                self.stretches[places.clone()].iter().flat_map(Stretch::legs).collect(),
+                gap_ns,
+                is_one_way,
+            );
             // In a ring every host sends as it enters.
             let senders = round.attendance.values().filter(|own| own.sent_ns < round.last_arrival_ns).count();
             round.is_collective |=
@@ -150,7 +143,7 @@ impl<'a> View<'a> {
     /// may reach back to 0.
     fn silences(&self, legs: &[Leg]) -> Vec<(usize, Span)> {
         let mut acts = Vec::new();
-        for &Leg { sender, receiver, spell, .. } in legs {
+        for &Leg { sender, receiver, spell } in legs {
             let cleared_ns = Some(spell.cleared_ns).filter(|&ns| ns != spell.start_ns);
             acts.extend(
                 cleared_ns.into_iter().chain([spell.start_ns]).map(|ns| (ns, true, ns, receiver, sender)),
@@ -172,9 +165,9 @@ impl<'a> View<'a> {
         silences
     }
 
-    fn round(&self, span: Span, legs: &[Leg<'a>], gap_ns: u64, is_one_way: bool) -> Round<'a> {
+    fn round(&self, span: Span, legs: Vec<Leg<'a>>, gap_ns: u64, is_one_way: bool) -> Round<'a> {
         let mut attendance = BTreeMap::new();
-        for &Leg { receiver, spell, .. } in legs {
+        for &Leg { receiver, spell, .. } in &legs {
             let first = Attendance {
                 entry_ns: spell.start_ns,
                 sent_ns: u64::MAX,
@@ -182,15 +175,16 @@ impl<'a> View<'a> {
                 end_ns: 0,
             };
             let own = attendance.entry(receiver).or_insert(first);
-            own.end_ns = own.end_ns.max(spell.end_ns);
+            own.entry_ns = own.entry_ns.min(spell.start_ns);
+            (own.arrival_ns, own.end_ns) = (own.entry_ns, own.end_ns.max(spell.end_ns));
         }
         let received_until_ns = Vec::from_iter(attendance.values().map(|own| own.end_ns));
-        for &Leg { sender, spell, .. } in legs {
+        for &Leg { sender, spell, .. } in &legs {
             if let Some(own) = attendance.get_mut(&sender) {
                 (own.sent_ns, own.end_ns) = (own.sent_ns.min(spell.data_ns), own.end_ns.max(spell.end_ns));
             }
         }
-        let mut silences = self.silences(legs);
+        let mut silences = self.silences(&legs);
         silences.retain(|(host, _)| attendance.contains_key(host));
         // Slow hosts are silent before every transfer.
         let inner = silences.iter().filter(|(host, silence)| silence.end_ns > attendance[host].entry_ns);
@@ -222,36 +216,12 @@ impl<'a> View<'a> {
         Round {
             span,
             bytes: legs.iter().fold(0, |bytes, leg| bytes.saturating_add(leg.spell.bytes)),
-            legs: legs.to_vec(),
+            legs,
             attendance,
             last_arrival_ns,
             is_collective: 4 * reached > 3 * self.receivers,
         }
     }
-}
-
-fn chunks(legs: &[Leg], receivers: usize) -> Vec<(Span, Range<usize>)> {
-    let mut chunks = Vec::<(Span, Range<usize>)>::new();
-    for (nth, leg) in legs.iter().enumerate() {
-        match chunks.last_mut().filter(|(span, _)| leg.start_ns < span.end_ns.saturating_add(Spell::BREAK_NS))
-        {
-            Some((span, places)) => (span.end_ns, places.end) = (span.end_ns.max(leg.spell.end_ns), nth + 1),
-            None => chunks.push((leg.span(), nth..nth + 1)),
-        }
-    }
-    // The first to enter can have all their clear-to-sends answered before the others come.
-    let mut after_ns = 0;
-    chunks.dedup_by(|(next, later), (span, places)| {
-        let is_nearer = next.start_ns - span.end_ns < (span.start_ns - after_ns) / 2;
-        let entered = || BTreeSet::from_iter(legs[places.clone()].iter().map(|leg| leg.receiver)).len();
-        let is_start = is_nearer && places.len() <= MAX_EARLY_LEGS && entered() < receivers;
-        match is_start {
-            true => (span.end_ns, places.end) = (next.end_ns, later.end),
-            false => after_ns = span.end_ns,
-        }
-        is_start
-    });
-    chunks
 }
 
 impl Round<'_> {
@@ -274,7 +244,7 @@ impl Round<'_> {
     /// Children with their parents, if the hosts form trees. A child sends first.
     pub fn parents(&self) -> BTreeSet<(usize, usize)> {
         let mut first_ns = BTreeMap::<_, u64>::new();
-        for &Leg { sender, receiver, spell, .. } in &self.legs {
+        for &Leg { sender, receiver, spell } in &self.legs {
             first_ns
                 .entry((sender, receiver))
                 .and_modify(|ns| *ns = spell.data_ns.min(*ns))

@@ -58,8 +58,8 @@ impl ClearToSend {
         let fits = slot.is_multiple_of(short.into())
             && address != Some(0)
             && key != Some(0)
-            && len.is_multiple_of(element_len)
-            && count.is_none_or(|count| count == u32::from(len / element_len));
+            && len & (element_len - 1) == 0
+            && count.is_none_or(|count| u64::from(count) * u64::from(element_len) == u64::from(len));
         fits.then(|| Self {
             slot,
             len,
@@ -74,14 +74,17 @@ impl ClearToSend {
     #[inline]
     pub fn follows(&self, earlier: u64, steps: i32) -> Option<u16> {
         let distance = self.slot.wrapping_sub(earlier) as i64;
-        ELEMENT_LENS.into_iter().rev().find(|&element_len| {
+        let fits = |element_len: u16| {
             let stride = i64::from(ELEMENTS * element_len);
             let lap = stride * FEWEST_SLOTS as i64;
-            self.element_len.is_none_or(|known| known == element_len)
+            let is_in_step = self.element_len.is_none_or(|known| known == element_len)
                 && self.len.is_multiple_of(element_len)
                 && distance.unsigned_abs() < 4 * lap as u64
-                && (distance - i64::from(steps) * stride) & (lap - 1) == 0
-        })
+                && (distance - i64::from(steps) * stride) & (lap - 1) == 0;
+            is_in_step.then_some(element_len)
+        };
+        let [short, long] = ELEMENT_LENS;
+        fits(long).or_else(|| fits(short))
     }
 
     /// Whether it announces the buffers of several receives.

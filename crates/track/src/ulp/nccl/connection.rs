@@ -287,6 +287,7 @@ impl Connection {
 
     /// What has not been reported of the spell, which goes on from there. Until the connection is known to be
     /// NCCL's, its sums are carried over.
+    #[inline(always)]
     pub fn take_spell(&mut self) -> Option<Spell> {
         let spell =
             Some(self.spell).filter(|spell| self.is_confirmed && spell.sums != NcclSums::default())?;

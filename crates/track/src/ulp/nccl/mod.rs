@@ -58,6 +58,7 @@ fn delivery(flow: &Flow) -> Delivery {
     }
 }
 
+#[inline(always)]
 fn key_of(cx: &Context, connection: &Connection) -> NcclKey {
     NcclKey {
         hosts: cx.host_pairs[connection.host_pair].hosts().reversed(),
