@@ -128,7 +128,9 @@ impl Ledger {
     pub fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats) {
         let tally = &stats.totals().tally;
         self.last_frame_ns = tally.span_ns.map_or(0, |(_, end_ns)| end_ns);
-        symptoms.nccl.iter().for_each(|(key, event)| self.take(key, event));
+        for (key, event) in &symptoms.nccl {
+            while self.take(key, event).is_none() && self.admit(key) {}
+        }
         if symptoms.capture_gaps.count > 0 {
             self.gap_ns = Some(symptoms.capture_gaps.span.end_ns);
         }
@@ -138,10 +140,11 @@ impl Ledger {
         }
     }
 
-    fn take(&mut self, key: &NcclKey, event: &NcclEvent) {
-        let known =
-            self.links.get_mut(&key.hosts).and_then(|link| Some((link.place_of(key.qpn).ok()?, link)));
-        let Some((place, link)) = known else { return self.take_first(key, event) };
+    /// `None` if the connection is new.
+    #[inline(always)]
+    fn take(&mut self, key: &NcclKey, event: &NcclEvent) -> Option<()> {
+        let link = self.links.get_mut(&key.hosts)?;
+        let place = link.place_of(key.qpn).ok()?;
         let connection = &mut link.connections[place];
         match *event {
             NcclEvent::Standing(standing) => {
@@ -168,18 +171,21 @@ impl Ledger {
                 link.is_untidy = true;
             }
         }
+        Some(())
     }
 
+    /// Says whether there was room.
     #[cold]
-    fn take_first(&mut self, key: &NcclKey, event: &NcclEvent) {
+    fn admit(&mut self, key: &NcclKey) -> bool {
         if self.connections >= MAX_CONNECTIONS {
-            return self.unattributed += 1;
+            self.unattributed += 1;
+            return false;
         }
         let link = self.links.entry(key.hosts).or_default();
         let (Ok(place) | Err(place)) = link.place_of(key.qpn);
         link.connections.insert(place, Connection { qpn: key.qpn, ..Connection::default() });
         self.connections += 1;
-        self.take(key, event);
+        true
     }
 
     pub fn connections_of(&self, hosts: HostPair) -> &[Connection] {

@@ -9,7 +9,7 @@ mod events;
 use std::io;
 
 use rocetap_wire::ulp::nccl::{ClearToSend, may_be_signal};
-use rocetap_wire::{Packet, Verb};
+use rocetap_wire::{Packet, Reth, Verb};
 
 use self::connection::{Connection, Write};
 pub use self::events::{Delivery, Followed, NcclKey, NcclSums, Spell, Standing};
@@ -184,6 +184,26 @@ impl Nccl {
         }
     }
 
+    /// The connection of a write that names no open clear-to-send of its own QP, and the place of one that it names.
+    #[inline(never)]
+    fn search(
+        &self,
+        first: Id,
+        host_pair: HostPairId,
+        paired: Option<Id>,
+        reth: &Reth,
+    ) -> Option<(Id, Option<usize>)> {
+        let others = || {
+            let listed =
+                std::iter::successors(Some(first), |&at| self.connections.next(at)).take(MOST_SEARCHED);
+            listed.filter(|&at| self.connections[at].host_pair == host_pair.other_side())
+        };
+        let named = others().find_map(|at| Some((at, Some(self.connections[at].place_of(reth)?))));
+        named.or_else(|| {
+            Some((paired.or_else(|| others().find(|&at| self.connections[at].has_key(reth.key)))?, None))
+        })
+    }
+
     /// `None` if the write belongs to no connection.
     #[inline(always)]
     fn take_data(
@@ -199,15 +219,10 @@ impl Nccl {
         // Adaptive routing signals with a write to nowhere.
         let reth = packet.reth().filter(|reth| reth.key != 0 || reth.address != 0)?;
         let paired = flow.peer.and_then(|peer| self.cleared_by(peer));
-        let others = || {
-            let listed =
-                std::iter::successors(Some(first), |&at| self.connections.next(at)).take(MOST_SEARCHED);
-            listed.filter(|&at| self.connections[at].host_pair == flow.host_pair.other_side())
+        let (at, place) = match paired.map(|at| (at, self.connections[at].place_of(&reth))) {
+            Some(named @ (_, Some(_))) => named,
+            _ => self.search(first, flow.host_pair, paired, &reth)?,
         };
-        let named = |at: Id| Some((at, Some(self.connections[at].place_of(&reth)?)));
-        let (at, place) = paired.and_then(named).or_else(|| others().find_map(named)).or_else(|| {
-            Some((paired.or_else(|| others().find(|&at| self.connections[at].has_key(reth.key)))?, None))
-        })?;
 
         let connection = &mut self.connections[at];
         connection.latency_log2 = connection.latency_log2.max(flow.latency_log2);
