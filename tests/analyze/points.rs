@@ -158,3 +158,31 @@ fn a_point_without_a_name_or_a_file_is_wrong_usage() {
         );
     }
 }
+
+#[test]
+fn a_capture_that_ends_early_or_starts_late_adds_no_loss() {
+    let scratch = Scratch::new();
+    for name in ["write-loss", "read-loss", "mix-loss", "small-write-loss"] {
+        let (files, truth) = (taps(name), dropped(name));
+        for (cut, percent) in [0, 1].into_iter().flat_map(|cut| [15, 50, 85].map(|percent| (cut, percent))) {
+            let frames = frames_of(&files[cut]);
+            let (early, late) = frames.split_at(frames.len() * percent / 100);
+            for part in [early, late] {
+                let mut files = files.clone();
+                files[cut] = scratch.pcap("part.pcap", part);
+                let report = of_points(&[("a", &files[0]), ("b", &files[1])], &[]);
+                let lost = counts(&report, ["a", "b"], "lost_packets");
+                let about =
+                    format!("{name}, {} of {} frames at point {cut}: {lost}", part.len(), frames.len());
+                assert!(
+                    ["compute", "storage"].iter().all(|side| lost[side].as_u64() <= truth[side].as_u64()),
+                    "{about}"
+                );
+                assert!(
+                    rows(&report["findings"]).iter().all(|it| it["is_partly_on_hop"] == false),
+                    "{about}"
+                );
+            }
+        }
+    }
+}

@@ -154,8 +154,7 @@ impl Place {
             (parts, true) => Some(format!("{parts}, or on the way")),
             (parts, false) => Some(parts),
         };
-        let between =
-            if self.is_partly_on_hop && self.other_hops.is_empty() { "Partly between" } else { "Between" };
+        let between = if self.is_partly_on_hop { "Partly between" } else { "Between" };
         match (parts, self.hops_in_words(), &self.beyond) {
             (None, None, None) => String::new(),
             (None, None, Some(point)) => format!("Beyond the tap {point}: "),

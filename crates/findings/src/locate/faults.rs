@@ -54,6 +54,16 @@ impl View<'_> {
         })
     }
 
+    /// Whether a point's capture spans most of a sighting.
+    pub(super) fn has_watched(&self, point: usize, sighting: &Sighting) -> bool {
+        let watched = self.points[point].totals().tally.span_ns;
+        let span = self.clocks.convert(sighting.extent.span, sighting.point, point);
+        watched.zip(span).is_none_or(|((start_ns, end_ns), span)| {
+            start_ns.saturating_sub(span.start_ns) + span.end_ns.saturating_sub(end_ns)
+                <= span.length_ns() / 5
+        })
+    }
+
     /// When the first of them began, on each point's clock.
     fn since_ns(&self, sightings: &[&Sighting]) -> Vec<u64> {
         let on_clock_of = |point: usize| {

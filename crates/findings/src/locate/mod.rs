@@ -145,10 +145,14 @@ impl Locator {
         let (mut is_partly_on_hop, mut other_hops) = (false, Vec::new());
         let hop = evidence.trace().zip(fault.link).map(|(trace, link)| {
             let (hop, packets) = self.traces.hop_of(trace, link, fault.pairs.iter().copied());
-            is_partly_on_hop = 3 * packets < 2 * extent.events && trace == Trace::Losses;
+            let others = self.traces.other_hops(trace, link, &fault.pairs);
+            let on_hops = packets + others.iter().map(|&(_, packets)| packets).sum::<u64>();
+            is_partly_on_hop = 3 * on_hops < 2 * extent.events
+                && trace == Trace::Losses
+                && link.into_iter().all(|point| view.has_watched(point, first));
             let key = if trace == Trace::Losses { "hop_lost_packets" } else { "hop_ecn_marks" };
             description.numbers.push((key, packets as f64));
-            other_hops.extend(self.traces.other_hops(trace, link, &fault.pairs).into_iter().map(named));
+            other_hops.extend(others.into_iter().map(|(hop, _)| named(hop)));
             named(hop)
         });
         let beyond = fault.link.is_none().then(|| self.routes.beyond(fault)).flatten().map(name_of);

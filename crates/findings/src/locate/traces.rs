@@ -74,14 +74,14 @@ impl Traces {
         (3.0 * links.values().sum::<u64>() as f64 >= events).then_some(link)
     }
 
-    /// The hops beside `link` on which these pairs fare badly too, the worst first.
-    pub fn other_hops(&self, trace: Trace, link: Link, pairs: &BTreeSet<Ends>) -> Vec<[usize; 2]> {
+    /// The hops beside `link` on which these pairs fare badly too, the worst first, with their packets.
+    pub fn other_hops(&self, trace: Trace, link: Link, pairs: &BTreeSet<Ends>) -> Vec<([usize; 2], u64)> {
         let mut links = self.links(trace, pairs.iter().copied());
         let least = LEAST_PACKETS.max(links.remove(&link).unwrap_or(0) / LEAST_ONE_IN);
         let mut hops =
             Vec::from_iter(links.into_keys().map(|link| self.hop_of(trace, link, pairs.iter().copied())));
         hops.sort_by_key(|&(_, packets)| Reverse(packets));
-        hops.into_iter().filter(|&(_, packets)| packets >= least).map(|(hop, _)| hop).collect()
+        hops.into_iter().filter(|&(_, packets)| packets >= least).collect()
     }
 
     /// The hop of a link on which these pairs fared worse, and their packets on both.

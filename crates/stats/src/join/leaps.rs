@@ -6,7 +6,7 @@ use std::mem::take;
 
 use crate::{SECOND_NS, Span};
 
-/// A shorter step does no harm, since packets wait longer than that for the other points.
+/// A shorter step does little harm, since packets wait longer than that for the other points.
 pub(super) const LEAP_NS: u64 = SECOND_NS;
 /// So much of the traffic after a gap is read early, if it begins within so long.
 const PEEK_NS: u64 = SECOND_NS / 2;

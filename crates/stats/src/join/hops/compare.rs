@@ -94,6 +94,14 @@ pub(super) struct Copies {
     span: Span,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    SentOnce,
+    Repeated,
+    /// Repeated, and not known to have arrived.
+    Stuck,
+}
+
 /// A PSN that some point missed, or saw more than once.
 pub(super) struct Odd {
     /// At those points of a path that were watching, and at the first that saw the most.
@@ -231,7 +239,7 @@ impl Comparison<'_, '_> {
     }
 
     /// Whether a point would have captured these copies, had they come its way.
-    fn was_watching(&self, point: usize, flow: &Flow, psn: i64, copies: &Copies, is_stuck: bool) -> bool {
+    fn was_watching(&self, point: usize, flow: &Flow, psn: i64, copies: &Copies, fate: Fate) -> bool {
         let (clocks, blind) = (&self.settling.clocks, self.settling.blind[point]);
         let Some(Span { start_ns, end_ns }) = clocks.convert(copies.span, copies.point, point) else {
             return self.is_unanswered;
@@ -243,15 +251,20 @@ impl Comparison<'_, '_> {
             true => time_ns.saturating_add(EDGE_NS),
             false => time_ns.saturating_sub(EDGE_NS),
         };
-        let has_ended = match is_stuck {
-            true if self.is_unanswered => false,
-            true if flow.acknowledged <= Some(highest) => start_ns > watched.end_ns.saturating_add(ONSET_NS),
-            true => start_ns > watched.end_ns,
-            false => end_ns > with_margin(watched.end_ns, psn <= highest),
+        // They say nothing of a repeat, if the flow reaches beyond the capture.
+        let [first, last] =
+            flow.view(copies.point).filter(|_| fate != Fate::SentOnce).map_or([psn; 2], |it| it.psns);
+        let has_ended = match fate {
+            Fate::Stuck if self.is_unanswered => false,
+            // Where responses stop, the tap goes on seeing the requests for them.
+            Fate::Stuck if self.key.stream == Stream::Requests && flow.acknowledged <= Some(highest) => {
+                start_ns > watched.end_ns.saturating_add(ONSET_NS)
+            }
+            _ => end_ns > with_margin(watched.end_ns, last <= highest),
         };
         let was_blind =
             start_ns <= with_margin(blind.end_ns, true) && with_margin(blind.start_ns, false) <= end_ns;
-        start_ns >= with_margin(watched.start_ns, psn < lowest) && !has_ended && !was_blind
+        start_ns >= with_margin(watched.start_ns, first < lowest) && !has_ended && !was_blind
     }
 
     pub fn odd(&self, flow: &Flow, rows: &[Row], path: &[usize], place: u32) -> Option<Odd> {
@@ -272,9 +285,13 @@ impl Comparison<'_, '_> {
         let has_arrived = has(self.arrived(flow, rows, path)) == 1;
         let is_repeated = self.is_unanswered
             || self.is_reliable() && (most.count > 1 || has(union(rows, |it| it.retransmitted)) == 1);
-        let is_stuck = self.is_unanswered || is_repeated && !has_arrived;
         along.retain(|it| {
-            it.count == most.count || self.was_watching(it.point, flow, psn, &most, is_stuck && it.count <= 1)
+            let fate = match is_repeated {
+                true if (self.is_unanswered || !has_arrived) && it.count <= 1 => Fate::Stuck,
+                true => Fate::Repeated,
+                false => Fate::SentOnce,
+            };
+            it.count == most.count || self.was_watching(it.point, flow, psn, &most, fate)
         });
         Some(Odd { along, most, has_arrived, is_repeated })
     }
