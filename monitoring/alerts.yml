@@ -119,7 +119,7 @@ groups:
                 )
             )
           )
-            unless on (job, instance) last_over_time(rocetap_finding_info{kind=~"io_error|io_hang|connection_failed|black_hole|mtu_mismatch|fatal_nak"}[5m])
+            unless on (job, instance, point) last_over_time(rocetap_finding_info{kind=~"io_error|io_hang|connection_failed|black_hole|mtu_mismatch|fatal_nak"}[5m])
         for: 2m
         labels: { severity: critical }
         annotations:

@@ -40,7 +40,10 @@ impl Settings {
             // Entries that routine mode merely remembered do not keep maintenance mode on.
             false => new.watch.iter().any(|entry| lasts(entry) && !old.watch.contains(entry)),
         };
-        self.routine_at = new.watched().iter().filter_map(WatchEntry::expires).max().filter(|_| !is_lasting);
+        // A change that changes nothing asks for the mode itself.
+        let returns = !is_lasting && new != *old && new.mode == Mode::Maintenance;
+        let last_end = new.watched().iter().filter_map(WatchEntry::expires).max();
+        self.routine_at = last_end.or(self.routine_at).filter(|_| returns);
         self.monitoring = new;
     }
 
@@ -169,6 +172,16 @@ mod tests {
             let mut settings = starting(mode, before.clone());
             settings.set_monitoring(setting("maintenance", new.clone()));
             assert_eq!(at(settings, 10), expected, "from {mode} {before} to {new}");
+        }
+    }
+
+    #[test]
+    fn removing_a_watch_keeps_its_end_and_asking_for_the_mode_lifts_it() {
+        for (new, mode) in [(json!([B]), Mode::Routine), (json!([B, until(A, 10)]), Mode::Maintenance)] {
+            let mut settings = starting("routine", json!([B]));
+            order(&mut settings, A, Some(10));
+            settings.set_monitoring(setting("maintenance", new));
+            assert_eq!(at(settings, 10).mode, mode);
         }
     }
 
