@@ -35,7 +35,7 @@ const partNames = (found) => found.parts.map((part, index) => [index > 0 && (fou
 /** Its hop and its parts, where they say more than its hosts. */
 function whereabouts(found) {
   // The hosts of a hang that names no one are its victims.
-  if (found.waiting_on) return ["waiting on ", found.waiting_on.map((part, index) => [index > 0 && " and ", partName(part, found)])];
+  if (found.waiting_on.length > 0) return ["waiting on ", found.waiting_on.map((part, index) => [index > 0 && " and ", partName(part, found)])];
   if (JOB_KINDS.includes(found.kind) && found.parts.length === 0) return found.job && ["job ", el("span.host", found.job)];
   const hop = found.hop && ["hop ", el("span.host", found.hop.from), el("span.arrow", " → "), el("span.host", found.hop.to)];
   const parts = found.parts.some(({ address }) => !address) ? partNames(found) : (!hop || found.src || found.dst || found.parts.length > 0) && affectedHosts(found);
