@@ -47,7 +47,7 @@ class Guest:
             ("-machine", "q35,accel=tcg"),
             ("-cpu", "max"),
             ("-smp", "2"),
-            ("-m", "1536"),
+            ("-m", "4096"),
             ("-display", "none"),
             ("-device", "intel-iommu,intremap=on,caching-mode=on"),
             ("-kernel", str(max(work.glob("root/boot/vmlinuz-*")))),

@@ -104,6 +104,7 @@ fn two_appliances_give_the_rtt_and_fill_the_dashboard() {
         }
         prometheus.await_scrape();
     }
+    rigs[0].train(0, 3000);
     rigs.iter_mut().for_each(|rig| rig.finish(0));
 
     for rule in ["mean", "mean5m"] {

@@ -175,7 +175,7 @@ mod tests {
 
     #[test]
     fn steps_that_vary_do_not_repeat_by_chance() {
-        let gaps_ms = [100, 70, 140, 55, 120, 90, 145, 60, 100, 130, 65, 100, 75, 135, 80, 110];
+        let gaps_ms = [100, 70, 55, 140, 120, 145, 60, 90, 100, 130, 135, 65, 75, 100, 80, 110];
         assert_eq!(step_ms(gaps_ms.map(|ms| (ms, 8)), true), Some(100));
     }
 
