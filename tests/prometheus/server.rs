@@ -82,7 +82,10 @@ fn two_appliances_give_the_rtt_and_fill_the_dashboard() {
     let hosts = HostPair { src: addr("host"), dst: addr("target"), vni: Vni::NONE };
     let namespace = io["namespace"].as_u64().unwrap() as u32;
     for (rig, frames) in rigs.iter_mut().zip(&captures) {
-        rig.now_ns = frames[0].time_ns;
+        rig.now_ns = frames[0].time_ns - 12 * rocetap_stats::SECOND_NS;
+        rig.merge();
+        rig.train(0, 3000);
+        rig.settle();
         for op in [IoOp::Read, IoOp::Write] {
             rig.recorders[0].io_started(&IoKey {
                 hosts,
@@ -104,7 +107,6 @@ fn two_appliances_give_the_rtt_and_fill_the_dashboard() {
         }
         prometheus.await_scrape();
     }
-    rigs[0].train(0, 3000);
     rigs.iter_mut().for_each(|rig| rig.finish(0));
 
     for rule in ["mean", "mean5m"] {

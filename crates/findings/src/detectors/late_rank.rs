@@ -74,8 +74,18 @@ impl Communicator<'_, '_> {
 
     /// The hosts that came well after all others, and how long those waited for them alone.
     fn latecomers(&self, before: &Round, round: &Round) -> Option<(Vec<usize>, u64)> {
-        let mut arrivals =
-            Vec::from_iter(round.attendance.iter().map(|(&host, own)| (own.time_ns(self.is_whole), host)));
+        // Where most hosts seem to go on unprompted, their entries still tell.
+        let by_arrival = self.is_whole.then(|| self.last_by(|own| own.arrival_ns, before, round));
+        by_arrival.flatten().or_else(|| self.last_by(|own| own.entry_ns, before, round))
+    }
+
+    fn last_by(
+        &self,
+        time_ns: fn(&Attendance) -> u64,
+        before: &Round,
+        round: &Round,
+    ) -> Option<(Vec<usize>, u64)> {
+        let mut arrivals = Vec::from_iter(round.attendance.iter().map(|(&host, own)| (time_ns(own), host)));
         arrivals.sort_unstable();
         let gap_before = |nth: usize| arrivals[nth].0 - arrivals[nth - 1].0;
         let first_late = (1..arrivals.len()).max_by_key(|&nth| gap_before(nth))?;
