@@ -105,7 +105,7 @@ impl Communicator<'_, '_> {
         // One that the network holds up arrives late too, but only because it could not leave the round before.
         let is_own_fault = |&&(ns, host): &&(u64, usize)| {
             let free_ns = before.span.end_ns.saturating_add(self.timing.view.round_trip_ns);
-            self.own_time_ns(host, free_ns, ns) >= usual_ns + gap_ns / 2
+            self.own_time_ns(host, free_ns, ns) >= usual_ns.saturating_add(gap_ns / 2)
         };
         // Victims can seem to go on unprompted, but they have entered and sent on time.
         let (hosts, due_ns) =
@@ -164,14 +164,14 @@ impl Communicator<'_, '_> {
         let by_chance_ns =
             Some(Vec::from_iter(of_others.map(|(_, &ns)| ns))).filter(|all| all.len() >= STEPS_IN_A_ROW[0]);
         let span = Span { start_ns: run[0].0.start_ns, end_ns: run[run.len() - 1].0.end_ns };
-        (cost_ns >= STANDS_OUT * by_chance_ns.and_then(median).unwrap_or(0)).then_some(Run {
+        (cost_ns / STANDS_OUT >= by_chance_ns.and_then(median).unwrap_or(0)).then_some(Run {
             point: self.timing.view.point,
             hosts,
             span,
             steps: run.len() as u64,
             cost_ns,
             step_ns: median(run.iter().map(|(step, _)| step.length_ns()))?,
-            goes_on: self.timing.view.watermark_ns.saturating_sub(span.end_ns) < 2 * rhythm.step_ns,
+            goes_on: self.timing.view.watermark_ns.saturating_sub(span.end_ns) / 2 < rhythm.step_ns,
         })
     }
 }

@@ -159,7 +159,8 @@ impl Ledger {
                 if spell.after_ns != end_ns && end_ns > 0 && spell.after_ns > 0 {
                     link.known_since_ns = link.known_since_ns.max(spell.after_ns);
                 }
-                let at_once_ns = AT_ONCE_NS + 2 * connection.standing.round_trip_ns;
+                let at_once_ns =
+                    connection.standing.round_trip_ns.saturating_mul(2).saturating_add(AT_ONCE_NS);
                 if spell.after_ns > 0
                     && spell.start_ns > spell.after_ns
                     && spell.data_ns - spell.start_ns <= at_once_ns

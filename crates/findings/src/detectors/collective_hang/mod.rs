@@ -91,7 +91,7 @@ fn pause_ns(timing: &Timing) -> Option<u64> {
 /// Half again the longest wait that a job has come back from, as when one rank writes the checkpoints. Its start is none.
 fn outlived_ns(timing: &Timing) -> u64 {
     let rounds = timing.rounds.iter().skip(1).filter(|_| timing.is_collective);
-    rounds.map(|round| round.span.length_ns() / 2 * 3).max().unwrap_or(0)
+    rounds.map(|round| (round.span.length_ns() / 2).saturating_mul(3)).max().unwrap_or(0)
 }
 
 impl Search {
@@ -138,8 +138,8 @@ impl Search {
             }
         };
         // A mirror that fails cuts messages off, where a hang lets them all finish.
-        let is_silent =
-            self.is_live && ledgers().any(|(ledger, it)| ledger.last_frame_ns < it.active_ns + SECOND_NS);
+        let is_silent = self.is_live
+            && ledgers().any(|(ledger, it)| ledger.last_frame_ns < it.active_ns.saturating_add(SECOND_NS));
         let mut deliveries =
             standstill.connections.iter().flat_map(|(_, it)| [it.standing.data, it.standing.clear_to_sends]);
         if !is_beyond_chance || is_silent && deliveries.any(|it| it == Delivery::Unacknowledged) {
@@ -150,7 +150,10 @@ impl Search {
             _ if is_silent && !timed.is_collective => (unnamed(study, BTreeSet::new()), Cause::SilentTap),
             verdict => suspects(&standstill, verdict),
         };
-        let span = Span { start_ns: study.main().active_ns, end_ns: study.main().active_ns + stalled_ns };
+        let span = Span {
+            start_ns: study.main().active_ns,
+            end_ns: study.main().active_ns.saturating_add(stalled_ns),
+        };
         let mut extent = Extent::at_point(0, span);
         let is_direct = |address| suspects.addresses.is_empty() || suspects.addresses.contains(&address);
         for (edge, connection) in standstill.waiting().filter(|(edge, _)| is_direct(edge.hosts.src)) {
