@@ -36,3 +36,11 @@ fn a_damaged_capture_gives_no_more_than_it_holds() {
         }
     }
 }
+
+#[test]
+fn a_capture_whose_clock_runs_out_still_ends() {
+    let job = Job { follow_flows: false, ..JobScenario::named("nccl-ring").unwrap().job_of(0, 4) };
+    let mut frames = job.record(&MirrorFaults::default()).recording.frames;
+    frames.iter_mut().rev().take(64).for_each(|frame| frame.time_ns = u64::MAX);
+    assert_eq!(measure(&[&frames], "").stats.points()[0].totals().tally.frames.frames, frames.len() as u64);
+}

@@ -213,7 +213,8 @@ impl Recorder {
         if self.deltas.is_crowded() {
             return Some(Progress::CROWDED_TABLES);
         }
-        (self.now_ns >= self.senders_due_ns).then(|| {
+        // Never is not due even at the end of time, or no other table would have its turn.
+        (self.now_ns.min(u64::MAX - 1) >= self.senders_due_ns).then(|| {
             self.deltas.apply_waiting();
             self.pace_senders();
             Progress::SENDERS
