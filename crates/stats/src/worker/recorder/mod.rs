@@ -1,20 +1,17 @@
-//! The sink that a tracker reports to, and the pace at which it hands over.
+//! What a tracker reports to, and the pace at which it hands over.
+
+mod sink;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rocetap_track::{
-    Connection, Crossing, Hang, Incident, Io, IoKey, LinkSample, Mark, Memory, Message, MtuSign, NcclKey,
-    PauseFrame, Psn, Sink, Spell, Standing, Tally, TracedPacket, Tracker, Traffic,
-};
+use rocetap_track::{Memory, Tracker};
 
 use super::digests::Digests;
 use super::marks::Marks;
 use super::{Deltas, Progress, TotalsDelta};
-use crate::handoff::{
-    Channel, Circuit, HAND_OVER_NS, Item, KeyedDigest, NcclEvent, ROW_WEIGHT, Record, Records, Rows, Signals,
-};
+use crate::handoff::{Channel, Circuit, HAND_OVER_NS, KeyedDigest, ROW_WEIGHT, Records, Rows, Signals};
 use crate::join::Outbox;
 use crate::{Config, Source, Span};
 
@@ -59,7 +56,7 @@ pub struct Recorder {
     first_ns: Option<u64>,
     handed_over_ns: u64,
     /// When a young file's senders are next due, ahead of the other tables.
-    senders_due_ns: u64,
+    senders_due_ns: Option<u64>,
 }
 
 /// What a recorder has ready for the statistics side in its own thread.
@@ -102,7 +99,7 @@ impl Recorder {
             now_ns: 0,
             first_ns: None,
             handed_over_ns: 0,
-            senders_due_ns: u64::MAX,
+            senders_due_ns: None,
         }
     }
 
@@ -200,7 +197,12 @@ impl Recorder {
             let due = digests.due(now_ns);
             self.close_digests(due);
         }
-        self.is_time() || self.deltas.is_crowded() || now_ns >= self.senders_due_ns
+        self.is_time() || self.deltas.is_crowded() || self.are_senders_due()
+    }
+
+    #[inline(always)]
+    fn are_senders_due(&self) -> bool {
+        self.senders_due_ns.is_some_and(|due_ns| self.now_ns >= due_ns)
     }
 
     #[inline(always)]
@@ -213,8 +215,7 @@ impl Recorder {
         if self.deltas.is_crowded() {
             return Some(Progress::CROWDED_TABLES);
         }
-        // Never is not due even at the end of time, or no other table would have its turn.
-        (self.now_ns.min(u64::MAX - 1) >= self.senders_due_ns).then(|| {
+        self.are_senders_due().then(|| {
             self.deltas.apply_waiting();
             self.pace_senders();
             Progress::SENDERS
@@ -225,14 +226,7 @@ impl Recorder {
         let step_ns =
             (self.now_ns.abs_diff(self.first_ns.unwrap_or(self.now_ns)) / SENDER_STEPS).max(SHORTEST_STEP_NS);
         let is_young = self.may_wait && step_ns < HAND_OVER_NS;
-        self.senders_due_ns = if is_young { self.now_ns.saturating_add(step_ns) } else { u64::MAX };
-    }
-
-    #[inline(never)]
-    fn count(&mut self, tally: Tally) {
-        let when = self.marks.time_of(&tally, self.now_ns);
-        self.deltas.totals.count(&tally, when);
-        self.itemise(|marks| (when, Item::Tally(Box::new(tally), marks.grid_shift)));
+        self.senders_due_ns = self.now_ns.checked_add(step_ns).filter(|_| is_young);
     }
 
     /// Brings the totals up to date.
@@ -331,39 +325,6 @@ impl Recorder {
             has_room(channel, &channel.records, self.may_wait) && channel.records.swap(&mut self.records)
         })
     }
-
-    /// `record` is given the place of the headers.
-    #[inline(always)]
-    fn record(&mut self, headers: &[u8], record: impl FnOnce(std::ops::Range<usize>) -> Record) {
-        if self.records.is_full() && !self.send_records() {
-            return self.deltas.totals.losses.dropped_samples += 1;
-        }
-        let start = self.records.headers.len();
-        self.records.headers.extend_from_slice(headers);
-        self.records.list.push(record(start..start + headers.len()));
-    }
-
-    #[inline(always)]
-    fn itemise(&mut self, item: impl FnOnce(&Marks) -> (Span, Item)) {
-        if self.is_itemised {
-            std::hint::cold_path();
-            let (when, item) = item(&self.marks);
-            self.record(&[], |_| Record::Item(when, item));
-        }
-    }
-
-    #[cold]
-    fn itemise_traffic(&mut self, traffic: &Traffic) {
-        if let Some(more) = self.marks.itemise(traffic) {
-            self.itemise(|marks| (marks.confine((more.start_ns, more.end_ns)), Item::Traffic(more)));
-        }
-    }
-
-    #[inline(never)]
-    fn show_message(&mut self, message: &Message) {
-        self.deltas.follow_watch_list();
-        self.record(&[], |_| Record::Message(*message));
-    }
 }
 
 /// Looks once; or, if it may wait, until there is a spare buffer or the statistics side has gone.
@@ -380,158 +341,5 @@ fn has_room<T>(channel: &Channel, circuit: &Circuit<T>, may_wait: bool) -> bool 
 impl Drop for Recorder {
     fn drop(&mut self) {
         self.channel.iter().for_each(|channel| channel.close());
-    }
-}
-
-impl Sink for Recorder {
-    #[inline(always)]
-    fn message(&mut self, message: &Message) {
-        if message.watched || self.sends_messages {
-            self.show_message(message);
-        }
-        self.deltas.message(message);
-    }
-
-    #[inline(always)]
-    fn wants_crossings(&self) -> bool {
-        self.digests.is_some()
-    }
-
-    #[inline(always)]
-    fn next_crossing(&mut self, flow: u64, psn: Psn, time_ns: u64) -> bool {
-        self.digests.as_mut().is_some_and(|digests| digests.add_next(flow, psn, time_ns))
-    }
-
-    #[inline(always)]
-    fn crossing(&mut self, packet: &Crossing) {
-        if let Some(full) = self.digests.as_mut().and_then(|digests| digests.add(packet)) {
-            self.send_digest(&full);
-        }
-    }
-
-    /// Only a file's time leaps for want of packets.
-    fn leap(&mut self, from_ns: u64, to_ns: u64, tally: &mut Tally) {
-        if !self.may_wait {
-            return;
-        }
-        self.close_digests(usize::MAX);
-        if self.records.len() > 0 {
-            self.send_records();
-        }
-        self.deltas.apply_waiting();
-        self.deltas.age(to_ns);
-        // A history puts totals at the time of their hand-over.
-        if self.is_chronicled && from_ns > 0 {
-            self.count(std::mem::take(tally));
-            self.deltas.totals.now_ns = from_ns;
-            if let Some(channel) = self.channel.as_ref().filter(|it| has_room(it, &it.totals, true)) {
-                channel.totals.swap(&mut self.deltas.totals);
-            }
-        }
-        self.deltas.fill(&mut self.rows, &mut { Progress::ALL_TABLES }, from_ns, usize::MAX);
-        match &self.channel {
-            Some(channel) => _ = has_room(channel, &channel.rows, true) && channel.rows.swap(&mut self.rows),
-            None => self.earlier_rows.push(std::mem::replace(&mut self.rows, Rows::new(Memory::Growing))),
-        }
-        self.rows.since_ns = Some(to_ns);
-    }
-
-    fn mark(&mut self, mut mark: Mark<'_>) -> u64 {
-        self.count(mark.take_tally());
-        if self.is_itemised {
-            mark.peek_traffic(|traffic| self.itemise_traffic(traffic));
-        }
-        self.marks.pass(mark.time_ns, if self.is_itemised { mark.host_pairs() } else { 0 })
-    }
-
-    fn incident(&mut self, incident: &Incident) {
-        self.deltas.follow_watch_list();
-        let is_traced = self.deltas.incident(incident);
-        if is_traced || incident.watched || self.is_itemised {
-            self.record(&[], |_| Record::Incident(*incident, is_traced));
-        }
-    }
-
-    #[inline]
-    fn traffic(&mut self, traffic: &Traffic) -> bool {
-        if self.is_itemised {
-            self.itemise_traffic(traffic);
-            return self.deltas.traffic(&self.marks.settle(traffic));
-        }
-        self.deltas.traffic(traffic)
-    }
-
-    #[inline]
-    fn queueing_delay(&mut self, delay_ns: u64) {
-        self.itemise(|marks| (marks.confine((0, 0)), Item::QueueingDelay(delay_ns)));
-        self.deltas.queueing_delay(delay_ns);
-    }
-
-    fn connection(&mut self, connection: &Connection) {
-        self.itemise(|_| (Span::at(connection.time_ns), Item::Connection(*connection)));
-        self.deltas.connection(connection);
-    }
-
-    fn hang(&mut self, hang: &Hang) {
-        self.deltas.hang(hang);
-    }
-
-    fn spell(&mut self, connection: &NcclKey, spell: &Spell) {
-        self.deltas.nccl(connection, NcclEvent::Spell(*spell));
-    }
-
-    fn standing(&mut self, connection: &NcclKey, standing: &Standing) {
-        self.deltas.nccl(connection, NcclEvent::Standing(*standing));
-    }
-
-    fn mtu_sign(&mut self, sign: &MtuSign) {
-        self.deltas.mtu_sign(sign);
-    }
-
-    fn link_sample(&mut self, sample: &LinkSample) {
-        self.deltas.link_sample(sample);
-    }
-
-    fn sampled_packet(&mut self, sampled: &TracedPacket, headers: &[u8]) {
-        // No measurement is lost with it, so it takes only room that is free.
-        if self.is_chronicled && !self.records.is_full() {
-            self.record(&headers[..headers.len().min(Records::MAX_HEADERS)], |place| {
-                Record::Sample(*sampled, place)
-            });
-        }
-    }
-
-    fn pause(&mut self, frame: &PauseFrame) {
-        self.itemise(|_| (Span::at(frame.time_ns), Item::Pause(*frame)));
-        self.deltas.pause(frame);
-    }
-
-    #[inline]
-    fn io_started(&mut self, key: &IoKey) {
-        self.deltas.io_started(key);
-    }
-
-    #[inline]
-    fn io(&mut self, io: &Io) {
-        self.deltas.io(io);
-        if self.outbox.as_mut().is_some_and(|outbox| !outbox.send_io(io)) {
-            self.deltas.totals.losses.dropped_samples += 1;
-        }
-        if io.watched || self.sends_ios {
-            self.record(&[], |_| Record::Io(*io));
-        }
-    }
-
-    fn traced_packet(&mut self, traced: &TracedPacket, headers: &[u8]) {
-        self.deltas.follow_watch_list();
-        let is_traced = self.deltas.traced_packet(traced);
-        if is_traced || traced.watched {
-            let kept = if traced.watched || self.is_chronicled {
-                headers.len().min(Records::MAX_HEADERS)
-            } else {
-                0
-            };
-            self.record(&headers[..kept], |place| Record::TracedPacket(*traced, is_traced, place));
-        }
     }
 }
