@@ -56,6 +56,8 @@ pub(crate) trait Evidence: Any + Clone + Default + Send {
     const TRACE: Option<Trace> = None;
     /// Whether a pair that sends twice as much shows twice as many events.
     const IS_PER_PACKET: bool = false;
+    /// Whether silence is what shows it, so that the window that held it is no quiet time, however long.
+    const IS_SILENCE: bool = false;
 
     fn merge(&mut self, later: Self);
 

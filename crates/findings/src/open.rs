@@ -136,8 +136,7 @@ impl OpenFindings {
         };
         self.closed.retain_mut(|closed| age(closed.point, &mut closed.quiet_ns) <= self.keep_ns);
         for it in &mut self.sightings {
-            // The silence is a hang's evidence, however long the window.
-            let longest_ns = if it.kind == Kind::CollectiveHang && it.quiet_ns == 0 { 1 } else { u64::MAX };
+            let longest_ns = if it.evidence.is_silence() && it.quiet_ns == 0 { 1 } else { u64::MAX };
             it.quiet_ns = age(it.point, &mut it.quiet_ns).min(longest_ns);
         }
         for id in self.findings_with(|it| it.quiet_ns > CLOSE_NS) {

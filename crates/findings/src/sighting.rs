@@ -17,6 +17,7 @@ pub(crate) trait Held: Any + Send {
     fn blame(&self) -> Blame;
     fn trace(&self) -> Option<Trace>;
     fn is_per_packet(&self) -> bool;
+    fn is_silence(&self) -> bool;
     fn suspect(&self) -> Option<fn(&HostPair) -> Endpoint>;
     fn words(&self, subject: Subject, extent: &Extent) -> Description;
     fn copy(&self) -> Box<dyn Held>;
@@ -39,6 +40,10 @@ impl<E: Evidence> Held for E {
 
     fn is_per_packet(&self) -> bool {
         E::IS_PER_PACKET
+    }
+
+    fn is_silence(&self) -> bool {
+        E::IS_SILENCE
     }
 
     fn suspect(&self) -> Option<fn(&HostPair) -> Endpoint> {

@@ -5,50 +5,19 @@ mod hops;
 mod live;
 mod order;
 mod parts;
+#[path = "../common/reading.rs"]
+mod reading;
 #[path = "../../../track/tests/common/seeds.rs"]
 mod seeds;
 
-use std::sync::Arc;
+use rocetap_findings::Snapshot;
+use rocetap_sim::{HopTruth, Recording};
 
-use rocetap_control::Names;
-use rocetap_findings::{Detectors, Snapshot};
-use rocetap_sim::{HopTruth, Recorded, Recording};
-use rocetap_stats::{Config, Point, Stats};
-use rocetap_track::{Frame, LinkType, Settings, Tracker};
-
+use self::reading::frame;
 use self::seeds::seeds;
 
-fn frame(recorded: &Recorded) -> Frame<'_> {
-    Frame { time_ns: recorded.time_ns, link: LinkType::Ethernet, port: 0, data: &recorded.data }
-}
-
-/// Reads each point's frames as `analyze` does.
 fn measure<'a>(taps: impl IntoIterator<Item = (&'a str, &'a Recording)>, names: &str) -> Snapshot {
-    let (points, recordings): (Vec<_>, Vec<_>) =
-        taps.into_iter().map(|(name, it)| (Point::named(name), it)).unzip();
-    let config = Config::file(points, 1);
-    let mut detectors = Detectors::new(&config);
-    detectors.set_names(Arc::new(if names.is_empty() {
-        Names::default()
-    } else {
-        Names::parse(names).unwrap()
-    }));
-    let mut stats = Stats::new(config, detectors);
-    let mut open = Vec::from_iter(recordings.iter().enumerate().map(|(point, recording)| {
-        let tracker = Tracker::new(&Settings::offline(1)).unwrap();
-        Some((stats.recorder(point, &tracker), tracker, recording.frames.chunks(Tracker::BURST)))
-    }));
-    while let Some(point) = stats.next_point() {
-        let (recorder, tracker, bursts) = open[point].as_mut().unwrap();
-        if let Some(burst) = bursts.next() {
-            tracker.process(&Vec::from_iter(burst.iter().map(frame)), recorder);
-            stats.absorb(recorder, tracker, burst[burst.len() - 1].time_ns, &mut ());
-        } else if let Some((recorder, mut tracker, _)) = open[point].take() {
-            stats.close(recorder, &mut tracker, &mut ());
-        }
-    }
-    stats.finish();
-    Snapshot::of(&stats)
+    reading::measure(taps.into_iter().map(|(name, it)| (name.to_owned(), &it.frames[..])), names)
 }
 
 /// From, to; and the packets that entered, were lost and were marked.

@@ -3,45 +3,23 @@
 mod damage;
 mod figures;
 mod live;
+#[path = "../common/reading.rs"]
+mod reading;
+#[path = "../../../track/tests/common/seeds.rs"]
+mod seeds;
 mod verdicts;
 
-use std::sync::Arc;
-
-use rocetap_control::Names;
-use rocetap_findings::{Detectors, Finding, Severity, Snapshot};
+use rocetap_findings::{Finding, Severity, Snapshot};
 use rocetap_sim::{Job, JobScenario, Recorded};
-use rocetap_stats::{Config, Point, Stats};
-use rocetap_track::{Frame, LinkType, Settings, Tracker};
 
-fn frame(recorded: &Recorded) -> Frame<'_> {
-    Frame { time_ns: recorded.time_ns, link: LinkType::Ethernet, port: 0, data: &recorded.data }
-}
+use self::reading::{frame, names};
+use self::seeds::seeds;
 
-fn names(csv: &str) -> Arc<Names> {
-    Arc::new(if csv.is_empty() { Names::default() } else { Names::parse(csv).unwrap() })
-}
-
-/// Reads each point's frames as `analyze` does.
 fn measure(points: &[&[Recorded]], names_csv: &str) -> Snapshot {
-    let config = Config::file((0..points.len()).map(|nth| Point::named(format!("tap-{nth}"))).collect(), 1);
-    let mut detectors = Detectors::new(&config);
-    detectors.set_names(names(names_csv));
-    let mut stats = Stats::new(config, detectors);
-    let mut open = Vec::from_iter(points.iter().enumerate().map(|(point, frames)| {
-        let tracker = Tracker::new(&Settings::offline(1)).unwrap();
-        Some((stats.recorder(point, &tracker), tracker, frames.chunks(Tracker::BURST)))
-    }));
-    while let Some(point) = stats.next_point() {
-        let (recorder, tracker, bursts) = open[point].as_mut().unwrap();
-        if let Some(burst) = bursts.next() {
-            tracker.process(&Vec::from_iter(burst.iter().map(frame)), recorder);
-            stats.absorb(recorder, tracker, burst[burst.len() - 1].time_ns, &mut ());
-        } else if let Some((recorder, mut tracker, _)) = open[point].take() {
-            stats.close(recorder, &mut tracker, &mut ());
-        }
-    }
-    stats.finish();
-    Snapshot::of(&stats)
+    reading::measure(
+        points.iter().enumerate().map(|(nth, frames)| (format!("tap-{nth}"), *frames)),
+        names_csv,
+    )
 }
 
 fn job(scenario: &str, seed: u64) -> Job {
@@ -50,13 +28,6 @@ fn job(scenario: &str, seed: u64) -> Job {
 
 fn alarms(snapshot: &Snapshot) -> Vec<&Finding> {
     snapshot.findings.list.iter().filter(|finding| finding.severity > Severity::Info).collect()
-}
-
-/// `ROCETAP_SEEDS=200..300` takes others.
-fn seeds(usual: u64) -> std::ops::Range<u64> {
-    let Ok(text) = std::env::var("ROCETAP_SEEDS") else { return 0..usual };
-    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
-    first.parse().unwrap()..end.parse().unwrap()
 }
 
 fn describe(job: &Job) -> String {

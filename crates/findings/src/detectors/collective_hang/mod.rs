@@ -234,6 +234,7 @@ fn suspects(standstill: &Standstill, verdict: Verdict) -> (Suspects, Cause) {
 impl Evidence for Hang {
     const KIND: Kind = Kind::CollectiveHang;
     const BLAME: Blame = Blame::Named;
+    const IS_SILENCE: bool = true;
 
     fn merge(&mut self, mut later: Self) {
         let (earlier, place) = (&mut self.suspects.place, &mut later.suspects.place);
