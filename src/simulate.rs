@@ -11,7 +11,8 @@ use rocetap_capture::PcapWriter;
 use rocetap_sim::load::Load;
 use rocetap_sim::{
     ClusterRecording, ClusterScenario, Counts, EndpointTruth, Fabric, Finding, HopTruth, IoPath,
-    JobRecording, JobScenario, JobTruth, MAX_FRAME_LEN, MirrorFaults, PartTruth, Scenario, TapTruth,
+    JobRecording, JobScenario, JobTruth, MAX_FRAME_LEN, MirrorFaults, PartTruth, Recording, Scenario,
+    TapTruth,
 };
 use serde::Serialize;
 
@@ -145,7 +146,7 @@ fn write_scenario(scenario: &str, fabric: Fabric, args: &Args) -> anyhow::Result
     let further = truth.taps.iter().skip(1).map(|tap| beside(&args.out, &format!("{}-side", tap.name)));
     let paths = [args.out.clone()].into_iter().chain(further);
     for ((path, recording), tap) in paths.zip(recordings).zip(&truth.taps) {
-        File::create(&path).and_then(|file| recording.write(file)).with_context(cannot_write(&path))?;
+        write_recording(&path, &recording)?;
         let (finding, io_paths, endpoints) = (&truth.finding, &truth.io_paths, &truth.endpoints);
         let answers =
             Answers { schema: truth.schema, scenario, seed: truth.seed, finding, tap, io_paths, endpoints };
@@ -163,11 +164,10 @@ fn write_cluster(scenario: ClusterScenario, args: &Args) -> anyhow::Result<()> {
     let mut points = String::new();
     for (tap, recording) in &taps {
         let path = beside(&args.out, tap);
-        File::create(&path).and_then(|file| recording.write(file)).with_context(cannot_write(&path))?;
+        write_recording(&path, recording)?;
         points += &format!(" --point {tap}={}", path.display());
     }
-    let names = args.out.with_extension("names.csv");
-    std::fs::write(&names, names_csv).with_context(cannot_write(&names))?;
+    let names = write_names(&args.out, &names_csv)?;
     let answers = ClusterAnswers {
         schema: truth.schema,
         scenario: scenario.name,
@@ -194,9 +194,8 @@ fn write_job(scenario: JobScenario, args: &Args) -> anyhow::Result<()> {
     );
     let JobRecording { recording, names_csv, job, truth } =
         job.record(&args.mirror.clone().unwrap_or_default());
-    File::create(&args.out).and_then(|file| recording.write(file)).with_context(cannot_write(&args.out))?;
-    let names = args.out.with_extension("names.csv");
-    std::fs::write(&names, names_csv).with_context(cannot_write(&names))?;
+    write_recording(&args.out, &recording)?;
+    let names = write_names(&args.out, &names_csv)?;
     let answers = JobAnswers {
         schema: truth.schema,
         scenario: scenario.name,
@@ -209,6 +208,16 @@ fn write_job(scenario: JobScenario, args: &Args) -> anyhow::Result<()> {
     log_written(&args.out, answers.tap.frames);
     tracing::info!("read it with: rocetap analyze {} --names {}", args.out.display(), names.display());
     Ok(())
+}
+
+fn write_recording(path: &Path, recording: &Recording) -> anyhow::Result<()> {
+    File::create(path).and_then(|file| recording.write(file)).with_context(cannot_write(path))
+}
+
+fn write_names(capture: &Path, csv: &str) -> anyhow::Result<PathBuf> {
+    let path = capture.with_extension("names.csv");
+    std::fs::write(&path, csv).with_context(cannot_write(&path))?;
+    Ok(path)
 }
 
 fn write_stream(load: Load, args: &Args) -> anyhow::Result<()> {

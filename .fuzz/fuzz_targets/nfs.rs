@@ -2,16 +2,14 @@
 
 #![no_main]
 
+mod send;
+
 use std::hint::black_box;
 
 use rocetap_wire::ulp::nfs::{Header, Operation, Reply};
-use rocetap_wire::ulp::{Payload, headers_len};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let [uncaptured, is_whole, captured @ ..] = data else { return };
-    let len = (captured.len() as u16).saturating_add(u16::from(*uncaptured));
-    let payload = Payload { captured, len, is_whole: is_whole & 1 == 1 };
-    black_box(headers_len(payload));
+    let Some(payload) = send::payload(data) else { return };
     let Ok(header) = Header::parse(payload, |buffer| _ = black_box(buffer)) else { return };
     assert!(
         !header.is_reply() || !header.call().is_ok_and(|call| call.is_some_and(|call| call.is_surely_nfs))
