@@ -155,12 +155,11 @@ impl OpenFindings {
         }
     }
 
-    /// Whether a finding of one of `kinds` that is above info takes in the pair: one that is ongoing at any point, or
-    /// another point's of the same time.
+    /// Whether a finding of one of `kinds` that is above info takes in the pair: one at any point that is ongoing, or
+    /// of the same time.
     pub fn is_reported(&self, point: usize, kinds: &[Kind], hosts: &HostPair, span: Span) -> bool {
         let pair = Subject::pair(*hosts);
-        let is_current =
-            |it: &Sighting| it.is_ongoing() || it.point != point && overlap(it.extent.span, span);
+        let is_current = |it: &Sighting| it.is_ongoing() || overlap(it.extent.span, span);
         let mut alarms = self.sightings.iter().filter(|it| it.severity > Severity::Info && is_current(it));
         alarms.any(|it| kinds.contains(&it.kind) && it.subject.includes(pair))
             || kinds.iter().any(|&kind| self.was_told_elsewhere(point, kind, pair, span))

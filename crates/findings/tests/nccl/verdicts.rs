@@ -105,6 +105,14 @@ fn a_dead_nic_is_named_alone() {
 }
 
 #[test]
+fn no_pair_of_a_dead_nic_stays_a_lossy_one() {
+    let is_right =
+        |findings: &[Finding], _: &JobRecording| findings.iter().all(|it| it.kind != Kind::SilentLoss);
+    let wrong = misses(seeds(50).map(|seed| job("nccl-dead-nic", seed)), CLEAR, is_right);
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
 fn they_are_named_among_1024_ranks() {
     for (scenario, kind) in [("nccl-late-rank", Kind::LateRank), ("nccl-hung-rank", Kind::CollectiveHang)] {
         let large =

@@ -275,7 +275,8 @@ struct Phrases {
 impl Phrases {
     fn new(loss: &Loss, subject: Subject, extent: &Extent) -> Self {
         let Loss { upstream, downstream, implied_naks, timeouts, unexplained, .. } = *loss;
-        let packets = loss.packets.max(match subject {
+        // Packets that were merged together with a pair's first losses are not among these, but each loss was one.
+        let packets = loss.packets.max(extent.events).max(match subject {
             Subject::Pair(_) => 0,
             Subject::Host(_) | Subject::Part => loss.host_packets,
             Subject::Port(_) | Subject::Fabric => loss.fabric_packets,
