@@ -4,16 +4,21 @@ groups:
     # Part of the minute from a fault to its notification.
     interval: 5s
     rules:
-      # An appliance that is down, or has just restarted, has not said that its findings are over.
+      # An appliance that is down, or has just restarted, has not said that its findings are over. Nor has one
+      # that service discovery has lost for a moment.
       - record: finding:rocetap_finding_raised:held
         expr: |
           rocetap_finding_raised or (
             finding:rocetap_finding_raised:held and on (job, instance) (
-              up == 0 or (rocetap_uptime_seconds < 60 and resets(rocetap_uptime_seconds[1h]) > 0)
+              up == 0
+                or (last_over_time(up[5m]) unless up)
+                or (rocetap_uptime_seconds < 60 and resets(rocetap_uptime_seconds[1h]) > 0)
             )
           )
       - alert: RocetapFinding
-        expr: finding:rocetap_finding_raised:held
+        # Two evaluations longer. An alert that resolved just as its successor fired could reach a receiver
+        # first, as an all-clear: Alertmanager's timers tick in step with this group.
+        expr: last_over_time(finding:rocetap_finding_raised:held[12s])
         annotations:
           # The labels are those that it was raised with. This says what it is now.
           summary: >-

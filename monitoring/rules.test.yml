@@ -50,6 +50,23 @@ tests:
               runbook: docs/alerts.md#rocetapfinding
       - { alertname: RocetapFinding, eval_time: 21m }
 
+  - name: an appliance that leaves the targets keeps its findings for five minutes
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_finding_raised{instance="a", finding="f1", severity="critical", point="p", kind="incast", culprit="gpu-1"}', values: 1 1 stale 1 stale }
+      - { series: 'up{instance="a"}', values: 1 1 stale 1 stale }
+    alert_rule_test:
+      - alertname: RocetapFinding
+        eval_time: 2m
+        exp_alerts: &still_firing
+          - exp_labels: { instance: a, finding: f1, severity: critical, point: p, kind: incast, culprit: gpu-1 }
+            exp_annotations:
+              summary: incast at gpu-1
+              link: http://a/#finding=f1&point=p
+              runbook: docs/alerts.md#rocetapfinding
+      - { alertname: RocetapFinding, eval_time: 7m, exp_alerts: *still_firing }
+      - { alertname: RocetapFinding, eval_time: 9m }
+
   - name: findings that have no room
     interval: 1m
     input_series:

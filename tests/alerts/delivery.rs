@@ -24,7 +24,13 @@ fn a_lossy_link_of_256_is_one_incident_as_it_grows_spreads_to_another_appliance_
         let firing = || {
             let told = alertmanager.told(receiver);
             let alerts = told.last().map(|last| rows(&last["alerts"])).unwrap_or_default();
-            Vec::from_iter(alerts.iter().filter(|alert| alert["status"] == "firing").cloned())
+            // One notification can hold both, before the critical alert has inhibited its warning.
+            let is_replaced = |alert: &Value| {
+                let [instance, severity] = ["instance", "severity"].map(|label| &alert["labels"][label]);
+                let mut own = alerts.iter().map(|it| &it["labels"]).filter(|it| it["instance"] == *instance);
+                severity == "warning" && own.any(|it| it["severity"] == "critical")
+            };
+            Vec::from_iter(alerts.iter().filter(|it| it["status"] == "firing" && !is_replaced(it)).cloned())
         };
         prometheus.wait_for(&format!("{receiver} to be told of {severities:?}"), || {
             firing().iter().map(|alert| &alert["labels"]["severity"]).eq(severities)
@@ -51,11 +57,16 @@ fn a_lossy_link_of_256_is_one_incident_as_it_grows_spreads_to_another_appliance_
     drop(browser);
     assert_eq!(await_firing("pager", &["critical"])[0]["labels"]["finding"], finding["id"]);
     await_firing("team", &["critical"]);
+    let alerts = r#"count(ALERTS{alertname="RocetapFinding"})"#;
+    prometheus.expect(&format!("max_over_time({alerts}[10m:1s])"), 2.0, 0.0);
+    prometheus.expect(alerts, 1.0, 0.0);
 
     lose(&mut rigs[1], 10);
     for receiver in ["team", "pager"] {
         await_firing(receiver, &["critical"; 2]);
-        assert!(alertmanager.told(receiver).iter().all(|it| it["status"] == "firing"), "a false all-clear");
+        let told = alertmanager.told(receiver);
+        let mut alerts = told.iter().flat_map(|it| rows(&it["alerts"]));
+        assert!(alerts.all(|it| it["status"] == "firing"), "a false all-clear: {told:#?}");
     }
     for panel in panels() {
         let values = Vec::from_iter(panel.queries(ALL).flat_map(|query| prometheus.values(&query)));

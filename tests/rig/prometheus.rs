@@ -100,6 +100,8 @@ impl Prometheus {
                 "--config.file=prometheus.yml",
                 "--storage.tsdb.path=data",
                 "--storage.tsdb.retention.time=100y",
+                // A reload drops the alerts that are under way.
+                "--rules.alert.resend-delay=15s",
                 "--web.enable-lifecycle",
                 "--web.listen-address=127.0.0.1:0",
             ])
