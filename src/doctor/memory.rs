@@ -1,9 +1,9 @@
-//! Whether there are enough hugepages, on the nodes that need them.
+//! Whether there is enough memory, and enough hugepages on the nodes that need them.
 
 use std::collections::BTreeMap;
 
 use rocetap_appliance::config::{Config, Plan, Source};
-use rocetap_appliance::host::{Directory, Host};
+use rocetap_appliance::host::{Directory, Host, MemoryBudget};
 
 use super::report::Report;
 
@@ -38,6 +38,16 @@ pub fn survey(host: &Host, report: &mut Report) {
 }
 
 pub fn check(host: &Host, config: &Config, plan: &Plan, report: &mut Report) {
+    if let Some(memory) = MemoryBudget::of(host, config, plan) {
+        let (fact, remedy) = (memory.to_string(), MemoryBudget::REMEDY);
+        if memory.total < memory.needed {
+            report.fail("memory", fact, remedy);
+        } else if memory.available < memory.needed {
+            report.warn("memory", fact, format!("unless it is rocetap that holds the rest: {remedy}"));
+        } else {
+            report.pass("memory", fact);
+        }
+    }
     if !config.uses_hugepages() {
         return report.pass("hugepages", "this configuration needs none");
     }

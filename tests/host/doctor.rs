@@ -21,12 +21,21 @@ fn set_mode(root: &Sysroot, path: &str, mode: u32) {
     fs::set_permissions(root.path(path), Permissions::from_mode(mode)).unwrap();
 }
 
+fn set_memory(root: &Sysroot, total_mib: u64, available_mib: u64) {
+    let [total, available] = [total_mib, available_mib].map(|mib| mib << 10);
+    root.write(
+        "proc/meminfo",
+        &format!("MemTotal:  {total} kB\nMemAvailable:  {available} kB\nHugetlb:  1048576 kB\n"),
+    );
+}
+
 /// The service's user owns no file, and is in the group of all.
 fn sound_host() -> Sysroot {
     let root = Sysroot::new();
     root.port(PORT, "vfio-pci", 7);
     root.port(OTHER, "vfio-pci", 8);
     root.hugepages(1, 512, 512);
+    set_memory(&root, 16_000, 12_000);
     root.write("sys/devices/system/cpu/isolated", "2,4-6");
     configure(&root, "cores = [4, 5]", "devices = ['51:00.0', '51:00.1']");
     let owner = fs::metadata(root.path("")).unwrap();
@@ -59,9 +68,20 @@ fn a_sound_host_passes_every_check() {
     let (status, text) = doctor(&sound_host());
     assert_eq!(status, Some(0), "{text}");
     assert!(text.lines().all(|line| line.starts_with("ok")), "{text}");
-    for topic in ["config", "driver", "iommu", "pcie", "hugepages", "cores", "numa", "access"] {
+    for topic in ["config", "driver", "iommu", "pcie", "memory", "hugepages", "cores", "numa", "access"] {
         assert!(text.contains(&format!("ok    {topic}")), "{topic}: {text}");
     }
+}
+
+#[test]
+fn two_workers_need_more_than_a_gibibyte() {
+    diagnoses("FAIL  memory", "qp_pairs", |root| set_memory(root, 2048, 900));
+    diagnoses("warn  memory", "unless it is rocetap", |root| set_memory(root, 16_000, 1024));
+    diagnoses("FAIL  memory", "qp_pairs", |root| {
+        root.write("proc/self/cgroup", "0::/system.slice/tap.scope\n");
+        root.write("sys/fs/cgroup/system.slice/tap.scope/memory.max", "max\n");
+        root.write("sys/fs/cgroup/system.slice/memory.max", "1073741824\n");
+    });
 }
 
 #[test]

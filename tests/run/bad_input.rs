@@ -88,6 +88,34 @@ mod with_dpdk {
     }
 
     #[test]
+    fn too_little_memory_is_refused_with_what_it_really_takes() {
+        let scratch = Scratch::new();
+        fs::create_dir(scratch.path("proc")).unwrap();
+        scratch.file("proc/meminfo", "MemTotal: 1572864 kB\nMemAvailable: 204800 kB\n");
+        for keys in ["", "qp_pairs = 1024\nworkers = 3", "qp_pairs = 600000"] {
+            let config = format!("{keys}\npoint = [{{ name = 'a', devices = ['net_ring0'] }}]");
+            let config = scratch.file("config.toml", config);
+            let short = || {
+                let mut command = command(&[&"--config", &config]);
+                command.env("ROCETAP_SYSROOT", scratch.path(""));
+                command
+            };
+            assert_refused(short(), "and 200 are available; lower qp_pairs");
+            let refusal = String::from_utf8(short().output().unwrap().stderr).unwrap();
+            let number_after = |text: &str, words| -> f64 {
+                text.split_once(words).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+            };
+            let appliance = appliance::Appliance::start(&[&"--config", &config]);
+            let status = fs::read_to_string(format!("/proc/{}/status", appliance.pid())).unwrap();
+            let taken = (number_after(&status, "RssAnon:") + number_after(&status, "RssShmem:")) / 1024.0;
+            assert!(
+                (number_after(&refusal, "need about") / taken - 1.0).abs() < 0.2,
+                "{taken} MiB: {refusal}"
+            );
+        }
+    }
+
+    #[test]
     fn a_busy_port() {
         let taken = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut command = rocetap();

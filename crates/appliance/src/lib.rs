@@ -54,7 +54,7 @@ pub fn run(config: &Config, options: Options) -> Result<Outcome> {
     use supervisor::{Service, preflight};
 
     let plan = config.plan()?;
-    preflight::check(config)?;
+    preflight::check(config, &plan)?;
     preflight::leave_cores_to_workers(&config.cores)?;
     preflight::ensure_spare_descriptors()?;
     let service = Service::new(config, options)?;

@@ -3,12 +3,14 @@
 //! It reads sysfs, procfs and the routes, and changes nothing. A file that is absent or unreadable is `None`
 //! or empty.
 
+mod memory;
 mod routes;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{env, fs};
 
+pub use memory::MemoryBudget;
 pub use routes::ensure_unused;
 
 /// The kernel's drivers that keep a device while DPDK uses it.

@@ -11,13 +11,13 @@ use rocetap_control::{DESCRIPTOR_REMEDY, is_out_of_descriptors};
 use rocetap_dpdk::{allowed_cpus, pin_thread};
 use rocetap_wire::LinkType;
 
-use crate::config::{Config, Source};
-use crate::host::{Host, SHARING_DRIVERS, ensure_unused};
+use crate::config::{Config, Plan, Source};
+use crate::host::{Host, MemoryBudget, SHARING_DRIVERS, ensure_unused};
 use crate::rx::{CaptureFile, HUGEPAGE_REMEDY, Notices};
 
 const ETHERNET_ONLY: &str = "live capture is for Ethernet; give what ibdump records to `rocetap analyze`";
 
-pub fn check(config: &Config) -> Result<()> {
+pub fn check(config: &Config, plan: &Plan) -> Result<()> {
     for source in config.sources() {
         match &source {
             Source::File(path) => check_capture(path)?,
@@ -27,6 +27,9 @@ pub fn check(config: &Config) -> Result<()> {
         }
     }
     ensure!(!config.uses_hugepages() || has_free_hugepages(), "no hugepages are free; {HUGEPAGE_REMEDY}");
+    if let Some(memory) = MemoryBudget::of(&Host::from_env(), config, plan) {
+        ensure!(memory.needed <= memory.available, "{memory}; {}", MemoryBudget::REMEDY);
+    }
     // Only tried here: whoever can connect may take it that packets are being measured.
     listen(config.listen).map(drop)
 }
