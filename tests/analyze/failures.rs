@@ -108,6 +108,16 @@ fn failures_are_counted_as_the_hosts_saw_them() {
 }
 
 #[test]
+fn loss_under_the_warning_share_is_info_though_past_the_critical_one() {
+    let file = capture("write-loss.pcap");
+    assert_eq!(report(&[&file])["findings"][0]["severity"], "critical");
+    assert_eq!(
+        report(&[&file, &"--threshold", &"loss_warning_share=0.9"])["findings"][0]["severity"],
+        "info"
+    );
+}
+
+#[test]
 fn a_threshold_can_be_set_and_a_wrong_one_is_refused() {
     let file = capture("failures/write-zeroes-fails.pcap");
     assert_eq!(kinds(&report(&[&file, &"--threshold", &"io_errors=20"])), ["io_error"]);

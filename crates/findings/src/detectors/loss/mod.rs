@@ -85,7 +85,8 @@ impl Detector for Search {
     }
 
     fn set_thresholds(&mut self, thresholds: &Thresholds) {
-        self.grades = [thresholds.loss_warning_share, thresholds.loss_critical_share];
+        let warning = thresholds.loss_warning_share;
+        self.grades = [warning, thresholds.loss_critical_share.max(warning)];
     }
 
     fn observe(&mut self, symptoms: &Symptoms, stats: &PointStats) {
