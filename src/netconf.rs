@@ -16,7 +16,7 @@ pub struct Args {
 }
 
 pub fn main(Args { config }: Args) -> Result<()> {
-    let socket = Config::load(&config)?.netconf_socket.with_context(|| {
+    let socket = Config::netconf_socket_in(&config)?.with_context(|| {
         format!("NETCONF is off: set netconf_socket in {}, and restart the appliance", config.display())
     })?;
     let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();

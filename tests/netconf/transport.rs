@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{getegid, geteuid};
 
 use crate::Tap;
@@ -132,6 +133,16 @@ fn a_session_over_the_limit_is_told_so_and_a_killed_one_makes_room() {
     Subsystem::open(&tap.config, "1.0").perform("<close-session/>");
     tap.appliance.stop(Signal::SIGTERM);
     assert_eq!(sessions[0].receive(), None);
+}
+
+#[test]
+fn a_faulty_edit_of_the_config_locks_no_one_out_and_a_frozen_appliance_is_named() {
+    let tap = Tap::start();
+    fs::write(&tap.config, format!("qp_pair = 5\n{}", fs::read_to_string(&tap.config).unwrap())).unwrap();
+    Subsystem::open(&tap.config, "1.0").perform("<close-session/>");
+    tap.appliance.signal(Signal::SIGSTOP);
+    waitpid(tap.appliance.pid(), Some(WaitPidFlag::WUNTRACED)).unwrap();
+    assert_fails(&mut netconf(rocetap(), &tap.config), "has not answered");
 }
 
 #[test]

@@ -8,8 +8,10 @@ use std::net::{IpAddr, Shutdown};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::thread;
+use std::time::Duration;
 
 const MAX_LINE_BYTES: usize = 256;
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum RelayError {
@@ -19,6 +21,8 @@ pub enum RelayError {
     Denied(PathBuf),
     #[error("cannot reach the appliance at {path}: {cause}; start `rocetap run` with the same config")]
     Unreachable { path: PathBuf, cause: io::Error },
+    #[error("the appliance has not answered within {PATIENCE:?}; see its log")]
+    Silent,
     #[error("{0}")]
     Refused(String),
     #[error("the session broke off: {0}")]
@@ -45,7 +49,11 @@ pub fn relay(
         ErrorKind::PermissionDenied => RelayError::Denied(path.into()),
         _ => RelayError::Unreachable { path: path.into(), cause },
     })?;
-    let refusal = read_line(&stream)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    let refusal = read_line(&stream).map_err(|cause| {
+        if cause.kind() == ErrorKind::WouldBlock { RelayError::Silent } else { cause.into() }
+    })?;
+    stream.set_read_timeout(None)?;
     if !refusal.is_empty() {
         return Err(RelayError::Refused(refusal));
     }

@@ -20,6 +20,7 @@ use rocetap_export::{AccessSettings, HostName, TlsFiles};
 use rocetap_findings::Thresholds;
 use rocetap_track::Settings;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 pub use listen::Listen;
 pub use plan::{Group, Plan};
@@ -134,6 +135,14 @@ impl Default for Config {
     }
 }
 
+fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let (line, cause) = (before.split('\n').count(), error.message().replace('\n', " "));
+        anyhow!("line {line}: {cause}; correct it as in docs/configuration.md")
+    })
+}
+
 impl Config {
     /// Reads and checks a file, but not the machine. Paths in it count from its own directory.
     pub fn load(path: &Path) -> Result<Self> {
@@ -143,12 +152,20 @@ impl Config {
             .with_context(|| path.display().to_string())
     }
 
+    /// Reads that key alone, so that a faulty edit of another locks no one out of an appliance that is running.
+    pub fn netconf_socket_in(path: &Path) -> Result<Option<PathBuf>> {
+        #[derive(Deserialize)]
+        struct Only {
+            netconf_socket: Option<PathBuf>,
+        }
+        let text = read_text(path, MAX_FILE_BYTES).map_err(anyhow::Error::from);
+        let only: Only =
+            text.and_then(|text| from_toml(&text)).with_context(|| path.display().to_string())?;
+        Ok(only.netconf_socket.map(|socket| path.with_file_name("").join(socket)))
+    }
+
     fn parse(text: &str, directory: &Path) -> Result<Self> {
-        let mut config: Self = toml::from_str(text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            let (line, cause) = (before.split('\n').count(), error.message().replace('\n', " "));
-            anyhow!("line {line}: {cause}; correct it as in docs/configuration.md")
-        })?;
+        let mut config: Self = from_toml(text)?;
         config.allowed_hosts.extend(listen::name_in(text));
         config.resolve_paths(directory);
         config.plan()?;
