@@ -182,6 +182,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot write its history"
           runbook: docs/alerts.md#rocetaphistoryfailing
+      - alert: RocetapNamesStale
+        expr: rocetap_names_stale == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot take up its names file, so findings carry old names and jobs"
+          runbook: docs/alerts.md#rocetapnamesstale
       - alert: RocetapDown
         expr: up{job="rocetap"} == 0
         for: 2m

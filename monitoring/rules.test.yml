@@ -404,6 +404,20 @@ tests:
               summary: full cannot write its history
               runbook: docs/alerts.md#rocetaphistoryfailing
 
+  - name: a names file that stays broken
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_names_stale{instance="broken"}', values: 1+0x10 }
+      - { series: 'rocetap_names_stale{instance="mended"}', values: 1+0x6 0+0x3 }
+    alert_rule_test:
+      - alertname: RocetapNamesStale
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: broken }
+            exp_annotations:
+              summary: broken cannot take up its names file, so findings carry old names and jobs
+              runbook: docs/alerts.md#rocetapnamesstale
+
   - name: RTT across two appliances, of which one has counted for longer
     interval: 1m
     input_series:

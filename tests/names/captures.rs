@@ -87,9 +87,11 @@ fn run_watches_a_configured_job_and_follows_its_names_file() {
 
     scratch.file("names", "");
     running.wait_for_log("the old names stay");
+    running.wait_for_metric("rocetap_names_stale", 1.0);
     assert_eq!(running.json("/api/v1/groups?by=job")["groups"][0]["name"], "secret-job");
     scratch.file("names", NAMES.replace("secret-job", "next"));
     running.wait_for_log("the names are read again");
+    running.wait_for_metric("rocetap_names_stale", 0.0);
     assert_eq!(running.json("/api/v1/groups?by=job&job=next")["groups"][0]["name"], "next");
     assert_eq!(running.log().matches("the old names stay").count(), 1);
     running.stop(nix::sys::signal::Signal::SIGTERM);

@@ -27,6 +27,7 @@ pub use names::{AddressRanges, Column, Group, HostFilter, Name, Names, NamesFoll
 pub use parse::{Bits, Prefix};
 pub use replace::{clear_unfinished, replace_file};
 pub use settings::{Settings, ThresholdValues, WatchOrder};
+pub use state_file::check_state_file;
 pub use store::{Configured, Loaded, ModeChanges, Store};
 pub use text::{TextError, decode_text, printable, read_text};
 pub use token::{Refusal, Token};

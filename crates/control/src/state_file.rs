@@ -6,8 +6,8 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Configured, Error, ModeSetting, Settings, TextError, ThresholdValues, Time, WatchEntry, clear_unfinished,
-    read_text, replace_file,
+    Configured, Error, ModeSetting, Settings, TextError, ThresholdValues, Time, WatchEntry, read_text,
+    replace_file,
 };
 
 /// Format 2 adds hosts' names in a watch list, and format 3 expiry, entries' names and thresholds. A file gets the
@@ -73,7 +73,6 @@ impl Stored {
         struct Version {
             format: u32,
         }
-        clear_unfinished(path);
         let unreadable = |cause: &dyn ToString| Error::Load { path: path.into(), cause: cause.to_string() };
         let text = match read_text(path, MAX_BYTES) {
             Err(TextError::Unreadable(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -98,6 +97,11 @@ impl Stored {
         }
         replace_file(path, &json).map_err(unwritable)
     }
+}
+
+/// Whether a start would take the file. It changes nothing.
+pub fn check_state_file(path: &Path) -> Result<(), Error> {
+    Stored::load(path).map(drop)
 }
 
 /// Left as it is, what a config has overtaken would come back if the edit were undone.

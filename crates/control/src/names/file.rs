@@ -21,7 +21,7 @@ const ADDRESS_HEADINGS: &[&str] =
 
 fn headings(column: Column) -> &'static [&'static str] {
     match column {
-        Column::Host => &["host", "hostname", "node", "name"],
+        Column::Host => &["host", "hostname", "node", "name", "server", "servername"],
         Column::Nic => &["nic", "nicname", "hca", "rdmadevice", "ibdev", "interface", "netdev", "device"],
         Column::Rail => &["rail", "railname", "railid"],
         Column::Switch => &["switch", "switchname", "leaf", "leafswitch", "tor", "torswitch"],
@@ -208,6 +208,7 @@ mod tests {
         for text in [typed, &CLEAN.replace(',', "\t"), &CLEAN.replace('\n', "\r"), &CLEAN.repeat(2)] {
             assert_eq!(names(text), names(CLEAN), "{text}");
         }
+        assert_eq!(names(&CLEAN.replacen("host", "Server", 1)), names(CLEAN));
     }
 
     #[test]

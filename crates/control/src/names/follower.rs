@@ -65,6 +65,7 @@ impl NamesFollower {
             return;
         }
         (self.is_read, self.file_read) = (true, file);
+        store.set_names_stale(read.is_err());
         let complaint = match read {
             Ok((names, passed_over)) => {
                 store.follow_names(&path, names);

@@ -1,6 +1,8 @@
 //! Holds the settings in force. The latest change wins, whatever carried it.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::watch;
@@ -9,7 +11,7 @@ use crate::state_file::{self, Stored};
 use crate::token::{Refusal, Token};
 use crate::{
     Author, Error, Lock, ModeChange, ModeSetting, Names, ResolvedMode, Settings, ThresholdValues, Time,
-    WatchEntry, WatchOrder,
+    WatchEntry, WatchOrder, clear_unfinished,
 };
 
 /// The part of the config that can change without a restart.
@@ -63,6 +65,7 @@ pub struct Store {
     /// What those two come to.
     resolved: watch::Sender<ResolvedMode>,
     token: watch::Sender<Option<Token>>,
+    are_names_stale: AtomicBool,
 }
 
 #[derive(Default)]
@@ -115,6 +118,7 @@ impl Store {
     /// The second half of [`Store::reload`].
     pub fn apply(&self, Loaded { configured: new, names, token }: Loaded) -> Result<(), Error> {
         let (mut changing, old, now) = (self.begin_change(), self.settings(), Time::now());
+        new.state_file.iter().for_each(|path| clear_unfinished(path));
         let stored = match &new.state_file {
             Some(path) => Stored::load(path)?,
             None => Some(Stored::new(&old, &changing.configured)),
@@ -137,6 +141,7 @@ impl Store {
         self.token.send_replace(token);
         author.log(&old, &settings);
         self.commit(Arc::new(settings), Arc::new(names));
+        self.set_names_stale(false);
         changing.configured = new;
         Ok(())
     }
@@ -162,6 +167,15 @@ impl Store {
     pub fn set_names(&self, names: Names) {
         let _changing = self.begin_change();
         self.commit(self.settings(), Arc::new(names));
+    }
+
+    /// Whether the names file has been rewritten in a way that could not be taken up.
+    pub fn are_names_stale(&self) -> bool {
+        self.are_names_stale.load(Relaxed)
+    }
+
+    pub(crate) fn set_names_stale(&self, are_stale: bool) {
+        self.are_names_stale.store(are_stale, Relaxed);
     }
 
     pub(crate) fn names_file(&self) -> Option<PathBuf> {

@@ -79,6 +79,11 @@ pub(super) fn write_uptime(builder: &mut ScrapeBuilder, started: Instant) {
     builder.add(Tier::PLAIN, &[], [uptime]);
 }
 
+pub(super) fn write_names(builder: &mut ScrapeBuilder, are_stale: bool) {
+    let help = "1 while a rewritten names file cannot be taken up, and the old names stay.";
+    builder.add(Tier::PLAIN, &[], [flag("names_stale", help, are_stale)]);
+}
+
 pub(super) fn write_history(builder: &mut ScrapeBuilder, history: &History) {
     let health = history.health();
     let samples = [

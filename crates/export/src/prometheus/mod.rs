@@ -79,6 +79,7 @@ impl Collector for Metrics {
         let appliance = shared.appliance();
         appliance::write(&mut builder, &appliance, &shared.control.mode(), shared.dropped_connections());
         appliance::write_uptime(&mut builder, self.started);
+        appliance::write_names(&mut builder, shared.control.are_names_stale());
         appliance::write_history(&mut builder, &shared.history);
         // Locked first, so that no scrape reads an older snapshot than the one before it.
         let mut tiers = lock(&self.tiers);
