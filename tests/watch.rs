@@ -11,7 +11,7 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
 
-use appliance::Appliance;
+use appliance::{Appliance, wait_for};
 use common::*;
 use nix::sys::signal::Signal;
 use rocetap_control::Time;
@@ -90,6 +90,42 @@ fn one_order_reaches_each_appliance_and_says_which_took_it() {
         assert_eq!(on_busy(usage).0, 2, "{usage}");
     }
     assert_eq!(rows(&mode(&busy)["watch"]).len(), 3);
+}
+
+#[test]
+fn a_list_is_read_with_any_line_ending_and_its_mistakes_have_a_line() {
+    let scratch = Scratch::new();
+    let appliance = start(&scratch, "t", "");
+    let (address, order) = (appliance.address, "10.0.0.7 --token-file token --appliances list");
+    for end in ["\n", "\r\n", "\r"] {
+        scratch.file("list", format!("# taps{end}{address}{end}"));
+        assert_eq!(watch(&scratch, order).0, 0, "{end:?}");
+        scratch.file("list", format!("# taps{end}{address} {address}{end}"));
+        assert!(
+            matches!(watch(&scratch, order), (1, printed) if printed.contains("list: line 2: ")),
+            "{end:?}"
+        );
+    }
+}
+
+#[test]
+fn an_expired_certificate_is_logged_and_named_as_the_cause() {
+    let (scratch, key) = (Scratch::new(), rcgen::KeyPair::generate().unwrap());
+    let mut params = rcgen::CertificateParams::new(["127.0.0.1".into()]).unwrap();
+    params.not_after = rcgen::date_time_ymd(2020, 2, 3);
+    let (files, _) = tls::issue(&scratch, "ca");
+    let keys = "tls = { cert_file = 'cert.pem', key_file = 'key.pem' }";
+    let running = start(&scratch, "t", keys);
+    assert!(!running.log().contains("expire"));
+    fs::write(files.cert_file, params.self_signed(&key).unwrap().pem()).unwrap();
+    fs::write(files.key_file, key.serialize_pem()).unwrap();
+    for appliance in [running, start(&scratch, "t", keys)] {
+        appliance.wait_for_log("WARN the certificate expired at 2020-02-03T00:00:00Z");
+        let order = format!("10.0.0.7 --token-file token --ca-file cert.pem --on {}", appliance.address);
+        wait_for(|| {
+            Some(watch(&scratch, &order).1).filter(|it| it.contains("renew it")).ok_or("no remedy".into())
+        });
+    }
 }
 
 #[test]

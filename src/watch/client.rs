@@ -10,6 +10,7 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use rocetap_control::{OtherTraffic, Time, Token};
+use rustls::CertificateError;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -72,6 +73,9 @@ impl Order {
         let Some(tls) = &self.tls else { return self.exchange(stream).await };
         let stream = in_time(tls.connect(host.try_into()?, stream)).await.map_err(|error| {
             match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. })) => {
+                    anyhow!("{error}; renew it")
+                }
                 Some(rustls::Error::InvalidCertificate(_)) => {
                     anyhow!(
                         "{error}; call it by a name in its certificate, and give its authority with --ca-file"

@@ -57,8 +57,13 @@ impl Args {
     /// The service's is read only where the flags leave something open.
     fn config(&self, is_needed: bool) -> Result<Config> {
         let of_service = Some(Path::new(SERVICE_CONFIG)).filter(|path| is_needed && path.exists());
-        let config = self.config.as_deref().or(of_service).map(Config::load).transpose();
-        Ok(config.context("without --on and --token-file, the order needs the config")?.unwrap_or_default())
+        match (&self.config, of_service) {
+            (Some(path), _) => Config::load(path),
+            (_, Some(path)) => {
+                Config::load(path).context("without --on and --token-file, the order needs the config")
+            }
+            _ => Ok(Config::default()),
+        }
     }
 
     /// A mistake in any file stops the order before it goes to any appliance.

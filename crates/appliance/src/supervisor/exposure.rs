@@ -1,10 +1,11 @@
-//! Says what other hosts can learn from the server.
+//! Says what other hosts can learn from the server, and what will lock them out.
 
 use std::net::SocketAddr;
 
 use rocetap_export::Access;
 
 pub fn log(address: SocketAddr, access: &Access) {
+    access.certificate_lapse().inspect(|lapse| tracing::warn!("{lapse}"));
     if address.ip().to_canonical().is_loopback() {
         return;
     }

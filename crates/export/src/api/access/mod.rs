@@ -14,7 +14,7 @@ use rocetap_control::{Store, Token};
 use tokio_rustls::TlsAcceptor;
 
 pub use self::host_name::HostName;
-pub use self::tls::{TlsFiles, provider as tls_provider};
+pub use self::tls::{Lapse, TlsFiles, provider as tls_provider};
 use super::error::ApiError;
 use super::mode::bearer_token;
 use crate::lock;
@@ -47,6 +47,7 @@ pub struct Access {
     read_token: Option<Token>,
     allowed_hosts: Vec<HostName>,
     tls: Option<TlsAcceptor>,
+    lapse: Option<Lapse>,
 }
 
 impl Access {
@@ -58,11 +59,14 @@ impl Access {
             }
             token => Ok(token),
         });
-        Ok(Self {
-            read_token: read_token.transpose()?,
-            allowed_hosts: settings.allowed_hosts.clone(),
-            tls: settings.tls.as_ref().map(tls::acceptor).transpose()?,
-        })
+        let read_token = read_token.transpose()?;
+        let (tls, lapse) = settings.tls.as_ref().map(tls::acceptor).transpose()?.unzip();
+        Ok(Self { read_token, allowed_hosts: settings.allowed_hosts.clone(), tls, lapse: lapse.flatten() })
+    }
+
+    /// Of the certificate as it was loaded.
+    pub fn certificate_lapse(&self) -> Option<Lapse> {
+        self.lapse
     }
 
     pub fn has_read_token(&self) -> bool {

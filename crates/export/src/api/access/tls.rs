@@ -2,16 +2,18 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
+use std::{fmt, thread};
 
+use jiff::Timestamp;
 use rocetap_control::{read_text, with_descriptor_remedy};
-use rustls::ServerConfig;
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, RootCertStore, ServerConfig};
 use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
 
@@ -71,6 +73,33 @@ impl TlsFiles {
     }
 }
 
+/// A certificate's end that is near, or past.
+#[derive(Clone, Copy, Debug)]
+pub struct Lapse(Timestamp);
+
+impl Lapse {
+    const NOTICE: Duration = Duration::from_hours(14 * 24);
+
+    /// A verifier looks at the dates before it looks for an authority.
+    fn of(key: &CertifiedKey) -> Option<Self> {
+        let own = ParsedCertificate::try_from(key.end_entity_cert().ok()?).ok()?;
+        let soon = UnixTime::since_unix_epoch(UNIX_EPOCH.elapsed().ok()? + Self::NOTICE);
+        match verify_server_cert_signed_by_trust_anchor(&own, &RootCertStore::empty(), &[], soon, &[]) {
+            Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext {
+                not_after, ..
+            })) => Timestamp::from_second(not_after.as_secs() as i64).ok().map(Self),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Lapse {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let verb = if self.0 < Timestamp::now() { "expired" } else { "expires" };
+        write!(f, "the certificate {verb} at {}, and clients refuse it from then on", self.0)
+    }
+}
+
 #[derive(Debug)]
 struct Certificate(Mutex<Arc<CertifiedKey>>);
 
@@ -80,9 +109,10 @@ impl ResolvesServerCert for Certificate {
     }
 }
 
-pub(super) fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, AccessError> {
+pub(super) fn acceptor(files: &TlsFiles) -> Result<(TlsAcceptor, Option<Lapse>), AccessError> {
     let texts = files.read()?;
-    let certificate = Arc::new(Certificate(Mutex::new(files.parse(&texts)?)));
+    let key = files.parse(&texts)?;
+    let (lapse, certificate) = (Lapse::of(&key), Arc::new(Certificate(Mutex::new(key))));
     let (followed, own_files) = (Arc::downgrade(&certificate), files.clone());
     // It has no heartbeat and is not waited for: a mount that hangs must stop nothing else.
     thread::Builder::new()
@@ -95,7 +125,7 @@ pub(super) fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, AccessError> {
         .with_no_client_auth()
         .with_cert_resolver(certificate);
     config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
-    Ok(Arc::new(config).into())
+    Ok((Arc::new(config).into(), lapse))
 }
 
 /// The files count once they are the same at two looks, since a renewal writes one after the other.
@@ -110,6 +140,7 @@ fn follow(certificate: &Weak<Certificate>, files: &TlsFiles, texts: [String; 2])
         } else if !std::mem::replace(&mut is_judged, true) {
             match now.and_then(|texts| files.parse(&texts).map_err(|error| error.to_string())) {
                 Ok(new) => {
+                    Lapse::of(&new).inspect(|lapse| tracing::warn!("{lapse}"));
                     *lock(&certificate.0) = new;
                     tracing::info!("the certificate is read again");
                 }
