@@ -2,6 +2,7 @@
 
 mod access;
 mod cores;
+mod files;
 mod memory;
 mod pcie;
 mod ports;
@@ -15,7 +16,7 @@ use anyhow::{Result, ensure};
 use rocetap_appliance::config::{Config, Plan};
 use rocetap_appliance::host::Host;
 
-use report::Report;
+use report::{CORRECT_IT, Report};
 
 /// What the package's unit reads.
 pub const SERVICE_CONFIG: &str = "/etc/rocetap/rocetap.toml";
@@ -39,13 +40,14 @@ pub fn main(args: Args) -> Result<()> {
             pcie::check(&host, &config, &mut report);
             memory::check(&host, &config, &plan, &mut report);
             cores::check(&host, &config, &plan, &mut report);
+            files::check(&host, &config, &mut report);
             server::check(&host, &config, &mut report);
             let is_service = path.canonicalize().ok() == service_config.canonicalize().ok();
             access::check(&host, &config, is_service.then_some(Path::new(SERVICE_CONFIG)), &mut report);
         }
         unusable => {
             if let Some((_, Err(error))) = unusable {
-                report.fail("config", format!("{error:#}"), "correct it, and run `rocetap doctor` again");
+                report.fail("config", format!("{error:#}"), CORRECT_IT);
             }
             ports::survey(&host, &mut report);
             memory::survey(&host, &mut report);

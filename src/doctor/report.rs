@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+pub const CORRECT_IT: &str = "correct it, and run `rocetap doctor` again";
+
 enum Verdict {
     Pass,
-    /// rocetap runs, but may drop or miss packets.
+    /// rocetap runs, but may miss packets or fail its readers.
     Warn(String),
     /// rocetap does not start.
     Fail(String),

@@ -9,13 +9,16 @@ use rocetap_control::Token;
 use rocetap_export::{Access, AccessError, AccessSettings, TlsFiles};
 
 use super::access::absolute;
-use super::report::Report;
+use super::report::{CORRECT_IT, Report};
 
 pub fn check(host: &Host, config: &Config, report: &mut Report) {
     let listen = config.listen;
     let (has_token, has_tls) = (config.read_token_file.is_some(), config.tls.is_some());
     match load(host, config) {
-        Err(error) => report.fail("server", error.to_string(), "correct it, and run `rocetap doctor` again"),
+        Err(error) => report.fail("server", error.to_string(), CORRECT_IT),
+        Ok(access) if let Some(lapse) = access.certificate_lapse() => {
+            report.warn("server", lapse.to_string(), "replace its two files")
+        }
         _ if !has_token && !listen.ip().to_canonical().is_loopback() => report.warn(
             "server",
             format!("whoever reaches {listen} can read the traffic map and the names"),

@@ -165,6 +165,34 @@ fn permissions_are_those_of_the_service() {
 }
 
 #[test]
+fn a_file_that_would_stop_the_start() {
+    for (key, text, remedy) in [
+        ("names_file", "address,host\nzzz,a\n", "correct it"),
+        ("state_file", "", "correct it"),
+        ("records.directory", "", "remove it"),
+        ("netconf_socket", "", "remove it"),
+    ] {
+        diagnoses("FAIL  files", remedy, |root| {
+            configure(root, &format!("cores = [4]\n{key} = '/etc/rocetap/it'"), "devices = ['51:00.0']");
+            root.write("etc/rocetap/it", text);
+            set_mode(root, "etc/rocetap/it", 0o770);
+        });
+    }
+}
+
+#[test]
+fn a_certificate_near_its_end() {
+    diagnoses("warn  server     the certificate expires", "replace", |root| {
+        let keys = "cores = [4]\ntls = { cert_file = '/etc/tls.pem', key_file = '/etc/tls.pem' }";
+        configure(root, keys, "devices = ['51:00.0']");
+        let request = "req -x509 -newkey ed25519 -noenc -days 3 -subj /CN=tap -keyout -";
+        let pem = Command::new("openssl").args(request.split(' ')).output().unwrap().stdout;
+        root.write("etc/tls.pem", str::from_utf8(&pem).unwrap());
+        set_mode(root, "etc/tls.pem", 0o660);
+    });
+}
+
+#[test]
 fn without_the_package_they_are_the_callers() {
     diagnoses("FAIL  access", "run as root", |root| {
         let owner = fs::metadata(root.path("")).unwrap().uid();
