@@ -16,9 +16,13 @@ groups:
             )
           )
       - alert: RocetapFinding
-        # Two evaluations longer. An alert that resolved just as its successor fired could reach a receiver
-        # first, as an all-clear: Alertmanager's timers tick in step with this group.
-        expr: last_over_time(finding:rocetap_finding_raised:held[12s])
+        # An alert outlasts the start of its successor, or its end could reach a receiver first, as an all-clear.
+        # A warning that turns critical waits until Prometheus would have sent a lost alert again.
+        expr: |
+          last_over_time(finding:rocetap_finding_raised:held[12s]) or (
+            last_over_time(finding:rocetap_finding_raised:held[75s])
+              and on (job, instance, finding) finding:rocetap_finding_raised:held
+          )
         annotations:
           # The labels are those that it was raised with. This says what it is now.
           summary: >-

@@ -50,6 +50,16 @@ tests:
               runbook: docs/alerts.md#rocetapfinding
       - { alertname: RocetapFinding, eval_time: 21m }
 
+  - name: a warning outlasts the start of its critical alert, and no other
+    interval: 1m
+    input_series:
+      - { series: 'rocetap_finding_raised{instance="a", finding="f1", severity="warning"}', values: 1 1 stale }
+      - { series: 'rocetap_finding_raised{instance="a", finding="f1", severity="critical"}', values: _ _ 1 1 }
+      - { series: 'rocetap_finding_raised{instance="a", finding="f2", severity="warning"}', values: 1 1 stale }
+    promql_expr_test:
+      - { expr: count by (finding) (ALERTS), eval_time: 2m, exp_samples: [{ labels: '{finding="f1"}', value: 2 }] }
+      - { expr: count by (severity) (ALERTS), eval_time: 3m, exp_samples: [{ labels: '{severity="critical"}', value: 1 }] }
+
   - name: an appliance that leaves the targets keeps its findings for five minutes
     interval: 1m
     input_series:

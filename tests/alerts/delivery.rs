@@ -57,9 +57,6 @@ fn a_lossy_link_of_256_is_one_incident_as_it_grows_spreads_to_another_appliance_
     drop(browser);
     assert_eq!(await_firing("pager", &["critical"])[0]["labels"]["finding"], finding["id"]);
     await_firing("team", &["critical"]);
-    let alerts = r#"count(ALERTS{alertname="RocetapFinding"})"#;
-    prometheus.expect(&format!("max_over_time({alerts}[10m:1s])"), 2.0, 0.0);
-    prometheus.expect(alerts, 1.0, 0.0);
 
     lose(&mut rigs[1], 10);
     for receiver in ["team", "pager"] {
