@@ -32,7 +32,9 @@ fn tshark<const N: usize>(capture: &Path, fields: [&str; N]) -> Vec<[String; N]>
         .output()
         .expect("tshark is installed");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let row = |line: &str| line.split('\t').map(String::from).collect::<Vec<_>>().try_into().unwrap();
+    // Newer releases print a flag as a word.
+    let cell = |text: &str| text.replace("True", "1");
+    let row = |line: &str| line.split('\t').map(cell).collect::<Vec<_>>().try_into().unwrap();
     String::from_utf8(output.stdout).unwrap().lines().map(row).collect()
 }
 
