@@ -8,7 +8,7 @@ mod rings;
 mod statistics;
 
 use anyhow::{Context, Result, bail};
-use rocetap_sim::load::Load;
+use rocetap_sim::load::{Load, Traffic};
 use rocetap_track::Settings;
 
 /// As in the program.
@@ -41,7 +41,9 @@ fn load(name: &str) -> Result<Load> {
 
 /// The default table, or one with the room that the sizing guide asks for.
 fn qp_pairs(load: &Load) -> u32 {
-    Settings::live(0).qp_pairs.max(load.qps + load.qps / 4)
+    // A QP that has ended keeps its place for two seconds, in which a worker at full speed meets over a million.
+    let qps = if load.traffic == Traffic::Churn { 3 << 20 } else { load.qps };
+    Settings::live(0).qp_pairs.max(qps + qps / 4)
 }
 
 fn row(measure: &str, result: &str) {
