@@ -109,8 +109,10 @@ impl Bench {
         let point = |worker| Point { side: side(worker), ..Point::named(worker.to_string()) };
         let join_shards = if joined == Joined::Nothing { 0 } else { workers / JoinShard::WORKERS };
         let compares_points = joined == Joined::Hops;
-        let config =
+        let mut config =
             Config { join_shards, compares_points, ..Config::live((0..workers).map(point).collect(), 1) };
+        // A fast machine gives a million pairs more messages than the usual memory holds.
+        config.limits.pair_bytes *= 4;
         let mut merger = Merger::new(config.clone(), Detectors::new(&config));
         let tracker = Tracker::new(&Settings { qp_pairs: qp_pairs(load), ..Settings::live(1) })?;
         // Sixteen recorders with room for a million host pairs each would not fit in memory.
