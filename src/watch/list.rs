@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, ensure};
-use rocetap_control::read_text;
+use rocetap_control::{read_text, with_unix_lines};
 
 use super::address::Address;
 
@@ -17,7 +17,7 @@ pub struct Listed {
 /// Paths in it count from its own directory, and `#` begins a comment.
 pub fn read(path: &Path) -> Result<Vec<Listed>> {
     let text = read_text(path, MAX_FILE_BYTES).with_context(|| path.display().to_string())?;
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = with_unix_lines(&text);
     let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim()).zip(1..);
     let listed = |(line, number): (&str, usize)| {
         let (address, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));

@@ -29,5 +29,5 @@ pub use replace::{clear_unfinished, replace_file};
 pub use settings::{Settings, ThresholdValues, WatchOrder};
 pub use state_file::check_state_file;
 pub use store::{Configured, Loaded, ModeChanges, Store};
-pub use text::{TextError, decode_text, printable, read_text};
+pub use text::{TextError, decode_text, printable, read_text, with_unix_lines};
 pub use token::{Refusal, Token};

@@ -32,6 +32,11 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, TextError> {
     Ok(decode_text(&bytes)?.into_owned())
 }
 
+/// With the line endings of Windows and of old Macs made `\n`.
+pub fn with_unix_lines(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// Text that cannot move a terminal's cursor, break a line or reverse what follows it.
 pub fn printable(text: &str) -> String {
     let shown = |c: char| match c {

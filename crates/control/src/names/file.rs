@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use rocetap_wire::Endpoint;
 
 use super::{Column, Fields, Names, table};
-use crate::{Error, printable, read_text};
+use crate::{Error, printable, read_text, with_unix_lines};
 
 pub(super) const MAX_FILE_LEN: u64 = 16 << 20;
 const MAX_ADDRESSES: usize = 1 << 18;
@@ -54,7 +54,7 @@ impl Names {
 
     /// With a warning about the cells that it passed over.
     pub(super) fn read(text: &str) -> Result<(Self, Option<String>), String> {
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = with_unix_lines(text);
         // A row of cabling alone can stand above the real header.
         let with =
             |is_enough: fn(Column) -> bool| table::read(&text, move |row| Header::find(row, is_enough));
